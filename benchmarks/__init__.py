@@ -1,0 +1,1 @@
+"""Benchmarks of jigo beside its peers."""

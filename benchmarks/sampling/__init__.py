@@ -1,0 +1,1 @@
+"""Effective samples per second of jigo and its peers on the same posteriors."""
