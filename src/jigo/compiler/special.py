@@ -1,0 +1,216 @@
+"""Special functions of registers, written inline so that loops over them stay vectorised.
+
+Each is right to a few units in the last place, treats zeros, subnormals, infinities and NaN as C
+does, and gives the same bits at every lane count on one processor. With AVX-512, `exp` and `log`
+shorten their polynomials with tables of 16 entries that live in registers.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import sys
+from collections.abc import Sequence
+
+from jigo.compiler import avx512
+from jigo.compiler import coefficients as fit
+from jigo.compiler.builder import FLOAT, INT, Operand, Register, fma, intrinsic, select, vector
+
+_LN2 = math.log(2)
+# The first part has 32 significant bits, so its product with an exponent is exact.
+_LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10
+# Adding this rounds a double to an integer, and leaves that integer in the lowest bits.
+_ROUNDER = 1.5 * 2.0**52
+_BIAS = 1023
+_SQRT_HALF_BITS = 0x3FE6A09E667F3BCD
+# Below this magnitude, the first term of a series is all that survives rounding.
+_NEGLIGIBLE = 2.0**-60
+# The gamma functions change from a rational function to an asymptotic series here.
+_ASYMPTOTIC = 8.0
+
+
+def exp(x: Register) -> Register:
+    """`2**n * exp(r)`, where `x = n log(2) + r` and `r` is small."""
+    if avx512.available(x):
+        bits, n, r = _reduce(x, _ROUNDER / 16)
+        r, entry = _bounded(r), avx512.look_up(fit.POWERS_OF_TWO, bits)
+        return avx512.scale(fma(entry * r, _polynomial(fit.EXP_NARROW, r), entry), n)
+    _, n, r = _reduce(_clip(x, -746.0, 710.0), _ROUNDER)
+    # Two factors reach the subnormals and the last binade, which a single double cannot.
+    half = select(x < 0, -512.0, 512.0)
+    return (1 + _expm1_reduced(r)) * _power_of_two(n - half) * _power_of_two(half)
+
+
+def expm1(x: Register) -> Register:
+    _, n, r = _reduce(_clip(x, -40.0, 710.0), _ROUNDER)
+    half = _power_of_two(n - 1)  # 2**n itself can overflow when the result does not.
+    return select(abs(x) < _NEGLIGIBLE, x, 2 * fma(half, _expm1_reduced(r), half - 0.5))
+
+
+def logistic(x: Register) -> Register:
+    small = exp(-abs(x))
+    return select(x < 0, small, 1.0) / (1 + small)
+
+
+def tanh(x: Register) -> Register:
+    shortfall = expm1(-2 * abs(x))
+    return intrinsic("copysign", shortfall / (shortfall + 2), x)
+
+
+def split_exponent(x: Register) -> tuple[Register, Register]:
+    """A mantissa in [1/2, 2) and an exponent, both doubles, with `x = mantissa * 2**exponent`.
+
+    `log(mantissa) + exponent * log(2)` is `log(x)` for every `x`. Zero and inf have an infinite
+    exponent. For a negative number or NaN, at least one of the two is NaN.
+    """
+    if avx512.available(x):
+        return avx512.mantissa(x), avx512.exponent(x)
+    subnormal = x < sys.float_info.min
+    bits = select(subnormal, x * 2.0**52, x).cast("bitcast", INT) - _SQRT_HALF_BITS
+    mantissa = ((bits & (2**52 - 1)) + _SQRT_HALF_BITS).cast("bitcast", FLOAT)
+    # Only AVX-512 converts 64-bit integers in bulk, so the exponent is read as bits of 2**52.
+    field = ((bits + (_BIAS << 52)) >> 52) & 0x7FF
+    biased = (field | (_BIAS + 52) << 52).cast("bitcast", FLOAT)
+    exponent = biased - select(subnormal, 2.0**52 + _BIAS + 52, 2.0**52 + _BIAS)
+    outside = select(x.equals(0), -math.inf, select(x < 0, math.nan, x))
+    return mantissa, select((x > 0) & (x < math.inf), exponent, outside)
+
+
+def log(x: Register) -> Register:
+    mantissa, exponent = split_exponent(x)
+    if avx512.available(x):
+        reciprocal, log_scale = _log_table(mantissa, exponent)
+        return _log1p_reduced(fma(mantissa, reciprocal, -1.0)) - log_scale
+    # log(1 + f) = 2 atanh(s) with s = f / (2 + f), and 2 s = f - s f.
+    f = mantissa - 1
+    s = f / (mantissa + 1)
+    square = s * s
+    return fma(exponent, _LN2, fma(s, fma(square, _polynomial(fit.LOG_WIDE, square), -f), f))
+
+
+def log1p(x: Register) -> Register:
+    rounded = 1 + x
+    if avx512.available(x):
+        mantissa, exponent = split_exponent(rounded)
+        reciprocal, log_scale = _log_table(mantissa, exponent)
+        scale = avx512.scale(reciprocal, -exponent)
+        # (1 + x) scale - 1 from the unrounded x, in a form that keeps the sign of a zero.
+        r = fma(x, scale, -(1 - scale))
+        return avx512.patch_logarithm(_log1p_reduced(r) - log_scale, rounded)
+    lost = (x - (rounded - 1)) / rounded
+    return intrinsic("copysign", log(rounded) + select(abs(lost) < 1, lost, 0.0), x)
+
+
+def lgamma(x: Register) -> Register:
+    """`log |gamma(x)|`. Near its negative roots the error is small only in absolute terms."""
+    size = abs(x)
+    small, large, logarithm = size < 1, size >= _ASYMPTOTIC, log(size)
+    # Below 1, lgamma(x) = lgamma(1 + x) - log(x). Both roots are factors, so they stay exact.
+    z = select(small, size, size - 1)
+    numerator = z * (z - 1) * _polynomial(fit.LGAMMA_NUMERATOR, z)
+    denominator = _polynomial(fit.LGAMMA_DENOMINATOR, z)
+    ratio = select(large, 1.0, numerator) / select(large, size, denominator)
+    series = fma(ratio, _polynomial(fit.STIRLING, ratio * ratio), (math.log(math.tau) - 1) / 2)
+    stirling = fma(size - 0.5, logarithm - 1, series)
+    direct = select(large, stirling, ratio + select(small, -logarithm, 0.0))
+
+    result, negative = x.code.variable(direct), x < -_NEGLIGIBLE
+    with x.code.when(_any(negative)):
+        fraction = abs(x - intrinsic("rint", x))
+        reflected = select(fraction > 0, -log(size * _sine(fraction)) - direct, math.inf)
+        result.store(select(negative, reflected, direct))
+    return result.load(FLOAT, x.lanes)
+
+
+def digamma(x: Register) -> Register:
+    """The derivative of `lgamma`, with the same caveat. It is NaN at the negative integers."""
+    negative = x < -_NEGLIGIBLE
+    z = select(negative, -x, x)
+    large = z >= _ASYMPTOTIC
+    root_high, root_low = fit.DIGAMMA_ROOT
+    numerator = (z - root_high - root_low) * _polynomial(fit.DIGAMMA_NUMERATOR, z)
+    denominator = z * _polynomial(fit.DIGAMMA_DENOMINATOR, z)
+    ratio = select(large, 1.0, numerator) / select(large, z, denominator)
+    series = fma(ratio, _polynomial(fit.DIGAMMA_TAIL, ratio * ratio), -0.5)
+    direct = select(large, fma(ratio, series, log(z)), ratio)
+
+    result = x.code.variable(direct)
+    with x.code.when(_any(negative)):
+        fraction = x - intrinsic("rint", x)
+        cotangent = _sine(0.5 - abs(fraction)) / _sine(fraction)
+        reflected = select(abs(fraction) > 0, direct - 1 / x - math.pi * cotangent, math.nan)
+        result.store(select(negative, reflected, direct))
+    return result.load(FLOAT, x.lanes)
+
+
+def power(x: Register, y: Operand) -> Register:
+    """C's `pow`."""
+    return libm("pow", x, x.like(y))
+
+
+def libm(name: str, *registers: Register) -> Register:
+    """Call a function of doubles from the C library, one lane at a time."""
+    code, lanes = registers[0].code, range(registers[0].lanes)
+    return vector([code.call(name, FLOAT, 1, *(r.lane(k) for r in registers)) for k in lanes])
+
+
+def _polynomial(coefficients: Sequence[Operand], x: Register) -> Register:
+    """Estrin's scheme, down to the three terms at which Horner's is as quick and shorter."""
+    terms = [x.like(coefficient) for coefficient in coefficients]
+    if len(terms) <= 3:
+        return functools.reduce(lambda total, term: fma(total, x, term), reversed(terms))
+    pairs = [_polynomial(terms[k : k + 2], x) for k in range(0, len(terms), 2)]
+    return _polynomial(pairs, x * x)
+
+
+def _reduce(x: Register, rounder: float) -> tuple[Register, Register, Register]:
+    """`n + rounder`, `n` and `r` in `x = n log(2) + r`, with `n` in steps of `rounder`'s ulp."""
+    shifted = fma(x, 1 / _LN2, rounder)
+    n = shifted - rounder
+    return shifted, n, fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x))
+
+
+def _bounded(r: Register) -> Register:
+    """`r` if `|r| < 2`, else some other number in that range.
+
+    When the argument of `exp` is huge, its remainder is noise. The polynomial is positive on
+    (-2, 2), so clearing one bit is enough for the scaling to give zero, inf or NaN as it should.
+    """
+    return (r.cast("bitcast", INT) & ~(1 << 62)).cast("bitcast", FLOAT)
+
+
+def _clip(x: Register, low: float, high: float) -> Register:
+    """NaN passes through."""
+    x = select(x < low, low, x)
+    return select(x > high, high, x)
+
+
+def _power_of_two(n: Register) -> Register:
+    return ((n + (_ROUNDER + _BIAS)).cast("bitcast", INT) << 52).cast("bitcast", FLOAT)
+
+
+def _expm1_reduced(r: Register) -> Register:
+    return fma(r * r, _polynomial(fit.EXP_WIDE, r), r)
+
+
+def _log1p_reduced(r: Register) -> Register:
+    return fma(r * r, _polynomial(fit.LOG_NARROW, r), r)
+
+
+def _log_table(mantissa: Register, exponent: Register) -> tuple[Register, Register]:
+    """A number `c` near `1 / mantissa`, and `log(c / 2**exponent)`."""
+    index = fma(mantissa, 15.0, _ROUNDER)
+    log_reciprocal = avx512.look_up(fit.LOG_RECIPROCALS, index)
+    return avx512.look_up(fit.RECIPROCALS, index), fma(exponent, -_LN2, log_reciprocal)
+
+
+def _sine(f: Register) -> Register:
+    """`sin(pi f) / pi` for `|f| <= 1/2`."""
+    return f * _polynomial(fit.SINC, f * f)
+
+
+def _any(condition: Register) -> Register:
+    if condition.lanes == 1:
+        return condition
+    kind = f"i{condition.lanes}"
+    return condition.code.emit(kind, 1, f"bitcast {condition} to {kind}").differs(0)
