@@ -25,6 +25,8 @@ _BIAS = 1023
 _SQRT_HALF_BITS = 0x3FE6A09E667F3BCD
 # Below this magnitude, the first term of a series is all that survives rounding.
 _NEGLIGIBLE = 2.0**-60
+# exp neither overflows nor underflows for arguments smaller than this.
+_LOG_NORMAL_RANGE = 708.0
 # The gamma functions change from a rational function to an asymptotic series here.
 _ASYMPTOTIC = 8.0
 
@@ -144,8 +146,20 @@ def digamma(x: Register) -> Register:
 
 
 def power(x: Register, y: Operand) -> Register:
-    """C's `pow`."""
-    return libm("pow", x, x.like(y))
+    """C's `pow`. With AVX-512 it is inline and within 2 ulp, so `3.0 ** 2.0` need not be exact."""
+    y = x.like(y)
+    if not avx512.available(x):
+        return libm("pow", x, y)
+    # The error of y log(x) becomes the relative error of the result, and y log(x) can reach 700.
+    high, low = _log_in_two_parts(x)
+    product, lost = _exact_product(y, high)
+    rough = exp(product)
+    direct = fma(rough, fma(y, low, lost), rough)
+
+    result, unusual = x.code.variable(direct), ~(abs(product) < _LOG_NORMAL_RANGE)
+    with x.code.when(_any(unusual)):
+        result.store(select(unusual, libm("pow", x, y), direct))
+    return result.load(FLOAT, x.lanes)
 
 
 def libm(name: str, *registers: Register) -> Register:
@@ -197,11 +211,42 @@ def _log1p_reduced(r: Register) -> Register:
     return fma(r * r, _polynomial(fit.LOG_NARROW, r), r)
 
 
+def _log_index(mantissa: Register) -> Register:
+    return fma(mantissa, 15.0, _ROUNDER)
+
+
 def _log_table(mantissa: Register, exponent: Register) -> tuple[Register, Register]:
     """A number `c` near `1 / mantissa`, and `log(c / 2**exponent)`."""
-    index = fma(mantissa, 15.0, _ROUNDER)
+    index = _log_index(mantissa)
     log_reciprocal = avx512.look_up(fit.LOG_RECIPROCALS, index)
     return avx512.look_up(fit.RECIPROCALS, index), fma(exponent, -_LN2, log_reciprocal)
+
+
+def _log_in_two_parts(x: Register) -> tuple[Register, Register]:
+    """Two doubles whose sum is `log(x)` to about 63 bits, or NaN where that is not finite."""
+    mantissa, exponent = split_exponent(x)
+    index = _log_index(mantissa)
+    near_one, lost = _exact_product(mantissa, avx512.look_up(fit.RECIPROCALS, index))
+    r = near_one - 1
+    square, square_low = _exact_product(r, r)
+    high = fma(exponent, _LN2_HIGH, -avx512.look_up(fit.LOG_RECIPROCALS_HIGH, index))
+    low = fma(exponent, _LN2_LOW, -avx512.look_up(fit.LOG_RECIPROCALS_LOW, index))
+    high, linear_low = _exact_sum(high, r)
+    high, quadratic_low = _exact_sum(high, square * -0.5)
+    low = fma(square_low, -0.5, low + lost / near_one) + (linear_low + quadratic_low)
+    return _exact_sum(high, fma(square * r, _polynomial(fit.LOG_PRECISE, r), low))
+
+
+def _exact_product(a: Register, b: Register) -> tuple[Register, Register]:
+    """The rounded product and its rounding error, on a processor with fused multiply-add."""
+    product = a * b
+    return product, fma(a, b, -product)
+
+
+def _exact_sum(larger: Register, smaller: Register) -> tuple[Register, Register]:
+    """The rounded sum and its rounding error."""
+    total = larger + smaller
+    return total, larger - total + smaller
 
 
 def _sine(f: Register) -> Register:
