@@ -57,9 +57,10 @@ def main():
     for chains, length, count, correlation in cases:
         draws = autoregressive(chains, length, count, correlation)
         (ours, found), (theirs, expected) = (best_time(f, draws) for f in (diagnose, with_arviz))
+        difference = abs(found / expected - 1).max()
         print(
             f"| {chains} x {length} | {count} | {correlation} | {ours * 1e3:.2f} ms "
-            f"| {theirs * 1e3:.2f} ms | {theirs / ours:.0f}x | {abs(found / expected - 1).max():.0e} |"
+            f"| {theirs * 1e3:.2f} ms | {theirs / ours:.0f}x | {difference:.0e} |"
         )
 
 

@@ -9,10 +9,10 @@ These share one file because Numba's cache notices changes only in the file of t
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numba
 import numpy as np
-from numba.extending import intrinsic
 
 TAIL_PROBABILITY = 0.05
 UNFINISHED = -1.0
@@ -21,12 +21,16 @@ DIRECT_LAGS = 256
 
 _kernel = numba.njit(cache=True, nogil=True, error_model="numpy")
 # Without wrappers for calls from Python, a function compiles sooner.
-_INTERNAL = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+_INTERNAL: dict[str, Any] = {
+    "error_model": "numpy",
+    "no_cpython_wrapper": True,
+    "no_cfunc_wrapper": True,
+}
 _helper = numba.njit(**_INTERNAL)
 # Sums vectorise only if they may be reordered. These flags leave NaN and infinities alone.
 _summing = numba.njit(fastmath={"reassoc", "contract"}, **_INTERNAL)
 # Numba checks a signed index for wrapping around, which stops a loop from vectorising.
-_unsigned = np.uint64
+_unsigned: Any = np.uint64
 
 
 @_kernel
@@ -222,21 +226,22 @@ def _fold(
 def _assign_scores(
     ordered: np.ndarray, order: np.ndarray, scores: np.ndarray, series: np.ndarray
 ) -> None:
-    """Give each draw the normal score of its rank. Ties share the mean of their ranks.
-
-    Rejected proposals leave ties at random, so they are found without branches.
-    """
+    """Give each draw the normal score of its rank. Ties share the mean of their ranks."""
     flat, size = series.flat, series.size
-    firsts, first = np.empty(size, np.uint32), 0
-    firsts[0] = 0
+    # Rejected proposals leave ties at random, so they are listed without a branch.
+    tied, count = np.empty(size, np.uint32), 0
     for rank in range(size - 1):
-        first = max(first, (rank + 1) * (ordered[rank] != ordered[rank + 1]))
-        firsts[rank + 1] = first
-    last = size - 1
-    for rank in range(size - 1, -1, -1):
-        first = firsts[_unsigned(rank)]
-        flat[order[_unsigned(rank)]] = scores[_unsigned(first + last)]
-        last += (rank - 1 - last) * (first == rank)
+        flat[order[rank]] = scores[_unsigned(2 * rank)]
+        tied[_unsigned(count)] = rank
+        count += ordered[rank] == ordered[rank + 1]
+    flat[order[size - 1]] = scores[-1]
+    start = 0
+    for index in range(count):
+        if index + 1 == count or tied[index + 1] != tied[index] + 1:
+            first, last = tied[start], tied[index] + 1
+            for rank in range(first, last + 1):
+                flat[order[_unsigned(rank)]] = scores[_unsigned(first + last)]
+            start = index + 1
 
 
 @_summing
@@ -330,9 +335,14 @@ def _ess_of_indicator(positions: np.ndarray, chains: int, length: int) -> float:
     return UNFINISHED
 
 
-@intrinsic
-def _count_bits(context: object, word: object) -> tuple:
-    return numba.int64(word), lambda context, builder, signature, words: builder.ctpop(words[0])
+@_helper
+def _count_bits(word: Any) -> int:
+    """LLVM recognises this loop and emits a single instruction."""
+    count = 0
+    while word:
+        word &= word - _unsigned(1)
+        count += 1
+    return count
 
 
 @_kernel
