@@ -1,0 +1,383 @@
+"""The Distribution class: what a family declares, and everything that is derived from it."""
+
+import inspect
+from collections.abc import Callable, Iterator
+from typing import Any, ClassVar, Self
+
+import jax
+import numpy as np
+
+from ..errors import ModelError
+from . import ops
+from .fields import REQUIRED, Field, as_array, check_axes, check_values, show
+from .inversion import solve_quantile
+from .ops import Array, Shape
+from .supports import Support, unit_interval
+
+
+class Distribution:
+    """An immutable batch of distributions, and a JAX pytree whose leaves are its parameters.
+
+    A family declares its parameters, its ``support`` and ``log_density``::
+
+        class Rayleigh(Distribution):
+            scale = parameter(supports.positive)
+            support = supports.positive
+
+            def log_density(self, x):
+                return jnp.log(x / self.scale**2) - 0.5 * (x / self.scale) ** 2
+
+    ``draw`` adds simulation, ``moments`` adds ``mean`` and ``variance``, and ``log_tails`` adds the
+    CDF, quantiles, truncation and censoring.
+    """
+
+    #: Names of parameters of which exactly one must be given.
+    one_of: ClassVar[tuple[str, ...]] = ()
+    _fields: ClassVar[dict[str, Field]] = {}
+
+    # What a family defines.
+
+    @property
+    def support(self) -> Any:
+        """The set of possible values."""
+        raise NotImplementedError(f"{type(self).__name__} must declare its support.")
+
+    @property
+    def event_shape(self) -> Shape:
+        """The shape of one value."""
+        return ()
+
+    @property
+    def proper(self) -> bool:
+        """Whether the density has a finite integral."""
+        return all(inner.proper for inner in self._nested())
+
+    def log_density(self, x: Array) -> Array:
+        """The log density with every constant, for float x that is known to be in the support."""
+        raise NotImplementedError(f"{type(self).__name__} must define log_density.")
+
+    def draw(self, rng: np.random.Generator, shape: Shape) -> np.ndarray:
+        """Draws of shape ``shape + event_shape``, where ``batch_shape`` broadcasts to ``shape``."""
+        if type(self).log_tails is Distribution.log_tails:
+            raise self._lacks("random draws", "draw(rng, shape)")
+        log_cdf = -rng.standard_exponential(shape)
+        with jax.enable_x64(True):
+            x = np.asarray(self.invert_tails(log_cdf, np.log(-np.expm1(log_cdf))))
+        return x.astype(np.int64) if self.support.discrete else x
+
+    def moments(self) -> tuple[Array, Array]:
+        """The mean and the variance of each element."""
+        raise self._lacks("mean or variance", "moments()")
+
+    def log_tails(self, x: Array) -> tuple[Array, Array]:
+        """log P(X ≤ x) and log P(X > x), for x in the support with neither certain."""
+        raise self._lacks("distribution function", "log_tails(x)")
+
+    def invert_tails(self, log_cdf: Array, log_sf: Array) -> Array:
+        """The inverse of ``log_tails``. Both tails are given, so that neither loses digits."""
+        return solve_quantile(self, log_cdf, log_sf)
+
+    def unconstrained(self, u: Array) -> tuple[Array, Array]:
+        """The value that u stands for, and the log density of u summed to a scalar."""
+        x, log_jacobian = self.support.constrain(u)
+        return x, ops.sum(self.log_density(x)) + log_jacobian
+
+    def sized(self, shape: Shape) -> Self:
+        """This distribution for values of a full shape, from which some families take a length."""
+        return self
+
+    def check(self) -> None:
+        """Raise ModelError for arguments that no constraint covers. Runs on construction."""
+
+    # What people call.
+
+    def log_prob(self, x: Any) -> Array:
+        """The log density or log probability of x, and -inf outside the support."""
+        x = self._argument(x, "x")
+        dist = self.sized(x.shape)
+        dist._check_value_shape(x)
+
+        def evaluate() -> Array:
+            missing = ops.any(x != x, axis=tuple(range(-len(dist.event_shape), 0)))
+            return ops.where(missing, np.nan, dist.safe_log_density(x))
+
+        return self._run(evaluate, x)
+
+    def log_cdf(self, x: Any) -> Array:
+        """log P(X ≤ x)."""
+        return self._tail(x, 0)
+
+    def log_sf(self, x: Any) -> Array:
+        """log P(X > x)."""
+        return self._tail(x, 1)
+
+    def quantile(self, p: Any) -> Array:
+        """The least x with P(X ≤ x) ≥ p."""
+        p = self._argument(p, "p")
+        self._check_univariate(p)
+        if not ops.traced(p):
+            check_values(p, unit_interval, f"{type(self).__name__}: p")
+
+        def evaluate() -> Array:
+            low, high = self.support.limits()
+            inner = ops.where((p == 0) | (p == 1), 0.5, p)
+            x = self.invert_tails(ops.log(inner), ops.log1p(-inner))
+            return self._batched(ops.where(p == 0, low, ops.where(p == 1, high, x)))
+
+        return self._run(evaluate, p)
+
+    def sample(self, shape: int | Shape = (), seed: Any = None) -> Array:
+        """Independent draws of shape ``shape + batch_shape + event_shape``."""
+        if ops.traced(jax.tree.leaves(self)):
+            raise ModelError(
+                f"{type(self).__name__}.sample needs known parameters, but these are being traced. "
+                "Inside a model, declare a random variable with jg.param."
+            )
+        shape = (int(shape),) if isinstance(shape, int | np.integer) else tuple(shape)
+        return np.asarray(self.draw(np.random.default_rng(seed), shape + self.batch_shape))[()]
+
+    @property
+    def mean(self) -> Array:
+        """The mean: inf where it diverges, and NaN where it is undefined."""
+        return self._run(lambda: self._batched(self.moments()[0]))
+
+    @property
+    def variance(self) -> Array:
+        """The variance of each element."""
+        return self._run(lambda: self._batched(self.moments()[1]))
+
+    # What models and combinators call.
+
+    @property
+    def batch_shape(self) -> Shape:
+        """The shape of the array of independent distributions."""
+        return np.broadcast_shapes(*(shape for _, shape in self._batch_shapes()))
+
+    def valid(self) -> Array:
+        """Whether the traced parameters meet their constraints. Known ones were checked already."""
+        tests = [inner.valid() for inner in self._nested()]
+        for _, value, support in self._constraints():
+            if ops.traced(value) or not support.fixed:
+                tests.append(support.admits(value))
+        result: Array = True
+        for test in tests:
+            if test is not True:
+                result = ops.all(test) if result is True else result & ops.all(test)
+        return result
+
+    def safe_log_density(self, x: Array) -> Array:
+        """``log_density`` for any x: -inf, with a zero gradient, outside the support."""
+        support = self.support
+        inside = support.contains(x)
+        if ops.never(~inside):
+            return self.log_density(x)
+        mask = ops.reshape(inside, np.shape(inside) + (1,) * support.event_ndim)
+        x = ops.where(mask, x, support.interior(self.event_shape))
+        return ops.where(inside, self.log_density(x), -np.inf)
+
+    def safe_log_tails(self, x: Array) -> tuple[Array, Array]:
+        """``log_tails`` for any x, infinities included."""
+        support = self.support
+        low, high = support.limits()
+        if support.discrete:
+            x = ops.floor(x)
+        below = (x < low) | (x == -np.inf) if support.discrete else x <= low
+        above = x >= high
+        if ops.never(below | above):
+            return self.log_tails(x)
+        log_cdf, log_sf = self.log_tails(ops.where(below | above, support.interior(), x))
+        return (
+            ops.where(below, -np.inf, ops.where(above, 0.0, log_cdf)),
+            ops.where(below, 0.0, ops.where(above, -np.inf, log_sf)),
+        )
+
+    def map_batch(self, function: Callable[[Array, int], Array]) -> Self:
+        """A copy with ``function(leaf, trailing)`` for each leaf, unchecked.
+
+        The last ``trailing`` axes of the leaf are not batch axes of this distribution.
+        """
+
+        def convert(value: Any, axes: int) -> Any:
+            if isinstance(value, tuple):
+                return tuple(inner.map_batch(function) for inner in value)
+            if isinstance(value, Distribution):
+                return value.map_batch(lambda leaf, trailing: function(leaf, trailing + axes))
+            return function(value, axes)
+
+        return self.replace(**{name: convert(x, field.axes) for name, field, x in self._children()})
+
+    def aligned(self, ndim: int) -> Self:
+        """The same distribution with leading axes of size 1, so each leaf has ``ndim`` batch axes."""
+        return self.map_batch(lambda leaf, trailing: ops.pad_left(leaf, ndim + trailing))
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with other values for some fields, neither converted nor checked."""
+        copy = object.__new__(type(self))
+        vars(copy).update(vars(self), **changes)
+        return copy
+
+    # Construction.
+
+    def __init_subclass__(cls) -> None:
+        declared = {name: field for name, field in vars(cls).items() if isinstance(field, Field)}
+        cls._fields = {**cls._fields, **declared}
+        for name, field in declared.items():
+            if field.synonym:
+                setattr(cls, field.synonym, property(lambda self, name=name: getattr(self, name)))  # type: ignore[misc]
+        if cls.__init__ is Distribution.__init__:
+            cls.__signature__ = cls._signature()  # type: ignore[attr-defined]
+        children = [name for name, field in cls._fields.items() if field.kind != "setting"]
+        settings = [name for name, field in cls._fields.items() if field.kind == "setting"]
+
+        def flatten(dist: Distribution) -> tuple[list[Any], tuple[Any, ...]]:
+            state = vars(dist)
+            return [state[name] for name in children], tuple(state[name] for name in settings)
+
+        def unflatten(static: tuple[Any, ...], values: Any) -> Distribution:
+            dist = object.__new__(cls)
+            vars(dist).update(zip(children + settings, (*values, *static), strict=True))
+            return dist
+
+        jax.tree_util.register_pytree_node(cls, flatten, unflatten)
+
+    @classmethod
+    def _signature(cls) -> inspect.Signature:
+        kinds = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY
+        arguments = [
+            inspect.Parameter(name, kinds[field.kw_only], default=field.default)
+            for name, field in cls._fields.items()
+        ]
+        return inspect.Signature(sorted(arguments, key=lambda argument: argument.kind))
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        for name, field in self._fields.items():
+            if field.synonym in kwargs and name not in kwargs:
+                kwargs[name] = kwargs.pop(field.synonym)
+        signature = self._signature()
+        try:
+            given = signature.bind(*args, **kwargs).arguments
+        except TypeError as error:
+            raise TypeError(f"{type(self).__name__}{signature}: {error}") from None
+        self.initialise(**given)
+
+    def initialise(self, **given: Any) -> None:
+        """Convert, store and check the fields. A family with its own ``__init__`` ends with this."""
+        family = type(self).__name__
+        for name, field in self._fields.items():
+            value, label = given.get(name, field.default), f"{family}: {name.lstrip('_')}"
+            if value is REQUIRED or (value is None and field.default is not None):
+                raise ModelError(f"{label} is missing. Give it a value.")
+            if field.kind == "nested":
+                value = _as_nested(value, field.axes, label)
+            elif field.kind == "array" and value is not None:
+                value = as_array(value, label)
+                check_axes(value, field.axes, label)
+            vars(self)[name] = value
+        if self.one_of and sum(vars(self)[name] is not None for name in self.one_of) != 1:
+            names = " or ".join(name.lstrip("_") for name in self.one_of)
+            raise ModelError(f"{family} takes either {names}. Give exactly one of them.")
+        shapes = list(self._batch_shapes())
+        if not _broadcastable(*(shape for _, shape in shapes)):
+            found = ", ".join(f"{name} has {shape}" for name, shape in shapes)
+            raise ModelError(
+                f"{family}: the batch shapes of the parameters do not broadcast: {found}. "
+                "Give them one length, for instance by indexing group values with a[group]."
+            )
+        for name, value, support in self._constraints():
+            if not ops.traced(value) and support.fixed:
+                check_values(value, support, f"{family}: {name.lstrip('_')}")
+        self.check()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError(f"{type(self).__name__} is immutable. Make a new one.")
+
+    def __repr__(self) -> str:
+        shown = [name for name in self._fields if vars(self)[name] is not None]
+        arguments = ", ".join(f"{name.lstrip('_')}={show(vars(self)[name])}" for name in shown)
+        return f"{type(self).__name__}({arguments})"
+
+    def _children(self) -> Iterator[tuple[str, Field, Any]]:
+        for name, field in self._fields.items():
+            if field.kind != "setting" and vars(self)[name] is not None:
+                yield name, field, vars(self)[name]
+
+    def _nested(self) -> Iterator["Distribution"]:
+        for _, field, value in self._children():
+            if field.kind == "nested":
+                yield from value if isinstance(value, tuple) else [value]
+
+    def _constraints(self) -> Iterator[tuple[str, Array, Support]]:
+        for name, field, value in self._children():
+            if field.kind == "array":
+                constraint = field.constraint
+                yield name, value, constraint(self) if callable(constraint) else constraint
+
+    def _batch_shapes(self) -> Iterator[tuple[str, Shape]]:
+        for name, field, value in self._children():
+            if isinstance(value, tuple):
+                yield from ((f"{name}[{k}]", inner.batch_shape) for k, inner in enumerate(value))
+            else:
+                shape = value.batch_shape if field.kind == "nested" else tuple(value.shape)
+                yield name.lstrip("_"), shape[: max(len(shape) - field.axes, 0)]
+
+    def _argument(self, value: Any, name: str) -> Array:
+        return as_array(value, f"{type(self).__name__}: {name}").astype(float)
+
+    def _check_value_shape(self, x: Array) -> None:
+        split = max(x.ndim - len(self.event_shape), 0)
+        if x.shape[split:] != self.event_shape or not _broadcastable(
+            x.shape[:split], self.batch_shape
+        ):
+            raise ModelError(
+                f"{type(self).__name__} has batch shape {self.batch_shape} and event shape "
+                f"{self.event_shape}, which a value of shape {x.shape} does not fit. Reshape it."
+            )
+
+    def _check_univariate(self, x: Array) -> None:
+        if self.event_shape:
+            raise ModelError(
+                f"{type(self).__name__} is multivariate, so it has no CDF or quantile."
+            )
+        self._check_value_shape(x)
+
+    def _tail(self, x: Any, which: int) -> Array:
+        x = self._argument(x, "x")
+        self._check_univariate(x)
+        return self._run(
+            lambda: self._batched(ops.where(x != x, x, self.safe_log_tails(x)[which])), x
+        )
+
+    def _batched(self, value: Array) -> Array:
+        return value + np.zeros(self.batch_shape + self.event_shape)
+
+    def _run(self, compute: Callable[[], Array], *arguments: Array) -> Array:
+        """Known values give NumPy in float64. Traced ones keep the precision of their trace."""
+        with np.errstate(all="ignore"):
+            if ops.traced(arguments, jax.tree.leaves(self)):
+                return compute()
+            with jax.enable_x64(True):
+                result = compute()
+        return result if isinstance(result, jax.core.Tracer) else np.array(result)[()]
+
+    def _lacks(self, what: str, method: str) -> ModelError:
+        return ModelError(f"{type(self).__name__} has no {what}. A subclass can define {method}.")
+
+
+def _broadcastable(*shapes: Shape) -> bool:
+    try:
+        np.broadcast_shapes(*shapes)
+    except ValueError:
+        return False
+    return True
+
+
+def _as_nested(value: Any, axes: int, label: str) -> Any:
+    items = tuple(value) if isinstance(value, list | tuple) else (value,)
+    if not items or not all(isinstance(item, Distribution) for item in items):
+        raise ModelError(
+            f"{label} is {value!r:.80}, but it must be a distribution, like jg.Normal(0, 1)."
+        )
+    if not isinstance(value, Distribution):
+        return items
+    # Every leaf gets the axes that the outer distribution claims, so that map_batch can count them.
+    return value.aligned(axes) if axes else value

@@ -1,0 +1,115 @@
+"""Array functions that run in NumPy on known values and in ``jax.numpy`` on traced ones.
+
+``ops.log``, ``ops.where`` and the rest take their names from NumPy. A formula written with them
+serves twice: on its own it runs at once with nothing to compile, and inside a model the parts that
+depend on no parameter become constants before the compiler sees them.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+Array: TypeAlias = Any
+Shape: TypeAlias = tuple[int, ...]
+
+# Up to this size, a Python loop over `math` is quicker than importing SciPy.
+_SMALL = 20_000
+
+
+def traced(*values: Any) -> bool:
+    """Whether any of the values, or of the items of a list among them, belongs to JAX."""
+    return any(
+        traced(*value) if isinstance(value, list | tuple) else isinstance(value, jax.Array)
+        for value in values
+    )
+
+
+def __getattr__(name: str) -> Callable[..., Array]:
+    if name.startswith("_"):
+        raise AttributeError(name)
+    return _dispatcher(name)
+
+
+@functools.cache
+def _dispatcher(name: str) -> Callable[..., Array]:
+    known_form, traced_form = getattr(np, name), getattr(jnp, name)
+
+    def apply(*args: Any, **options: Any) -> Array:
+        if traced(*args):
+            return traced_form(*args, **options)
+        with np.errstate(all="ignore"):
+            return known_form(*args, **options)
+
+    return apply
+
+
+def scipy_special() -> Any:
+    """``scipy.special``, imported on first use."""
+    import scipy.special
+
+    return scipy.special
+
+
+def lgamma(x: Array) -> Array:
+    if traced(x):
+        return lax.lgamma(x.astype(float))
+    if np.size(x) <= _SMALL and np.all((x > 0) & (x < 1e300)):
+        return np.vectorize(math.lgamma, otypes=[float])(x)
+    return scipy_special().gammaln(x)
+
+
+def erfc(x: Array) -> Array:
+    if traced(x):
+        return lax.erfc(x)
+    if np.size(x) <= _SMALL:
+        return np.vectorize(math.erfc, otypes=[float])(x)
+    return scipy_special().erfc(x)
+
+
+def cholesky(x: Array) -> Array:
+    """The lower Cholesky factor, or NaN for a matrix that is not positive definite."""
+    if traced(x):
+        return lax.linalg.cholesky(x, symmetrize_input=False)
+    try:
+        return np.linalg.cholesky(x)
+    except np.linalg.LinAlgError:
+        return np.full_like(x, np.nan) if x.ndim == 2 else np.stack([cholesky(one) for one in x])
+
+
+def constant(x: Array) -> Array:
+    """The same value with no derivative."""
+    return lax.stop_gradient(x) if traced(x) else x
+
+
+def never(condition: Array) -> bool:
+    """Whether a condition is known, before tracing, to hold nowhere."""
+    return not traced(condition) and not np.any(condition)
+
+
+def pad_left(x: Array, ndim: int) -> Array:
+    """Add leading axes of size 1 until there are at least ``ndim`` axes."""
+    return x if x.ndim >= ndim else x.reshape((1,) * (ndim - x.ndim) + x.shape)
+
+
+def with_derivative(rule: Callable[..., Any]) -> Callable[[Callable[..., Array]], Any]:
+    """Like ``jax.custom_jvp`` with ``rule``, but a call on known values stays in NumPy."""
+
+    def decorate(function: Callable[..., Array]) -> Callable[..., Array]:
+        differentiable = jax.custom_jvp(function)
+        differentiable.defjvp(rule)
+
+        @functools.wraps(function)
+        def apply(*args: Array) -> Array:
+            if not traced(*args):
+                return function(*args)
+            return differentiable(*(jnp.asarray(arg, float) for arg in args))
+
+        return apply
+
+    return decorate
