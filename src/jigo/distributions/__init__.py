@@ -3,6 +3,13 @@
 from . import supports
 from .base import Distribution
 from .bounded import Beta, Flat, Uniform, VonMises
+from .categorical import (
+    Categorical,
+    DirichletMultinomial,
+    Multinomial,
+    OrderedLogistic,
+    OrderedProbit,
+)
 from .counts import (
     Bernoulli,
     BetaBinomial,
@@ -13,6 +20,10 @@ from .counts import (
     Poisson,
 )
 from .fields import parameter
+from .markov import HiddenMarkov
+from .mixture import Mixture, ZeroInflated
+from .multivariate import Dirichlet, LKJCholesky, MultivariateNormal, MultivariateStudentT, Wishart
+from .ordered import Ordered
 from .positive import (
     Exponential,
     Gamma,
@@ -25,13 +36,18 @@ from .positive import (
     Weibull,
 )
 from .real import Cauchy, Gumbel, Laplace, Logistic, Normal, StudentT
+from .truncation import Censored, Truncated
 
 __all__ = [
     "Bernoulli",
     "Beta",
     "BetaBinomial",
     "Binomial",
+    "Categorical",
     "Cauchy",
+    "Censored",
+    "Dirichlet",
+    "DirichletMultinomial",
     "DiscreteUniform",
     "Distribution",
     "Exponential",
@@ -42,18 +58,30 @@ __all__ = [
     "HalfCauchy",
     "HalfNormal",
     "HalfStudentT",
+    "HiddenMarkov",
     "InverseGamma",
+    "LKJCholesky",
     "Laplace",
     "LogNormal",
     "Logistic",
+    "Mixture",
+    "Multinomial",
+    "MultivariateNormal",
+    "MultivariateStudentT",
     "NegativeBinomial",
     "Normal",
+    "Ordered",
+    "OrderedLogistic",
+    "OrderedProbit",
     "Pareto",
     "Poisson",
     "StudentT",
+    "Truncated",
     "Uniform",
     "VonMises",
     "Weibull",
+    "Wishart",
+    "ZeroInflated",
     "parameter",
     "supports",
 ]

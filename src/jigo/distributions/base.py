@@ -52,6 +52,11 @@ class Distribution:
         """Whether the density has a finite integral."""
         return all(inner.proper for inner in self._nested())
 
+    @property
+    def has_point_mass(self) -> bool:
+        """Whether a continuous distribution also gives some single value a probability."""
+        return any(inner.has_point_mass for inner in self._nested())
+
     def log_density(self, x: Array) -> Array:
         """The log density with every constant, for float x that is known to be in the support."""
         raise NotImplementedError(f"{type(self).__name__} must define log_density.")
@@ -79,6 +84,11 @@ class Distribution:
 
     def unconstrained(self, u: Array) -> tuple[Array, Array]:
         """The value that u stands for, and the log density of u summed to a scalar."""
+        if self.has_point_mass:
+            raise ModelError(
+                f"{type(self).__name__} has a point mass, which a gradient cannot explore. Use it "
+                "for observed values; to bound a parameter, use jg.Truncated."
+            )
         x, log_jacobian = self.support.constrain(u)
         return x, ops.sum(self.log_density(x)) + log_jacobian
 

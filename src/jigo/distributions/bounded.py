@@ -14,7 +14,7 @@ from .inversion import unit_quadrature
 from .ops import Array, Shape
 from .real import SCIPY_TAIL
 from .special import (
-    log1mexp,
+    complete_tails,
     log_beta,
     log_scaled_bessel,
     log_sigmoids,
@@ -38,13 +38,6 @@ class UpperBound(supports.Support):
     def contains(self, x: Array) -> Array:
         low = -np.inf if self.low is None else self.low
         return x >= low if self.discrete else x > low
-
-
-def complete_tails(log_cdf: Array, log_sf: Array) -> tuple[Array, Array]:
-    """Recompute the larger tail from the smaller, since its own logarithm rounds to 0."""
-    left = log_cdf < log_sf
-    rest = log1mexp(ops.where(left, log_cdf, log_sf))
-    return ops.where(left, log_cdf, rest), ops.where(left, rest, log_sf)
 
 
 class Uniform(Distribution):

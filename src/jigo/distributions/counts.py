@@ -6,11 +6,11 @@ import numpy as np
 
 from . import ops, supports
 from .base import Distribution
-from .bounded import complete_tails
 from .fields import parameter
 from .incomplete import beta_tails, gamma_tails
 from .ops import Array, Shape
 from .special import (
+    complete_tails,
     log1mexp,
     log_choose,
     log_rising,
@@ -37,7 +37,8 @@ def _log_chances(dist: Any) -> tuple[Array, Array]:
     return safe_log(dist.probs), xlog1my(1.0, dist.probs)
 
 
-def _chances(dist: Any) -> tuple[Array, Array]:
+def chances(dist: Any) -> tuple[Array, Array]:
+    """The probabilities of success and failure."""
     if dist.probs is None:
         log_success, log_failure = log_sigmoids(dist.logits)
         return ops.exp(log_success), ops.exp(log_failure)
@@ -74,10 +75,10 @@ class Bernoulli(Distribution):
         return log_failure + np.zeros(np.shape(x)), log_success + np.zeros(np.shape(x))
 
     def draw(self, rng: np.random.Generator, shape: Shape) -> np.ndarray:
-        return np.asarray(rng.random(shape) < _chances(self)[0], np.int64)
+        return np.asarray(rng.random(shape) < chances(self)[0], np.int64)
 
     def moments(self) -> tuple[Array, Array]:
-        success, failure = _chances(self)
+        success, failure = chances(self)
         return success, success * failure
 
 
@@ -101,10 +102,10 @@ class Binomial(Distribution):
         return beta_tails(x + 1, failures, *_log_chances(self))[::-1]
 
     def draw(self, rng: np.random.Generator, shape: Shape) -> np.ndarray:
-        return rng.binomial(self.total_count.astype(np.int64), _chances(self)[0], shape)
+        return rng.binomial(self.total_count.astype(np.int64), chances(self)[0], shape)
 
     def moments(self) -> tuple[Array, Array]:
-        success, failure = _chances(self)
+        success, failure = chances(self)
         return self.total_count * success, self.total_count * success * failure
 
 
@@ -235,10 +236,10 @@ class Geometric(Distribution):
         return log1mexp(log_sf), log_sf
 
     def draw(self, rng: np.random.Generator, shape: Shape) -> np.ndarray:
-        return rng.geometric(np.maximum(_chances(self)[0], 1 / _MAX_RATE), shape) - 1
+        return rng.geometric(np.maximum(chances(self)[0], 1 / _MAX_RATE), shape) - 1
 
     def moments(self) -> tuple[Array, Array]:
-        success, failure = _chances(self)
+        success, failure = chances(self)
         return failure / success, failure / success**2
 
 

@@ -114,6 +114,18 @@ def check_values(value: np.ndarray, support: Support, label: str) -> None:
     )
 
 
+def check_length(family: str, name: str, given: Any, own: int) -> None:
+    """Refuse a stated length that is no count, or that the parameters contradict."""
+    if given is None:
+        return
+    if not isinstance(given, int | np.integer) or given < 1:
+        raise ModelError(f"{family}: {name} is {given!r}, but it must be an int of at least 1.")
+    if own not in (1, given):
+        raise ModelError(
+            f"{family}: {name} is {given}, but the parameters imply {own}. Leave it out."
+        )
+
+
 def show(value: Any) -> str:
     """A parameter in a few characters."""
     if isinstance(value, tuple):

@@ -70,6 +70,6 @@ def unit_quadrature(ndim: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     The nodes crowd towards both ends, so the integrand may be steep or unbounded there.
     """
     step = 1 / 24
-    t = np.arange(-108, 109).reshape((-1,) + (1,) * ndim) * step
+    t = np.arange(-96, 97).reshape((-1,) + (1,) * ndim) * step
     log_p, log_q = log_sigmoids(np.pi * np.sinh(t))
     return log_p, log_q, step * np.pi * np.cosh(t) * np.exp(log_p + log_q)

@@ -72,6 +72,17 @@ def erfc(x: Array) -> Array:
     return scipy_special().erfc(x)
 
 
+def diagonal(x: Array) -> Array:
+    if not traced(x):
+        return np.diagonal(x, axis1=-2, axis2=-1)
+    size = x.shape[-1]
+    return x.reshape((*x.shape[:-2], size * size))[..., :: size + 1]
+
+
+def transpose(x: Array) -> Array:
+    return x.swapaxes(-1, -2)
+
+
 def cholesky(x: Array) -> Array:
     """The lower Cholesky factor, or NaN for a matrix that is not positive definite."""
     if traced(x):
@@ -80,6 +91,22 @@ def cholesky(x: Array) -> Array:
         return np.linalg.cholesky(x)
     except np.linalg.LinAlgError:
         return np.full_like(x, np.nan) if x.ndim == 2 else np.stack([cholesky(one) for one in x])
+
+
+def traceable(x: Array) -> Array:
+    """A float array of JAX's own, as its ``lax`` functions and traced indices need."""
+    return jnp.asarray(x, float)
+
+
+def scan(step: Callable[..., Any], carry: Array, inputs: Array, step_is_traced: bool) -> Array:
+    """The stacked outputs of ``lax.scan``."""
+    if step_is_traced or traced(carry, inputs):
+        return lax.scan(step, traceable(carry), inputs)[1]
+    outputs = []
+    for item in inputs:
+        carry, output = step(carry, item)
+        outputs.append(output)
+    return np.stack(outputs)
 
 
 def constant(x: Array) -> Array:
@@ -108,7 +135,7 @@ def with_derivative(rule: Callable[..., Any]) -> Callable[[Callable[..., Array]]
         def apply(*args: Array) -> Array:
             if not traced(*args):
                 return function(*args)
-            return differentiable(*(jnp.asarray(arg, float) for arg in args))
+            return differentiable(*map(traceable, args))
 
         return apply
 

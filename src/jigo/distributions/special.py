@@ -90,6 +90,13 @@ def log1mexp(x: Array) -> Array:
     return ops.where(near, close, ops.log1p(-ops.exp(ops.where(near, -1.0, x))))
 
 
+def complete_tails(log_cdf: Array, log_sf: Array) -> tuple[Array, Array]:
+    """Recompute the larger tail from the smaller, since its own logarithm rounds to 0."""
+    left = log_cdf < log_sf
+    rest = log1mexp(ops.where(left, log_cdf, log_sf))
+    return ops.where(left, log_cdf, rest), ops.where(left, rest, log_sf)
+
+
 def log_difference(larger: Array, smaller: Array) -> Array:
     """log(exp(larger) - exp(smaller))."""
     gap = smaller - ops.maximum(larger, LOWEST)

@@ -5,20 +5,9 @@ import math
 import numpy as np
 
 from .. import ops
-from ..ops import Array, Shape
+from ..ops import Array, Shape, diagonal, transpose
 from ..special import LOG_2
 from .scalar import TOLERANCE, Support
-
-
-def diagonal(x: Array) -> Array:
-    if not ops.traced(x):
-        return np.diagonal(x, axis1=-2, axis2=-1)
-    size = x.shape[-1]
-    return x.reshape((*x.shape[:-2], size * size))[..., :: size + 1]
-
-
-def transpose(x: Array) -> Array:
-    return ops.swapaxes(x, -1, -2)
 
 
 def _side(length: int) -> int:

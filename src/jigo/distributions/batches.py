@@ -1,0 +1,84 @@
+"""Picking members out of a batch of distributions, and joining their supports."""
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+from . import ops
+from .base import Distribution
+from .ops import Array, Shape
+from .supports import Integers, Interval, Support
+
+
+def member(dist: Distribution, k: int) -> Distribution:
+    """The k-th distribution along the last batch axis."""
+
+    def take(leaf: Array, trailing: int) -> Array:
+        index = min(k, leaf.shape[-trailing - 1] - 1)
+        return leaf[(..., index, *[slice(None)] * trailing)]
+
+    return dist.map_batch(take)
+
+
+def chosen(dist: Distribution, index: np.ndarray) -> Distribution:
+    """For each element of ``index``, the distribution that it picks along the last batch axis."""
+
+    def take(leaf: np.ndarray, trailing: int) -> np.ndarray:
+        if leaf.shape[index.ndim] > 1:
+            picks = index.reshape(index.shape + (1,) * (1 + trailing))
+            leaf = np.take_along_axis(leaf, picks, axis=index.ndim)
+        return leaf.squeeze(index.ndim)
+
+    return dist.aligned(index.ndim + 1).map_batch(take)
+
+
+def masked(dist: Distribution, mask: np.ndarray) -> Distribution:
+    """The flat batch of the distributions where ``mask`` is true."""
+
+    def take(leaf: np.ndarray, trailing: int) -> np.ndarray:
+        return np.broadcast_to(leaf, mask.shape + leaf.shape[leaf.ndim - trailing :])[mask]
+
+    return dist.map_batch(take)
+
+
+def draw_categories(rng: np.random.Generator, probs: np.ndarray, shape: Shape) -> np.ndarray:
+    """Indices into the last axis of ``probs``. A category of probability 0 is never drawn."""
+    cumulative = np.cumsum(probs, axis=-1)
+    level = rng.random((*shape, 1)) * cumulative[..., -1:]
+    return np.asarray(np.sum(cumulative[..., :-1] <= level, axis=-1))
+
+
+def hull(members: Sequence[Support]) -> Support:
+    """The least interval that covers several supports of numbers. Vectors must share theirs."""
+    first = members[0]
+    if first.event_ndim or all(support is first for support in members):
+        return first
+    lows, highs = [support.low for support in members], [support.high for support in members]
+    return (Integers if first.discrete else Interval)(
+        None if any(low is None for low in lows) else functools.reduce(ops.minimum, lows),
+        None if any(high is None for high in highs) else functools.reduce(ops.maximum, highs),
+        open_low=all(getattr(support, "open_low", False) for support in members),
+    )
+
+
+def hull_of_batch(dist: Distribution) -> tuple[Support, bool]:
+    """A support that covers the last batch axis, and whether the members' own may be smaller."""
+    support = dist.support
+    low, high = support.low, support.high
+    if np.ndim(low) == np.ndim(high) == 0:
+        return support, False
+    if support.event_ndim:
+        return member(dist, 0).support, False
+    cover = type(support)(
+        ops.min(low, axis=-1) if np.ndim(low) else low,
+        ops.max(high, axis=-1) if np.ndim(high) else high,
+        open_low=support.open_low,
+    )
+    return cover, max(np.shape(low)[-1:] + np.shape(high)[-1:]) > 1
+
+
+def member_log_densities(dist: Distribution, x: Array) -> Array:
+    """The log density of x under each member of the last batch axis, along a new last axis."""
+    x = ops.expand_dims(x, -1 - len(dist.event_shape))
+    return dist.safe_log_density(x) if hull_of_batch(dist)[1] else dist.log_density(x)

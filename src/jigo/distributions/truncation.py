@@ -1,0 +1,221 @@
+"""Truncation, which drops values beyond a bound, and censoring, which records them as the bound."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from ..errors import ModelError
+from . import ops, supports
+from .base import Distribution
+from .batches import masked
+from .bounded import UpperBound
+from .fields import nested, parameter
+from .inversion import unit_quadrature
+from .ops import Array, Shape
+from .special import complete_tails, log_difference
+
+_REJECTION_ROUNDS = 10
+
+
+def _tighter(choose: Any, own: Array, base: Array) -> Array:
+    if own is None or base is None:
+        return base if own is None else own
+    return choose(own, base)
+
+
+def _summed_moments(dist: Distribution) -> tuple[Array, Array]:
+    """The moments of a discrete distribution, over all but e⁻⁶⁰ of each tail."""
+    if ops.traced(jax.tree.leaves(dist)):
+        raise ModelError(f"The moments of a discrete {type(dist).__name__} need known parameters.")
+    log_small, log_large = np.array(-60.0), -np.exp(-60.0)
+    first, last = dist.invert_tails(log_small, log_large), dist.invert_tails(log_large, log_small)
+    steps = np.arange(np.max(last - first) + 1)
+    values = first + steps.reshape((-1,) + (1,) * len(dist.batch_shape))
+    probs = np.exp(dist.safe_log_density(values))
+    mean = np.sum(probs * values, axis=0)
+    return mean, np.sum(probs * (values - mean) ** 2, axis=0)
+
+
+class _Bounded(Distribution):
+    """A univariate distribution with optional bounds, which may be infinite for some rows."""
+
+    dist = nested()
+    low = parameter(supports.extended_real, default=None)
+    high = parameter(lambda self: UpperBound(self.low, self.dist.support.discrete), default=None)
+
+    def check(self) -> None:
+        family = type(self).__name__
+        if not isinstance(self.dist, Distribution) or self.dist.event_shape:
+            raise ModelError(f"{family} needs one univariate distribution, but got {self.dist!r}.")
+        if not self.dist.proper:
+            raise ModelError(f"{family} needs a proper distribution. Use jg.Flat(low, high).")
+        if ops.traced(self.low, self.high) or not self.dist.support.fixed:
+            return
+        low, high = self.support.limits()
+        if np.any(low > high if self.support.discrete else low >= high):
+            raise ModelError(
+                f"{self!r} leaves no room between its bounds: the values of the distribution must "
+                f"be {self.dist.support.description}. Move the bounds so that they overlap that."
+            )
+
+    def _bounds(self) -> tuple[Array, Array]:
+        """The bounds, moved inwards to whole numbers for a discrete distribution."""
+        if not self.dist.support.discrete:
+            return self.low, self.high
+        low = None if self.low is None else ops.ceil(self.low)
+        return low, None if self.high is None else ops.floor(self.high)
+
+    @property
+    def support(self) -> supports.Interval:
+        base, (low, high) = self.dist.support, self._bounds()
+        return (supports.Integers if base.discrete else supports.Interval)(
+            _tighter(ops.maximum, low, base.low),
+            _tighter(ops.minimum, high, base.high),
+            open_low=base.open_low and (low is None or ops.never(low > base.low)),
+        )
+
+
+class Truncated(_Bounded):
+    """``dist`` given that it lies in [low, high]. A discrete one includes both bounds.
+
+    The normaliser comes from whichever tail is smaller, so a bound may lie far out in either one.
+    """
+
+    def check(self) -> None:
+        super().check()
+        if self.dist.has_point_mass:
+            raise ModelError(
+                f"Truncated cannot wrap {self.dist!r}, which mixes a density with a point mass. "
+                "Truncate the inner distribution instead."
+            )
+
+    def _tails_at_bounds(self) -> tuple[Any, Any]:
+        """The tails of ``dist`` just below the lower bound and at the upper one, or None."""
+        low, high = self._bounds()
+        if low is not None and self.dist.support.discrete:
+            low = low - 1
+        tails = self.dist.safe_log_tails
+        return None if low is None else tails(low), None if high is None else tails(high)
+
+    @staticmethod
+    def _log_mass(start: Any, end: Any) -> Array:
+        if start is None or end is None:
+            return start[1] if start is not None else 0.0 if end is None else end[0]
+        left = start[0] < end[1]
+        return log_difference(ops.where(left, end[0], start[1]), ops.where(left, start[0], end[1]))
+
+    def log_density(self, x: Array) -> Array:
+        return self.dist.log_density(x) - self._log_mass(*self._tails_at_bounds())
+
+    def log_tails(self, x: Array) -> tuple[Array, Array]:
+        (start, end), here = self._tails_at_bounds(), self.dist.log_tails(x)
+        total = self._log_mass(start, end)
+        return complete_tails(
+            self._log_mass(start, here) - total, self._log_mass(here, end) - total
+        )
+
+    def invert_tails(self, log_cdf: Array, log_sf: Array) -> Array:
+        if self.support.discrete:
+            return super().invert_tails(log_cdf, log_sf)
+        start, end = self._tails_at_bounds()
+        total = self._log_mass(start, end)
+        log_cdf = log_cdf + total if start is None else ops.logaddexp(start[0], log_cdf + total)
+        log_sf = log_sf + total if end is None else ops.logaddexp(end[1], log_sf + total)
+        x = self.dist.invert_tails(*complete_tails(log_cdf, log_sf))
+        return ops.clip(x, *self.support.limits())
+
+    def draw(self, rng: np.random.Generator, shape: Shape) -> np.ndarray:
+        """A few rounds of rejection, which is cheap, and then inversion for what is left."""
+        x = np.array(self.dist.draw(rng, shape))
+        pending = np.array(np.broadcast_to(~self.support.contains(x), shape))
+        for attempt in range(_REJECTION_ROUNDS + 1):
+            if not pending.any():
+                break
+            rest, size = masked(self, pending), (int(pending.sum()),)
+            if attempt == _REJECTION_ROUNDS:
+                x[pending] = Distribution.draw(rest, rng, size)
+            else:
+                x[pending] = proposal = rest.dist.draw(rng, size)
+                pending[pending.copy()] = ~rest.support.contains(proposal)
+        return x
+
+    def moments(self) -> tuple[Array, Array]:
+        if self.support.discrete:
+            return _summed_moments(self)
+        log_p, log_q, weights = unit_quadrature(len(self.batch_shape))
+        x = self.invert_tails(log_p, log_q)
+        mean = ops.sum(weights * x, axis=0)
+        variance = ops.sum(weights * (x - mean) ** 2, axis=0)
+        if type(self.dist).moments is Distribution.moments:
+            return mean, variance
+        # A heavy tail that survives the truncation keeps its moments infinite.
+        low, high = (ops.where(abs(bound) == np.inf, bound, 0.0) for bound in self.support.limits())
+        bounded = (low == 0) & (high == 0)
+        has_mean, has_variance = (bounded | ops.isfinite(moment) for moment in self.dist.moments())
+        return ops.where(has_mean, mean, ops.add(low, high)), ops.where(
+            has_variance, variance, np.inf
+        )
+
+
+class Censored(_Bounded):
+    """``dist`` clipped to [low, high]: a value at a bound stands for the whole tail from there on.
+
+    For survival times, give each row its own ``high``: its time if censored, and inf otherwise.
+    """
+
+    @property
+    def has_point_mass(self) -> bool:
+        return not self.dist.support.discrete
+
+    def _ends(self, x: Array) -> list[tuple[Array, Array, Array]]:
+        """For each bound: its value, whether x is at it, and the log probability of its tail."""
+        (low, high), ends = self._bounds(), []
+        if low is not None:
+            ends.append((low, x <= low, self.dist.safe_log_tails(low)[0]))
+        if high is not None:
+            last = high - 1 if self.dist.support.discrete else high
+            ends.append((high, x >= high, self.dist.safe_log_tails(last)[1]))
+        return ends
+
+    def log_density(self, x: Array) -> Array:
+        ends, inner = self._ends(x), x
+        for _, censored, _ in ends:
+            inner = ops.where(censored, self.dist.support.interior(), inner)
+        result = self.dist.log_density(inner)
+        for _, censored, log_tail in ends:
+            result = ops.where(censored, log_tail, result)
+        if len(ends) == 2 and self.dist.support.discrete:
+            result = ops.where(ends[0][1] & ends[1][1], 0.0, result)
+        return result
+
+    def log_tails(self, x: Array) -> tuple[Array, Array]:
+        low, high = self.support.limits()
+        log_cdf, log_sf = self.dist.safe_log_tails(x)
+        return (
+            ops.where(x < low, -np.inf, ops.where(x >= high, 0.0, log_cdf)),
+            ops.where(x < low, 0.0, ops.where(x >= high, -np.inf, log_sf)),
+        )
+
+    safe_log_tails = log_tails
+
+    def invert_tails(self, log_cdf: Array, log_sf: Array) -> Array:
+        return ops.clip(self.dist.invert_tails(log_cdf, log_sf), *self.support.limits())
+
+    def draw(self, rng: np.random.Generator, shape: Shape) -> np.ndarray:
+        x = np.asarray(self.dist.draw(rng, shape))
+        return np.clip(x, *self.support.limits()).astype(x.dtype)
+
+    def moments(self) -> tuple[Array, Array]:
+        if self.support.discrete:
+            return _summed_moments(self)
+        middle = Truncated(self.dist, self.low, self.high)
+        inner_mean, inner_variance = middle.moments()
+        inner = ops.exp(middle._log_mass(*middle._tails_at_bounds()))
+        parts = [(inner, inner_mean)] + [
+            (ops.exp(log_tail), ops.where(ops.isfinite(bound), bound, 0.0))
+            for bound, _, log_tail in self._ends(0.0)
+        ]
+        mean = sum(weight * value for weight, value in parts)
+        between = sum(weight * (value - mean) ** 2 for weight, value in parts)
+        return mean, ops.where(inner_variance == np.inf, np.inf, inner * inner_variance + between)
