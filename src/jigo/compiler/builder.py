@@ -164,6 +164,8 @@ class Register:
 
     def offset(self, count: Operand, kind: str = FLOAT) -> Register:
         """This pointer, moved on by `count` elements of `kind`."""
+        if count == 0 or getattr(count, "text", None) == "0":
+            return self
         step = count if isinstance(count, Register) else f"i64 {count}"
         return self.code.emit(POINTER, 1, f"getelementptr {kind}, {self}, {step}")
 
@@ -257,11 +259,18 @@ class Function:
         self.write(text)
         return Register(self, kind, lanes, "")
 
-    def variable(self, initial: Register) -> Register:
+    def call_at(self, function: Register, *arguments: Register) -> None:
+        self.write(f"call void {function.text}({', '.join(map(str, arguments))})")
+
+    def allocate(self, kind: str, lanes: int = 1) -> Register:
         """A pointer to a local that LLVM will keep in a register."""
         name = f"%local{len(self._allocations)}"
-        self._allocations.append(f"{name} = alloca {initial.type}")
-        pointer = Register(self, POINTER, 1, name)
+        self._allocations.append(f"{name} = alloca {type_name(kind, lanes)}")
+        return Register(self, POINTER, 1, name)
+
+    def variable(self, initial: Register) -> Register:
+        """A pointer to a new local that holds `initial`."""
+        pointer = self.allocate(initial.kind, initial.lanes)
         pointer.store(initial)
         return pointer
 
@@ -295,7 +304,11 @@ class Function:
     @contextmanager
     def count(self, start: Operand, stop: Operand, step: int = 1) -> Iterator[Register]:
         """Repeat the body over `range(start, stop, step)`, which must not be empty."""
-        counter = self.variable(self.constant(0, INT).like(start))
+        first = self.constant(0, INT).like(start)
+        if isinstance(start, int) and isinstance(stop, int) and stop - start <= step:
+            yield first
+            return
+        counter = self.variable(first)
         with self.forever() as end:
             position = counter.load(INT)
             yield position

@@ -1,0 +1,215 @@
+"""Making expressions and indices. Known data are folded and identities applied on the way."""
+
+from __future__ import annotations
+
+import weakref
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from jigo.compiler.expressions import (
+    Axes,
+    Axis,
+    Buffer,
+    Expr,
+    Index,
+    Result,
+    Scope,
+    Term,
+    constant,
+    dense,
+    innermost,
+    intern,
+    load,
+    merge,
+    node,
+    number,
+    positions,
+    table,
+    values_of,
+)
+from jigo.compiler.operations import IDENTITIES, OPERATIONS
+
+#: The dividend and the divisor of each division that became a product.
+_quotients: weakref.WeakKeyDictionary[Expr, tuple[Expr, Expr]] = weakref.WeakKeyDictionary()
+
+
+def apply(op: str, *operands: Expr | float) -> Expr:
+    """The expression `op(*operands)`."""
+    arguments = [value if isinstance(value, Expr) else number(value) for value in operands]
+    axes = merge(argument.axes for argument in arguments)
+    if all(argument.known for argument in arguments):
+        return intern(("folded", op, *arguments), lambda: _fold(op, arguments, axes))
+    scope = innermost(argument.scope for argument in arguments)
+    arguments = [hoisted(argument, axes, scope) for argument in arguments]
+    return _simplify(op, *arguments) or node(op, *arguments)
+
+
+def _fold(op: str, arguments: Sequence[Expr], axes: Axes) -> Expr:
+    with np.errstate(all="ignore"):
+        return constant(OPERATIONS[op].fold(*(values_of(a, axes) for a in arguments)), axes)
+
+
+def hoisted(expr: Expr, axes: Axes, scope: Scope) -> Expr:
+    """`expr` for use in a loop over `axes` in `scope`: from memory if the loop would repeat it."""
+    return stored(expr) if expr.axes and (expr.axes != axes or expr.scope is not scope) else expr
+
+
+def stored(expr: Expr) -> Expr:
+    """A load that equals `expr`."""
+    if expr.op in ("load", "number"):
+        return expr
+    return intern(("stored", expr), lambda: load(buffer_for(expr), dense(expr.axes)[0]))
+
+
+def buffer_for(expr: Expr) -> Result:
+    """A new buffer that holds `expr`, in the layout of `dense`."""
+    index, size = dense(expr.axes)
+    return Result(size, expr.scope, terms=(Term(expr, index, expr.axes),), padded=True)
+
+
+def _simplify(op: str, *arguments: Expr) -> Expr | None:
+    match op, *arguments:
+        case "add", left, right:
+            return _add(left, right)
+        case "sub", left, right if left is not right:
+            return apply("add", left, apply("neg", right))
+        case "mul", left, right:
+            return _multiply(*((right, left) if left.op == "number" else (left, right)))
+        case "div", left, right:
+            # A value and its derivatives then share one division, which can leave the loop.
+            product = apply("mul", left, apply("reciprocal", right))
+            if product.op == "mul" and product is not left:
+                _quotients[product] = (left, right)
+            return product
+        case "neg", Expr(op="neg", arguments=(inner,)):
+            return inner
+        case "neg", Expr(op="mul", arguments=(inner, factor)) if not factor.axes:
+            return apply("mul", inner, apply("neg", factor))
+        case "log", Expr(op="exp", arguments=(inner,)):
+            return inner
+        case "select", condition, chosen, otherwise if condition.op == "number":
+            return chosen if condition.number else otherwise
+        case "select", _, chosen, otherwise if chosen is otherwise:
+            return chosen
+        case ("and", keep, other) | ("and", other, keep) if other.op == "number":
+            return keep if other.number else other
+    return None
+
+
+def _multiply(left: Expr, right: Expr) -> Expr:
+    if right.equals(1):
+        return left
+    if right.equals(-1):
+        return apply("neg", left)
+    if right.axes and not left.axes:
+        left, right = right, left
+    if right.op == "number" and left.op == "mul" and left.arguments[1].op == "number":
+        inner, factor = left.arguments
+        if 1e-100 < abs(factor.number * right.number) < 1e100:
+            return apply("mul", inner, factor.number * right.number)
+    if left.op == "neg" and not right.axes and (left.axes or right.known):
+        return apply("mul", left.arguments[0], apply("neg", right))
+    return node("mul", left, right)
+
+
+def _add(left: Expr, right: Expr) -> Expr | None:
+    if left.equals(0) or right.equals(0):
+        return right if left.equals(0) else left
+    if _is_sum(left) and _is_sum(right):
+        # The gradient of many slices of one array then takes one buffer, not one for each.
+        first, second = left.buffer, right.buffer
+        assert isinstance(first, Result) and isinstance(second, Result)
+        if (first.size, first.scope, left.index) == (second.size, second.scope, right.index):
+            terms = first.terms + second.terms
+            return intern(
+                ("merged", left, right),
+                lambda: load(Result(first.size, first.scope, None, terms, "add"), left.index),
+            )
+    # Fusing is settled here and not left to LLVM, so that every loop rounds in the same way.
+    for product, other in ((right, left), (left, right)):
+        if product.op == "mul" and product.axes == merge([left.axes, right.axes]):
+            inner = product.scope is innermost([left.scope, right.scope])
+            if inner and other is not apply("neg", product):
+                return node("fma", *product.arguments, other)
+    return None
+
+
+def _is_sum(expr: Expr) -> bool:
+    """Whether `expr` reads the whole of a buffer that was filled by scattered additions."""
+    buffer = expr.buffer
+    return (
+        isinstance(buffer, Result)
+        and buffer.combine == "add"
+        and bool(expr.axes)
+        and (expr.index, buffer.size) == dense(expr.axes)
+    )
+
+
+def accumulate(size: int, terms: Sequence[Term], combine: str | None) -> Buffer:
+    """A buffer of `size` doubles filled by `terms`."""
+    if all(e.known for term in terms for e in term.expressions):
+        values = np.full(size, IDENTITIES[combine or "add"])
+        for term in terms:
+            where, what = positions(term.index, term.axes), values_of(term.value, term.axes)
+            shape = [axis.extent for axis in term.axes]
+            where, what = np.broadcast_to(where, shape), np.broadcast_to(what, shape)
+            if combine is None:
+                values[where] = what
+                continue
+            with np.errstate(all="ignore"):
+                OPERATIONS[combine].fold.at(values, where.ravel(), what.ravel())  # type: ignore[attr-defined]
+        return table(values)
+    scope = innermost(e.scope for term in terms for e in term.expressions)
+    terms = [Term(hoisted(t.value, t.axes, scope), t.index, t.axes) for t in terms]
+    return Result(size, scope, terms=tuple(terms), combine=combine)
+
+
+def linear(terms: Sequence[tuple[Index, int]], offset: int = 0) -> Index:
+    """`offset + sum(index * factor)`."""
+    strides: Counter[Axis | Scope] = Counter()
+    lookup = number(0)
+    for index, factor in terms:
+        offset += index.offset * factor
+        strides.update({variable: stride * factor for variable, stride in index.strides})
+        if index.lookup and factor:
+            lookup = apply("add", lookup, apply("mul", index.lookup, factor))
+    if lookup.op == "number":
+        offset += int(lookup.number)
+    order = sorted(strides, key=lambda v: (v.depth, 0, 0) if isinstance(v, Scope) else (-1, *v))
+    kept = tuple((variable, strides[variable]) for variable in order if strides[variable])
+    return Index(offset, kept, None if lookup.op == "number" else lookup)
+
+
+def index_of(expr: Expr) -> Index:
+    """The index whose value is `expr`. Evenly spaced known values become a stride."""
+    if not expr.known:
+        return Index(lookup=expr)
+    values, strides = values_of(expr, expr.axes), []
+    for dimension, axis in enumerate(expr.axes):
+        steps = np.diff(values, axis=dimension)
+        if (steps == steps.flat[0]).all():
+            strides.append((Index.along(axis), int(steps.flat[0])))
+            values = values.take([0], dimension)
+    return linear([*strides, (Index(lookup=constant(values, expr.axes)), 1)])
+
+
+def substitute(expr: Expr, coordinates: Mapping[Axis, Index]) -> Expr:
+    """`expr` with each of its axes replaced. Only loads move, so no work is done twice."""
+    if all(coordinates[axis] == Index.along(axis) for axis in expr.axes):
+        return expr
+    source = stored(expr)
+    terms = [
+        (coordinates[variable] if isinstance(variable, Axis) else Index.along(variable), stride)
+        for variable, stride in source.index.strides
+    ]
+    if source.index.lookup:
+        terms.append((index_of(substitute(source.index.lookup, coordinates)), 1))
+    return load(source.buffer, linear(terms, source.index.offset))
+
+
+def rounded(op: str, expr: Expr) -> Expr:
+    """`op` is floor or one of its kin. 49 * (1 / 49) is below 1, so a quotient is made exact."""
+    quotient = _quotients.get(expr)
+    return apply(op, node("div", *quotient) if quotient else expr)

@@ -1,0 +1,180 @@
+"""A JAX function as a function pointer: native code where possible, and XLA behind a callback.
+
+Either way it is `void kernel(inputs, settings, outputs, scratch, data)`. The arrays of each
+group lie end to end in row-major order, as doubles, with `SLACK` readable doubles after them.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend import core
+
+from jigo.compiler import rules  # noqa: F401  (registers the rules)
+from jigo.compiler.builder import Processor, host
+from jigo.compiler.emit import Emitter
+from jigo.compiler.expressions import TOP, Buffer, Index
+from jigo.compiler.frame import POINTERS, Layout, aligned_zeros
+from jigo.compiler.link import link
+from jigo.compiler.read import Unsupported, read, read_equation
+from jigo.compiler.routines import Write
+from jigo.compiler.schedule import Loop, schedule
+from jigo.compiler.tensors import Known, Shape, Tensor, in_memory, row_major
+
+_SIGNATURE = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * POINTERS)
+_CALLBACK_COST = 200_000
+
+
+def _starts(shapes: Sequence[Shape]) -> list[int]:
+    return list(itertools.accumulate(map(math.prod, shapes), initial=0))
+
+
+def unpack(packed: np.ndarray, shapes: Sequence[Shape]) -> list[np.ndarray]:
+    """The arrays that lie end to end along the last axis of `packed`."""
+    return [
+        packed[..., start:stop].reshape(packed.shape[:-1] + shape)
+        for shape, (start, stop) in zip(shapes, itertools.pairwise(_starts(shapes)), strict=True)
+    ]
+
+
+class Kernel:
+    """A compiled function of two groups of float64 arrays, which returns a third.
+
+    Attributes:
+        address: the function pointer, valid for as long as this object lives.
+        pointers: that address, and the one to pass as `data`.
+        backend: "native" or "xla".
+        obstacle: why it is not native, if it is not.
+        shares_work: whether helper threads would speed it up.
+        cost: roughly how many instructions a call takes.
+        loops: the extents of each outermost loop of the native code, in order.
+    """
+
+    def __init__(
+        self,
+        program: Any,
+        input_count: int,
+        *,
+        native: bool = True,
+        processor: Processor | None = None,
+    ) -> None:
+        shapes = [aval.shape for aval in program.in_avals]
+        self.input_shapes, self.setting_shapes = shapes[:input_count], shapes[input_count:]
+        self.output_shapes = [aval.shape for aval in program.out_avals]
+        self._groups = [self.input_shapes, self.setting_shapes, self.output_shapes]
+        self.sizes = [_starts(group)[-1] for group in self._groups]
+        self.backend, self.obstacle = "native", ""
+        self.shares_work, self.cost = False, _CALLBACK_COST
+        self.loops: list[tuple[int, ...]] = []
+        self._failure: BaseException | None = None
+        try:
+            if not native:
+                raise Unsupported("XLA was asked for")
+            self._compile(program, processor or host())
+        except Unsupported as obstacle:
+            self.backend, self.obstacle = "xla", str(obstacle)
+            self._call_back(program)
+        self.pointers = (self.address, self.data.ctypes.data)
+
+    def _compile(self, program: Any, processor: Processor) -> None:
+        # The extra element keeps a lone scalar in its argument, and out of a local.
+        buffers = [Buffer(size + 1) for size in self.sizes]
+        arguments = [
+            in_memory(buffer, shape, start=start)
+            for buffer, group in zip(buffers, self._groups[:2], strict=False)
+            for shape, start in zip(group, _starts(group), strict=False)
+        ]
+        with jax.enable_x64(True):
+            outputs = read(program, arguments)
+        writes = [
+            Write(buffers[2], term)
+            for output, start in zip(outputs, _starts(self.output_shapes), strict=False)
+            for term in output.terms(row_major(output.shape), Index(start))
+        ]
+        layout, block = Layout(buffers), schedule(writes, TOP)
+        functions = Emitter(block, layout, processor).functions
+        self.code = link(functions)
+        self.address = self.code.address("kernel")
+        self.data, self.scratch_size = layout.pack(), layout.scratch_size
+        self.shares_work, self.cost = len(functions) > 1, block.cost()
+        self.loops = [
+            tuple(axis.extent for axis in step.axes)
+            for step in block.steps
+            if isinstance(step, Loop) and step.axes
+        ]
+
+    def _call_back(self, program: Any) -> None:
+        groups, sizes = self._groups, self.sizes
+
+        @jax.jit
+        def packed(inputs: Any, settings: Any) -> Any:
+            arguments = unpack(inputs, groups[0]) + unpack(settings, groups[1])
+            outputs = core.jaxpr_as_fun(program)(*arguments)
+            return jax.numpy.concatenate([o.ravel() for o in outputs], dtype=np.float64)
+
+        def call(*pointers: int) -> None:
+            inputs, settings, outputs = (
+                np.frombuffer((ctypes.c_double * size).from_address(pointer))
+                for size, pointer in zip(sizes, pointers, strict=False)
+            )
+            outputs[:] = np.nan
+            if self._failure is None:
+                try:
+                    with jax.enable_x64(True):
+                        outputs[:] = packed(inputs.copy(), settings.copy())
+                except BaseException as failure:
+                    # An exception cannot pass through native code; `check` raises it afterwards.
+                    self._failure = failure
+
+        self._callback = _SIGNATURE(call)
+        self.address = ctypes.cast(self._callback, ctypes.c_void_p).value or 0
+        self.data, self.scratch_size = aligned_zeros(0), 0
+
+    def check(self) -> None:
+        """Raise the exception, if any, that a call through `address` has met."""
+        failure, self._failure = self._failure, None
+        if failure is not None:
+            raise failure
+
+    def __call__(self, *arguments: Any) -> list[np.ndarray]:
+        """The outputs for these inputs and settings."""
+        memory = [aligned_zeros(size) for size in (*self.sizes, self.scratch_size)]
+        places = unpack(memory[0], self.input_shapes) + unpack(memory[1], self.setting_shapes)
+        for place, argument in zip(places, arguments, strict=True):
+            place[...] = argument
+        _SIGNATURE(self.address)(*(array.ctypes.data for array in (*memory, self.data)))
+        self.check()
+        return unpack(memory[2], self.output_shapes)
+
+
+def trace(function: Callable[..., Any], shapes: Sequence[Shape]) -> Any:
+    """The jaxpr of `function` of float64 arrays of these shapes."""
+    with jax.enable_x64(True):
+        return jax.make_jaxpr(function)(*(jax.ShapeDtypeStruct(s, np.float64) for s in shapes))
+
+
+def _arrays(tensors: Sequence[Tensor], variables: Sequence[Any]) -> list[Any]:
+    arrays = (t.array(v.aval.dtype) for t, v in zip(tensors, variables, strict=True))
+    return [np.asarray(a) if isinstance(a.dtype, np.dtype) else a for a in arrays]
+
+
+def fold(equation: core.JaxprEqn, operands: Sequence[Any]) -> list[Any]:
+    """The results of one equation on known operands, in NumPy where there is a rule for it."""
+    with jax.enable_x64(True):
+        return _arrays(read_equation(equation, list(map(Known, operands))), equation.outvars)
+
+
+def evaluate(function: Callable[..., Any], *arguments: Any) -> Any:
+    """`function(*arguments)`, without the tens of milliseconds that XLA takes to compile it."""
+    with jax.enable_x64(True):
+        program, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
+        outputs = read(program, [Known(np.asarray(x)) for x in jax.tree.leaves(arguments)])
+        return jax.tree.unflatten(
+            jax.tree.structure(shapes), _arrays(outputs, program.jaxpr.outvars)
+        )

@@ -1,0 +1,168 @@
+"""Reading a jaxpr into tensors, one rule for each primitive.
+
+A rule names the parameters that it understands. Anything else raises `Unsupported`, so a new
+release of JAX may cost speed but not correctness.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax.extend import core
+
+from jigo.compiler.expressions import TOP, Scope
+from jigo.compiler.tensors import Known, Shape, Tensor, build
+
+
+class Unsupported(Exception):
+    """The program uses something that has no native form. The message names it."""
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a rule may need to know besides its operands."""
+
+    equation: core.JaxprEqn
+    scope: Scope
+
+    @property
+    def shape(self) -> Shape:
+        return self.equation.outvars[0].aval.shape
+
+    @property
+    def kind(self) -> str:
+        """NumPy's letter for the type of the result: "f", "i" or "b"."""
+        return self.equation.outvars[0].aval.dtype.kind
+
+    @property
+    def avals(self) -> list[Any]:
+        return [variable.aval for variable in self.equation.invars]
+
+    def inline(self, function: Callable[..., Any], *operands: Tensor) -> list[Tensor]:
+        """Read `function`, which spells this primitive out in terms of simpler ones."""
+        return read(jax.make_jaxpr(function)(*self.avals), operands, self.scope)
+
+
+@dataclass(frozen=True)
+class _Rule:
+    function: Callable[..., Any]
+    parameters: frozenset[str]
+    #: Whether the rule can work out a result from known operands by itself.
+    folds: bool
+
+
+_RULES: dict[str, _Rule] = {}
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+#: Primitives that only call a jaxpr, and the parameter that holds it.
+CALLS = {
+    "jit": "jaxpr",
+    "closed_call": "call_jaxpr",
+    "eval_jaxpr": "call_jaxpr",
+    "checkpoint": "jaxpr",
+    "remat2": "jaxpr",
+    "custom_jvp_call": "call_jaxpr",
+    "custom_vjp_call": "call_jaxpr",
+}
+#: Parameters that cannot change a float64 result on one processor.
+_HINTS = {"sharding", "out_sharding", "precision", "accuracy", "weak_type", "indices_are_sorted"}
+_TYPES = [np.dtype(name) for name in ("float64", "int64", "int32", "bool")]
+
+
+def rule(*names: str, folds: bool = True) -> Callable[[Function], Function]:
+    """Register `function(context, *operands, **parameters)` for the primitives called `names`."""
+
+    def register(function: Function) -> Function:
+        signature = inspect.signature(function).parameters.values()
+        parameters = frozenset(p.name for p in signature if p.kind is p.KEYWORD_ONLY)
+        _RULES.update(dict.fromkeys(names, _Rule(function, parameters, folds)))
+        return function
+
+    return register
+
+
+def opened(program: Any) -> tuple[core.Jaxpr, Sequence[Any]]:
+    """The jaxpr and the constants of a jaxpr that may or may not be closed."""
+    return getattr(program, "jaxpr", program), getattr(program, "consts", ())
+
+
+def read(program: Any, arguments: Sequence[Tensor], scope: Scope = TOP) -> list[Tensor]:
+    """The outputs of a jaxpr, given its arguments."""
+    jaxpr, constants = opened(program)
+    tensors: dict[core.Var, Tensor] = dict(zip(jaxpr.constvars, map(Known, constants), strict=True))
+    tensors.update(zip(jaxpr.invars, arguments, strict=True))
+
+    def value(atom: Any) -> Tensor:
+        return Known(np.asarray(atom.val)) if isinstance(atom, core.Literal) else tensors[atom]
+
+    for equation in _live(jaxpr):
+        outputs = read_equation(equation, [value(atom) for atom in equation.invars], scope)
+        tensors.update(zip(equation.outvars, outputs, strict=True))
+    return [value(atom) for atom in jaxpr.outvars]
+
+
+def _live(jaxpr: core.Jaxpr) -> list[core.JaxprEqn]:
+    """The equations that the outputs depend on, and those with effects."""
+    needed = {atom for atom in jaxpr.outvars if isinstance(atom, core.Var)}
+    kept = []
+    for equation in reversed(jaxpr.eqns):
+        if equation.effects or not needed.isdisjoint(equation.outvars):
+            kept.append(equation)
+            needed.update(atom for atom in equation.invars if isinstance(atom, core.Var))
+    return kept[::-1]
+
+
+def read_equation(
+    equation: core.JaxprEqn, operands: Sequence[Tensor], scope: Scope = TOP
+) -> list[Tensor]:
+    name = equation.primitive.name
+    if CALLS.get(name) in equation.params:
+        return read(equation.params[CALLS[name]], operands, scope)
+    try:
+        found = _RULES.get(name)
+        if found and (found.folds or not all(operand.known for operand in operands)):
+            return _follow(found, Context(equation, scope), operands)
+        raise Unsupported(f"the primitive `{name}` has no native form")
+    except Unsupported:
+        if equation.effects or not all(operand.known for operand in operands):
+            raise
+    values = [x.array(atom.aval.dtype) for x, atom in zip(operands, equation.invars, strict=True)]
+    with jax.ensure_compile_time_eval():
+        return [Known(output) for output in bind(equation, values)]
+
+
+def bind(equation: core.JaxprEqn, operands: Sequence[Any]) -> list[Any]:
+    """Have JAX apply the primitive of `equation` to other operands."""
+    primitive = equation.primitive
+    result = primitive.bind(*operands, **primitive.get_bind_params(equation.params))
+    return list(result) if primitive.multiple_results else [result]
+
+
+def _follow(found: _Rule, context: Context, operands: Sequence[Tensor]) -> list[Tensor]:
+    equation, name = context.equation, context.equation.primitive.name
+    for atom in (*equation.invars, *equation.outvars):
+        dtype = getattr(atom.aval, "dtype", None)
+        if not isinstance(dtype, np.dtype) or dtype not in _TYPES:
+            raise Unsupported(f"`{name}` works on {dtype}, which has no native form")
+    if any(map(_exceeds_doubles, operands)):
+        raise Unsupported(f"`{name}` works on integers above 2**53")
+    # None is how JAX leaves an option unset.
+    for key, value in equation.params.items():
+        if key not in found.parameters and key not in _HINTS and value is not None:
+            raise Unsupported(f"`{name}` has the unknown parameter `{key}`")
+    if all(variable.aval.size == 0 for variable in equation.outvars):
+        return [build(v.aval.shape, Known(0.0).at) for v in equation.outvars]
+    parameters = {key: equation.params.get(key) for key in found.parameters}
+    result = found.function(context, *operands, **parameters)
+    return [result] if isinstance(result, Tensor) else list(result)
+
+
+def _exceeds_doubles(operand: Tensor) -> bool:
+    if not isinstance(operand, Known) or getattr(operand.source, "dtype", None) != np.int64:
+        return False
+    return bool(np.abs(operand.source).max(initial=0) > 2**53)

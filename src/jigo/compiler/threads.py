@@ -1,0 +1,155 @@
+"""Sharing one large sum among threads.
+
+The loop is cut into chunks whose number depends on its size alone. Each chunk sums into memory
+of its own and the chunks are added in order, so the result is the same to the bit for any
+number of threads, none included.
+
+The thread that runs the kernel posts the work on a board at the start of its scratch space.
+Helpers spin on that board, since a gradient is over sooner than a sleeping thread wakes.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+import numpy as np
+
+from jigo.compiler.builder import INT, INT32, POINTER, Function, Register, host, select
+from jigo.compiler.expressions import LINE, Axes, Axis, Buffer, Index, Result, Term, load, volume
+from jigo.compiler.frame import POINTERS, SLACK, Frame, as_float, combiner
+from jigo.compiler.link import MachineCode, link
+from jigo.compiler.loops import LoopNest
+from jigo.compiler.routines import Write
+from jigo.compiler.schedule import Loop
+from jigo.compiler.sums import ADD_LOGS
+
+#: A chunk has at least this many rows, so that posting it costs little beside doing it.
+_SMALLEST_CHUNK = 16_384
+_MOST_CHUNKS = 32
+#: The board, in 64-bit words. After the task come the kernel's own pointers.
+_UNCLAIMED, _UNFINISHED, _DISMISSED, _TASK = range(4)
+
+
+def _chunks(loop: Loop, order: Axes) -> int:
+    own_memory = sum(buffer.size for buffer in {write.buffer for write in loop.writes})
+    rows = volume(order)
+    return min(_MOST_CHUNKS, order[0].extent, rows // max(_SMALLEST_CHUNK, 8 * own_memory))
+
+
+def worth_sharing(loop: Loop, order: Axes) -> bool:
+    only_sums = all(combiner(write.buffer) for write in loop.writes)
+    return only_sums and _chunks(loop, order) > 1
+
+
+def _atomic_add(board: Register, word: int, amount: int) -> Register:
+    return board.code.emit(INT, 1, f"atomicrmw add {board.offset(word)}, i64 {amount} acq_rel")
+
+
+def _atomic_load(board: Register, word: int) -> Register:
+    return board.code.emit(INT, 1, f"load atomic i64, {board.offset(word)} acquire, align 8")
+
+
+def _pause(code: Function) -> None:
+    code.call("SwitchToThread" if sys.platform == "win32" else "sched_yield", INT32, 1)
+
+
+def _do_chunks(board: Register) -> None:
+    """Claim and run chunks until there are none left."""
+    code = board.code
+    with code.forever() as end:
+        code.leave_unless(_atomic_load(board, _UNCLAIMED) > 0, end)
+        left = _atomic_add(board, _UNCLAIMED, -1)
+        code.leave_unless(left > 0, end)
+        task, *pointers = (board.offset(_TASK + k).load(POINTER) for k in range(1 + POINTERS))
+        code.call_at(task, *pointers, code.variable(left - 1))
+        _atomic_add(board, _UNFINISHED, -1)
+
+
+def emit_shared(frame: Frame, loop: Loop, order: Axes, serial: int) -> Function:
+    """Write `loop` as a function of the chunk number, and the code that shares it out."""
+    code, count = frame.code, _chunks(loop, order)
+    scalars = [expr for expr in loop.expressions() if not expr.axes]
+    mailbox = Buffer(len(scalars) + 2)
+    for position, expr in enumerate(scalars):
+        frame.pointer(mailbox).offset(position).store(as_float(frame.scalar(expr)))
+
+    worker = Frame(f"chunk{serial}", frame.layout, code.processor, POINTERS + 1)
+    chunk = worker.code.arguments[POINTERS].load(INT)
+    for position, expr in enumerate(scalars):
+        worker.scalars[expr] = worker.pointer(mailbox).offset(position).load()
+    partials = {}
+    for buffer in dict.fromkeys(write.buffer for write in loop.writes):
+        stride = buffer.size + -buffer.size % LINE + SLACK
+        partials[buffer] = partial = Buffer(count * stride)
+        worker.place(buffer, worker.pointer(partial).offset(chunk * stride))
+        worker.reset(buffer)
+    extent, multiple = order[0].extent, LINE if len(order) == 1 else 1
+
+    def boundary(number: Register) -> Register:
+        even = worker.code.emit(INT, 1, f"udiv {number * extent}, {count * multiple}") * multiple
+        return select(number < count, even, extent)
+
+    LoopNest(worker, loop, order).emit(boundary(chunk), boundary(chunk + 1))
+
+    board = code.arguments[3]
+    for position, pointer in enumerate(
+        [Register(code, POINTER, 1, f"@chunk{serial}"), *code.arguments]
+    ):
+        board.offset(_TASK + position).store(pointer)
+    _atomic_add(board, _UNFINISHED, count)
+    code.write(f"store atomic i64 {count}, {board.offset(_UNCLAIMED)} release, align 8")
+    _do_chunks(board)
+    with code.forever() as end:
+        code.leave_unless(_atomic_load(board, _UNFINISHED) > 0, end)
+        _pause(code)
+
+    for buffer, partial in partials.items():
+        _add_chunks(frame, buffer, partial, count)
+    return worker.code
+
+
+def _add_chunks(frame: Frame, buffer: Buffer, partial: Buffer, count: int) -> None:
+    assert isinstance(buffer, Result)
+    target = replace(buffer, combine="add") if buffer.combine == ADD_LOGS else buffer
+    frame.place(target, frame.pointer(buffer))
+    chunk, cell = Axis(count, -1), Axis(buffer.size, -2)
+    within = ((cell, 1),) if buffer.size > 1 else ()
+    value = load(partial, Index(0, ((chunk, partial.size // count), *within)))
+    order = (chunk, cell) if within else (chunk,)
+    term = Term(value, Index(0, within), value.axes)
+    LoopNest(frame, Loop(value.axes, [Write(target, term)]), order).emit()
+
+
+@functools.cache
+def _helper() -> MachineCode:
+    code = Function("help", 1, host())
+    (board,) = code.arguments
+    with code.forever() as end:
+        code.leave_unless(_atomic_load(board, _DISMISSED).equals(0), end)
+        _do_chunks(board)
+        _pause(code)
+    return link([code])
+
+
+@contextmanager
+def helpers(scratch: np.ndarray, count: int) -> Iterator[None]:
+    """Lend `count` threads to the kernel that runs on `scratch`."""
+    board = scratch.view(np.int64)
+    board[_DISMISSED] = 0
+    serve = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(_helper().address("help"))
+    threads = [threading.Thread(target=serve, args=[board.ctypes.data]) for _ in range(count)]
+    try:
+        for thread in threads:
+            thread.start()
+        yield
+    finally:
+        board[_DISMISSED] = 1
+        for thread in threads:
+            if thread.is_alive():
+                thread.join()
