@@ -1,0 +1,22 @@
+data {
+  int N;
+  array[N] int group;
+  vector[N] y;
+}
+transformed data {
+  int J = max(group);
+}
+parameters {
+  real mu;
+  real<lower=0> tau;
+  vector[J] theta_raw;
+  real<lower=0> sigma;
+}
+model {
+  vector[J] theta = mu + tau * theta_raw;
+  mu ~ normal(0, 10);
+  tau ~ normal(0, 5);
+  theta_raw ~ std_normal();
+  sigma ~ normal(0, 2);
+  y ~ normal(theta[group], sigma);
+}

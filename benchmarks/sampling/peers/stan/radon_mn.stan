@@ -1,0 +1,28 @@
+data {
+  int N;
+  array[N] int county;
+  vector[N] floor_measure;
+  vector[N] y;
+}
+transformed data {
+  int J = max(county);
+}
+parameters {
+  real mu_alpha;
+  real mu_beta;
+  real<lower=0> sigma_alpha;
+  real<lower=0> sigma_beta;
+  real<lower=0> sigma_y;
+  vector[J] alpha;
+  vector[J] beta;
+}
+model {
+  mu_alpha ~ normal(0, 10);
+  mu_beta ~ normal(0, 10);
+  sigma_alpha ~ std_normal();
+  sigma_beta ~ std_normal();
+  sigma_y ~ std_normal();
+  alpha ~ normal(mu_alpha, sigma_alpha);
+  beta ~ normal(mu_beta, sigma_beta);
+  y ~ normal(alpha[county] + beta[county] .* floor_measure, sigma_y);
+}

@@ -1,0 +1,26 @@
+data {
+  int I;
+  int J;
+  array[I, J] int y;
+}
+parameters {
+  vector[J] theta;
+  vector[2] mu;
+  vector<lower=0>[2] tau;
+  real<lower=-1, upper=1> r;
+  vector[I] xi1_raw;
+  vector[I] xi2_raw;
+}
+model {
+  vector[I] xi1 = mu[1] + tau[1] * xi1_raw;
+  vector[I] xi2 = mu[2] + tau[2] * (r * xi1_raw + sqrt(1 - square(r)) * xi2_raw);
+  theta ~ std_normal();
+  mu ~ normal(0, [1, 5]');
+  tau ~ exponential(0.1);
+  target += 3 * log1m(square(r));
+  xi1_raw ~ std_normal();
+  xi2_raw ~ std_normal();
+  for (i in 1 : I) {
+    y[i] ~ bernoulli_logit(exp(xi1[i]) * (theta - xi2[i]));
+  }
+}
