@@ -115,12 +115,11 @@ def _escape(match: re.Match[str]) -> str:
 
 @cache
 def _has_glyph(family: str, character: str) -> bool:
+    path = font_manager.findfont(FONT) if family == FONT else _installed()[family]
     try:
-        properties = font_manager.FontProperties(family=[family])
-        font = font_manager.get_font(font_manager.findfont(properties, fallback_to_default=False))
-    except (OSError, RuntimeError, ValueError):
+        return font_manager.get_font(path).get_char_index(ord(character)) != 0
+    except (OSError, RuntimeError):
         return False
-    return font.get_char_index(ord(character)) != 0
 
 
 @cache
@@ -129,17 +128,25 @@ def _family_with(character: str) -> str | None:
 
 
 @cache
-def _installed() -> list[str]:
+def _installed() -> dict[str, str]:
+    """The plainest file of each family, the most suitable family first."""
     manager = font_manager.fontManager
     # Matplotlib's list is a cache on disk, which misses any font installed since it was written.
     for path in set(font_manager.findSystemFonts()) - {font.fname for font in manager.ttflist}:
         with suppress(OSError, RuntimeError, ValueError):
             manager.addfont(path)
-    regular = {font.name for font in manager.ttflist if font.weight in (400, "normal")}
-    # "Last Resort" claims every character and draws a box for each.
-    names = {name for name in regular if not name.replace(" ", "").lstrip(".").startswith("LastRe")}
-    preferred = [name for name in _FALLBACKS if name in names]
-    return preferred + sorted(names - set(preferred), key=lambda name: ("Sans" not in name, name))
+
+    def rank(font: font_manager.FontEntry) -> tuple[Any, ...]:
+        unusual = font.style != "normal", font.weight not in (400, "normal")
+        preference = (*_FALLBACKS, font.name).index(font.name)
+        return preference, unusual, "Sans" not in font.name, font.name
+
+    files: dict[str, str] = {}
+    for font in sorted(manager.ttflist, key=rank):
+        # "Last Resort" claims every character and draws a box for each.
+        if "LastResort" not in font.name.replace(" ", ""):
+            files.setdefault(font.name, font.fname)
+    return files
 
 
 @cache
