@@ -1,0 +1,229 @@
+"""Reading observations: any container in, checked blocks of rows out."""
+
+import math
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from ..errors import ModelError
+from .statistics import Array
+
+# Numbers in a block: few enough that checking and summing read memory once, from cache after that.
+_BLOCK = 2**17
+# With many arms, merging after every row would cost more than the cache saves.
+_FEWEST_ROWS = 16
+# Whole numbers up to this add up exactly in a block's 64-bit sum.
+_SUMMABLE = 2**40
+
+
+class Domain(NamedTuple):
+    """The numbers from `low` to `high`, and what to tell someone who gave another."""
+
+    expected: str
+    remedy: str = "Correct it, or set it to NaN to skip it."
+    low: float = -sys.float_info.max
+    high: float = sys.float_info.max
+    whole: bool = False
+
+    def contains(self, x: Array) -> Array:
+        x = np.asarray(x, float)
+        inside = (x >= self.low) & (x <= self.high)
+        return inside & (x == np.floor(x)) if self.whole else inside
+
+    def admit(self, x: Array) -> Array | None:
+        """`x` in a type that is safe to sum if all of it is inside, else None."""
+        if x.dtype.kind == "f":
+            x = x.astype(float, copy=False)
+            if self.whole and not (x == np.floor(x)).all():
+                return None
+        if self.low == 0 and x.dtype == np.int64:
+            # Read as unsigned, a negative number is at least 2⁶³: one pass finds both faults.
+            high = float(x.view(np.uint64).max())
+            low = 0.0 if high < 2**63 else float(x.min())
+        else:
+            low, high = float(x.min()), float(x.max())
+        if not (low >= self.low and high <= self.high):
+            return None
+        return x if max(high, -low) <= _SUMMABLE else x.astype(float, copy=False)
+
+
+REAL = Domain("a finite number")
+POSITIVE = Domain("a positive number", low=math.ulp(0))
+COUNT = Domain("a count: 0, 1, 2, ...", low=0, whole=True)
+
+
+class Column(NamedTuple):
+    """One argument of `update`, with the shape (rows, *arms, *event)."""
+
+    name: str
+    values: Array
+    domain: Domain
+    event_ndim: int = 0
+
+
+class Rule(NamedTuple):
+    """A condition between the first two columns. `problem` is formatted with their values."""
+
+    broken: Callable[[Array, Array], Array]
+    problem: str
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Observations not yet checked: the outcome, then any columns that go with it."""
+
+    columns: tuple[Column, ...]
+    rule: Rule | None = None
+
+    def __len__(self) -> int:
+        return len(self.columns[0].values)
+
+    @property
+    def arms(self) -> tuple[int, ...]:
+        outcome = self.columns[0]
+        return outcome.values.shape[1 : outcome.values.ndim - outcome.event_ndim]
+
+    def blocks(self, start: int, stop: int) -> Iterator[tuple[dict[str, Array], Array]]:
+        """The columns by name and the weights, for successive blocks of checked rows."""
+        width = max(math.prod(column.values.shape[1:]) for column in self.columns)
+        step = max(_BLOCK // max(width, 1), _FEWEST_ROWS)
+        for first in range(start, stop, step):
+            yield self._block(slice(first, min(first + step, stop)))
+
+    def _block(self, rows: slice) -> tuple[dict[str, Array], Array]:
+        values = [column.domain.admit(column.values[rows]) for column in self.columns]
+        weights = None
+        if any(value is None for value in values):
+            values, weights = self._without_missing(rows)
+        if self.rule and (broken := self.rule.broken(*values[:2])).any():
+            at = first_true(broken)
+            found = (show(np.asarray(value)[at]) for value in values)
+            place = f"{self.columns[0].name}: {describe_row(at, rows.start)}"
+            raise ModelError(f"{place} {self.rule.problem.format(*found)}")
+        return {c.name: value for c, value in zip(self.columns, values, strict=True)}, weights
+
+    def _without_missing(self, rows: slice) -> tuple[list[Array], Array]:
+        """Zero the rows whose outcome is missing, and refuse anything else out of its domain."""
+        outcome = self.columns[0]
+        event = tuple(range(-outcome.event_ndim, 0))
+        present = ~np.isnan(outcome.values[rows]).all(axis=event)
+        values = []
+        for column in self.columns:
+            x = column.values[rows]
+            used = present.reshape(present.shape + (1,) * column.event_ndim)
+            if (bad := used & ~column.domain.contains(x)).any():
+                at = first_true(bad)
+                found, domain = np.broadcast_to(x, bad.shape)[at], column.domain
+                if np.isnan(found):
+                    domain = domain._replace(remedy=_PARTLY_MISSING)
+                refuse(column.name, describe_row(at, rows.start), found, domain)
+            values.append(np.where(used, x, 0).astype(float, copy=False))
+        return values, present.astype(float)
+
+    def along_with(self, name: str, values: Any, domain: Domain, rule: Rule) -> "Rows":
+        """Add a column with one number for each outcome, by NumPy's broadcasting."""
+        outcome, array = self.columns[0].values, numbers(name, values, domain)
+        try:
+            array = np.broadcast_to(array, outcome.shape)
+        except ValueError:
+            raise ModelError(
+                f"{name} has the shape {array.shape}, which does not broadcast to the data's "
+                f"{outcome.shape}. Give one number, or one for each observation."
+            ) from None
+        return replace(self, columns=(*self.columns, Column(name, array, domain)), rule=rule)
+
+
+_PARTLY_MISSING = "Only a whole outcome may be missing. Fill it in, or drop the row."
+
+
+def outcomes(
+    data: Any,
+    domain: Domain,
+    arms: tuple[int, ...],
+    event: tuple[int, ...] = (),
+    name: str = "data",
+) -> Rows:
+    """Read (rows, *arms, *event), or one observation of the shape (*arms, *event)."""
+    values = numbers(name, data, domain)
+    shape = values.shape
+    if values.size == 0:
+        values = np.empty((0, *arms, *event))
+    elif values.ndim == len(arms) + len(event):
+        values = values[None]
+    given = values.shape[1 : values.ndim - len(event)]
+    if (
+        values.ndim <= len(arms) + len(event)
+        or values.shape[1 + len(given) :] != event
+        or any(a != b and 1 not in (a, b) for a, b in zip(given[::-1], arms[::-1], strict=False))
+    ):
+        expected = ", ".join(map(str, ("rows", *arms, *event)))
+        hint = " To give every arm the same rows, pass data[:, None]." if arms else ""
+        raise ModelError(
+            f"{name} has the shape {shape}; expected ({expected}), with one observation in each "
+            f"row.{hint}"
+        )
+    return Rows((Column(name, values, domain, len(event)),))
+
+
+def as_array(name: str, data: Any) -> Array:
+    """An array of any type from NumPy, pandas, Polars or Python, with masked entries as NaN."""
+    if isinstance(data, np.ma.MaskedArray):
+        return np.ma.filled(data.astype(float if data.dtype.kind in "biuf" else object), np.nan)
+    if isinstance(data, Iterator):
+        data = list(data)
+    try:
+        array = np.asarray(data)
+    except ValueError:
+        raise ModelError(
+            f"{name} has rows of different lengths. Pad the short ones with NaN, which is skipped."
+        ) from None
+    if array.dtype.kind == "U" and isinstance(data, list | tuple):
+        return np.array(data, object)  # NumPy would turn every number in the list into text.
+    return array
+
+
+def numbers(name: str, data: Any, domain: Domain) -> Array:
+    """A numeric array in which whatever is missing is NaN. Numeric arrays are not copied."""
+    array = as_array(name, data)
+    if array.dtype.kind in "biuf":
+        return array
+    import pandas as pd
+
+    missing = np.asarray(pd.isna(array))
+    usable = np.vectorize(_is_number, otypes=[bool])(array) & (array.dtype == object)
+    if (bad := ~(missing | usable)).any():
+        at = first_true(bad)
+        domain = domain._replace(remedy="Convert it to a number.")
+        refuse(name, describe_row(at), array[at], domain)
+    result = np.full(array.shape, np.nan)
+    result[~missing] = array[~missing].astype(object)
+    return result
+
+
+def _is_number(value: object) -> bool:
+    return hasattr(value, "__float__") and not isinstance(value, str | bytes | np.complexfloating)
+
+
+def refuse(name: str, place: str, value: Any, domain: Domain) -> NoReturn:
+    raise ModelError(
+        f"{name}: {place} is {show(value)}; expected {domain.expected}. {domain.remedy}"
+    )
+
+
+def first_true(mask: Array) -> tuple[int, ...]:
+    return tuple(map(int, np.unravel_index(np.argmax(mask), np.shape(mask))))
+
+
+def describe_row(at: tuple[int, ...], offset: int = 0) -> str:
+    row, *columns = at or (0,)
+    return f"row {row + offset}" + "".join(f", column {column}" for column in columns)
+
+
+def show(value: Any) -> str:
+    """`value` as its owner would type it. `repr` keeps control characters out of the terminal."""
+    if isinstance(value, np.generic) and value.dtype.kind not in "mM":
+        value = value.item()
+    return repr(value).removesuffix(".0")

@@ -1,0 +1,148 @@
+"""Learning the mean of normal data, with the spread known or learnt too."""
+
+from abc import ABC
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from .. import distributions
+from .counts import log_gamma_integral
+from .data import POSITIVE, REAL, Rows, outcomes
+from .intervals import marginal
+from .joint import MeanAndPrecision
+from .state import Conjugate
+from .statistics import Array, Moments
+
+LOG_TWO_PI = np.log(2 * np.pi)
+
+
+class _NormalData(Conjugate, ABC):
+    """A prior on the mean is worth some observations there, and merges with the data like them."""
+
+    def read(self, data: Any) -> Rows:
+        return outcomes(data, REAL, self.arms)
+
+    def summarise(self, weights: Array, data: Array) -> Moments:
+        return Moments.of(data, weights)
+
+    def _no_data(self) -> Moments:
+        return Moments.empty()
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class NormalKnownVariance(_NormalData):
+    """μ is normal with this `mean` and `variance`, and each value about μ with `noise_variance`."""
+
+    mean: Array
+    variance: Array
+    noise_variance: Array
+
+    _DOMAINS: ClassVar = {
+        "mean": (REAL, 0),
+        "variance": (POSITIVE, 0),
+        "noise_variance": (POSITIVE, 0),
+    }
+
+    def _pooled(self, statistics: Moments) -> Moments:
+        return Moments(self.noise_variance / self.variance, self.mean, 0.0).merge(statistics)
+
+    def _condition(self, statistics: Moments) -> dict[str, Array]:
+        pooled = self._pooled(statistics)
+        return {"mean": pooled.mean, "variance": self.noise_variance / pooled.n}
+
+    def _log_normaliser(self) -> Array:
+        return np.log(self.variance) / 2
+
+    def _log_base(self) -> Array:
+        squares = self.prior._pooled(self.statistics).scatter / self.noise_variance
+        return -(squares + self.n * (LOG_TWO_PI + np.log(self.noise_variance))) / 2
+
+    @property
+    def posterior(self) -> distributions.Normal:
+        return distributions.Normal(self.mean, np.sqrt(self.variance))
+
+    def predict(self) -> distributions.Normal:
+        return distributions.Normal(self.mean, np.sqrt(self.variance + self.noise_variance))
+
+    @property
+    def mle(self) -> Array:
+        self._require(self.n > 0, "MLE", "there are no observations yet.")
+        return self.statistics.mean
+
+    @property
+    def map(self) -> Array:
+        return self.mean
+
+    @property
+    def marginals(self) -> dict[str, Any]:
+        return {"mean": marginal("norm", self.mean, np.sqrt(self.variance))}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class NormalGamma(_NormalData):
+    """Normal values with unknown mean μ and precision τ.
+
+    τ ~ Gamma(shape, rate), and given τ, μ is normal about `mean` with precision kappa · τ.
+    Estimates and intervals are dicts with the keys "mean" and "precision".
+    """
+
+    mean: Array
+    kappa: Array
+    shape: Array
+    rate: Array
+
+    _DOMAINS: ClassVar = {
+        "mean": (REAL, 0),
+        "kappa": (POSITIVE, 0),
+        "shape": (POSITIVE, 0),
+        "rate": (POSITIVE, 0),
+    }
+
+    def _condition(self, statistics: Moments) -> dict[str, Array]:
+        kappa, mean, scatter = Moments(self.kappa, self.mean, 2 * self.rate).merge(statistics)
+        shape = self.shape + statistics.n / 2
+        return {"mean": mean, "kappa": kappa, "shape": shape, "rate": scatter / 2}
+
+    def _log_normaliser(self) -> Array:
+        return log_gamma_integral(self.shape, self.rate) - np.log(self.kappa) / 2
+
+    def _log_base(self) -> Array:
+        return -self.n * LOG_TWO_PI / 2
+
+    def _student(self, noise: float) -> tuple[Array, Array, Array]:
+        return 2 * self.shape, self.mean, np.sqrt(self.rate / self.shape * (1 / self.kappa + noise))
+
+    @property
+    def posterior(self) -> MeanAndPrecision:
+        return MeanAndPrecision(
+            distributions.StudentT(*self._student(noise=0)),
+            distributions.Gamma(self.shape, self.rate),
+            self._mean_given,
+        )
+
+    def _mean_given(self, precision: Any) -> distributions.Normal:
+        return distributions.Normal(self.mean, (precision * self.kappa) ** -0.5)
+
+    def predict(self) -> distributions.StudentT:
+        return distributions.StudentT(*self._student(noise=1))
+
+    @property
+    def mle(self) -> dict[str, Array]:
+        n, mean, scatter = self.statistics
+        reason = "the likelihood has no maximum until two observations differ."
+        self._require(scatter > 0, "MLE", reason)
+        return {"mean": mean, "precision": n / scatter}
+
+    @property
+    def map(self) -> dict[str, Array]:
+        reason = "with a shape of 1/2 or less the density peaks at zero precision. Add data."
+        self._require(self.shape > 0.5, "MAP", reason)
+        return {"mean": self.mean, "precision": (self.shape - 0.5) / self.rate}
+
+    @property
+    def marginals(self) -> dict[str, Any]:
+        return {
+            "mean": marginal("t", *self._student(noise=0)),
+            "precision": marginal("gamma", self.shape, 0.0, 1 / self.rate),
+        }
