@@ -1,0 +1,70 @@
+"""The object that `animate` returns."""
+
+import html
+import math
+import os
+from collections.abc import Callable, Sequence
+from numbers import Real
+from pathlib import Path
+
+from .. import _look
+from ..errors import ModelError
+from .scene import Scene
+from .writers import WRITERS, player
+
+_CONTROLS = 48  # Pixels that the player needs below the picture.
+
+
+class Animation:
+    """A process shown at `steps`. `stage` makes the scene for any increasing steps of it."""
+
+    def __init__(
+        self, stage: Callable[[Sequence[int]], Scene], steps: Sequence[int], fps: float, dpi: float
+    ) -> None:
+        for name, value, low, high in (("fps", fps, 0.01, 1000), ("dpi", dpi, 30, 1200)):
+            if not isinstance(value, Real) or not low <= float(value) <= high:
+                raise ModelError(f"{name} is {value!r}; expected a number from {low} to {high}.")
+        self._stage, self.steps, self.fps, self.dpi = stage, steps, float(fps), float(dpi)
+        self.scene = stage(steps)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a .gif, .mp4 or .html file, as the name says."""
+        path = Path(path)
+        if path.suffix.lower() not in WRITERS:
+            raise ModelError(
+                f"The path is {str(path)!r}; expected a name that ends in {', '.join(WRITERS)}. "
+                "For a picture to print, use the animation's still()."
+            )
+        if not path.parent.is_dir():
+            raise FileNotFoundError(f"There is no folder {str(path.parent)!r} to write into.")
+        WRITERS[path.suffix.lower()](self.scene, path, self.fps, self.dpi)
+
+    def still(self, steps: Sequence[int] | None = None, columns: int = 2) -> _look.Figure:
+        """A figure with one panel for each of `steps`, by default four from first to last.
+
+        Any step can be chosen, not only those with a frame. Save it with `savefig`.
+        """
+        if steps is None:
+            steps = sorted({self.steps[(len(self.steps) - 1) * k // 3] for k in range(4)})
+        if not isinstance(columns, int) or columns < 1:
+            raise ModelError(f"columns is {columns!r}; expected a whole number from 1.")
+        scene = self._stage(steps)
+        count, (width, height) = len(scene.views), scene.size
+        rows, columns = math.ceil(count / columns), min(columns, count)
+        figure = _look.figure(columns * width, rows * height, dpi=self.dpi, layout="none")
+        grid = figure.add_gridspec(rows, columns, wspace=0, hspace=0)
+        for frame in range(count):
+            scene.draw(figure.add_subfigure(grid[frame], facecolor="white"), frame)
+        return figure
+
+    def __repr__(self) -> str:
+        return f"<Animation of {len(self.steps)} frames>"
+
+    def _repr_html_(self) -> str:
+        # A frame of its own keeps each player's script and style apart from the notebook's.
+        width, height = (round(inches * self.dpi) for inches in self.scene.size)
+        page = html.escape(player(self.scene, self.fps, self.dpi))
+        return (
+            f'<iframe title="Animation" sandbox="allow-scripts" srcdoc="{page}" width="{width}" '
+            f'height="{height + _CONTROLS}" style="border: 0; max-width: 100%"></iframe>'
+        )

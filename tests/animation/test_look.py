@@ -1,0 +1,46 @@
+"""The look that animations share with plots."""
+
+import subprocess
+import sys
+
+import pytest
+
+from jigo import _look
+
+
+def drawn(string):
+    figure = _look.figure(2, 1)
+    text = _look.literal(_look.style(figure.add_subplot()).set_xlabel(""), string)
+    assert figure._repr_png_().startswith(b"\x89PNG")
+    return text
+
+
+def test_dollars_stay_text():
+    assert drawn(r"$\notacommand$ <b>").get_text() == r"$\notacommand$ <b>"
+    assert drawn("a\x1b\ud800").get_text() == r"a\x1b\ud800"
+
+
+def test_japanese_uses_a_font_that_has_it():
+    if _look._family_with("事") is None:
+        pytest.skip("no Japanese font is installed")
+    families = drawn("事後 ok").get_fontfamily()
+    assert families[0] == _look.FONT
+    assert all(_look._has_glyph(families[1], character) for character in "事後")
+
+
+def test_characters_without_a_font_are_reported_once(caplog):
+    _look._report_missing_font.cache_clear()
+    for _ in range(2):
+        assert drawn("\U000e0fff\U000e0ffe").get_fontfamily() == [_look.FONT]
+    assert [record.name for record in caplog.records] == ["jigo"]
+
+
+def test_no_global_state_changes(tmp_path):
+    program = """
+import sys, matplotlib, jigo
+before = list(dict.items(matplotlib.rcParams))
+jigo.animate(jigo.conjugate.BetaBernoulli(), [1], "a.gif").still()._repr_png_()
+assert list(dict.items(matplotlib.rcParams)) == before
+assert "matplotlib.pyplot" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-W", "error", "-c", program], cwd=tmp_path, check=True)
