@@ -1,0 +1,15 @@
+from .hyperparameters import Bounded as Bounded
+from .hyperparameters import Fixed as Fixed
+from .hyperparameters import hyperparameter as hyperparameter
+from .kernel import Constant as Constant
+from .kernel import Kernel as Kernel
+from .kernels import RBF as RBF
+from .kernels import Linear as Linear
+from .kernels import Matern as Matern
+from .kernels import Periodic as Periodic
+from .kernels import RationalQuadratic as RationalQuadratic
+from .kernels import Stationary as Stationary
+from .kernels import White as White
+from .regressor import GPRegressor as GPRegressor
+from .solvers import SGPR as SGPR
+from .solvers import Vecchia as Vecchia

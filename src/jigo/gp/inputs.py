@@ -1,0 +1,60 @@
+"""Checks on inputs, outcomes and noise variances."""
+
+from typing import Any
+
+import numpy as np
+
+from ..distributions import ops
+from ..distributions.fields import as_array
+from ..distributions.ops import Array
+from ..errors import ModelError
+
+
+def require_finite(values: np.ndarray, label: str, names: Any = None) -> None:
+    """Refuse NaN and infinity, naming the first row and column that holds one."""
+    faulty = ~np.isfinite(values)
+    if not faulty.any():
+        return
+    position = tuple(int(k) for k in np.argwhere(faulty)[0])
+    found = "NaN" if np.isnan(values[position]) else str(values[position])
+    place = f"row {position[0]}"
+    if values.ndim == 2:
+        place += f", column {position[1] if names is None else str(names[position[1]])!r}"
+    others = f" (and {faulty.sum() - 1} more)" if faulty.sum() > 1 else ""
+    raise ModelError(
+        f"{label} is {found} at {place}{others}, but every value must be a finite number. "
+        "Drop that row or fill it in."
+    )
+
+
+def as_points(X: Any, label: str, width: int | None = None) -> Array:
+    """A float matrix with a row for each point. A vector is one input."""
+    points = as_array(X, label)
+    if points.ndim < 2:
+        points = points.reshape(-1, 1)
+    if points.ndim != 2 or not points.size or width not in (None, points.shape[1]):
+        raise ModelError(
+            f"{label} has shape {points.shape}, but it needs a row for each point and "
+            f"{'a column for each input' if width is None else f'{width} column(s)'}."
+        )
+    if not ops.traced(points):
+        require_finite(points, label, getattr(X, "columns", None))
+    return points
+
+
+def as_variances(given: Any, rows: int, label: str) -> np.ndarray:
+    """A variance for each row, from that many or from one."""
+    variances = as_array(given, label)
+    if variances.shape not in ((), (rows,)):
+        raise ModelError(
+            f"{label} has shape {variances.shape}, but there are {rows} rows. "
+            "Give one variance for each row."
+        )
+    variances = np.broadcast_to(variances, rows)
+    require_finite(variances, label)
+    if variances.min() < 0:
+        raise ModelError(
+            f"{label} is {variances.min():g} at row {variances.argmin()}, but a variance cannot "
+            "be negative. Pass the square of the standard error."
+        )
+    return variances

@@ -1,0 +1,229 @@
+"""Gaussian-process regression as a scikit-learn estimator."""
+
+import math
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from scipy.linalg import lapack
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.utils.validation import (
+    check_array,
+    check_is_fitted,
+    column_or_1d,
+    validate_data,
+)
+
+from ..distributions.fields import as_array
+from ..errors import ModelError
+from .covariance import Covariance
+from .fitting import Data, fit
+from .hyperparameters import Fixed, checked
+from .inputs import as_variances, require_finite
+from .kernel import Kernel
+from .kernels import Matern
+from .solvers import SGPR, Exact, Solver, StateSpace, Vecchia
+from .solvers.base import require_count
+from .space import Space
+
+_SOLVERS = {solver.name: solver for solver in (Exact, StateSpace, Vecchia, SGPR)}
+
+
+class LeaveOneOut(NamedTuple):
+    """For each training row, the prediction from all the others and its log density there."""
+
+    mean: np.ndarray
+    sd: np.ndarray
+    log_predictive: np.ndarray
+
+
+class GPRegressor(RegressorMixin, BaseEstimator):
+    """y = mean + f(X) + noise, where f is a Gaussian process. Nothing needs scaling first.
+
+    Args:
+        kernel: the covariance of f. The default is `Matern()`, with a length scale for each input.
+        noise_variance: given like a kernel's hyperparameter. Zero, or an array with a variance
+            for each row, is known and not fitted.
+        mean: a known constant mean. The default fits one.
+        optimize: whether to maximise the marginal likelihood. If not, the starts are kept.
+        restarts: how many more starts to try after the first.
+        solver: "auto", "exact", "state_space", "vecchia", "sgpr", or a solver with settings.
+        random_state: for subsets, orderings, and any restarts after the third.
+
+    Attributes:
+        kernel_, noise_variance_, mean_: the fitted hyperparameters, in the data's units.
+        log_marginal_likelihood_: the log density of y under them, as the solver has it.
+        solver_: the name of the solver that was used.
+        jitter_: the fraction of the prior variance that had to be added to the noise, mostly 0.
+    """
+
+    def __init__(
+        self,
+        kernel: Kernel | None = None,
+        *,
+        noise_variance: Any = None,
+        mean: float | None = None,
+        optimize: bool = True,
+        restarts: int = 3,
+        solver: str | Solver = "auto",
+        random_state: Any = 0,
+    ) -> None:
+        self.kernel = kernel
+        self.noise_variance = noise_variance
+        self.mean = mean
+        self.optimize = optimize
+        self.restarts = restarts
+        self.solver = solver
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any, known_noise: Any = None) -> Self:
+        """Fit to the rows of X. `known_noise` is a variance for each, on top of the shared one."""
+        X = self._inputs(X, fitting=True)
+        y = _outcomes(y, len(X))
+        require_count(self.restarts, "restarts", least=0)
+        known = as_variances(0.0 if known_noise is None else known_noise, len(X), "known_noise")
+        noise = self.noise_variance
+        stated = noise.value if isinstance(noise, Fixed) else noise
+        if np.ndim(stated) or (np.isscalar(stated) and stated == 0):
+            known, noise = known + as_variances(stated, len(X), "noise_variance"), Fixed(0.0)
+        else:
+            noise = checked(noise, "variance", "noise_variance")
+        space = Space(self._kernel(), noise, self._mean(), X, y)
+        restarts = self.restarts if self.optimize else None
+        result = fit(space, Data(X, y, known), self._solver(), restarts, _rng(self.random_state))
+
+        self.kernel_, self.noise_variance_, self.mean_ = result.process
+        self.solver_, self.jitter_ = result.solver.name, result.jitter
+        self.conditioned_ = result.conditioned
+        self.log_marginal_likelihood_ = result.conditioned.log_evidence
+        self.X_train_, self.y_train_, self.known_noise_ = X, y, known
+        return self
+
+    def predict(
+        self, X: Any, return_std: bool = False, return_cov: bool = False, *, noise: Any = True
+    ) -> Any:
+        """The mean at each row, with the sd or the covariance of new observations if asked.
+
+        With `noise=False` those are the latent function's. `noise` may also be the known variance
+        of each new row; True takes the average of the training rows' known variances.
+        """
+        X = self._inputs(X)
+        if return_std and return_cov:
+            raise ModelError("Ask for return_std or return_cov, not both.")
+        if return_std:
+            mean, variance = self.conditioned_.moments(X)
+            return mean + self.mean_, np.sqrt(np.maximum(variance, 0) + self._noise(X, noise))
+        mean = self.conditioned_.mean(X) + self.mean_
+        if not return_cov:
+            return mean
+        matrix = self.conditioned_.covariance(X)
+        matrix = 0.5 * (matrix + matrix.T)
+        np.fill_diagonal(matrix, np.maximum(matrix.diagonal(), 0) + self._noise(X, noise))
+        return mean, matrix
+
+    def log_predictive(self, X: Any, y: Any, *, noise: Any = True) -> np.ndarray:
+        """The log density of each new observation on its own, in the units of y."""
+        mean, sd = self.predict(X, return_std=True, noise=noise)
+        return _log_normal(_outcomes(y, len(mean)), mean, sd)
+
+    def sample(
+        self, X: Any, draws: int = 1, *, noise: Any = False, random_state: Any = None
+    ) -> np.ndarray:
+        """Joint draws of the function, or with `noise` of new observations: (draws, rows)."""
+        require_count(draws, "draws")
+        mean, matrix = self.predict(X, return_cov=True, noise=noise)
+        # Pivoting stops at the matrix's rank, so a smooth function needs no jitter.
+        factor, order, rank, _ = lapack.dpstrf(matrix.T, lower=True, overwrite_a=True)
+        root = np.tril(factor[:, :rank])[np.argsort(order)]
+        return mean + _rng(random_state).standard_normal((draws, rank)) @ root.T
+
+    def leave_one_out(self) -> LeaveOneOut:
+        """Predict each training row from the others, in closed form, at the same hyperparameters."""
+        check_is_fitted(self)
+        mean, variance = self.conditioned_.leave_one_out()
+        mean, sd = mean + self.mean_, np.sqrt(variance)
+        return LeaveOneOut(mean, sd, _log_normal(self.y_train_, mean, sd))
+
+    def plot(self, X: Any = None, *, column: Any = 0, draws: int = 3, ax: Any = None) -> Any:
+        """Draw the data, the mean, the 95% bands and some functions, and return the figure.
+
+        X holds the values of `column` to draw over. Any other inputs stay at their medians.
+        """
+        from .plot import plot_fit
+
+        check_is_fitted(self)
+        return plot_fit(self, X, column, draws, ax)
+
+    def _inputs(self, X: Any, fitting: bool = False) -> np.ndarray:
+        if not fitting:
+            check_is_fitted(self)
+        X = validate_data(
+            self,
+            X,
+            reset=fitting,
+            dtype=np.float64,
+            order="C",
+            copy=fitting,
+            ensure_all_finite=False,
+        )
+        require_finite(X, "X", getattr(self, "feature_names_in_", None))
+        return X
+
+    def _kernel(self) -> Kernel:
+        kernel = Matern() if self.kernel is None else self.kernel
+        if not isinstance(kernel, Kernel):
+            raise ModelError(
+                f"kernel is {kernel!r:.80}, but it must be a kernel from jigo.gp, such as RBF()."
+            )
+        return kernel.for_columns(self.n_features_in_, getattr(self, "feature_names_in_", None))
+
+    def _mean(self) -> float | None:
+        if self.mean is None:
+            return None
+        mean = as_array(self.mean.value if isinstance(self.mean, Fixed) else self.mean, "mean")
+        if mean.ndim or not np.isfinite(mean):
+            raise ModelError(
+                f"mean is {self.mean!r:.80}, but it must be one finite number, or None to fit it. "
+                "For a trend, add Linear() to the kernel."
+            )
+        return float(mean)
+
+    def _solver(self) -> Solver | None:
+        if isinstance(self.solver, Solver):
+            return self.solver
+        if self.solver not in ("auto", *_SOLVERS):
+            raise ModelError(f"solver is {self.solver!r}. Choose from {['auto', *_SOLVERS]}.")
+        return None if self.solver == "auto" else _SOLVERS[self.solver]()
+
+    def _noise(self, X: np.ndarray, noise: Any) -> Any:
+        if isinstance(noise, bool | np.bool_):
+            if not noise:
+                return 0.0
+            noise = self.known_noise_.mean()
+        shared = self.noise_variance_ + Covariance(self.kernel_).white(X)
+        return shared + as_variances(noise, len(X), "noise")
+
+
+def _outcomes(y: Any, rows: int) -> np.ndarray:
+    if y is None:
+        raise ModelError("GPRegressor requires y to be passed, but the target y is None.")
+    y = check_array(
+        y, ensure_2d=False, dtype=np.float64, copy=True, ensure_all_finite=False, input_name="y"
+    )
+    y = column_or_1d(y, warn=True)
+    if len(y) != rows:
+        raise ModelError(f"X has {rows} rows but y has {len(y)}. Give one outcome for each row.")
+    require_finite(y, "y")
+    return y
+
+
+def _rng(random_state: Any) -> np.random.Generator:
+    if isinstance(random_state, np.random.RandomState):
+        random_state = random_state.randint(2**31)
+    return np.random.default_rng(random_state)
+
+
+def _log_normal(y: np.ndarray, mean: np.ndarray, sd: np.ndarray) -> np.ndarray:
+    # Without noise the sd at a training point is zero, and the density is that of its rounding.
+    sd = np.maximum(sd, np.spacing(np.abs(mean)) + 1e-150)
+    with np.errstate(over="ignore"):
+        return -0.5 * (((y - mean) / sd) ** 2 + math.log(2 * math.pi)) - np.log(sd)

@@ -1,0 +1,241 @@
+"""The exact solver in O(n) for one input and sums of Matérn kernels.
+
+The filter is compiled for one chunk of rows. The gradient goes back through the chunks from the
+carries that the forward pass kept. A Matérn process looks the same run backwards, so the same
+filter gives what the rows to the right of a point say, and a prediction joins the two sides.
+"""
+
+import functools
+import itertools
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ...distributions.ops import Array
+from ...errors import ModelError
+from ..covariance import Covariance
+from ..kernel import Kernel, Structure
+from ..routine import Routine, compiled, fill, spans
+from .base import BLOCK, Conditioned, Evidence, Observations, Solver, require_pivots
+from .markov import System, components
+
+#: Not a power of two, for which the arrays of one chunk would compete for the same cache lines.
+_CHUNK = 2040
+
+
+class Ordering(NamedTuple):
+    """The sorted inputs, the gap before each, and the indices that sort and unsort the rows."""
+
+    x: np.ndarray
+    gaps: np.ndarray
+    order: Any
+    rank: Any
+
+    @classmethod
+    def of(cls, x: np.ndarray) -> "Ordering":
+        order: Any = slice(None)
+        rank: Any = slice(None)
+        if np.any(x[1:] < x[:-1]):
+            order, rank = np.argsort(x), np.empty(len(x), np.intp)
+            rank[order] = np.arange(len(x))
+        x = x[order]
+        return cls(x, np.diff(x, prepend=x[0]), order, rank)
+
+
+@dataclass(frozen=True)
+class StateSpace(Solver):
+    """One input with Matern, Constant and White kernels and their sums, in O(n)."""
+
+    name = "state_space"
+
+    @staticmethod
+    def suits(kernel: Kernel, X: Array) -> bool:
+        return X.shape[1] == 1 and bool(components(kernel))
+
+    def plan(self, kernel: Kernel, X: np.ndarray, rng: np.random.Generator) -> Ordering:
+        if not self.suits(kernel, X):
+            raise ModelError(
+                f"The state_space solver needs one input and a sum of Matern kernels, but X has "
+                f'{X.shape[1]} column(s) and the kernel is {kernel}. Use solver="auto".'
+            )
+        return Ordering.of(X[:, 0])
+
+    def evidence(self, plan: Ordering, covariance: Covariance, data: Observations) -> Evidence:
+        rows = plan.gaps, data.residual[plan.order], data.noise[plan.order]
+        value, carries, _ = _forward(covariance, rows)
+        routine = _routine(covariance, "gradient")
+        kernel, noise, mean = np.zeros(len(covariance.vector)), np.empty(len(plan.x)), 0.0
+        for chunk, carry in reversed(list(zip(spans(len(noise), _CHUNK), carries, strict=True))):
+            _load(routine, carry, rows, chunk)
+            by_kernel, routine.inputs[-1][:], by_mean, by_noise = routine()
+            kernel += by_kernel
+            mean += float(by_mean)
+            noise[chunk] = by_noise[: chunk.stop - chunk.start]
+        return Evidence(value, kernel, noise[plan.rank], mean)
+
+    def condition(
+        self, plan: Ordering, covariance: Covariance, data: Observations
+    ) -> "StateSpaceConditioned":
+        y, noise = data.residual[plan.order], data.noise[plan.order]
+        value, _, forward = _forward(covariance, (plan.gaps, y, noise), keep=True)
+        mirrored = np.roll(plan.gaps[::-1], 1), y[::-1], noise[::-1]
+        _, _, backward = _forward(covariance, mirrored, keep=True)
+        rank = np.arange(len(y))[plan.rank]
+        return StateSpaceConditioned(
+            covariance.kernel, plan.x, rank, data.noise, forward, backward[::-1], value
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class StateSpaceConditioned(Conditioned):
+    """Row k of `forward` is the filter after the first k sorted rows; of `backward`, after the rest."""
+
+    kernel: Kernel
+    x: np.ndarray
+    rank: np.ndarray
+    noise: np.ndarray
+    forward: np.ndarray
+    backward: np.ndarray
+    log_evidence: float
+
+    def moments(self, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        split = np.searchsorted(self.x, X[:, 0], side="right")
+        return self._moments(X[:, 0], split, split)
+
+    def leave_one_out(self) -> tuple[np.ndarray, np.ndarray]:
+        mean, variance = self._moments(self.x[self.rank], self.rank, self.rank + 1)
+        return mean, np.maximum(variance, 0) + self.noise
+
+    def covariance(self, X: np.ndarray) -> np.ndarray:
+        """Carries each point's covariance with the state through the filter to the later points."""
+        system = System(self.kernel)
+        x, inverse = np.unique(X[:, 0], return_inverse=True)
+        split = np.searchsorted(self.x, x, side="right")
+        _, _, carried, towards = self._join(system, x, split, split)
+        matrix = np.empty((len(x), len(x)))
+        for k in range(len(x)):
+            if k:
+                passage = self._passage(system, x[k - 1], x[k], split[k - 1], split[k])
+                carried[:k] = carried[:k] @ passage.T
+            matrix[k, : k + 1] = matrix[: k + 1, k] = carried[: k + 1] @ towards[k]
+        return matrix[np.ix_(inverse, inverse)]
+
+    def _moments(
+        self, x: np.ndarray, before: np.ndarray, after: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        system = System(self.kernel)
+        mean, variance = np.empty((2, len(x)))
+        for rows in spans(len(x), BLOCK // (8 * system.size**2)):
+            mean[rows], variance[rows], *_ = self._join(system, x[rows], before[rows], after[rows])
+        return mean, variance
+
+    def _join(
+        self, system: System, x: np.ndarray, before: np.ndarray, after: np.ndarray
+    ) -> tuple[np.ndarray, ...]:
+        """The function at x, given the first `before` rows and those from `after` on.
+
+        With P and Q the covariances given each side, the state's is P M⁻ᵀ Q, where
+        M = Q + P (stationary)⁻¹ (stationary − Q). Neither P nor Q is inverted, so the noise may be
+        zero. Returns the mean, the variance, and P h and M⁻ᵀ Q h for the readout h.
+        """
+        stationary, readout = system.stationary(), system.readout()
+        to_left = x - self.x[np.maximum(before - 1, 0)]
+        to_right = self.x[np.minimum(after, len(self.x) - 1)] - x
+        left_mean, left_below = _carry(system, self.forward[before], to_left, np.eye(system.size))
+        right_mean, right_below = _carry(system, self.backward[after], to_right, system.reversal())
+        left, right = stationary - left_below, stationary - right_below
+        joint = right + left @ np.linalg.inv(stationary) @ right_below
+        carried = left @ readout
+        towards = np.linalg.solve(joint.mT, (right @ readout)[..., None])[..., 0]
+        away = np.linalg.solve(joint, carried[..., None])[..., 0]
+        mean = np.vecdot(towards, left_mean) + np.vecdot(away, right_mean)
+        return mean, np.vecdot(carried, towards), carried, towards
+
+    def _passage(
+        self, system: System, start: float, stop: float, first: int, last: int
+    ) -> np.ndarray:
+        """How an error of the state at `start` shows at `stop`, after the rows between them."""
+        identity = np.eye(system.size)
+        gaps = np.diff(self.x[first:last], prepend=start, append=stop)
+        gains = self.forward[first + 1 : last + 1, system.carried :, None]
+        product = identity
+        for rows in spans(len(gains), BLOCK // (8 * system.size**2)):
+            steps = (identity - gains[rows] * system.readout()) @ system.transitions(gaps[rows])
+            while len(steps) > 1:
+                pairs = len(steps) // 2 * 2
+                steps = np.concatenate([steps[1:pairs:2] @ steps[:pairs:2], steps[pairs:]])
+            product = steps[0] @ product
+        return system.transitions(gaps[-1:])[0] @ product
+
+
+def _carry(
+    system: System, carries: np.ndarray, gaps: np.ndarray, basis: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    # A gap is negative only where no row lies on that side, and then the carry is zero.
+    steps = basis @ system.transitions(np.abs(gaps))
+    mean, below = system.unpack(carries)
+    return (steps @ mean[..., None])[..., 0], steps @ below @ steps.mT
+
+
+@functools.lru_cache(maxsize=64)
+def _code(structure: Structure, task: str) -> Any:
+    def run(vector: Array, carry: Array, *rows: Array) -> tuple[Array, ...]:
+        system = System(structure.build(vector))
+        carry, value, variances, history = system.filter(carry, *rows)
+        least = jnp.min(variances) / system.variance
+        return carry, value, least, *(history if task == "history" else [])
+
+    def gradient(
+        vector: Array, carry: Array, gaps: Array, y: Array, noise: Array, *rest: Array
+    ) -> Any:
+        present, from_later = rest
+
+        def total(vector: Array, carry: Array, mean: Array, noise: Array) -> Array:
+            carry, value, *_ = run(vector, carry, gaps, y - mean, noise, present)
+            return value + jnp.sum(carry * from_later)
+
+        return jax.grad(total, range(4))(vector, carry, 0.0, noise)
+
+    carry = (System(structure.build(np.ones(structure.size))).carried,)
+    shapes = (structure.size,), carry, *itertools.repeat((_CHUNK,), 4)
+    return compiled(gradient, *shapes, carry) if task == "gradient" else compiled(run, *shapes)
+
+
+def _routine(covariance: Covariance, task: str) -> Routine:
+    routine = Routine(_code(covariance.structure, task))
+    routine.inputs[0][:] = covariance.vector
+    return routine
+
+
+def _load(routine: Routine, carry: Any, rows: tuple[np.ndarray, ...], chunk: slice) -> None:
+    _, carried, gaps, y, noise, present = routine.inputs[:6]
+    carried[:] = carry
+    fill(gaps, rows[0][chunk], 0.0)
+    fill(y, rows[1][chunk], 0.0)
+    # Rows that only make up the chunk are absent, and too noisy to count as singular.
+    fill(noise, rows[2][chunk], 1e100)
+    present[:] = 1
+    present[chunk.stop - chunk.start :] = 0
+
+
+def _forward(
+    covariance: Covariance, rows: tuple[np.ndarray, ...], keep: bool = False
+) -> tuple[float, list[Any], np.ndarray]:
+    """The log likelihood, the carry into each chunk, and the filter's history if it is kept."""
+    routine = _routine(covariance, "history" if keep else "value")
+    system, count = System(covariance.kernel), len(rows[0])
+    history = np.zeros((system.carried + system.size, count + 1 if keep else 0))
+    total, least, carries = 0.0, [], [np.zeros(system.carried)]
+    for chunk in spans(count, _CHUNK):
+        _load(routine, carries[-1], rows, chunk)
+        carry, value, smallest, *series = routine()
+        total += float(value)
+        least.append(float(smallest))
+        carries.append(carry.copy())
+        for line, values in zip(history, series, strict=False):
+            line[1:][chunk] = values[: chunk.stop - chunk.start]
+    require_pivots(np.array(least), 1.0)
+    return total, carries[:-1], history.T

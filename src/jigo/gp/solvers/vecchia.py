@@ -1,0 +1,204 @@
+"""Vecchia's approximation: each row is conditioned on its nearest predecessors alone.
+
+For a row with neighbours c, regression weights b = K_cc⁻¹ k_c and conditional variance d, let
+u = (−b, 1), e = uᵀy and α = (K_cc⁻¹ y_c, 0). The row adds log N(e | 0, d) to the likelihood,
+and Σ u vᵀ ⊙ ∂K to its gradient, where v = (e/d) α + ½ (e²/d² − 1/d) u.
+"""
+
+import functools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from ..covariance import Covariance
+from ..kernel import Kernel
+from ..routine import spans
+from . import neighbours
+from .base import (
+    BLOCK,
+    Conditioned,
+    Evidence,
+    Observations,
+    Solver,
+    require_count,
+    require_pivots,
+    with_jitter,
+)
+from .exact import Exact
+from .lanes import LANES, condition_last
+
+
+class Graph(NamedTuple):
+    """The first rows of the order, which are exact, and each later row after its neighbours."""
+
+    first: np.ndarray
+    sets: np.ndarray
+
+
+class Regressions(NamedTuple):
+    """For sets laid out as (batch, member, lane): the points, b, α, d, bᵀy and K's last entry."""
+
+    points: np.ndarray
+    weights: np.ndarray
+    solved: np.ndarray
+    variance: np.ndarray
+    mean: np.ndarray
+    prior: np.ndarray
+
+
+@dataclass(frozen=True)
+class Vecchia(Solver):
+    """Any kernel, in O(n × neighbours³). It is best for rough functions and few inputs.
+
+    The rows are taken in random order. With `neighbours` of n − 1 the likelihood is exact.
+    """
+
+    neighbours: int = 30
+    prediction_neighbours: int = 100
+    name = "vecchia"
+
+    def __post_init__(self) -> None:
+        require_count(self.neighbours, "Vecchia: neighbours")
+        require_count(self.prediction_neighbours, "Vecchia: prediction_neighbours")
+
+    def plan(self, kernel: Kernel, X: np.ndarray, rng: np.random.Generator) -> Graph:
+        order, count = rng.permutation(len(X)).astype(np.int32), min(self.neighbours, len(X))
+        found = neighbours.predecessors(X[order] * neighbours.stretch(kernel, X), count)
+        return Graph(order[:count], np.column_stack([order[found], order[count:]]))
+
+    def evidence(self, plan: Graph, covariance: Covariance, data: Observations) -> Evidence:
+        head = Observations(*(array[plan.first] for array in data))
+        matrix = np.zeros((len(plan.first),) * 2, order="F")
+        value, kernel, head_noise, mean = Exact().evidence(matrix, covariance, head)
+        noise = np.bincount(plan.first, head_noise, len(data.X))
+        routine = covariance.blocks(data.X.shape[1], plan.sets.shape[1], LANES, gradient=True)
+        _, points, column, row = routine.inputs
+        for sets, live in _batches(plan.sets, data.X.shape[1]):
+            found = _regress(sets, covariance, data)
+            require_pivots(found.variance, found.prior)
+            error = data.residual[sets[:, -1]] - found.mean
+            terms = error**2 / found.variance + np.log(2 * math.pi * found.variance)
+            value -= 0.5 * terms[live].sum()
+            u = -found.weights
+            u[:, -1] = 1
+            slope = (live * error / found.variance)[:, None]
+            v = slope * found.solved + 0.5 * (slope**2 - (live / found.variance)[:, None]) * u
+            mean += (slope * u).sum()
+            np.add.at(noise, sets.ravel(), (u * v).ravel())
+            for batch in range(len(sets)):
+                points[:], column[:, 0], row[:] = found.points[:, batch], u[batch], v[batch]
+                kernel += routine()[0]
+        return Evidence(float(value), kernel, noise, mean)
+
+    def condition(
+        self, plan: Graph, covariance: Covariance, data: Observations
+    ) -> "VecchiaConditioned":
+        value = self.evidence(plan, covariance, data).value
+        count = min(self.prediction_neighbours, len(data.X))
+        return VecchiaConditioned(covariance.kernel, *data, count, value)
+
+
+@dataclass(frozen=True, eq=False)
+class VecchiaConditioned(Conditioned):
+    """Each prediction is the exact one from the `count` nearest rows."""
+
+    kernel: Kernel
+    X: np.ndarray
+    residual: np.ndarray
+    noise: np.ndarray
+    count: int
+    log_evidence: float
+
+    def moments(self, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        mean, variance = np.empty((2, len(X)))
+        for rows in self._spans(X):
+            mean[rows], variance[rows], _ = self._predict(X[rows], self._near(X[rows], self.count))
+        return mean, variance
+
+    def covariance(self, X: np.ndarray) -> np.ndarray:
+        """The covariance, under the prior, of the errors of those predictions."""
+        near = self._near(X, self.count)
+        weights = np.concatenate([self._predict(X[s], near[s])[2] for s in self._spans(X)])
+        used, places = np.unique(near, return_inverse=True)
+        starts = np.arange(len(X) + 1) * self.count
+        regression = sparse.csr_array((weights.ravel(), places.ravel(), starts))
+        errors = sparse.hstack([-regression, sparse.eye_array(len(X))], format="csc")
+        points = np.concatenate([self.X[used], X])
+        prior = Covariance(self.kernel)
+        matrix = ((regression * self.noise[used]) @ regression.T).toarray()
+        for rows in spans(len(points), max(BLOCK // len(points), 96)):
+            matrix += errors[:, rows] @ (errors @ prior.matrix(points, points[rows])).T
+        return matrix
+
+    def leave_one_out(self) -> tuple[np.ndarray, np.ndarray]:
+        mean, variance = np.empty((2, len(self.X)))
+        for rows in self._spans(self.X):
+            near = self._near(self.X[rows], min(self.count + 1, len(self.X)))
+            # A row moves to the end and is dropped. Among many equal rows it may not be listed.
+            own = near == np.arange(rows.start, rows.stop)[:, None]
+            others = np.take_along_axis(near, own.argsort(axis=1, kind="stable"), 1)[:, :-1]
+            mean[rows], variance[rows], _ = self._predict(self.X[rows], others)
+        return mean, np.maximum(variance, 0) + self.noise
+
+    @functools.cached_property
+    def _index(self) -> tuple[Any, np.ndarray]:
+        factors = neighbours.stretch(self.kernel, self.X)
+        return neighbours.tree(self.X * factors), factors
+
+    def _near(self, X: np.ndarray, count: int) -> np.ndarray:
+        tree, factors = self._index
+        return neighbours.nearest(tree, X * factors, count)
+
+    def _spans(self, X: np.ndarray) -> list[slice]:
+        return spans(len(X), _rows_at_once(self.count + 1, X.shape[1]))
+
+    def _predict(self, X: np.ndarray, near: np.ndarray) -> tuple[np.ndarray, ...]:
+        """The mean, the variance and the regression weights of the function at each row."""
+        zeros = np.zeros(len(X))
+        data = Observations(
+            np.concatenate([self.X[near.ravel()], X]),
+            np.concatenate([self.residual[near.ravel()], zeros]),
+            np.concatenate([self.noise[near.ravel()], zeros]),
+        )
+        own = near.size + np.arange(len(X))
+        sets, _ = _laid_out(np.column_stack([np.arange(near.size).reshape(near.shape), own]))
+        found, _ = with_jitter(_regress, sets, Covariance(self.kernel), data)
+        weights = found.weights.mT.reshape(-1, sets.shape[1])[: len(X), :-1]
+        return found.mean.ravel()[: len(X)], found.variance.ravel()[: len(X)], weights
+
+
+def _rows_at_once(size: int, width: int) -> int:
+    return max(BLOCK // (8 * size * width * LANES), 1) * LANES
+
+
+def _laid_out(sets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Sets as (batch, member, lane), and which of (batch, lane) are not there to fill a batch."""
+    rows = np.arange(len(sets) + -len(sets) % LANES).reshape(-1, LANES)
+    return sets[np.minimum(rows, len(sets) - 1)].mT.astype(np.intp, order="C"), rows < len(sets)
+
+
+def _batches(sets: np.ndarray, width: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    return (_laid_out(sets[s]) for s in spans(len(sets), _rows_at_once(sets.shape[1], width)))
+
+
+def _regress(sets: np.ndarray, covariance: Covariance, data: Observations) -> Regressions:
+    """Regress the last member of each set on the others."""
+    points = np.moveaxis(data.X.take(sets, axis=0), -1, 0)
+    y, noise = data.residual[sets], data.noise[sets]
+    routine = covariance.blocks(len(points), sets.shape[1], LANES)
+    solved = np.empty((len(sets), 2, *sets.shape[1:]))
+    variances, pivots = np.empty((2, *sets.shape))
+    for batch in range(len(sets)):
+        routine.inputs[1][:] = points[:, batch]
+        (matrix,) = routine()
+        diagonal = np.einsum("iil->il", matrix)
+        variances[batch] = diagonal[:] = diagonal + noise[batch]
+        condition_last(matrix, y[batch], solved[batch])
+        pivots[batch] = diagonal
+    require_pivots(pivots[:, :-1] ** 2, variances[:, :-1])
+    mean = (solved[:, 0] * y).sum(axis=1)
+    return Regressions(points, solved[:, 0], solved[:, 1], pivots[:, -1], mean, variances[:, -1])
