@@ -19,6 +19,9 @@ METRICS = {
     "cmdstan": ("dense", "diagonal"),
 }
 
+# Posteriors with little correlation, where the diagonal metric is the likelier winner.
+DIAGONAL_FIRST = ("linear", "logistic", "hierarchical", "eight_schools", "mixture", "glmm_poisson")
+
 # Above this dimension Stan's last window of 500 draws is too short for a covariance matrix, and
 # nutpie's low-rank fit takes many times longer than all the sampling with a diagonal metric.
 MANY_DIMENSIONS = 100
@@ -65,7 +68,7 @@ def setups(name):
         Setup(tool, metric, form)
         for tool, metrics in METRICS.items()
         for form in FORMS.get(name, (None,))
-        for metric in metrics
+        for metric in (metrics[::-1] if name in DIAGONAL_FIRST else metrics)
     ]
     if PROBLEMS[name].same_as:
         peers = []

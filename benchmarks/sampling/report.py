@@ -58,8 +58,8 @@ def _speed(records):
     return (
         "The least ESS of any parameter, per second: 4 chains of 1,000 draws on 2 cores, already "
         "compiled, with each tool's default warm-up included, as the median over seeds. Each ratio "
-        "is against the best peer by that measure. Models marked * are outside the tuning subset "
-        "and held back from it.\n\n"
+        "is against the best peer by that measure. Models marked * are held back from the subset "
+        "used for tuning.\n\n"
     ) + _table(["model", "best peer", *columns, "jigo's fit", "peer's fit"], rows)
 
 
@@ -109,7 +109,8 @@ def _first_posterior(records, results):
         "Time, and the peak memory of the largest process (for CmdStan, the C++ compiler). No tool "
         "has seen the model before, and each has what it builds once per installation: jigo the "
         "Numba cache of its sampler, CmdStan its precompiled header, and PyMC the cached "
-        "operations of another model. A run that was stopped counts at the time it had taken.\n\n"
+        "operations of another model. Each peer uses the set-up likeliest to be its fastest, and a "
+        "run that was stopped counts at the time it had taken.\n\n"
     ) + _table(["model", *NAMES.values()], [*rows, sooner])
     if "edit" in results:
         edit, import_jax = results["edit"]["edit"], results["edit"]["import_jax"]

@@ -177,7 +177,7 @@ class Run:
 def _enough(seconds, useful):
     """Nine seeds for the quickest fits, three for most, and one for the slow or the hopeless."""
     if len(seconds) == 1:
-        return seconds[0] > min(3, 2 * useful)
+        return seconds[0] > min(6, 2 * useful)
     return len(seconds) % 2 == 1 and (sum(seconds) > 0.6 or len(seconds) == 9)
 
 
