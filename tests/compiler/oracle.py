@@ -3,7 +3,8 @@
 import jax
 import numpy as np
 
-from jigo.compiler import Kernel, evaluate, trace
+from jigo.compiler import Kernel, trace
+from jigo.modelling.graph import flatten
 
 
 def with_gradient(function, arguments):
@@ -24,15 +25,14 @@ def with_gradient(function, arguments):
 def assert_agrees(function, *arguments, gradient=True, processor=None, folded=True):
     """The native kernel, and folding in NumPy, must both give what XLA gives."""
     target = with_gradient(function, arguments) if gradient else function
-    kernel = Kernel(
-        trace(target, [np.shape(a) for a in arguments]), len(arguments), processor=processor
-    )
+    program = trace(target, [np.shape(a) for a in arguments])
+    kernel = Kernel(program, len(arguments), processor=processor)
     assert kernel.backend == "native", kernel.obstacle
     with jax.enable_x64(True):
         expected = jax.tree.leaves(jax.jit(target)(*arguments))
     results = [kernel(*arguments)]
     if folded:
-        results.append(jax.tree.leaves(evaluate(target, *arguments)))
+        results.append(flatten(program, list(map(np.asarray, arguments))))
     for result in results:
         for found, wanted in zip(result, map(np.asarray, expected), strict=True):
             wanted = wanted.astype(float)

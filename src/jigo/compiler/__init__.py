@@ -4,8 +4,24 @@
 as LLVM IR, and `link` compiles it. What cannot be read runs through XLA behind the same pointer.
 """
 
+from jigo.compiler.expressions import postorder
 from jigo.compiler.frame import aligned_zeros
-from jigo.compiler.kernel import Kernel, evaluate, fold, trace, unpack
+from jigo.compiler.kernel import Kernel, fold, trace, unpack
+from jigo.compiler.read import bind, opened
+from jigo.compiler.rules.arithmetic import ELEMENTWISE
+from jigo.compiler.rules.control import scan_layout
 from jigo.compiler.threads import helpers
 
-__all__ = ["Kernel", "aligned_zeros", "evaluate", "fold", "helpers", "trace", "unpack"]
+__all__ = [
+    "ELEMENTWISE",
+    "Kernel",
+    "aligned_zeros",
+    "bind",
+    "fold",
+    "helpers",
+    "opened",
+    "postorder",
+    "scan_layout",
+    "trace",
+    "unpack",
+]

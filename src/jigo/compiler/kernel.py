@@ -25,7 +25,7 @@ from jigo.compiler.link import link
 from jigo.compiler.read import Unsupported, read, read_equation
 from jigo.compiler.routines import Write
 from jigo.compiler.schedule import Loop, schedule
-from jigo.compiler.tensors import Known, Shape, Tensor, in_memory, row_major
+from jigo.compiler.tensors import Known, Shape, in_memory, row_major
 
 _SIGNATURE = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * POINTERS)
 _CALLBACK_COST = 200_000
@@ -159,22 +159,12 @@ def trace(function: Callable[..., Any], shapes: Sequence[Shape]) -> Any:
         return jax.make_jaxpr(function)(*(jax.ShapeDtypeStruct(s, np.float64) for s in shapes))
 
 
-def _arrays(tensors: Sequence[Tensor], variables: Sequence[Any]) -> list[Any]:
-    arrays = (t.array(v.aval.dtype) for t, v in zip(tensors, variables, strict=True))
-    return [np.asarray(a) if isinstance(a.dtype, np.dtype) else a for a in arrays]
-
-
 def fold(equation: core.JaxprEqn, operands: Sequence[Any]) -> list[Any]:
-    """The results of one equation on known operands, in NumPy where there is a rule for it."""
-    with jax.enable_x64(True):
-        return _arrays(read_equation(equation, list(map(Known, operands))), equation.outvars)
+    """The results of one equation on known operands.
 
-
-def evaluate(function: Callable[..., Any], *arguments: Any) -> Any:
-    """`function(*arguments)`, without the tens of milliseconds that XLA takes to compile it."""
+    Where there is a rule it runs in NumPy, since XLA takes tens of milliseconds to compile it.
+    """
     with jax.enable_x64(True):
-        program, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
-        outputs = read(program, [Known(np.asarray(x)) for x in jax.tree.leaves(arguments)])
-        return jax.tree.unflatten(
-            jax.tree.structure(shapes), _arrays(outputs, program.jaxpr.outvars)
-        )
+        tensors = read_equation(equation, list(map(Known, operands)))
+    arrays = (t.array(v.aval.dtype) for t, v in zip(tensors, equation.outvars, strict=True))
+    return [np.asarray(a) if isinstance(a.dtype, np.dtype) else a for a in arrays]

@@ -1,0 +1,5 @@
+"""Draws, their diagnostics, and predictions from them."""
+
+from jigo.posterior.posterior import Posterior
+
+__all__ = ["Posterior"]

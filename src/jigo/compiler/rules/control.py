@@ -96,6 +96,14 @@ class _Loop:
         return in_memory(buffer, (length, *value.shape), strides)
 
 
+def scan_layout(parameters: Any) -> tuple[int, int]:
+    """How many of a scan's operands are constants, and how many are carried."""
+    if "num_consts" in parameters:
+        return parameters["num_consts"], parameters["num_carry"]
+    constants, carried, _ = parameters["ft_in"].unpack()
+    return len(constants), len(carried)
+
+
 @rule("scan", folds=False)
 def _scan(
     context: Context,
@@ -109,8 +117,7 @@ def _scan(
     ft_in: Any,
     ft_out: Any,
 ) -> list[Tensor]:
-    if num_consts is None or num_carry is None:
-        num_consts, num_carry, _ = map(len, ft_in.unpack())
+    num_consts, num_carry = scan_layout(context.equation.params)
     if length == 0:
         raise Unsupported("a `scan` of no steps has no native form")
     constants, carried = operands[:num_consts], operands[num_consts : num_consts + num_carry]

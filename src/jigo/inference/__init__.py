@@ -1,0 +1,5 @@
+"""The entry points: a Model goes in, and a Posterior comes out."""
+
+from jigo.inference.sampling import sample
+
+__all__ = ["sample"]

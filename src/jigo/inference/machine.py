@@ -1,0 +1,65 @@
+"""The cores and the memory that a fit may use."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+import threadpoolctl
+
+from jigo.errors import ModelError
+
+
+def available_cores() -> int:
+    affinity = getattr(os, "sched_getaffinity", None)
+    return len(affinity(0)) if affinity else os.cpu_count() or 1
+
+
+def require_memory(doubles: int, what: str, remedy: str) -> None:
+    """Refuse at once a job that could not fit in this machine's memory."""
+    if hasattr(os, "sysconf"):
+        total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        if 8 * doubles > total:
+            raise ModelError(
+                f"{what} would take {8 * doubles / 1e9:,.1f} GB, but this machine has "
+                f"{total / 1e9:,.1f} GB. {remedy}"
+            )
+
+
+@functools.cache
+def _blas() -> Any:
+    import scipy.linalg  # noqa: F401  (loads the library that the compiled code calls)
+
+    return threadpoolctl.ThreadpoolController().select(user_api="blas")
+
+
+class _SingleThreadedBlas:
+    """Keeps BLAS to one thread while any fit runs.
+
+    Its threads would fight with the chains, and their number would change the rounding.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._users = threading.Lock(), 0
+        self._limits: Any = None
+
+    @contextlib.contextmanager
+    def __call__(self) -> Iterator[None]:
+        with self._lock:
+            self._users += 1
+            if self._users == 1:
+                self._limits = _blas().limit(limits=1)
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._users -= 1
+                if not self._users:
+                    self._limits.restore_original_limits()
+
+
+single_threaded_blas = _SingleThreadedBlas()

@@ -1,0 +1,67 @@
+"""What a long run shows while it works."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from numba.core import event
+
+#: A run that is over sooner than this shows nothing.
+_PATIENCE_SECONDS = 1.0
+
+
+def _interactive() -> bool:
+    return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+
+
+@contextlib.contextmanager
+def progress_bar(
+    done: Callable[[], int], total: int, show: bool | None
+) -> Iterator[Callable[[], None]]:
+    """Yields a function to call now and then. The bar appears once the run proves long."""
+    began = time.monotonic()
+    bar: Any = None
+
+    def tick() -> None:
+        nonlocal bar
+        if bar is None:
+            wanted = _interactive() if show is None else show
+            if not wanted or time.monotonic() - began < _PATIENCE_SECONDS or not done():
+                return
+            from rich.console import Console
+            from rich.progress import Progress
+
+            # Rich's own notebook display needs a widget library; its terminal one works there too.
+            console = Console(stderr=True, force_terminal=True, force_jupyter=False)
+            bar = Progress(console=console, transient=True, auto_refresh=False)
+            bar.add_task("Sampling", total=total)
+            bar.start()
+        bar.update(bar.task_ids[0], completed=done(), refresh=True)
+
+    try:
+        yield tick
+    finally:
+        if bar is not None:
+            bar.stop()
+
+
+class _CompilationNotice(event.Listener):
+    """Says why the first fit after installing takes long."""
+
+    def on_start(self, started: event.Event) -> None:
+        function = started.data["dispatcher"].py_func
+        if function.__module__ == "jigo.samplers.chain" and function.__name__ == "advance":
+            print(
+                "jigo is compiling its sampler. This happens once after installing.",
+                file=sys.stderr,
+            )
+
+    def on_end(self, ended: event.Event) -> None:
+        pass
+
+
+event.register("numba:compile", _CompilationNotice())

@@ -1,0 +1,184 @@
+"""A model function, and the `Model` that it gives when called with data."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import threading
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from jigo.distributions import Flat
+from jigo.errors import ModelError, require_count
+from jigo.modelling import terms
+from jigo.modelling.data import as_array, convert
+from jigo.modelling.density import Density
+from jigo.modelling.forward import run_forward
+from jigo.modelling.graph import Replay
+from jigo.modelling.primitives import factor, param, recording
+from jigo.modelling.sites import Deterministic, Factor, Observation, Parameter, Program, Site
+from jigo.modelling.tracing import trace_model
+
+
+class Model:
+    """A model function with its data bound and checked. It compiles on first use, once."""
+
+    def __init__(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
+        self.function = function
+        self.name = getattr(function, "__name__", "model")
+        self._signature = inspect.signature(function)
+        given = self._signature.bind(*args, **kwargs).arguments
+        self.arguments = {name: convert(value, name) for name, value in given.items()}
+        self.program = self._trace(self.arguments)
+        self._densities: dict[tuple[bool, bool, bool], Density] = {}
+        self._lock = threading.Lock()
+
+    def _trace(self, arguments: dict[str, Any], fitted: Program | None = None) -> Program:
+        call = inspect.BoundArguments(self._signature, arguments)  # type: ignore[arg-type]
+        return trace_model(self.function, call, fitted)
+
+    def for_prediction(self, changes: Mapping[str, Any]) -> Program:
+        """The program with some arguments replaced, and with the groups' known levels kept."""
+        names = list(self._signature.parameters)
+        if unknown := [name for name in changes if name not in names]:
+            raise ModelError(f"{self.name} has no argument '{unknown[0]}'. Choose from {names}.")
+        new = {name: convert(value, name) for name, value in changes.items()}
+        try:
+            return self._trace(self.arguments | new, self.program)
+        except ModelError as error:
+            kept = [n for n, x in self.arguments.items() if n not in new and np.ndim(x) > 0]
+            if "shapes" not in str(error) or not kept:
+                raise
+            raise ModelError(
+                f"{error} The arguments {kept} still have the values of the fit: pass every "
+                "predictor for the new rows."
+            ) from None
+
+    def density(self, *, rewrite: bool = True, centre: bool = True, native: bool = True) -> Density:
+        """The unconstrained form of the model that inference works on."""
+        key = rewrite, rewrite and centre, native
+        with self._lock:
+            if key not in self._densities:
+                self._densities[key] = Density(
+                    self.program, rewrite=key[0], centre=key[1], native=native
+                )
+            return self._densities[key]
+
+    def log_density(self, values: Mapping[str, Any]) -> float:
+        """The joint log density of the data and these parameter values, with every constant."""
+        arrays = {}
+        for site in self.program.parameters:
+            if site.name not in values:
+                names = [site.name for site in self.program.parameters]
+                raise ModelError(
+                    f"There is no value for '{site.name}'. Give one for each of {names}."
+                )
+            arrays[site.name] = as_array(values[site.name]).astype(site.node.dtype)
+            if arrays[site.name].shape != site.shape:
+                raise ModelError(
+                    f"The value of '{site.name}' has shape {arrays[site.name].shape}, but it is "
+                    f"declared with shape {site.shape}. Reshape it."
+                )
+        with jax.enable_x64(True):
+            return float(self._joint(arrays))
+
+    @functools.cached_property
+    def _joint(self) -> Callable[[Mapping[str, Any]], Any]:
+        sites = self.program.parameters + self.program.likelihood
+
+        @jax.jit
+        def joint(values: Mapping[str, Any]) -> Any:
+            replay = Replay(values)
+            parts = jax.numpy.array([terms.total(site, replay) for site in sites])
+            # A value outside its support can make a later term NaN, but the answer is still -inf.
+            invalid = [
+                terms.validity(replay(s.distribution)) for s in sites if hasattr(s, "distribution")
+            ]
+            impossible = (parts == -np.inf).any() | (sum(invalid) == -np.inf)
+            return jax.numpy.where(impossible, -np.inf, parts.sum())
+
+        return joint
+
+    def simulate(self, draws: int = 1000, *, seed: int | None = None) -> dict[str, np.ndarray]:
+        """Draws from the prior and the prior predictive, each with the draws along its first axis."""
+        require_count("draws", draws)
+        return run_forward(self.program, {}, draws, np.random.default_rng(seed))
+
+    def explain(self) -> str:
+        """The variables, how the model will run, and every rewrite that it gets."""
+        density = self.density()
+        kernel = density.posterior
+        notes = [f"{name}: {note}" for name, term in density.terms.items() for note in term.notes]
+        notes += [
+            f"{name}: centring fitted for each element in warm-up" for name in density.effects
+        ]
+        backend = kernel.backend + (f", because {kernel.obstacle}" if kernel.obstacle else "")
+        if kernel.backend == "native":
+            notes.append("terms that depend on the data alone are computed once")
+        if kernel.shares_work:
+            notes.append(
+                "the likelihood is shared among threads when there are more cores than chains"
+            )
+        lines = [repr(self), f"Backend: {backend}", "Rewrites:", *(f"  {note}" for note in notes)]
+        return Text("\n".join(lines if notes else lines[:2]))
+
+    def __repr__(self) -> str:
+        return "\n".join([f"Model {self.name}", *map(_describe, self.program.sites.values())])
+
+
+class Text(str):
+    """A string that a prompt or a notebook shows as it is, without quotes."""
+
+    __repr__ = str.__str__
+
+
+def _describe(site: Site) -> str:
+    sizes = (f"{dim}: {n}" if dim else str(n) for n, dim in zip(site.shape, site.dims, strict=True))
+    head = f"  {site.name}" + (f"[{', '.join(sizes)}]" if site.shape else "")
+    if isinstance(site, Factor | Deterministic):
+        return f"{head} ({type(site).__name__.lower()})"
+    assert isinstance(site, Parameter | Observation)
+    head += f" ~ {type(site.distribution).__name__}"
+    if isinstance(site, Parameter):
+        return head
+    missing = np.isnan(site.value).sum() if isinstance(site.value, np.ndarray) else 0
+    state = "not given" if site.value is None else "observed"
+    return f"{head} ({state}" + (f", {missing} missing)" if missing else ")")
+
+
+def model(function: Callable[..., Any]) -> Callable[..., Model]:
+    """Make `function` a model: calling it with data then gives a `Model`.
+
+    Called inside another model, it just runs, so that models can be built from parts.
+    """
+
+    @functools.wraps(function)
+    def bind(*args: Any, **kwargs: Any) -> Model:
+        if recording.get(None) is not None:
+            return function(*args, **kwargs)
+        return Model(function, *args, **kwargs)
+
+    return bind
+
+
+def from_log_density(fn: Callable[[Any], Any], initial: Any) -> Model:
+    """A model with one parameter `x`, whose log density is `fn(x)`. Chains start near `initial`."""
+    start = np.atleast_1d(as_array(initial))
+
+    def log_density() -> None:
+        factor("log_density", fn(param("x", Flat(), start.shape, initial=start)))
+
+    return Model(log_density)
+
+
+def require_model(model: Any, caller: str) -> Model:
+    if not isinstance(model, Model):
+        name = getattr(model, "__name__", "my_model")
+        raise ModelError(
+            f"jg.{caller} needs a Model, but got {model!r:.60}. Decorate the function with "
+            f"@jg.model and call it with its data: jg.{caller}({name}(...))."
+        )
+    return model

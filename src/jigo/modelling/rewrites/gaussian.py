@@ -1,0 +1,181 @@
+"""A Gaussian likelihood with an affine mean, reduced to sufficient statistics.
+
+The mean is a sum of known columns times atoms. A shared atom is the same for all rows, like a
+slope; a local one is the same within a group, like `a[county]`. Orthogonalising the local columns
+within each group, and factoring what is left of the shared ones as QR, turns the sum of squared
+residuals into one over a few rows for each group and one row for each shared column. Nothing is
+expanded into y'y - 2b'X'y + b'X'Xb, which would cancel when the fit is close.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from jigo.modelling.graph import Replay
+from jigo.modelling.rewrites.rows import Formula, Groups, combine, evaluate, group_rows, keys_of
+
+#: Levels of a crossed factor may become shared columns while the design has this few elements.
+_LARGEST_DESIGN = 20_000_000
+_MOST_ADDENDS = 64
+_FIRST_ROW = np.zeros(1, int)
+
+
+class Addend(NamedTuple):
+    """`column * atom`, summed over the last axis of both if they have two. No atom stands for 1."""
+
+    column: np.ndarray
+    atom: Formula | None
+
+
+def _addends(formula: Formula) -> list[Addend]:
+    if formula.known:
+        return [Addend(np.asarray(formula.column, float), None)]
+    whole = [Addend(np.ones(1), formula)]
+    operands = formula.operands
+    if formula.op == "dot":
+        for design, weights in (operands, operands[::-1]):
+            if design.known and not weights.varies:
+                return [Addend(np.asarray(design.column, float), weights)]
+        if operands[0].known and not operands[0].varies:
+            terms = (_addends(_element(operands[1], k)) for k in range(operands[1].shape[-1]))
+            factors = np.broadcast_to(operands[0].column, (1, operands[1].shape[-1]))[0]  # type: ignore[arg-type]
+            return [a for f, part in zip(factors, terms, strict=True) for a in _scaled(part, f)]
+    if not formula.varies or formula.op not in ("add", "add_any", "sub", "neg", "mul", "div"):
+        return whole
+    left, *others = map(_addends, operands)
+    if formula.op == "neg":
+        return _scaled(left, -1.0)
+    if formula.op == "div":
+        if operands[1].known:
+            return _scaled(left, 1 / others[0][0].column)
+        others = [[Addend(np.ones(1), combine("reciprocal", jnp.reciprocal, operands[1]))]]
+    if formula.op not in ("mul", "div"):
+        return left + _scaled(others[0], -1.0 if formula.op == "sub" else 1.0)
+    if len(left) * len(others[0]) > _MOST_ADDENDS:
+        return whole
+    products = [_product(a, b) for a in left for b in others[0]]
+    return whole if None in products else products  # type: ignore[return-value]
+
+
+def _element(formula: Formula, k: int) -> Formula:
+    """One position along the last axis of a formula."""
+    k = min(k, formula.shape[-1] - 1)
+    if formula.column is not None:
+        column = formula.column[..., k]
+        column = column[:1] if (column == column[:1]).all() else column
+        return Formula(column.shape, column, formula.source, formula.gathered)
+    if formula.op == "dot" or formula.function is None:
+        return Formula(formula.shape[:-1], function=lambda x: x[..., k], operands=[formula])
+    return combine(formula.op, formula.function, *(_element(x, k) for x in formula.operands))
+
+
+def _scaled(addends: list[Addend], factor: Any) -> list[Addend]:
+    return [Addend((column.T * factor).T, atom) for column, atom in addends]
+
+
+def _product(first: Addend, second: Addend) -> Addend | None:
+    if first.column.ndim < second.column.ndim:
+        first, second = second, first
+    (column, atom), other = _scaled([first], second.column)[0], second.atom
+    if second.column.ndim > 1 or (column.ndim > 1 and other and other.varies):
+        return None
+    if atom is None or other is None:
+        return Addend(column, atom or other)
+    if column.ndim > 1:
+        other = Formula((1, 1), function=lambda x: x[..., None], operands=[other])
+    return Addend(column, combine("mul", jnp.multiply, atom, other))
+
+
+class Reduction(NamedTuple):
+    log_density: Callable[[Replay], Any]
+    rows: int
+
+
+def reduce_gaussian(loc: Formula, scale: Formula, y: np.ndarray) -> Reduction | None:
+    """The sum of Normal(loc, scale).log_prob(y) over fewer rows, if that is cheaper."""
+    count = len(y)
+    with np.errstate(all="ignore"):
+        addends, spreads = _addends(loc), _addends(scale)
+    (spread, sigma), *extra = spreads
+    if extra or spread.ndim > 1 or (sigma and sigma.varies) or not (spread > 0).all():
+        return None
+    if not all(np.isfinite(addend.column).all() for addend in addends + spreads):
+        return None
+    weights = np.broadcast_to(1 / spread, count)
+    addends = _scaled(addends, weights)
+    target = y * weights - sum(column for column, atom in addends if atom is None)
+    shared = [(c.reshape(count, -1), atom) for c, atom in addends if atom and not atom.varies]
+    local = [(column, atom) for column, atom in addends if atom and atom.varies]
+
+    split = _cheapest_split(count, local, sum(column.shape[1] for column, _ in shared))
+    if split is None:
+        return None
+    cells, local, crossed = split
+    blocks = [(column, atom, _FIRST_ROW) for column, atom in shared]
+    for column, atom, levels in crossed:
+        indicators = np.zeros((count, len(levels)))
+        indicators[np.arange(count), levels.labels] = column
+        blocks.append((indicators, atom, levels.first))
+
+    design = np.asfortranarray(
+        np.column_stack([*(c for c, _ in local), *(b[0] for b in blocks), target])
+    )
+    by_cell = [_project_out(design[:, k:], cells) for k in range(len(local))]
+    triangle = np.linalg.qr(design[:, len(local) :], mode="r")
+    cuts = np.cumsum([0, *(block[0].shape[1] for block in blocks)])
+    atoms = [(atom, rows) for _, atom, rows in blocks]
+    local_atoms = [atom for _, atom in local]
+    constant = np.log(weights).sum() - 0.5 * count * math.log(2 * math.pi)
+
+    def log_density(replay: Replay) -> Any:
+        slopes = [evaluate(atom, replay, rows).ravel() for atom, rows in atoms]
+        effects = [evaluate(atom, replay, cells.first) for atom in local_atoms]
+
+        def squares(matrix: np.ndarray, effects: list[Any]) -> Any:
+            residual = matrix[:, -1]
+            for k, effect in enumerate(effects):
+                residual = residual - matrix[:, k] * effect
+            rest = matrix[:, len(effects) :]
+            for start, stop, slope in zip(cuts, cuts[1:], slopes, strict=False):
+                residual = residual - rest[:, start:stop] @ jnp.broadcast_to(slope, stop - start)
+            return jnp.sum(jnp.square(residual))
+
+        total = squares(triangle, []) + sum(squares(m, effects[k:]) for k, m in enumerate(by_cell))
+        if sigma is None:
+            return constant - 0.5 * total
+        deviation = evaluate(sigma, replay, _FIRST_ROW)[0]
+        return constant - 0.5 * total / jnp.square(deviation) - count * jnp.log(deviation)
+
+    return Reduction(log_density, len(triangle) + len(local) * len(cells))
+
+
+def _cheapest_split(count: int, local: list[Any], width: int) -> tuple[Groups, Any, Any] | None:
+    """Cells, the local addends within them, and those whose levels become shared columns."""
+    levelled = [(c, atom, group_rows(count, keys_of([atom]))) for c, atom in local]
+    levelled.sort(key=lambda item: -len(item[2]))
+    best, choice = 0.7 * count * (width + 4 * len(local) + 2), None
+    for kept in range(len(local), -1, -1):
+        cells = group_rows(count, [levels.labels for _, _, levels in levelled[:kept]])
+        assert cells
+        shared = width + sum(len(levels) for _, _, levels in levelled[kept:])
+        # A lookup costs about four multiplications, unless the cells are in its own order.
+        lookups = sum(len(levels) < len(cells) for _, _, levels in levelled[:kept])
+        cost = len(cells) * (kept * (kept + shared + 2) + 4 * lookups) + (shared + 1) ** 2
+        if cost < best and (shared == width or count * shared <= _LARGEST_DESIGN):
+            best, choice = cost, (cells, [item[:2] for item in levelled[:kept]], levelled[kept:])
+    return choice
+
+
+def _project_out(design: np.ndarray, cells: Groups) -> np.ndarray:
+    """Within each cell, take the first column's direction out of all, and return their lengths along it."""
+    length = np.sqrt(cells.sum(design[:, 0] ** 2))[cells.labels]
+    direction = np.divide(design[:, 0], length, out=np.zeros(len(length)), where=length > 0)
+    along = np.column_stack([cells.sum(direction * column) for column in design.T])
+    for column, lengths in zip(design.T, along.T, strict=True):
+        column -= direction * lengths[cells.labels]
+    return along

@@ -1,0 +1,126 @@
+"""Choosing the cheapest exact form of each observed term."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jigo.distributions import Distribution, LogNormal, Normal
+from jigo.modelling import terms
+from jigo.modelling.graph import Replay, depends
+from jigo.modelling.rewrites.blocks import cut_into_blocks
+from jigo.modelling.rewrites.gaussian import reduce_gaussian
+from jigo.modelling.rewrites.links import unlinked
+from jigo.modelling.rewrites.pooling import POOLS
+from jigo.modelling.rewrites.rows import Follower, columns, evaluate, group_rows, keys_of
+from jigo.modelling.sites import Factor, Observation
+
+_FEWEST_ROWS = 12
+#: Merging must leave at most this share of the rows to be worth a weight on each.
+_MERGED_SHARE = 0.6
+
+
+@dataclass(frozen=True)
+class Term:
+    """One addend of the log density, and what was done to it, in words."""
+
+    log_density: Callable[[Replay], Any]
+    notes: tuple[str, ...] = ()
+
+    def plus(self, constant: float = 0.0, note: str = "") -> Term:
+        notes = (note, *self.notes) if note else self.notes
+        return Term(lambda replay: self.log_density(replay) + constant, notes)
+
+
+def written(site: Observation | Factor) -> Term:
+    return Term(functools.partial(terms.total, site))
+
+
+def rewritten(site: Observation | Factor) -> Term:
+    if isinstance(site, Factor) or not isinstance(site.value, np.ndarray):
+        return written(site)
+    if (direct := unlinked(site.distribution)) is not None:
+        note = "computed from the linear predictor, without the link function"
+        return rewritten(dataclasses.replace(site, distribution=direct)).plus(note=note)
+    whole, some = terms.presence(site)
+    if (whole != some).any() or whole.sum() < _FEWEST_ROWS or not depends(site.distribution):
+        return written(site)
+
+    chosen, follower = np.flatnonzero(whole), Follower()
+    y = site.value.reshape(whole.size, *site.shape[whole.ndim :])[chosen]
+    by_row = site.distribution.map_batch(
+        lambda leaf, trailing: follower.rows(leaf, site.batch_shape, trailing, chosen)
+    )
+    constant = 0.0
+    if type(by_row) is LogNormal and (y > 0).all():
+        y, by_row = np.log(y), Normal().replace(loc=by_row.loc, scale=by_row.scale)
+        constant = -y.sum()
+    term = _statistics(by_row, y) or _pooled(by_row, y) or _merged(by_row, y)
+    return term.plus(constant) if term else written(site)
+
+
+def _at(by_row: Distribution, replay: Replay, rows: np.ndarray) -> Distribution:
+    return jax.tree.map(lambda formula: evaluate(formula, replay, rows), by_row)
+
+
+def _statistics(by_row: Any, y: np.ndarray) -> Term | None:
+    reduction = reduce_gaussian(by_row.loc, by_row.scale, y) if type(by_row) is Normal else None
+    if reduction is None:
+        return None
+    note = f"{len(y):,} rows reduced to {reduction.rows:,} by sufficient statistics"
+    return Term(reduction.log_density, (note,))
+
+
+def _pooled(by_row: Any, y: np.ndarray) -> Term | None:
+    if type(by_row) not in POOLS:
+        return None
+    pool, names = POOLS[type(by_row)]
+    totalled = [getattr(by_row, name) for name in names]
+    leaves = [formula for formula in jax.tree.leaves(by_row) if formula not in totalled]
+    groups = group_rows(len(y), keys_of(leaves), _MERGED_SHARE * len(y))
+    if groups is None or not all(formula.known for formula in totalled):
+        return None
+    with np.errstate(all="ignore"):
+        pooled = pool(y, groups, *(formula.column for formula in totalled))
+        # What pooling drops is the same for any arguments, so one half serves for all of them.
+        probe = jax.tree.map(lambda f: f.column if f in totalled else np.array(0.5), by_row)
+        constant = math.fsum(probe.log_density(y)) - math.fsum(np.asarray(pooled(probe)))
+    if not math.isfinite(constant):
+        return None
+
+    def log_density(replay: Replay) -> Any:
+        distribution = _at(by_row, replay, groups.first)
+        return jnp.sum(pooled(distribution)) + terms.validity(distribution)
+
+    note = f"{len(y):,} rows merged into {len(groups):,} that differ in their predictors"
+    return Term(log_density).plus(constant, note)
+
+
+def _merged(by_row: Distribution, y: np.ndarray) -> Term | None:
+    """Identical rows once each with a weight, and in blocks of one group where that is faster."""
+    leaves = jax.tree.leaves(by_row)
+    rows, weights, notes = np.arange(len(y)), np.ones(len(y)), []
+    if groups := group_rows(len(y), [*keys_of(leaves), y], _MERGED_SHARE * len(y)):
+        rows, weights = groups.first, groups.sizes.astype(float)
+        notes.append(f"{len(y):,} rows merged into {len(rows):,} distinct ones")
+    real = np.ones(len(rows), bool)
+    if blocks := cut_into_blocks(columns(leaves), rows):
+        rows, weights, real = rows[blocks.rows], weights[blocks.rows], blocks.real
+        notes.append(f"rows sorted by group into {len(rows):,} blocks of {rows.shape[1]}")
+    if not notes:
+        return None
+
+    def log_density(replay: Replay) -> Any:
+        distribution = _at(by_row, replay, rows)
+        each = weights * terms.of_data(distribution, y[rows])
+        return jnp.sum(jnp.where(real, each, 0.0)) + terms.validity(distribution)
+
+    return Term(log_density, tuple(notes))

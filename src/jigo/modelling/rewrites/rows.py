@@ -1,0 +1,232 @@
+"""An argument of a likelihood as a formula for one row, so that rows can be compared and chosen.
+
+In `a[county] + b * floor`, a row is described by its county and its floor. The formula's leaves
+hold such columns, with the rows along their first axis, which has size 1 if all rows agree.
+Whatever cannot be followed row by row becomes a lookup into the array that the model computed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jigo.compiler import ELEMENTWISE, bind, fold, postorder
+from jigo.modelling.graph import Node, Replay, Step, Value
+
+#: Primitives whose every output element is one element of the first operand.
+VIEWS = ("broadcast_in_dim", "reshape", "squeeze", "transpose", "slice", "rev", "gather")
+VIEWS += ("dynamic_slice", "split", "unstack", "tile")  # type: ignore[assignment]
+#: Formulas are followed through this many steps at most, and sums over this many terms.
+_MOST_STEPS, _WIDEST_SUM = 200, 32
+
+
+@dataclass(frozen=True, eq=False)
+class Formula:
+    """Known `column`; or `source` at the flat positions in `column`; or `function(*operands)`."""
+
+    shape: tuple[int, ...]
+    column: np.ndarray | None = None
+    source: Node | None = None
+    #: Whether the positions came from indexing by data.
+    gathered: bool = False
+    op: str = ""
+    function: Callable[..., Any] | None = None
+    operands: Sequence[Formula] = ()
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def varies(self) -> bool:
+        return self.shape[0] > 1
+
+    @property
+    def known(self) -> bool:
+        return self.column is not None and self.source is None
+
+
+def _compact(array: np.ndarray) -> np.ndarray:
+    return array[:1] if len(array) > 1 and (array == array[:1]).all() else array
+
+
+def known(column: np.ndarray) -> Formula:
+    column = _compact(column)
+    return Formula(column.shape, column)
+
+
+def combine(op: str, function: Callable[..., Any], *operands: Formula) -> Formula:
+    shape = np.broadcast_shapes(*(operand.shape for operand in operands))
+    return Formula(
+        shape[:-1] if op == "dot" else shape, op=op, function=function, operands=operands
+    )
+
+
+def _inner_product(left: Any, right: Any) -> Any:
+    return jnp.einsum("...k,...k->...", left, right)
+
+
+def _positions(shape: Sequence[int]) -> np.ndarray:
+    return np.arange(np.prod(shape, dtype=int)).reshape(shape)
+
+
+def _take(array: np.ndarray, index: np.ndarray) -> np.ndarray:
+    """The elements at flat positions, without copying an array that is a broadcast."""
+    if array.flags.c_contiguous:
+        return array.reshape(-1)[index]
+    return array[np.unravel_index(index, array.shape)]
+
+
+class Follower:
+    """Turns values of the graph into formulas."""
+
+    def __init__(self) -> None:
+        self._steps_left = _MOST_STEPS
+
+    def rows(self, value: Value, batch: tuple[int, ...], trailing: int, chosen: Any) -> Formula:
+        """`value`, whose leading axes broadcast to `batch`, at the `chosen` flat rows of that."""
+        split = value.ndim - trailing
+        index = _positions(value.shape)
+        if np.prod(value.shape[:split]) == 1:
+            return self._follow(value, index.reshape(1, *value.shape[split:]))
+        index = np.broadcast_to(index, batch + value.shape[split:])
+        return self._follow(value, index.reshape(-1, *value.shape[split:])[chosen])
+
+    def _follow(self, value: Value, index: np.ndarray, gathered: bool = False) -> Formula:
+        if not isinstance(value, Node):
+            return known(_take(value, index))
+        index, step = _compact(index), value.step
+        self._steps_left -= 1
+        # A small array is computed once, so only work on as many elements as rows is followed.
+        if step and self._steps_left > 0 and len(index) > 1:
+            per_row = not gathered and 2 * value.size > len(index)
+            if step.name in VIEWS and (moved := _moved(step, value.output)) is not None:
+                by_data = gathered or step.name == "gather"
+                return self._follow(step.inputs[0], _take(moved, index), by_data)
+            if per_row and (formula := self._through(step, value, index)):
+                return formula
+        return Formula(index.shape, index, value, gathered)
+
+    def _through(self, step: Step, value: Node, index: np.ndarray) -> Formula | None:
+        def at(operand: Value, places: np.ndarray) -> Formula:
+            return self._follow(operand, _take(places, index))
+
+        if step.name in ELEMENTWISE:
+
+            def function(*operands: Any) -> Any:
+                return bind(step.equation, jnp.broadcast_arrays(*operands))[0]
+
+            spread = [(x, np.broadcast_to(_positions(x.shape), value.shape)) for x in step.inputs]
+            return combine(step.name, function, *(at(*pair) for pair in spread))
+        if step.name == "reduce_sum" and len(axes := step.equation.params["axes"]) == 1:
+            (summed,) = step.inputs
+            if summed.shape[axes[0]] <= _WIDEST_SUM:
+                terms = np.moveaxis(_positions(summed.shape), axes[0], -1).reshape(value.size, -1)
+                ones = known(np.ones((1,) * index.ndim + terms.shape[1:]))
+                return combine("dot", _inner_product, ones, self._follow(summed, terms[index]))
+        if step.name == "dot_general":
+            (left_axes, right_axes), (batch, _) = step.equation.params["dimension_numbers"]
+            left, right = step.inputs
+            if not batch and len(left_axes) == 1 and left.shape[left_axes[0]]:
+                columns = right.size // right.shape[right_axes[0]]
+                first = self._vectors(left, left_axes[0], index // columns)
+                second = self._vectors(right, right_axes[0], index % columns)
+                if first and second and not (first.varies and second.varies):
+                    return combine("dot", _inner_product, first, second)
+        return None
+
+    def _vectors(self, value: Value, axis: int, which: np.ndarray) -> Formula | None:
+        which, length = _compact(which), value.shape[axis]
+        if not isinstance(value, Node):
+            # One copy of a design matrix for each column of the product would be too much.
+            fits = which.size * length <= max(8 * value.size, 2**20)
+            return known(np.moveaxis(value, axis, -1).reshape(-1, length)[which]) if fits else None
+        if len(which) > 1 and length > _WIDEST_SUM:
+            return None
+        vectors = np.moveaxis(_positions(value.shape), axis, -1).reshape(-1, length)
+        return self._follow(value, vectors[which])
+
+
+def _moved(step: Step, output: int) -> np.ndarray | None:
+    """For each element that a view gives, its flat position in the operand."""
+    source, *indices = step.inputs
+    if any(isinstance(index, Node) for index in indices) or source.dtype != float:
+        return None
+    moved = fold(step.equation, [_positions(source.shape).astype(float), *indices])[output]
+    fills = step.equation.params.get("mode") == lax.GatherScatterMode.FILL_OR_DROP
+    if fills and (np.isnan(moved) | (moved == step.equation.params["fill_value"])).any():
+        return None
+    compact = moved[tuple(slice(None if stride else 1) for stride in moved.strides)]
+    return np.broadcast_to(compact.astype(np.int64), moved.shape)
+
+
+def parts(formulas: Iterable[Formula]) -> Iterator[Formula]:
+    return postorder(formulas, lambda formula: formula.operands)
+
+
+def columns(formulas: Iterable[Formula]) -> list[Formula]:
+    """The leaves that differ between rows."""
+    return [part for part in parts(formulas) if part.column is not None and part.varies]
+
+
+def evaluate(formula: Formula, replay: Replay, rows: np.ndarray) -> Any:
+    """The formula at `rows`, an array of any shape whose axes replace the first one."""
+    if formula.function:
+        return formula.function(*(evaluate(part, replay, rows) for part in formula.operands))
+    assert formula.column is not None
+    column = formula.column[rows if formula.varies else np.zeros((1,) * rows.ndim, int)]
+    if formula.source is None:
+        return column
+    source = replay(formula.source)
+    if np.array_equal(column.ravel(), np.arange(source.size)):
+        return source.reshape(column.shape)
+    by_axis = np.stack(np.unravel_index(column, source.shape or (1,)), -1)
+    axes = tuple(range(by_axis.shape[-1]))
+    return lax.gather(
+        jnp.atleast_1d(source),
+        by_axis,
+        lax.GatherDimensionNumbers((), axes, axes),
+        (1,) * len(axes),
+        mode=lax.GatherScatterMode.PROMISE_IN_BOUNDS,
+    )
+
+
+@dataclass(frozen=True)
+class Groups:
+    """A partition of the rows."""
+
+    #: The group of each row, and the first row and the size of each group.
+    labels: np.ndarray
+    first: np.ndarray
+    sizes: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.first)
+
+    def sum(self, values: np.ndarray) -> np.ndarray:
+        return np.bincount(self.labels, values, len(self))
+
+
+def group_rows(count: int, keys: Iterable[np.ndarray], most: float = np.inf) -> Groups | None:
+    """The groups of rows that agree in all `keys`, or None as soon as there are more than `most`."""
+    labels, distinct = np.zeros(count, np.int64), 1
+    for key in keys:
+        for column in key.reshape(count, -1).T:
+            values, codes = np.unique(column, return_inverse=True)
+            if distinct > 1 and len(values) <= most:
+                values, codes = np.unique(labels * len(values) + codes, return_inverse=True)
+            labels, distinct = codes, len(values)
+            if distinct > most:
+                return None
+    first = np.zeros(distinct, np.int64)
+    first[labels[::-1]] = np.arange(count)[::-1]
+    return Groups(labels, first, np.bincount(labels))
+
+
+def keys_of(formulas: Iterable[Formula]) -> list[np.ndarray]:
+    return [leaf.column for leaf in columns(formulas) if leaf.column is not None]

@@ -1,0 +1,78 @@
+"""What a model function declared. The arrays in these are nodes of its graph, or known data."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jigo.distributions import Distribution
+from jigo.modelling.graph import Node, Value
+
+Shape = tuple[int, ...]
+Dims = tuple[str | None, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Site:
+    name: str
+    shape: Shape
+    #: The group that names each axis, or None.
+    dims: Dims
+
+
+@dataclass(frozen=True, eq=False)
+class Variable(Site):
+    distribution: Distribution
+    #: How many of the last axes make up one draw from the distribution.
+    event_ndim: int
+
+    @property
+    def batch_shape(self) -> Shape:
+        return self.shape[: len(self.shape) - self.event_ndim]
+
+
+@dataclass(frozen=True, eq=False)
+class Parameter(Variable):
+    node: Node
+    #: The shape of its unconstrained form, or None if it is discrete.
+    free_shape: Shape | None
+    initial: np.ndarray | None
+
+
+@dataclass(frozen=True, eq=False)
+class Observation(Variable):
+    #: NaN marks a missing value, and None an outcome that was not given at all.
+    value: Value | None
+
+
+@dataclass(frozen=True, eq=False)
+class Factor(Site):
+    value: Value
+
+
+@dataclass(frozen=True, eq=False)
+class Deterministic(Site):
+    value: Value
+
+
+@dataclass(frozen=True)
+class Program:
+    """The sites in the order of their declaration, and the levels of each group."""
+
+    sites: Mapping[str, Site]
+    levels: Mapping[str, list[Any]]
+
+    def of(self, kind: Any) -> list[Any]:
+        return [site for site in self.sites.values() if isinstance(site, kind)]
+
+    @property
+    def parameters(self) -> list[Parameter]:
+        return self.of(Parameter)
+
+    @property
+    def likelihood(self) -> list[Observation | Factor]:
+        """The terms of the log density besides the priors."""
+        return [site for site in self.of(Observation | Factor) if site.value is not None]

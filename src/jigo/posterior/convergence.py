@@ -1,0 +1,60 @@
+"""The check that follows every run of a sampler."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from jigo.posterior.diagnostics import MIN_DRAWS, Diagnostics
+from jigo.posterior.posterior import Posterior
+from jigo.posterior.summary import printable
+
+#: The thresholds of Vehtari et al. (2021).
+_LARGEST_R_HAT, _ESS_PER_CHAIN = 1.01, 100
+_MOST_NAMED = 5
+
+
+def name_some(names: Sequence[str]) -> str:
+    shown = ", ".join(map(printable, names[:_MOST_NAMED]))
+    return shown + (f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else "")
+
+
+def doubts(posterior: Posterior, found: Diagnostics) -> list[str]:
+    """What speaks against the chains, given the diagnostics of all parameters' elements in order."""
+    if posterior.draws < MIN_DRAWS:
+        return [f"{posterior.draws} draws in each chain are too few to check. Take more draws."]
+    ess = np.minimum(found.ess_bulk, found.ess_tail)
+    enough = _ESS_PER_CHAIN * posterior.chains
+    # R-hat is noisy: among thousands of well-mixed elements, a few would pass 1.01 by chance.
+    limit = max(_LARGEST_R_HAT, 1 + 2.5 * np.log(len(ess)) / max(1000, posterior.draws))
+    if found.r_hat.max() <= limit and ess.min() >= enough:
+        return []
+
+    labels = np.array([x for name in posterior.parameters for x in posterior.labels(name)], object)
+
+    def worst(bad: np.ndarray, badness: np.ndarray) -> str:
+        return name_some(list(labels[bad][np.argsort(-badness[bad], kind="stable")]))
+
+    messages = []
+    # Elements that are fixed by construction, such as the zeros of a Cholesky factor, are no fault.
+    sites = [posterior.model.program.sites[name] for name in posterior.parameters]
+    scalar = np.repeat([s.event_ndim == 0 for s in sites], [s.node.size for s in sites])  # type: ignore[attr-defined]
+    undefined = np.isnan(found.r_hat)
+    if (stuck := undefined & (scalar | undefined.all())).any():
+        messages.append(
+            f"The draws of {worst(stuck, np.zeros(len(ess)))} are constant or not finite. Check that "
+            "the posterior is proper, and give those variables priors on the scale of the data."
+        )
+    if (split := found.r_hat > limit).any():
+        messages.append(
+            f"The chains disagree on {worst(split, found.r_hat)} (R-hat up to "
+            f"{found.r_hat[split].max():.3f}). Take more draws and a longer warmup=. If that does "
+            "not help, look for several modes, or for parameters that the data cannot tell apart."
+        )
+    if (few := ess < enough).any():
+        messages.append(
+            f"There are few effective draws of {worst(few, -ess)} (down to {ess[few].min():.0f}, "
+            f"where {enough} are wanted). Take more draws."
+        )
+    return messages

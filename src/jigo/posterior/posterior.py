@@ -1,0 +1,173 @@
+"""The result of every method of inference."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jigo.errors import ModelError
+from jigo.modelling import Model
+from jigo.modelling.forward import derived, run_forward
+from jigo.modelling.sites import Deterministic, Observation
+from jigo.posterior import summary
+from jigo.posterior.diagnostics import Diagnostics, diagnose
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import xarray as xr
+
+
+class Posterior(Mapping[str, np.ndarray]):
+    """Draws by name, each a NumPy array of shape (chain, draw, ...).
+
+    Derived quantities are computed when they are first asked for.
+
+    Attributes:
+        model: the model that was fitted.
+        stats: what the sampler recorded of each draw, under ArviZ's names.
+        backend: "native" or "xla".
+        method: the name of the method of inference.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        draws: Mapping[str, np.ndarray],
+        stats: Mapping[str, np.ndarray],
+        *,
+        backend: str,
+        method: str,
+    ) -> None:
+        self.model, self.stats, self.backend, self.method = model, dict(stats), backend, method
+        self.parameters = list(draws)
+        self._draws = dict(draws)
+        self.chains, self.draws = next(iter(draws.values())).shape[:2]
+
+    def __iter__(self) -> Iterator[str]:
+        yield from self.parameters
+        yield from (site.name for site in self.model.program.of(Deterministic))
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def __contains__(self, name: object) -> bool:
+        return name in list(self)
+
+    __eq__, __hash__ = object.__eq__, object.__hash__
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        if name not in self._draws:
+            site = self.model.program.sites.get(name)
+            if not isinstance(site, Deterministic):
+                hint = " Outcomes come from .predict()." if isinstance(site, Observation) else ""
+                raise KeyError(f"There is no variable {name!r}. Choose from {list(self)}.{hint}")
+            self._draws[name] = self._by_chain(derived(site, self._pooled(), self._count))
+        return self._draws[name]
+
+    @property
+    def _count(self) -> int:
+        return self.chains * self.draws
+
+    def _pooled(self) -> dict[str, np.ndarray]:
+        arrays = {name: self._draws[name] for name in self.parameters}
+        return {name: x.reshape(self._count, *x.shape[2:]) for name, x in arrays.items()}
+
+    def _by_chain(self, pooled: np.ndarray) -> np.ndarray:
+        return pooled.reshape(self.chains, self.draws, *pooled.shape[1:])
+
+    @property
+    def coords(self) -> Mapping[str, list[Any]]:
+        """The levels of each group, in the order of the axes that run over them."""
+        return self.model.program.levels
+
+    def labels(self, name: str) -> list[str]:
+        """A name for each element of a variable, such as `a[AITKIN]`."""
+        return summary.labels(self.model.program.sites[name], self.coords)
+
+    def flat(self, name: str) -> np.ndarray:
+        """A variable's draws with shape (chain, draw, element)."""
+        draws = self[name]
+        return draws.reshape(self.chains, self.draws, math.prod(draws.shape[2:]))
+
+    def diagnostics(self, name: str) -> Diagnostics:
+        """R-hat and the bulk and tail effective sample sizes of each element of a variable."""
+        if name not in self._diagnostics:
+            self._diagnostics[name] = diagnose(self.flat(name))
+        return self._diagnostics[name]
+
+    @functools.cached_property
+    def _diagnostics(self) -> dict[str, Diagnostics]:
+        return {}
+
+    def select(self, names: str | Iterable[str] | None = None) -> list[str]:
+        """`names` as a list. By default all parameters, and derived values that are not large."""
+        if names is not None:
+            return [names] if isinstance(names, str) else list(names)
+        sites = self.model.program.of(Deterministic)
+        return self.parameters + [
+            s.name for s in sites if math.prod(s.shape) <= summary.LARGEST_DERIVED
+        ]
+
+    def summary(
+        self, names: str | Iterable[str] | None = None, *, prob: float = 0.95
+    ) -> pd.DataFrame:
+        """A row for each element: mean, sd, central interval, Monte Carlo errors, ESS and R-hat.
+
+        Derived quantities with more than 100 elements appear only when named.
+        """
+        if not 0 < prob < 1:
+            raise ModelError(
+                f"prob={prob!r} is not valid. Give a number between 0 and 1, like 0.95."
+            )
+        parts = [(self.labels(n), self.flat(n), self.diagnostics(n)) for n in self.select(names)]
+        return summary.table(parts, prob)
+
+    def predict(self, *, seed: int | None = None, **data: Any) -> dict[str, np.ndarray]:
+        """Draws of every outcome and derived quantity, each of shape (chain, draw, ...).
+
+        `data` replace arguments of the model; the others keep the values of the fit, and the
+        outcome is not needed. Effects of unseen groups are drawn from their population.
+        """
+        program = self.model.for_prediction(data) if data else self.model.program
+        known = self._pooled()
+        if strangers := [site.name for site in program.parameters if site.name not in known]:
+            raise ModelError(
+                f"With the new data the model has the parameter '{strangers[0]}', which was not "
+                "fitted. Keep the settings that decide the model's structure as they were."
+            )
+        draws = run_forward(program, known, self._count, np.random.default_rng(seed))
+        return {name: self._by_chain(x) for name, x in draws.items() if x is not known.get(name)}
+
+    def to_arviz(self) -> xr.DataTree:
+        """The draws, the sampler's statistics and the observed data in ArviZ's schema."""
+        from jigo.posterior.arviz import to_datatree
+
+        return to_datatree(self.model.program, dict(self), self.stats)
+
+    def _headline(self) -> str:
+        text = f"Posterior of {self.model.name}: {self.chains} chains of {self.draws:,} draws"
+        text += f" ({self.method}, {self.backend})"
+        if "diverging" in self.stats:
+            text += f", {self.stats['diverging'].sum():,} divergences"
+        return text
+
+    def __repr__(self) -> str:
+        return f"{self._headline()}\n{summary.as_text(self._preview())}"
+
+    def _repr_html_(self) -> str:
+        return summary.as_html(self._headline(), self._preview())
+
+    def _preview(self) -> pd.DataFrame:
+        """The first few elements of each variable, so that showing a large fit is quick."""
+        parts = []
+        for name in self.select():
+            draws = self.flat(name)[..., : summary.PREVIEW]
+            labels = self.labels(name)
+            if (hidden := len(labels) - summary.PREVIEW) > 0:
+                labels[summary.PREVIEW - 1] += f" (and {hidden:,} more)"
+            parts.append((labels[: summary.PREVIEW], draws, diagnose(draws)))
+        return summary.table(parts, 0.95)

@@ -1,0 +1,74 @@
+"""One chain's working memory: a single array of doubles, and a map of what lies where."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from jigo.samplers.lanes import WIDTH
+
+#: The directions of the metric are handled this many at a time.
+GROUP = 4
+
+
+class Layout(NamedTuple):
+    """Sizes, and offsets into the memory. Vectors are padded with zeros to `width`."""
+
+    dimension: int
+    width: int
+    largest_rank: int
+    #: The address of each kernel, and of its data.
+    density: tuple[int, int]
+    report: tuple[int, int]
+    #: What the kernels work with.
+    scratch: int
+    settings: int
+    reported: int
+    #: The inverse metric is diag(variances) + basis.T @ diag(excess) @ basis.
+    variances: int
+    basis: int
+    excess: int
+    #: One number for each direction of the metric, for use within a step.
+    weights: int
+    #: Points in phase space start at `slots`, `slot_size` apart, each with its position first.
+    slots: int
+    slot_size: int
+    #: Within a slot. The log density stands just before the gradient.
+    momentum: int
+    gradient: int
+    #: `basis @ momentum` and `basis @ gradient`.
+    momentum_along: int
+    gradient_along: int
+    size: int
+
+
+def _padded(size: int) -> int:
+    return size + -size % WIDTH
+
+
+def plan_memory(
+    dimension: int,
+    largest_rank: int,
+    slots: int,
+    kernels: tuple[tuple[int, int], tuple[int, int]],
+    kernel_sizes: tuple[int, int, int],
+) -> Layout:
+    """`kernel_sizes` are those of the scratch space, the settings and the report."""
+    width, rank = _padded(dimension), _padded(largest_rank)
+    offsets, end = [], 0
+    for size in (*kernel_sizes, width, rank * width, rank, rank):
+        offsets.append(end)
+        end += _padded(size) + WIDTH
+    gradient = 2 * width + WIDTH
+    within = (width, gradient, gradient + width, gradient + width + rank)
+    slot_size = gradient + width + 2 * rank + WIDTH
+    return Layout(
+        dimension,
+        width,
+        largest_rank,
+        *kernels,
+        *offsets,
+        end,
+        slot_size,
+        *within,
+        end + slots * slot_size,
+    )

@@ -1,0 +1,175 @@
+"""Running several chains on threads."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from jigo.compiler import Kernel, aligned_zeros, helpers
+from jigo.samplers import chain as compiled_chain
+from jigo.samplers.memory import plan_memory
+from jigo.samplers.metric import largest_rank, step_cost
+from jigo.samplers.nuts import slots_needed
+from jigo.samplers.warmup import windows
+
+#: A chain runs for about this long before its thread looks for one that is further behind.
+_SLICE_SECONDS = 0.05
+_INSTRUCTIONS_PER_SECOND = 2e9
+
+
+@dataclass(frozen=True)
+class Target:
+    """What a sampler needs to know of a model.
+
+    Attributes:
+        density: gives the log density, and then its gradient.
+        report: gives what to take off the log density for `lp`, then the `reported` values that
+            are kept of each draw, and then the table that `effects.py` describes.
+        region: the centre and the half-width of each coordinate's starting range.
+        effects: the coordinates that are hierarchical effects.
+    """
+
+    density: Kernel
+    report: Kernel
+    reported: int
+    region: np.ndarray
+    effects: np.ndarray
+
+
+@dataclass(frozen=True)
+class Settings:
+    warmup: int
+    target_accept: float
+    max_depth: int
+
+
+class Chain:
+    """One chain's state. It writes its draws to `values` and `stats`."""
+
+    def __init__(
+        self,
+        target: Target,
+        settings: Settings,
+        seed: np.random.SeedSequence,
+        values: np.ndarray,
+        stats: np.ndarray,
+    ) -> None:
+        density, report, dimension = target.density, target.report, target.region.shape[1]
+        self.target, self.values, self.stats = target, values, stats
+        self.layout = plan_memory(
+            dimension,
+            largest_rank(dimension, density.cost),
+            slots_needed(settings.max_depth),
+            (density.pointers, report.pointers),
+            (max(density.scratch_size, report.scratch_size), density.sizes[1], report.sizes[2]),
+        )
+        self.workspace = aligned_zeros(self.layout.size)
+        self.states = np.zeros(1, compiled_chain.STATE)
+        self.states.view(np.int64)[:4] = (
+            settings.warmup,
+            settings.max_depth,
+            target.reported,
+            target.reported + 1,
+        )
+        self.states.view(np.float64)[4:6] = settings.target_accept, density.cost
+        self.state = self.states[0]
+        self.windows = windows(settings.warmup)
+        self.history = np.empty((2, settings.warmup + 1, dimension))
+        self.rng = np.random.Generator(np.random.SFC64(seed))
+        cost = step_cost.py_func(dimension, 0, density.cost)
+        self._budget = 1 + int(_SLICE_SECONDS * _INSTRUCTIONS_PER_SECOND / cost)
+
+    @property
+    def iterations(self) -> int:
+        """Progress out of warm-up plus draws, not counting any warm-up that was added."""
+        return int(min(self.state["tuned"], self.state["warmup"]) + self.state["kept"])
+
+    @property
+    def failed(self) -> bool:
+        return self.state["phase"] == compiled_chain.NO_START
+
+    @property
+    def finished(self) -> bool:
+        return self.state["kept"] == len(self.values) or self.failed
+
+    def advance(self) -> None:
+        """Run for one slice of time."""
+        began = time.perf_counter()
+        compiled_chain.advance(
+            self.workspace,
+            self.layout,
+            self.states,
+            self.target.region,
+            self.target.effects,
+            self.windows,
+            self.history,
+            self.values,
+            self.stats,
+            self.rng,
+            self._budget,
+        )
+        scale = min(4.0, _SLICE_SECONDS / (time.perf_counter() - began))
+        self._budget = 1 + int(self._budget * scale)
+
+
+def run_chains(chains: list[Chain], cores: int, tick: Callable[[], None]) -> bool:
+    """Run the chains to their ends, in step with one another. Returns False after Ctrl-C.
+
+    This thread only waits, so that it hears Ctrl-C at once. It calls `tick` now and then.
+    """
+    target = chains[0].target
+    workers = min(cores, len(chains))
+    spare = cores // workers - 1 if target.density.shares_work else 0
+    waiting, lock = list(chains), threading.Lock()
+    failures: list[BaseException] = []
+    stop = threading.Event()
+
+    def work(done: threading.Lock) -> None:
+        chain = None
+        try:
+            while not stop.is_set():
+                with lock:
+                    if chain and not chain.finished:
+                        waiting.append(chain)
+                    if not waiting:
+                        return
+                    chain = min(waiting, key=lambda chain: chain.iterations)
+                    waiting.remove(chain)
+                with helpers(chain.workspace, spare) if spare else contextlib.nullcontext():
+                    chain.advance()
+                target.density.check()
+                target.report.check()
+                if chain.failed:
+                    stop.set()
+        except BaseException as failure:
+            failures.append(failure)
+            stop.set()
+        finally:
+            done.release()
+
+    running: list[threading.Lock] = []
+    try:
+        for _ in range(workers):
+            done = threading.Lock()
+            done.acquire()
+            threading.Thread(target=work, args=[done]).start()
+            running.append(done)
+        while running:
+            if running[-1].acquire(timeout=0.1):
+                running.pop()
+            else:
+                tick()
+    except KeyboardInterrupt:
+        return False
+    finally:
+        stop.set()
+        while any(done.locked() for done in running):
+            time.sleep(0.005)
+    if failures:
+        raise failures[0]
+    return True
