@@ -10,6 +10,8 @@ import os
 import platform
 import shutil
 import statistics
+import subprocess
+import sys
 import tempfile
 import time
 from importlib import metadata
@@ -34,8 +36,8 @@ SHORTEST_LIMIT = 2
 FIRST_POSTERIOR_LIMIT = 20
 COMPILE_LIMIT = 300
 
-# A model that is timed from a cold start never meets the one that fills the tools' caches.
-PRIMER = "sblri"
+# The models that fill each tool's caches. None of them is timed from a cold start.
+PRIMERS = (("jigo", "sblri", None), ("jigo", "radon_mn", None), ("nutpie", "sblri", "diagonal"))
 
 
 class Run:
@@ -72,21 +74,19 @@ class Run:
                 for form in {s.form for s in self._planned(name) if s.tool == "cmdstan"}:
                     with _survive(f"compiling {name}"):
                         build_stan(stan_source(name, form), WORK / "stan")
-        primed = {"jigo": None} | ({} if (WORK / "primed").exists() else {"nutpie": "diagonal"})
-        for tool in primed.keys() & self.tools:
-            with _survive(f"priming {tool}"), _worker(tool, PRIMER, "prime") as worker:
-                worker.ask(COMPILE_LIMIT, "compile", form=None, metric=primed[tool])
-                worker.ask(COMPILE_LIMIT, "fit", seed=0)
+        for tool, name, metric in PRIMERS:
+            if tool in self.tools:
+                with _survive(f"priming {tool}"), _worker(tool, name, "prime") as worker:
+                    worker.ask(COMPILE_LIMIT, "compile", form=None, metric=metric)
+                    worker.ask(COMPILE_LIMIT, "fit", seed=0)
 
     def _planned(self, name):
         setups = (setup for setup in plan.setups(name) if setup.tool in self.tools)
         return [s for s in setups if not plan.reason_to_skip(name, s, self.exhaustive)]
 
     def _time_edits(self):
-        imports = []
-        for _ in range(3):
-            with _worker("jigo", "linear", "warm") as worker:
-                imports.append(worker.ask(COMPILE_LIMIT, "import_jax")["seconds"])
+        script = "import time; t = time.perf_counter(); import jax; print(time.perf_counter() - t)"
+        imports = [float(subprocess.check_output([sys.executable, "-c", script])) for _ in range(5)]
         with _worker("jigo", "linear", "warm") as worker:
             edits = [worker.ask(COMPILE_LIMIT, "edit", seed=seed)["seconds"] for seed in range(6)]
         return {"import_jax": statistics.median(imports), "edit": statistics.median(edits[1:])}

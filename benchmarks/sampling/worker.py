@@ -81,12 +81,6 @@ class Server:
         np.savez(path, **draws)
         return facts
 
-    def import_jax(self):
-        start = time.perf_counter()
-        import jax  # noqa: F401
-
-        return {"seconds": time.perf_counter() - start}
-
     def edit(self, seed):
         """Times a small jigo model that this process has never seen, from its definition on."""
         import jigo as jg
