@@ -20,7 +20,7 @@ from jigo.samplers.lanes import call, compiled, pointer
 from jigo.samplers.memory import Layout
 from jigo.samplers.metric import fit_metric
 from jigo.samplers.nuts import DEEPEST, Transition, transition
-from jigo.samplers.warmup import find_start, search_step_size
+from jigo.samplers.warmup import climb, find_start, search_step_size
 
 #: The settings of a run, and the progress of one chain.
 STATE = np.dtype(
@@ -50,6 +50,7 @@ def _begin(
     if not find_start(memory, at, at.slots, region, rng):
         state.phase = NO_START
         return
+    climb(memory, at, at.slots)
     for i in range(at.dimension):
         # The geometric mean of two guesses at the variance: the prior's and the gradient's.
         slope = abs(memory[at.slots + at.gradient + i])

@@ -13,6 +13,8 @@ from jigo.samplers.lanes import compiled
 from jigo.samplers.memory import Layout
 
 _START_ATTEMPTS = 200
+#: The climb is judged after each round of this many steps, which is also how many it remembers.
+_ROUND, _MOST_ROUNDS = 8, 100
 
 
 @functools.cache
@@ -32,6 +34,15 @@ def windows(warmup: int) -> np.ndarray:
 
 
 @compiled
+def _is_finite(memory: Any, at: Layout, point: int) -> bool:
+    """Whether the log density and its gradient are."""
+    finite = True
+    for i in range(-1, at.dimension):
+        finite &= math.isfinite(memory[point + at.gradient + i])
+    return finite
+
+
+@compiled
 def find_start(memory: Any, at: Layout, point: int, region: np.ndarray, rng: Any) -> bool:
     """Try random positions until one has a finite density and gradient.
 
@@ -43,12 +54,81 @@ def find_start(memory: Any, at: Layout, point: int, region: np.ndarray, rng: Any
         stretch = 2.0 ** (power if attempt % 2 else -power)
         for i in range(at.dimension):
             memory[point + i] = region[0, i] + stretch * region[1, i] * (2 * rng.random() - 1)
-        finite = math.isfinite(evaluate(memory, at, 0, point))
-        for i in range(at.dimension):
-            finite &= math.isfinite(memory[point + at.gradient + i])
-        if finite:
+        evaluate(memory, at, 0, point)
+        if _is_finite(memory, at, point):
             return True
     return False
+
+
+@compiled
+def _add(target: np.ndarray, factor: float, source: np.ndarray) -> None:
+    for i in range(len(target)):
+        target[i] += factor * source[i]
+
+
+@compiled
+def climb(memory: Any, at: Layout, point: int) -> None:
+    """Move uphill by L-BFGS for as long as that gains more than a typical draw lies below the mode.
+
+    Far out in the tails the scales change by orders of magnitude with each move, which no metric
+    can follow. The last round, which gained little, is undone. So chains stay apart, and a start
+    that was good enough is kept and not drawn into the neck of a funnel.
+    """
+    dimension = at.dimension
+    moves, changes = np.zeros((_ROUND, dimension)), np.zeros((_ROUND, dimension))
+    inverses, shares = np.zeros(_ROUND), np.zeros(_ROUND)
+    position, gradient, kept = np.empty(dimension), np.empty(dimension), np.empty(dimension)
+    direction = np.empty(dimension)
+    for i in range(dimension):
+        position[i], gradient[i] = memory[point + i], memory[point + at.gradient + i]
+    height, kept_height = memory[point + at.gradient - 1], -math.inf
+    scale, reach = 1.0, 1.0
+    for iteration in range(_MOST_ROUNDS * _ROUND + 1):
+        if iteration % _ROUND == 0:
+            if not height - kept_height > dimension + 10:
+                break
+            kept_height = height
+            for i in range(dimension):
+                kept[i] = position[i]
+        for i in range(dimension):
+            direction[i] = gradient[i]
+        for back in range(1, _ROUND + 1):
+            k = (iteration - back) % _ROUND
+            shares[k] = inverses[k] * np.dot(moves[k], direction)
+            _add(direction, -shares[k], changes[k])
+        for i in range(dimension):
+            direction[i] *= scale
+        for back in range(_ROUND, 0, -1):
+            k = (iteration - back) % _ROUND
+            _add(direction, shares[k] - inverses[k] * np.dot(changes[k], direction), moves[k])
+        longest = 1e-300
+        for i in range(dimension):
+            longest = max(longest, abs(direction[i]))
+        length, new_height = min(1.0, reach / longest), -math.inf
+        for _ in range(30):
+            for i in range(dimension):
+                memory[point + i] = position[i] + length * direction[i]
+            new_height = evaluate(memory, at, 0, point)
+            if height < new_height and _is_finite(memory, at, point):
+                break
+            length /= 4
+            new_height = -math.inf
+        k = iteration % _ROUND
+        inverses[k] = 0.0
+        if new_height == -math.inf:
+            continue
+        height, reach = new_height, max(1.0, 2 * length * longest)
+        for i in range(dimension):
+            moves[k, i], changes[k, i] = length * direction[i], gradient[i] - memory[point + at.gradient + i]
+            position[i], gradient[i] = memory[point + i], memory[point + at.gradient + i]
+        curvature = np.dot(moves[k], changes[k])
+        if 0 < curvature < math.inf:
+            inverses[k], scale = 1 / curvature, curvature / np.dot(changes[k], changes[k])
+        else:
+            scale *= 4
+    for i in range(dimension):
+        memory[point + i] = kept[i]
+    evaluate(memory, at, 0, point)
 
 
 @compiled
@@ -59,7 +139,8 @@ def search_step_size(
     energy = draw_momentum(memory, at, rank, point, rng)
     growing = False
     for attempt in range(60):
-        small = abs(leapfrog(memory, at, rank, point, spare, step_size) - energy) < 0.5
+        # Far from the typical set a step loses much energy, which is just what is wanted.
+        small = leapfrog(memory, at, rank, point, spare, step_size) - energy < 0.5
         if attempt == 0:
             growing = small
         if small != growing or (growing and step_size > 1):
