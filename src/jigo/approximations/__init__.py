@@ -1,0 +1,1 @@
+"""Optimisers, Gaussian approximations and tempering. They see a log density, never a model."""

@@ -1,0 +1,88 @@
+"""`jg.optimize`."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from jigo.approximations.evaluation import Evaluator
+from jigo.errors import ConvergenceWarning, ModelError, require_count
+from jigo.inference.shared import blamed, fitting, kept, landscape, require_finite, starts
+from jigo.modelling.density import Density, Point
+from jigo.modelling.graph import Replay, depends
+from jigo.modelling.models import Model, require_model
+from jigo.modelling.sites import Deterministic, Program
+
+
+class Optimum(dict[str, Any]):
+    """The value of each parameter and derived quantity, by name.
+
+    Attributes:
+        log_density: the maximum, with every constant: of the joint density, or of the likelihood.
+    """
+
+    def __init__(self, values: Mapping[str, Any], log_density: float) -> None:
+        super().__init__({name: np.array(value)[()] for name, value in values.items()})
+        self.log_density = log_density
+
+
+def optimize(
+    model: Model, *, prior: bool = True, restarts: int = 4, seed: int | None = None
+) -> Optimum:
+    """The most probable values of the parameters (MAP), or with `prior=False` the most likely (MLE).
+
+    The density is that of the parameters as they were declared, with no Jacobian, so the optimum
+    may lie on a bound. If no start leads to a finite optimum, a `ModelError` says why.
+
+    Args:
+        prior: False leaves out the priors' densities, and keeps their bounds.
+        restarts: how many random starts follow the first. The highest finite optimum is returned.
+    """
+    model = require_model(model, "optimize")
+    require_count("restarts", restarts, 0)
+    if not isinstance(prior, bool | np.bool_):
+        raise ModelError(f"prior={prior!r:.60} is not valid. Give True or False.")
+    with fitting(seed) as rng:
+        density = model.density(centre=False)
+        if not prior:
+            _require_likelihood(model.program)
+
+        def objective(at: Point) -> Any:
+            return density.log_likelihood(at) + (at.log_prior - at.log_jacobian if prior else 0.0)
+
+        target = Evaluator(
+            kept(density, ("optimum", prior), lambda: density.compile(objective, gradient=True))
+        )
+        mode = landscape(density, target).highest(starts(density, target, 1 + restarts, rng))
+        what = "the posterior density" if prior else "the likelihood"
+        require_finite(density, mode, what)
+        values = _with_derived(density, density.values(mode.position))
+    if mode.kind != "peak":
+        names = blamed(density, mode.blame)
+        message = (
+            f"The optimum is not unique: {what} is level along {names}. Remove the parameters "
+            "that the data cannot tell apart, or give them proper priors."
+            if mode.kind == "ridge"
+            else f"The search stopped while {what} was still rising along {names}. Check that it "
+            "has a maximum, and pass initial= to jg.param with a value near it."
+        )
+        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+    return Optimum(values, float(mode.value))
+
+
+def _require_likelihood(program: Program) -> None:
+    used = depends([(getattr(s, "distribution", None), s.value) for s in program.likelihood])
+    for site in program.parameters:
+        if site.node.size and not used & site.node.depends:
+            raise ModelError(
+                f"'{site.name}' does not enter the likelihood, so it has no maximum-likelihood "
+                "value. Replace it by a number, pass the outcome's data, or use prior=True."
+            )
+
+
+def _with_derived(density: Density, values: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    replay = Replay(values)
+    return values | {site.name: replay(site.value) for site in density.program.of(Deterministic)}
