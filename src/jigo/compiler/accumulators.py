@@ -8,7 +8,9 @@ from jigo.compiler import special
 from jigo.compiler.builder import FLOAT, Function, Register, fma, select
 from jigo.compiler.frame import operate
 from jigo.compiler.operations import IDENTITIES
-from jigo.compiler.sums import ADD_LOGS
+
+#: Below this sum of squares, two terms of the series for log1p are closer than the product is.
+_TINY_SQUARES = 1e-11
 
 
 def _across(op: str, value: Register) -> Register:
@@ -38,8 +40,11 @@ class Running:
         updated = operate(self._combine, [total, value])
         self.set(select(live, updated, total) if live else updated)
 
+    def total(self) -> Register:
+        return _across(self._combine, self.get())
+
     def flush(self, pointer: Register) -> None:
-        pointer.store(operate(self._combine, [pointer.load(), _across(self._combine, self.get())]))
+        pointer.store(operate(self._combine, [pointer.load(), self.total()]))
 
 
 class LogSum:
@@ -51,15 +56,41 @@ class LogSum:
 
     def include(self, value: Register, live: Register | None) -> None:
         mantissa, exponent = special.split_exponent(select(live, value, 1.0) if live else value)
-        # Splitting the product too keeps it in range for any number of rows.
-        product, carried = special.split_exponent(self._mantissas.get() * mantissa)
+        self._exponents.include(exponent + self._multiply(mantissa), None)
+
+    def _multiply(self, factor: Register) -> Register:
+        """Take in `factor`, and return the exponent that keeps the product in range."""
+        product, carried = special.split_exponent(self._mantissas.get() * factor)
         self._mantissas.set(product)
-        self._exponents.include(exponent + carried, None)
+        return carried
+
+    def total(self) -> Register:
+        return fma(self._exponents.total(), math.log(2), special.log(self._mantissas.total()))
 
     def flush(self, pointer: Register) -> None:
-        logarithm = special.log(_across("mul", self._mantissas.get()))
-        exponent = _across("add", self._exponents.get())
-        pointer.store(pointer.load() + fma(exponent, math.log(2), logarithm))
+        pointer.store(pointer.load() + self.total())
+
+
+class Log1pSum(LogSum):
+    """A sum of log(1 + x), from its series if every x is tiny.
+
+    The product loses an x near 1e-16, and a Student t with a huge `df` multiplies that loss up.
+    """
+
+    def __init__(self, code: Function, lanes: int) -> None:
+        super().__init__(code, lanes)
+        self._values, self._squares = Running(code, "add", lanes), Running(code, "add", lanes)
+
+    def include(self, value: Register, live: Register | None) -> None:
+        x = select(live, value, 0.0) if live else value
+        self._exponents.include(self._multiply(1 + x), None)
+        self._values.include(x, None)
+        self._squares.set(fma(x, x, self._squares.get()))
+
+    def total(self) -> Register:
+        squares = self._squares.total()
+        series = fma(squares, -0.5, self._values.total())
+        return select(squares < _TINY_SQUARES, series, super().total())
 
 
 Accumulator = Running | LogSum
@@ -67,4 +98,5 @@ Accumulator = Running | LogSum
 
 def accumulator(code: Function, combine: str | None, lanes: int) -> Accumulator:
     assert combine, "only a reduction leaves its target in one place while the loop runs"
-    return LogSum(code, lanes) if combine == ADD_LOGS else Running(code, combine, lanes)
+    kind = {"log": LogSum, "log1p": Log1pSum}.get(combine)
+    return kind(code, lanes) if kind else Running(code, combine, lanes)

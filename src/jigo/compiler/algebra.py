@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import weakref
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from typing import cast
 
 import numpy as np
 
@@ -26,13 +26,12 @@ from jigo.compiler.expressions import (
     node,
     number,
     positions,
+    recall,
     table,
+    use,
     values_of,
 )
 from jigo.compiler.operations import IDENTITIES, OPERATIONS
-
-#: The dividend and the divisor of each division that became a product.
-_quotients: weakref.WeakKeyDictionary[Expr, tuple[Expr, Expr]] = weakref.WeakKeyDictionary()
 
 
 def apply(op: str, *operands: Expr | float) -> Expr:
@@ -81,7 +80,7 @@ def _simplify(op: str, *arguments: Expr) -> Expr | None:
             # A value and its derivatives then share one division, which can leave the loop.
             product = apply("mul", left, apply("reciprocal", right))
             if product.op == "mul" and product is not left:
-                _quotients[product] = (left, right)
+                intern(("quotient", product), lambda: node("div", left, right))
             return product
         case "neg", Expr(op="neg", arguments=(inner,)):
             return inner
@@ -117,16 +116,14 @@ def _multiply(left: Expr, right: Expr) -> Expr:
 def _add(left: Expr, right: Expr) -> Expr | None:
     if left.equals(0) or right.equals(0):
         return right if left.equals(0) else left
-    if _is_sum(left) and _is_sum(right):
+    if left is not right and _is_fresh_sum(left) and _is_fresh_sum(right):
         # The gradient of many slices of one array then takes one buffer, not one for each.
         first, second = left.buffer, right.buffer
         assert isinstance(first, Result) and isinstance(second, Result)
         if (first.size, first.scope, left.index) == (second.size, second.scope, right.index):
-            terms = first.terms + second.terms
-            return intern(
-                ("merged", left, right),
-                lambda: load(Result(first.size, first.scope, None, terms, "add"), left.index),
-            )
+            use(left, right)
+            merged = Result(first.size, first.scope, terms=first.terms + second.terms, combine="add")
+            return load(merged, left.index)
     # Fusing is settled here and not left to LLVM, so that every loop rounds in the same way.
     for product, other in ((right, left), (left, right)):
         if product.op == "mul" and product.axes == merge([left.axes, right.axes]):
@@ -136,12 +133,17 @@ def _add(left: Expr, right: Expr) -> Expr | None:
     return None
 
 
-def _is_sum(expr: Expr) -> bool:
-    """Whether `expr` reads the whole of a buffer that was filled by scattered additions."""
+def _is_fresh_sum(expr: Expr) -> bool:
+    """Whether `expr` is the whole of a buffer of scattered additions that nothing else reads.
+
+    Merging one that is read elsewhere would carry out its terms twice, and in a chain of
+    updates again at every link.
+    """
     buffer = expr.buffer
     return (
         isinstance(buffer, Result)
         and buffer.combine == "add"
+        and buffer.uses == 1
         and bool(expr.axes)
         and (expr.index, buffer.size) == dense(expr.axes)
     )
@@ -159,10 +161,11 @@ def accumulate(size: int, terms: Sequence[Term], combine: str | None) -> Buffer:
                 values[where] = what
                 continue
             with np.errstate(all="ignore"):
-                OPERATIONS[combine].fold.at(values, where.ravel(), what.ravel())  # type: ignore[attr-defined]
+                cast(np.ufunc, OPERATIONS[combine].fold).at(values, where.ravel(), what.ravel())
         return table(values)
     scope = innermost(e.scope for term in terms for e in term.expressions)
     terms = [Term(hoisted(t.value, t.axes, scope), t.index, t.axes) for t in terms]
+    use(*(term.value for term in terms))
     return Result(size, scope, terms=tuple(terms), combine=combine)
 
 
@@ -211,5 +214,4 @@ def substitute(expr: Expr, coordinates: Mapping[Axis, Index]) -> Expr:
 
 def rounded(op: str, expr: Expr) -> Expr:
     """`op` is floor or one of its kin. 49 * (1 / 49) is below 1, so a quotient is made exact."""
-    quotient = _quotients.get(expr)
-    return apply(op, node("div", *quotient) if quotient else expr)
+    return apply(op, recall(("quotient", expr)) or expr)

@@ -3,14 +3,15 @@
 An expression stands for one element of an array, as a function of the `Axis` variables that it
 mentions. It touches memory only through loads. A buffer is filled by terms, each an expression
 and the index that it goes to, so a sum, a scatter and a concatenation are all the same thing.
-Equal expressions are the same object.
+Within one compilation, equal expressions are the same object.
 """
 
 from __future__ import annotations
 
 import math
-import weakref
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
@@ -92,6 +93,8 @@ class Buffer:
     scope: Scope = TOP
     #: The statement that fills it, if it is the output of a loop, a branch or a library call.
     routine: Any = None
+    #: How many loads have been made of it, plus how often those have been used.
+    uses: int = 0
 
 
 @dataclass(eq=False)
@@ -147,15 +150,32 @@ class Expr:
         return self.op == "number" and self.number == value
 
 
-_interned: weakref.WeakValueDictionary[Any, Expr] = weakref.WeakValueDictionary()
+_interned: ContextVar[dict[Any, Expr]] = ContextVar("interned")
+
+
+@contextmanager
+def compilation() -> Iterator[None]:
+    """Expressions are made inside this block, and none is remembered after it."""
+    token = _interned.set({})
+    try:
+        yield
+    finally:
+        _interned.reset(token)
+
+
+def recall(key: Any) -> Expr | None:
+    return _interned.get().get(key)
 
 
 def intern(key: Any, make: Callable[[], Expr]) -> Expr:
-    """The living expression that was made under `key`, or a new one."""
-    found = _interned.get(key)
-    if found is None:
-        found = _interned[key] = make()
-    return found
+    """The expression that was made under `key`, or a new one."""
+    return recall(key) or _interned.get().setdefault(key, make())
+
+
+def use(*expressions: Expr) -> None:
+    for expr in expressions:
+        if expr.op == "load":
+            expr.buffer.uses += 1
 
 
 def number(value: float) -> Expr:
@@ -167,6 +187,7 @@ def node(op: str, *arguments: Expr, scope: Scope = TOP) -> Expr:
     """`op` on `arguments` just as given. It belongs to `scope` or to one inside it."""
 
     def make() -> Expr:
+        use(*arguments)
         return Expr(
             op,
             arguments,
@@ -185,6 +206,7 @@ def load(buffer: Buffer, index: Index) -> Expr:
         return number(buffer.values[index.offset])
 
     def make() -> Expr:
+        buffer.uses += 1
         scope = innermost([buffer.scope, index.scope])
         lookups = (index.lookup,) if index.lookup else ()
         known = isinstance(buffer, Table) and scope is TOP and all(e.known for e in lookups)

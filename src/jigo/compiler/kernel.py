@@ -19,7 +19,7 @@ from jax.extend import core
 from jigo.compiler import rules  # noqa: F401  (registers the rules)
 from jigo.compiler.builder import Processor, host
 from jigo.compiler.emit import Emitter
-from jigo.compiler.expressions import TOP, Buffer, Index
+from jigo.compiler.expressions import TOP, Buffer, Index, compilation
 from jigo.compiler.frame import POINTERS, Layout, aligned_zeros
 from jigo.compiler.link import link
 from jigo.compiler.read import Unsupported, read, read_equation
@@ -76,8 +76,9 @@ class Kernel:
         try:
             if not native:
                 raise Unsupported("XLA was asked for")
-            self._compile(program, processor or host())
-        except Unsupported as obstacle:
+            with compilation():
+                self._compile(program, processor or host())
+        except (Unsupported, RecursionError) as obstacle:
             self.backend, self.obstacle = "xla", str(obstacle)
             self._call_back(program)
         self.pointers = (self.address, self.data.ctypes.data)
@@ -164,7 +165,7 @@ def fold(equation: core.JaxprEqn, operands: Sequence[Any]) -> list[Any]:
 
     Where there is a rule it runs in NumPy, since XLA takes tens of milliseconds to compile it.
     """
-    with jax.enable_x64(True):
+    with jax.enable_x64(True), compilation():
         tensors = read_equation(equation, list(map(Known, operands)))
-    arrays = (t.array(v.aval.dtype) for t, v in zip(tensors, equation.outvars, strict=True))
+        arrays = [t.array(v.aval.dtype) for t, v in zip(tensors, equation.outvars, strict=True)]
     return [np.asarray(a) if isinstance(a.dtype, np.dtype) else a for a in arrays]

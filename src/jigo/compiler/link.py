@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import weakref
 from collections.abc import Sequence
 
 import llvmlite.binding as llvm
@@ -31,6 +32,8 @@ class MachineCode:
         passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
         self._engine = llvm.create_mcjit_compiler(module, machine)
         self._engine.finalize_object()
+        # In a reference cycle the context could be freed first, and the engine would then crash.
+        weakref.finalize(self, self._engine.close).atexit = False
 
     def address(self, name: str) -> int:
         return self._engine.get_function_address(name)

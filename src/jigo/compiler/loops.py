@@ -18,6 +18,7 @@ from jigo.compiler.expressions import (
     Index,
     Result,
     positions,
+    postorder,
     values_of,
 )
 from jigo.compiler.frame import Frame, as_float, combiner, operate
@@ -106,9 +107,10 @@ class LoopNest:
 
     def _outside(self, expr: Expr) -> Register:
         """A value that does not change along the inner loops, computed again outside them."""
-        if not expr.axes:
-            return self.values[expr]
-        return self._compute(expr, self._outside)
+        values: dict[Expr, Register] = {}
+        for part in postorder([expr], self.loop.below):
+            values[part] = self._compute(part, values.__getitem__) if part.axes else self.values[part]
+        return values[expr]
 
     def _innermost(self, position: Register) -> None:
         if self.inner.extent % self.lanes:

@@ -71,6 +71,8 @@ CALLS = {
 }
 #: Parameters that cannot change a float64 result on one processor.
 _HINTS = {"sharding", "out_sharding", "precision", "accuracy", "weak_type", "indices_are_sorted"}
+#: Primitives that can take integers past what a double holds exactly, or their own type holds.
+_GROWING = {"add", "sub", "mul", "square", "integer_pow", "convert_element_type", "reduce_prod"}
 _TYPES = [np.dtype(name) for name in ("float64", "int64", "int32", "bool")]
 
 
@@ -145,6 +147,8 @@ def bind(equation: core.JaxprEqn, operands: Sequence[Any]) -> list[Any]:
 
 def _follow(found: _Rule, context: Context, operands: Sequence[Tensor]) -> list[Tensor]:
     equation, name = context.equation, context.equation.primitive.name
+    if equation.effects:
+        raise Unsupported(f"`{name}` has side effects, which have no native form")
     for atom in (*equation.invars, *equation.outvars):
         dtype = getattr(atom.aval, "dtype", None)
         if not isinstance(dtype, np.dtype) or dtype not in _TYPES:
@@ -159,6 +163,10 @@ def _follow(found: _Rule, context: Context, operands: Sequence[Tensor]) -> list[
         return [build(v.aval.shape, Known(0.0).at) for v in equation.outvars]
     parameters = {key: equation.params.get(key) for key in found.parameters}
     result = found.function(context, *operands, **parameters)
+    if isinstance(result, Tensor) and context.kind == "i" and name in _GROWING and result.known:
+        largest = np.abs(result.array(np.float64)).max()
+        if largest >= min(2**53, np.iinfo(equation.outvars[0].aval.dtype).max):
+            raise Unsupported(f"`{name}` gives integers too large to be exact")
     return [result] if isinstance(result, Tensor) else list(result)
 
 

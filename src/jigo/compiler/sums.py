@@ -8,12 +8,13 @@ their cost.
 from __future__ import annotations
 
 import functools
+import math
 
 from jigo.compiler.algebra import accumulate, apply
-from jigo.compiler.expressions import Axes, Expr, Index, Term, intern, load, volume
+from jigo.compiler.expressions import Axes, Expr, Index, Term, intern, load, values_of, volume
 
-#: The name, among ways to combine terms, for adding their logarithms.
-ADD_LOGS = "add logs"
+#: As ways to combine terms, these add up that function of each.
+LOGARITHMS = ("log", "log1p")
 #: Below this many values, separate logarithms cost no more than the running product.
 _FEWEST_LOGS = 32
 #: How far into an expression to look for logarithms.
@@ -33,10 +34,8 @@ def total(value: Expr, axes: Axes, depth: int = _DEPTH) -> Expr:
     if depth and value.op == "mul" and not value.arguments[1].axes:
         return apply("mul", inner(value.arguments[0]), value.arguments[1])
     if volume(axes) >= _FEWEST_LOGS and _holds_log(value, depth):
-        if value.op == "log":
-            return _reduce(value.arguments[0], axes, ADD_LOGS)
-        if value.op == "log1p":
-            return _reduce(apply("add", value.arguments[0], 1), axes, ADD_LOGS)
+        if value.op in LOGARITHMS:
+            return _reduce(value.arguments[0], axes, value.op)
         if value.op == "select":
             return _masked(value.arguments[0], value.arguments[1], axes, depth - 1)
         return functools.reduce(functools.partial(apply, "add"), map(inner, _summands(value)))
@@ -46,14 +45,20 @@ def total(value: Expr, axes: Axes, depth: int = _DEPTH) -> Expr:
 def _masked(mask: Expr, value: Expr, axes: Axes, depth: int) -> Expr:
     """The sum of `value` where `mask` holds, with the mask moved in under the logarithms."""
     inner = functools.partial(_masked, mask, axes=axes, depth=depth - 1)
-    if value.axes != axes or not _holds_log(value, depth) or value.op == "select":
+    stuck = value.op == "select" or (value.op == "mul" and not _may_leave(value.arguments[1], mask))
+    if value.axes != axes or not _holds_log(value, depth) or stuck:
         return total(apply("select", mask, value, 0), axes, 0)
     first = value.arguments[0]
-    if value.op in ("log", "log1p"):
+    if value.op in LOGARITHMS:
         return total(apply(value.op, apply("select", mask, first, value.op == "log")), axes)
     if value.op in ("neg", "mul"):
         return apply(value.op, inner(first), *value.arguments[1:])
     return functools.reduce(functools.partial(apply, "add"), map(inner, _summands(value)))
+
+
+def _may_leave(factor: Expr, mask: Expr) -> bool:
+    """Whether `factor` can move out of a masked sum, where the mask may be hiding a NaN in it."""
+    return math.isfinite(factor.number) or (mask.known and bool(values_of(mask, mask.axes).any()))
 
 
 def _reduce(value: Expr, axes: Axes, combine: str) -> Expr:
@@ -78,4 +83,4 @@ def _holds_log(value: Expr, depth: int) -> bool:
         return _holds_log(value.arguments[0], depth - 1)
     if value.op == "select" and value.arguments[2].equals(0):
         return _holds_log(value.arguments[1], depth - 1)
-    return value.op in ("log", "log1p") or any(_holds_log(s, depth - 1) for s in _summands(value))
+    return value.op in LOGARITHMS or any(_holds_log(s, depth - 1) for s in _summands(value))

@@ -27,7 +27,7 @@ from jigo.compiler.link import MachineCode, link
 from jigo.compiler.loops import LoopNest
 from jigo.compiler.routines import Write
 from jigo.compiler.schedule import Loop
-from jigo.compiler.sums import ADD_LOGS
+from jigo.compiler.sums import LOGARITHMS
 
 #: A chunk has at least this many rows, so that posting it costs little beside doing it.
 _SMALLEST_CHUNK = 16_384
@@ -53,6 +53,10 @@ def _atomic_add(board: Register, word: int, amount: int) -> Register:
 
 def _atomic_load(board: Register, word: int) -> Register:
     return board.code.emit(INT, 1, f"load atomic i64, {board.offset(word)} acquire, align 8")
+
+
+def _atomic_store(board: Register, word: int, value: int) -> None:
+    board.code.write(f"store atomic i64 {value}, {board.offset(word)} release, align 8")
 
 
 def _pause(code: Function) -> None:
@@ -102,8 +106,8 @@ def emit_shared(frame: Frame, loop: Loop, order: Axes, serial: int) -> Function:
         [Register(code, POINTER, 1, f"@chunk{serial}"), *code.arguments]
     ):
         board.offset(_TASK + position).store(pointer)
-    _atomic_add(board, _UNFINISHED, count)
-    code.write(f"store atomic i64 {count}, {board.offset(_UNCLAIMED)} release, align 8")
+    _atomic_store(board, _UNFINISHED, count)
+    _atomic_store(board, _UNCLAIMED, count)
     _do_chunks(board)
     with code.forever() as end:
         code.leave_unless(_atomic_load(board, _UNFINISHED) > 0, end)
@@ -116,7 +120,7 @@ def emit_shared(frame: Frame, loop: Loop, order: Axes, serial: int) -> Function:
 
 def _add_chunks(frame: Frame, buffer: Buffer, partial: Buffer, count: int) -> None:
     assert isinstance(buffer, Result)
-    target = replace(buffer, combine="add") if buffer.combine == ADD_LOGS else buffer
+    target = replace(buffer, combine="add") if buffer.combine in LOGARITHMS else buffer
     frame.place(target, frame.pointer(buffer))
     chunk, cell = Axis(count, -1), Axis(buffer.size, -2)
     within = ((cell, 1),) if buffer.size > 1 else ()
@@ -141,7 +145,7 @@ def _helper() -> MachineCode:
 def helpers(scratch: np.ndarray, count: int) -> Iterator[None]:
     """Lend `count` threads to the kernel that runs on `scratch`."""
     board = scratch.view(np.int64)
-    board[_DISMISSED] = 0
+    board[:_TASK] = 0
     serve = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(_helper().address("help"))
     threads = [threading.Thread(target=serve, args=[board.ctypes.data]) for _ in range(count)]
     try:

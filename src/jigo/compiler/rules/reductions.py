@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 
 from jigo.compiler.algebra import apply
-from jigo.compiler.read import Context, rule
+from jigo.compiler.read import Context, Unsupported, rule
 from jigo.compiler.tensors import Coordinates, Known, Tensor, assemble, elementwise, pieces
 
 _REDUCTIONS = {
@@ -28,7 +28,10 @@ def _reduce(context: Context, x: Tensor, *, axes: Sequence[int]) -> Tensor:
     def kept(at: Coordinates) -> Coordinates:
         return tuple(index for k, index in enumerate(at) if k not in axes)
 
-    combine = _REDUCTIONS[context.equation.primitive.name]
+    name = context.equation.primitive.name
+    if context.kind == "i" and name in ("reduce_and", "reduce_or"):
+        raise Unsupported(f"`{name}` on integers has no native form")
+    combine = _REDUCTIONS[name]
     result = assemble(context.shape, pieces(x.shape, x.at, kept), combine)
     return elementwise(lambda v: apply("gt", v, 0), result) if context.kind == "b" else result
 
