@@ -1,0 +1,155 @@
+"""The data against what the fitted model would produce."""
+
+from collections.abc import Callable
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.patches import Patch
+
+from .. import _look
+from ..errors import ModelError, require_count
+from ..modelling.sites import Observation
+from ..posterior import Posterior
+from . import panels
+from .elements import is_discrete, require_posterior
+from .panels import Entry, Style
+from .smoothing import Span, bar_edges, is_point, masses, smooth, span
+
+_OBSERVED: Style = {"color": _look.INK, "linewidth": 1.6}
+_REPLICATED: Style = {"color": _look.BLUE, "linewidth": 0.6}
+_BAR: Style = {"color": _look.BLUE, "alpha": 0.25, "linewidth": 0}
+_CURVES, _DATA_SETS = 50, 500
+#: By default, no more data sets are simulated than have this many values together.
+_MOST_VALUES = 10_000_000
+
+
+def predictive(
+    post: Posterior,
+    name: str | None = None,
+    *,
+    statistic: Callable[[np.ndarray], float] | None = None,
+    draws: int | None = None,
+    seed: int | None = 0,
+) -> _look.Figure:
+    """The distribution of an outcome in the data, and in data sets simulated from the posterior.
+
+    Args:
+        post: The posterior.
+        name: The outcome. It can be left out if the model has only one.
+        statistic: A function of a flat data set, such as `np.max`, to compare instead.
+        draws: Data sets to simulate: by default 50 for curves, and up to 500 otherwise.
+        seed: For the simulation. Rows whose outcome is missing are left out of it.
+    """
+    site = outcome(post, name)
+    observed = np.broadcast_to(np.asarray(site.value, float), site.shape).ravel()
+    present = ~np.isnan(observed)
+    if not present.any():
+        raise ModelError(f"Every value of '{site.name}' is missing, so there is nothing to check.")
+    # Measurements may be whole numbers too, so it is the model that says whether these are counts.
+    counts = is_discrete(observed) and is_discrete(thinned(post, 20).predict(seed=0)[site.name])
+    if draws is None:
+        many = int(np.clip(_MOST_VALUES // observed.size, 20, _DATA_SETS))
+        draws = many if counts or statistic else min(many, _CURVES)
+    require_count("draws", draws)
+    replicated = thinned(post, draws).predict(seed=seed)[site.name].reshape(-1, observed.size)
+    observed, replicated = observed[present], replicated[:, present].astype(float)
+
+    figure, axes = panels.single(6.0, 3.1)
+    label = site.name
+    if statistic is not None:
+        entries = _compare_statistic(axes, observed, replicated, statistic)
+        function = getattr(statistic, "__name__", "")
+        label = f"{function if function.isidentifier() else 'statistic'} of {label}"
+    elif counts:
+        entries = _compare_counts(axes, observed, replicated)
+    else:
+        entries = _compare_curves(axes, observed, replicated)
+    _look.literal(axes.set_xlabel(""), label)
+    return panels.footer(figure, entries)
+
+
+def outcome(post: Posterior, name: str | None) -> Observation:
+    """The observed variable of that name, or the only one."""
+    require_posterior(post)
+    sites = post.model.program.of(Observation)
+    known = {s.name: s for s in sites if isinstance(s.value, np.ndarray | np.generic | float | int)}
+    if not known:
+        raise ModelError("The model has no observed data to draw. Give jg.observe its values.")
+    if name is None and len(known) == 1:
+        return known.popitem()[1]
+    if name not in known:
+        raise ModelError(f"The outcome is {name!r}; expected one of {list(known)}. Name it.")
+    return known[name]
+
+
+def thinned(post: Posterior, count: int) -> Posterior:
+    """`count` evenly spaced draws as one chain, repeated if there are fewer."""
+    at = np.arange(count) * (post.chains * post.draws) // count
+    draws = {name: post[name][np.divmod(at, post.draws)][None] for name in post.parameters}
+    return Posterior(post.model, draws, {}, backend=post.backend, method=post.method)
+
+
+def _joint_view(observed: np.ndarray, replicated: np.ndarray) -> Span:
+    ends = *span(observed), *span(replicated[: max(10, 10_000 // len(observed))])
+    return min(ends), max(ends)
+
+
+def _compare_curves(axes: Axes, observed: np.ndarray, replicated: np.ndarray) -> list[Entry]:
+    view = _joint_view(observed, replicated)
+    if is_point(span(observed)):
+        panels.draw_marginal(axes, replicated, False, fill=0.2, **_REPLICATED)
+        axes.axvline(observed[0], **_OBSERVED)
+    else:
+        # One bandwidth for all, so that a difference between curves is one between data sets.
+        x, y, bandwidth = smooth(observed, view)
+        curves = [np.c_[smooth(values, view, bandwidth)[:2]] for values in replicated]
+        axes.add_collection(LineCollection(curves, alpha=0.3, **_REPLICATED))
+        axes.plot(x, y, **_OBSERVED)
+    panels.density_axes(axes, view, False, ticks=7)
+    panels.remark_hidden(axes, observed, view)
+    return [
+        (panels.line(**_OBSERVED), "observed"),
+        (panels.line(**_REPLICATED), f"{len(replicated)} simulated data sets"),
+    ]
+
+
+def _compare_counts(axes: Axes, observed: np.ndarray, replicated: np.ndarray) -> list[Entry]:
+    view = _joint_view(observed, replicated)
+    edges = bar_edges(view)
+    middles, rows = (edges[1:] + edges[:-1]) / 2, len(observed) * (edges[1] - edges[0])
+    simulated = [rows * masses(values, edges) for values in replicated]
+    low, median, high = np.quantile(simulated, [0.025, 0.5, 0.975], axis=0)
+    dot: Style = {"color": _look.INK, "marker": "o", "ms": 4 if len(middles) < 30 else 3, "ls": ""}
+    axes.bar(middles, median, 0.85 * np.diff(edges), **_BAR)
+    axes.vlines(middles, low, high, color=_look.BLUE, linewidth=1.5)
+    axes.plot(middles, rows * masses(observed, edges), clip_on=False, zorder=3, **dot)
+    panels.value_axis(axes, (edges[0] + 0.5, edges[-1] - 0.5), True, ticks=9)
+    panels.remark_hidden(axes, observed, view)
+    _look.literal(axes.set_ylabel(""), "rows")
+    return [
+        (panels.line(**dot), "observed"),
+        (Patch(**_BAR), "simulated median"),
+        (panels.line(color=_look.BLUE), "95% of simulations"),
+    ]
+
+
+def _compare_statistic(
+    axes: Axes, observed: np.ndarray, replicated: np.ndarray, statistic: Callable[..., float]
+) -> list[Entry]:
+    found = np.asarray(statistic(observed) if callable(statistic) else None)
+    if found.shape or found.dtype.kind not in "biuf" or not np.isfinite(found):
+        raise ModelError(
+            f"statistic gives {found!r:.60} for the data; expected a function that returns one "
+            "finite number, such as np.std."
+        )
+    value, values = float(found), np.array([statistic(row) for row in replicated], float)
+    discrete, (low, high) = is_discrete(values), span(values)
+    panels.draw_marginal(axes, values, discrete, fill=0.2)
+    axes.axvline(value, **_OBSERVED)
+    panels.density_axes(axes, (min(low, value), max(high, value)), discrete, ticks=7)
+    share = np.mean(values >= value)
+    return [
+        (panels.line(**_OBSERVED), f"observed: {value:.4g}"),
+        (panels.line(color=_look.BLUE), f"simulated: {share:.1%} are at least as large"),
+    ]

@@ -1,0 +1,91 @@
+"""Many elements on one axis."""
+
+from itertools import pairwise
+
+import numpy as np
+
+from .. import _look
+from ..posterior import Posterior
+from . import panels
+from .elements import Names, choose, require_probability
+from .panels import Style
+
+_ROW = 0.17
+#: More rows than this share the height of so many, and only some have a label.
+_MOST_LABELS = 100
+_CROWDED_LABELS = 40
+
+
+def forest(
+    post: Posterior,
+    names: Names = None,
+    *,
+    prob: float = 0.95,
+    sort: bool = False,
+    reference: float | None = None,
+) -> _look.Figure:
+    """The median, the central half and a central interval of every element, one to a row.
+
+    Args:
+        post: The posterior.
+        names: Variables, or elements such as "a[0]". By default those of the summary.
+        prob: The probability in the thin interval.
+        sort: Order the elements of each variable by their medians.
+        reference: A value to mark with a dashed line, such as 0.
+    """
+    require_probability(prob)
+    elements, _ = choose(post, names, None)
+    shares = np.array([(1 - prob) / 2, 0.25, 0.5, 0.75, (1 + prob) / 2])
+    at = np.round(shares * (post.chains * post.draws - 1)).astype(int)
+    quantiles = np.array([np.sort(e.draws, axis=None)[at] for e in elements], float)
+    variable = np.cumsum([0, *(a.name != b.name for a, b in pairwise(elements))])
+    order = np.lexsort((quantiles[:, 2], variable)) if sort else np.arange(len(elements))
+    low, lower, median, upper, high = quantiles[order].T
+
+    crowded = len(elements) > _MOST_LABELS
+    slots = _CROWDED_LABELS if crowded else len(elements)
+    stride = max(1, len(elements) / (slots + variable[-1] * crowded))
+    # A gap after each variable, which in a crowd is wide enough for the next one's label.
+    rows = np.arange(len(elements)) + variable * (stride if crowded else 0.5)
+    figure, axes = panels.single(6.0, 0.55 + _ROW * max(rows[-1] / stride + 1, 3))
+    weight = max(1 / stride, 0.15) if crowded else 1
+    thin: Style = {"color": _look.BLUE, "linewidth": 1.0, "alpha": 0.35 if crowded else 1}
+    thick: Style = {"color": _look.BLUE, "linewidth": 3.2}
+    dot: Style = {"marker": "o", "ms": 4.2, "mfc": "white", "mec": _look.INK, "mew": 0.9, "ls": ""}
+    if crowded:
+        dot |= {"ms": 1.8, "mfc": _look.INK, "mew": 0}
+    axes.hlines(rows, low, high, **thin | {"linewidth": max(weight, 0.6)})
+    axes.hlines(rows, lower, upper, **thick | {"linewidth": max(3.2 * weight, 0.6)})
+    axes.plot(median, rows, **dot)
+    if reference is not None:
+        axes.axvline(reference, zorder=0.9, **panels.REFERENCE)
+
+    labelled = _spaced(rows, stride)
+    axes.set_yticks(rows[labelled], [""] * len(labelled))
+    # The formatter sets each label's text again at every drawing, so it gets the literal form.
+    texts = [
+        _look.literal(text, panels.shorten(elements[order[k]].label, 3)).get_text()
+        for text, k in zip(axes.get_yticklabels(), labelled, strict=True)
+    ]
+    axes.set_yticklabels(texts)
+    axes.set_ylim(rows[-1] + 0.8 * stride, -0.8 * stride)
+    axes.tick_params(axis="y", length=3 * crowded)
+    axes.spines["left"].set_visible(False)
+    axes.grid(axis="x", color=_look.FAINT, linewidth=0.6)
+    axes.set_axisbelow(True)
+    entries = [
+        (panels.line(**dot), "median"),
+        (panels.line(**thick), "50% interval"),
+        (panels.line(**thin), f"{100 * prob:g}% interval"),
+    ]
+    note = f"{len(labelled)} of {len(elements):,} rows are labelled" if crowded else ""
+    return panels.footer(figure, entries, note)
+
+
+def _spaced(rows: np.ndarray, gap: float) -> list[int]:
+    """The rows that have room for a label."""
+    kept = [0]
+    for k, row in enumerate(rows):
+        if row - rows[kept[-1]] >= gap:
+            kept.append(k)
+    return kept

@@ -1,0 +1,129 @@
+"""One distribution for each element, alone or against its prior."""
+
+import contextlib
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from .. import _look
+from ..errors import ModelError
+from ..modelling.forward import run_forward
+from ..modelling.graph import depends
+from ..modelling.sites import Deterministic, Parameter, Program
+from ..posterior import Posterior
+from . import panels
+from .elements import Element, Names, choose, require_probability
+from .panels import REFERENCE, Style
+from .smoothing import Span, bar_edges, span
+
+_INTERVAL: Style = {"color": _look.INK, "linewidth": 2.2, "solid_capstyle": "butt"}
+_MEDIAN: Style = {"marker": "o", "ms": 4.5, "mfc": "white", "mec": _look.INK, "ls": ""}
+_PRIOR_DRAWS, _MOST_VALUES = 20_000, 5_000_000
+#: The view reaches towards the prior by at most this many widths of the posterior on each side.
+_REACH = 1.25
+
+
+def density(
+    post: Posterior, names: Names = None, *, prob: float = 0.95, limit: int | None = 12
+) -> _look.Figure:
+    """The marginal posterior of each element, with its median and central interval.
+
+    Args:
+        post: The posterior.
+        names: Variables, or elements such as "a[0]". By default those of the summary.
+        prob: The probability in the interval.
+        limit: The most panels. Beyond it, each variable shows its first elements.
+    """
+    require_probability(prob)
+    elements, note = choose(post, names, limit)
+    figure, grid = panels.grid(len(elements))
+    for axes, element in zip(grid, (element.readable() for element in elements), strict=True):
+        view, discrete = span(element.draws), element.discrete
+        panels.draw_marginal(axes, element.draws, discrete, fill=0.2)
+        if (finite := element.draws[np.isfinite(element.draws)].astype(float)).size:
+            tails = [(1 - prob) / 2, 0.5, (1 + prob) / 2]
+            low, median, high = np.quantile(finite, tails, method="inverted_cdf")
+            axes.plot(np.clip([low, high], *view), [0, 0], clip_on=False, zorder=3, **_INTERVAL)
+            axes.plot(median, 0, clip_on=False, zorder=4, **_MEDIAN)
+        panels.title(axes, element.label)
+        panels.density_axes(axes, view, discrete)
+        panels.remark_hidden(axes, element.draws, view)
+    entries = [
+        (panels.line(**_MEDIAN), "median"),
+        (panels.line(**_INTERVAL), f"{100 * prob:g}% interval"),
+    ]
+    return panels.footer(figure, entries, note)
+
+
+def prior_posterior(
+    post: Posterior, names: Names = None, *, limit: int | None = 12, seed: int | None = 0
+) -> _look.Figure:
+    """Each element's posterior over its marginal prior, on one scale of density.
+
+    The view follows the posterior, so a vague prior is a low, level line. An element whose prior
+    is improper, or depends on one that is, has none drawn. `jg.factor` terms count as likelihood.
+    The arguments are those of `density`; `seed` is for priors that have to be simulated.
+    """
+    elements, note = choose(post, names, limit)
+    size = sum(post[name][0, 0].size for name in post.parameters)
+    count = int(np.clip(_MOST_VALUES // size, 500, _PRIOR_DRAWS))
+    priors = _prior_draws(post.model.program, {e.name for e in elements}, count, seed)
+    figure, grid = panels.grid(len(elements))
+    for axes, element in zip(grid, elements, strict=True):
+        view, discrete = span(element.draws), element.discrete
+        panels.draw_marginal(axes, element.draws, discrete, fill=0.2)
+        if element.name in priors:
+            prior = priors[element.name].reshape(count, -1)[:, element.index]
+            (low, high), reach = span(prior), _REACH * (view[1] - view[0]) + discrete
+            view = np.clip(low, view[0] - reach, view[0]), np.clip(high, view[1], view[1] + reach)
+            peak = axes.dataLim.y1
+            _draw_prior(axes, post.model.program, element, prior, view)
+            if peak > 0:
+                # A prior that is infinite at a bound runs off the top.
+                axes.dataLim.y1 = min(axes.dataLim.y1, 2.5 * peak)
+        else:
+            panels.remark(axes, "improper prior")
+        panels.title(axes, element.label)
+        panels.density_axes(axes, view, discrete)
+    entries = [(panels.line(**REFERENCE), "prior"), (panels.line(color=_look.BLUE), "posterior")]
+    return panels.footer(figure, entries, note)
+
+
+def _draw_prior(
+    axes: Axes, program: Program, element: Element, draws: np.ndarray, view: Span
+) -> None:
+    """The exact density where the model states it outright, or else one estimated from `draws`."""
+    site, discrete = program.sites[element.name], element.discrete
+    if not isinstance(site, Parameter) or site.event_ndim or depends(site.distribution):
+        panels.draw_marginal(axes, draws, discrete, **REFERENCE)
+        return
+    x = np.floor(bar_edges(view)[1:]) if discrete else np.linspace(*view, 257)
+    log_density = site.distribution.log_prob(x.reshape(-1, *[1] * len(site.shape)))
+    y = np.broadcast_to(log_density, (len(x), *site.shape)).reshape(len(x), -1)[:, element.index]
+    y = np.exp(np.minimum(y, 700))
+    if discrete:
+        x, y = np.repeat(bar_edges(view), 2), np.pad(np.repeat(y, 2), 1)
+    axes.plot(x, y, **REFERENCE)
+
+
+def _prior_draws(
+    program: Program, names: set[str], count: int, seed: int | None
+) -> dict[str, np.ndarray]:
+    """Prior draws of `names` and their ancestors, without those that have no proper prior."""
+    sites = program.of(Parameter | Deterministic)
+
+    def parents(site: Parameter | Deterministic) -> set[str]:
+        bits = depends(site.distribution if isinstance(site, Parameter) else site.value)
+        return {other.name for other in program.parameters if other.node.depends & bits}
+
+    for site in reversed(sites):
+        if site.name in names:
+            names = names | parents(site)
+    draws: dict[str, np.ndarray] = {}
+    rng = np.random.default_rng(seed)
+    for site in sites:
+        if site.name in names and parents(site) <= draws.keys():
+            part = Program({n: program.sites[n] for n in [*draws, site.name]}, program.levels)
+            with contextlib.suppress(ModelError):
+                draws = run_forward(part, draws, count, rng)
+    return draws
