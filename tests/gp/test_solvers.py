@@ -179,7 +179,7 @@ def test_approximate_gradients_agree_with_differences(solver):
 
 def test_approximations_are_close_at_their_defaults():
     X, y, noise, new = problem(800, 3)
-    kernel = PAIRS["matern1.5"][1]
+    kernel = PAIRS["matern2.5"][1]
     exact, vecchia, sgpr = (fixed(kernel, noise, s, X, y) for s in ("exact", "vecchia", "sgpr"))
     assert 0 < exact.log_marginal_likelihood_ - sgpr.log_marginal_likelihood_ < 0.05 * len(y)
     assert abs(exact.log_marginal_likelihood_ - vecchia.log_marginal_likelihood_) < 0.01 * len(y)

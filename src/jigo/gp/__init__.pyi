@@ -10,6 +10,8 @@ from .kernels import Periodic as Periodic
 from .kernels import RationalQuadratic as RationalQuadratic
 from .kernels import Stationary as Stationary
 from .kernels import White as White
+from .latent_function import latent as latent
+from .marginal import Marginal as Marginal
 from .regressor import GPRegressor as GPRegressor
 from .solvers import SGPR as SGPR
 from .solvers import Vecchia as Vecchia

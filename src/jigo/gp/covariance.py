@@ -23,7 +23,7 @@ TILE, STRIP = 96, 1024
 
 
 def _tile(kernel: Kernel, a: Array, b: Array) -> Array:
-    return jax.vmap(jax.vmap(kernel.between, (None, 1)), (1, None))(a, b)
+    return kernel.matrix(a.T, b.T)
 
 
 def _row(kernel: Kernel, a: Array, b: Array) -> Array:
@@ -35,7 +35,7 @@ def _diagonal(kernel: Kernel, a: Array) -> Array:
 
 
 def _white(kernel: Kernel, a: Array) -> Array:
-    return jax.vmap(lambda row: jnp.asarray(kernel.white(row), float), 1)(a)
+    return kernel.whites(a.T)
 
 
 def _blocks(kernel: Kernel, points: Array) -> Array:

@@ -1,17 +1,18 @@
 """Maximising the marginal likelihood, and choosing the solver.
 
 Restarts are what find the best mode, and they would multiply the cost. So they run on a few
-hundred rows, and only the best of them climbs a ladder of larger subsets to the whole data.
+hundred rows, and only the best of them climbs a ladder of larger subsets to the whole data. Each
+rung hands its curvature to the next, which then needs few of its costlier steps.
 """
 
+import itertools
 import warnings
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import minimize
 
 from ..errors import ConvergenceWarning, ModelError
+from .ascent import MOST_STEPS, Summit, ascend, curvature
 from .covariance import Covariance
 from .kernel import Kernel
 from .solvers import (
@@ -19,7 +20,6 @@ from .solvers import (
     Conditioned,
     Exact,
     Observations,
-    SingularError,
     Solver,
     StateSpace,
     Vecchia,
@@ -33,12 +33,15 @@ MOST_EXACT_ROWS = 5_000
 MOST_FITTED_ROWS = 100_000
 #: The rows that restarts use, with the exact and with the state-space solver.
 _RESTART_ROWS, _RESTART_ROWS_IN_ONE_DIMENSION = 300, 10_000
-#: A subset is worth a rung of the ladder if the next rung has this many times its rows.
+#: The last rung of the ladder has this many times the rows of the one before.
 _RUNG = 5
-#: A search ends once this many steps together have raised the objective by less than a tolerance.
-_PATIENCE, _ROUGH, _FINE = 3, 3e-2, 1e-4
-_MOST_STEPS = 500
 _CLUSTERS = 5
+#: An input or a term that fewer rows than this show no sign of gets another chance on more.
+_FEW_ROWS = 2_000
+#: Tolerances on the log likelihood, on the way and at the end.
+_ROUGH, _FINE = 3e-2, 1e-4
+#: Neighbours or inducing points are chosen again for as long as that gains this much for each row.
+_STALE, _MOST_PLANS = 5e-3, 4
 
 
 class Data(NamedTuple):
@@ -48,10 +51,6 @@ class Data(NamedTuple):
     y: np.ndarray
     known_noise: np.ndarray
 
-    def observations(self, process: Process, covariance: Covariance) -> Observations:
-        noise = self.known_noise + (process.noise_variance + covariance.white(self.X))
-        return Observations(self.X, self.y - process.mean, noise)
-
 
 class Fit(NamedTuple):
     process: Process
@@ -60,44 +59,103 @@ class Fit(NamedTuple):
     jitter: float
 
 
+class Objective:
+    """The log marginal likelihood plus log prior, with its gradient, at a point of `space`."""
+
+    def __init__(
+        self, space: Space, data: Data, solver: Solver, near: np.ndarray, seed: int = 0
+    ) -> None:
+        self.space, self.data, self.solver, self._seed = space, data, solver, seed
+        self.replan(near)
+
+    def replan(self, near: np.ndarray) -> None:
+        # One seed keeps one ordering, so that values from two plans can be compared.
+        kernel, rng = self.space.process(near).kernel, np.random.default_rng(self._seed)
+        self._plan = self.solver.plan(kernel, self.data.X, rng)
+
+    def __call__(self, point: np.ndarray) -> tuple[float, np.ndarray]:
+        _, covariance, observations = self._problem(point)
+        found, _ = with_jitter(self.solver.evidence, self._plan, covariance, observations)
+        by_kernel = found.kernel + covariance.white(self.data.X, found.noise)
+        return self.space.pull_back(point, found.value, by_kernel, found.noise.sum(), found.mean)
+
+    def condition(self, point: np.ndarray) -> Fit:
+        """The result. It may take over the plan's memory, so nothing is evaluated afterwards."""
+        process, *problem = self._problem(point)
+        return Fit(process, self.solver, *with_jitter(self.solver.condition, self._plan, *problem))  # type: ignore[arg-type]
+
+    def maximise(
+        self, start: np.ndarray, tolerance: float, curvature: np.ndarray | None = None
+    ) -> Summit:
+        rows = len(self.data.y)
+        # A sum over more rows pins its maximum as closely with a larger absolute error.
+        tolerance *= max(1.0, rows / 1000)
+        if not self.solver.approximate:
+            return ascend(self, start, self.space.bounds, tolerance, curvature)
+        for _ in range(_MOST_PLANS):
+            summit = ascend(self, start, self.space.bounds, _STALE * rows / 50, curvature)
+            self.replan(start := summit.point)
+            if self(start)[0] - summit.value < _STALE * rows:
+                break
+        return summit
+
+    def _problem(self, point: np.ndarray) -> tuple[Process, Covariance, Observations]:
+        process, (X, y, known) = self.space.process(point), self.data
+        covariance = Covariance(process.kernel)
+        noise = known + (process.noise_variance + covariance.white(X))
+        return process, covariance, Observations(X, y - process.mean, noise)
+
+
 def fit(
     space: Space, data: Data, solver: Solver | None, restarts: int | None, rng: np.random.Generator
 ) -> Fit:
     """Condition on the data, after a search unless `restarts` is None. No solver means "auto"."""
-    point = np.zeros(len(space.bounds))
+    point, seed = np.zeros(len(space.bounds)), int(rng.integers(2**32))
     chosen = solver or _first_choice(space.process(point).kernel, data.X)
-    # One row says nothing about a variance, and its likelihood has no maximum.
-    searching = restarts is not None and len(point) > 0 and len(data.y) > 1
-    if searching:
-        point = _search(space, data, chosen, restarts or 0, rng)
-    result = _condition(space.process(point), data, chosen, rng)
-    if solver is None and isinstance(chosen, Vecchia):
+
+    def on(rows: int, solver: Solver) -> Objective:
+        return Objective(space, _subset(data, rows, rng), solver, point, seed)
+
+    def best_for_all_rows() -> Objective:
+        whole = on(len(data.y), chosen)
+        if solver is not None or not chosen.approximate:
+            return whole
         # Both fall short of the exact likelihood, so the higher is the closer.
-        rival = _condition(result.process, data, SGPR(), rng)
-        if rival.conditioned.log_evidence > result.conditioned.log_evidence:
-            if not searching:
-                return rival
-            rows = _subset(data, _ladder(len(data.y), rival.solver)[-1], rng)
-            point = _climb(objective(space, rows, rival.solver, point, rng), point, space, True)[1]
-            return _condition(space.process(point), data, rival.solver, rng)
-    return result
+        rivals = whole, on(len(data.y), SGPR())
+        return max(rivals, key=lambda rival: rival.condition(point).conditioned.log_evidence)
 
+    # One row says nothing about a variance, and its likelihood has no maximum.
+    if restarts is None or not len(point) or len(data.y) == 1:
+        return best_for_all_rows().condition(point)
 
-def objective(
-    space: Space, data: Data, solver: Solver, near: np.ndarray, rng: np.random.Generator
-) -> Callable[[np.ndarray], tuple[float, np.ndarray]]:
-    """The log marginal likelihood plus log prior, with its gradient, planned for `near`."""
-    plan = solver.plan(space.process(near).kernel, data.X, rng)
-
-    def evaluate(point: np.ndarray) -> tuple[float, np.ndarray]:
-        process = space.process(point)
-        covariance = Covariance(process.kernel)
-        observations = data.observations(process, covariance)
-        found, _ = with_jitter(solver.evidence, plan, covariance, observations)
-        by_kernel = found.kernel + covariance.white(data.X, found.noise)
-        return space.pull_back(point, found.value, by_kernel, found.noise.sum(), found.mean)
-
-    return evaluate
+    sizes = _ladder(len(data.y), chosen)
+    objective = on(sizes[0], Exact() if chosen.approximate else chosen)
+    if not np.isfinite(objective(point)[1]).all():
+        raise ModelError(
+            f"The kernel {space.process(point).kernel} has a gradient that is not finite. "
+            "A square root of a distance has none at zero: use Stationary.distance for it."
+        )
+    summits = (objective.maximise(start, _ROUGH) for start in space.starts(restarts, rng))
+    point = max(summits, key=lambda summit: summit.value).point
+    for rung, (below, rows) in enumerate(itertools.pairwise(sizes), start=2):
+        last = rung == len(sizes)
+        point = space.revived(point) if below < min(rows, _FEW_ROWS) else point
+        guess = curvature(objective, point, space.bounds) * (rows / below)
+        if last:
+            objective = best_for_all_rows()
+            chosen = objective.solver
+        if len(objective.data.y) != rows or objective.solver is not chosen:
+            objective = on(rows, chosen)
+        _, point, converged = objective.maximise(point, _FINE if last else _ROUGH, guess)
+    if not converged:
+        warnings.warn(
+            f"The marginal likelihood was still rising after {MOST_STEPS} steps, at "
+            f"{space.process(point).kernel}. Fit again from that kernel, or hold some of its "
+            "hyperparameters with Fixed.",
+            ConvergenceWarning,
+            stacklevel=3,
+        )
+    return (objective if rows == len(data.y) else on(len(data.y), chosen)).condition(point)
 
 
 def _first_choice(kernel: Kernel, X: np.ndarray) -> Solver:
@@ -106,43 +164,13 @@ def _first_choice(kernel: Kernel, X: np.ndarray) -> Solver:
     return Exact() if len(X) <= MOST_EXACT_ROWS else Vecchia()
 
 
-def _condition(process: Process, data: Data, solver: Solver, rng: np.random.Generator) -> Fit:
-    covariance, plan = Covariance(process.kernel), solver.plan(process.kernel, data.X, rng)
-    observations = data.observations(process, covariance)
-    return Fit(process, solver, *with_jitter(solver.condition, plan, covariance, observations))
-
-
 def _ladder(rows: int, solver: Solver) -> list[int]:
-    """The sizes of the subsets, from that of the restarts to the largest."""
+    """The rows on each rung, from that of the restarts to the last. There are at least two."""
     least = _RESTART_ROWS_IN_ONE_DIMENSION if isinstance(solver, StateSpace) else _RESTART_ROWS
-    if isinstance(solver, Vecchia | SGPR):
-        # Neighbours and inducing points depend on the length scales, so they are chosen twice.
-        rows = min(rows, MOST_FITTED_ROWS)
-        return [min(rows, least), max(rows // _RUNG, min(rows, 10 * least)), rows]
+    rows = min(rows, MOST_FITTED_ROWS) if solver.approximate else rows
     if rows <= 1.5 * least:
-        return [rows]
+        return [rows, rows]
     return [least, rows // _RUNG, rows] if rows // _RUNG >= 2 * least else [least, rows]
-
-
-def _search(
-    space: Space, data: Data, solver: Solver, restarts: int, rng: np.random.Generator
-) -> np.ndarray:
-    sizes = _ladder(len(data.y), solver)
-    starts = list(space.starts(restarts, rng))
-    quick = Exact() if isinstance(solver, Vecchia | SGPR) else solver
-    function = objective(space, _subset(data, sizes[0], rng), quick, starts[0], rng)
-    if not np.isfinite(function(starts[0])[1]).all():
-        raise ModelError(
-            f"The kernel {space.process(starts[0]).kernel} has a gradient that is not finite. "
-            "A square root of a distance has none at zero: use Stationary.distance for it."
-        )
-    _, point = max((_climb(function, start, space, False) for start in starts), key=lambda r: r[0])
-    if len(sizes) == 1:
-        return _climb(function, point, space, True)[1]
-    for rung, size in enumerate(sizes[1:], start=2):
-        function = objective(space, _subset(data, size, rng), solver, point, rng)
-        _, point = _climb(function, space.revived(point), space, rung == len(sizes), size)
-    return point
 
 
 def _subset(data: Data, size: int, rng: np.random.Generator) -> Data:
@@ -156,70 +184,3 @@ def _subset(data: Data, size: int, rng: np.random.Generator) -> Data:
         priority[np.argpartition(np.square(scaled - centre).sum(axis=1), each)[:each]] = -1
     rows = np.sort(np.argpartition(priority, size)[:size])
     return Data(*(array[rows] for array in data))
-
-
-def _climb(
-    function: Callable[[np.ndarray], tuple[float, np.ndarray]],
-    start: np.ndarray,
-    space: Space,
-    final: bool,
-    rows: int = 0,
-) -> tuple[float, np.ndarray]:
-    """The highest value that L-BFGS finds from `start`, and where."""
-    # A sum over many rows is as sure of its maximum with a larger absolute error.
-    tolerance = (_FINE if final else _ROUGH) * max(1.0, rows / 1000) ** 0.75
-
-    def attempt(point: np.ndarray) -> tuple[float, np.ndarray] | None:
-        try:
-            value, gradient = function(point)
-        except SingularError:
-            return None
-        return (value, gradient) if np.isfinite(value) and np.isfinite(gradient).all() else None
-
-    first = attempt(start)
-    if first is None:
-        return -np.inf, start
-    # In these units the first step, which has no curvature to go by, has a length of at most one.
-    level, scale = first[0], max(float(np.linalg.norm(first[1])), 1.0)
-    best, history = (level, start), [level]
-
-    def loss(point: np.ndarray) -> tuple[float, np.ndarray]:
-        nonlocal best
-        found = first if np.array_equal(point, start) else attempt(point)
-        if found is None:
-            # A finite wall, from which the line search steps back.
-            return 1.0, np.zeros(len(point))
-        if found[0] > best[0]:
-            best = found[0], point.copy()
-        return (level - found[0]) / scale, -found[1] / scale
-
-    def stop_when_level(intermediate_result: Any) -> None:
-        history.append(best[0])
-        if len(history) > _PATIENCE and history[-1] - history[-1 - _PATIENCE] < tolerance:
-            raise StopIteration
-
-    options = {
-        "maxiter": _MOST_STEPS,
-        "maxcor": 40,
-        "maxls": 8,
-        "ftol": 0,
-        "gtol": tolerance / scale,
-    }
-    minimize(
-        loss,
-        start,
-        jac=True,
-        method="L-BFGS-B",
-        bounds=space.bounds,
-        callback=stop_when_level,
-        options=options,
-    )
-    if final and len(history) > _MOST_STEPS:
-        warnings.warn(
-            f"The marginal likelihood was still rising after {_MOST_STEPS} steps, at "
-            f"{space.process(best[1]).kernel}. Fit again from that kernel, or hold some of its "
-            "hyperparameters with Fixed.",
-            ConvergenceWarning,
-            stacklevel=5,
-        )
-    return best

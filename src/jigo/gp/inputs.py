@@ -27,9 +27,14 @@ def require_finite(values: np.ndarray, label: str, names: Any = None) -> None:
     )
 
 
-def as_points(X: Any, label: str, width: int | None = None) -> Array:
+def as_points(X: Any, label: str, width: int | None = None, *, known: bool = False) -> Array:
     """A float matrix with a row for each point. A vector is one input."""
     points = as_array(X, label)
+    if known and ops.traced(points):
+        raise ModelError(
+            f"{label} is computed by JAX, but it must be data. Compute it with NumPy or, for "
+            "inputs that are parameters, pass kernel(X) to jg.MultivariateNormal."
+        )
     if points.ndim < 2:
         points = points.reshape(-1, 1)
     if points.ndim != 2 or not points.size or width not in (None, points.shape[1]):

@@ -86,13 +86,13 @@ class Kernel(_Declared):
 
     def __call__(self, X: Any, other: Any = None) -> Array:
         """The covariance matrix of the rows of X, or between them and the rows of `other`."""
-        X = as_points(X, "X")
-        columns = X if other is None else as_points(other, "other", width=X.shape[1])
-        kernel = self.complete(X)
+        points = as_points(X, "X")
+        columns = points if other is None else as_points(other, "other", width=points.shape[1])
+        kernel = ready(self, X, points.shape[1])
         with jax.enable_x64(True):
-            matrix = jax.vmap(jax.vmap(kernel.between, (None, 0)), (0, None))(X, columns)
+            matrix = kernel.matrix(points, columns)
             if other is None and kernel.has_white:
-                matrix += jnp.diag(jax.vmap(kernel.white)(X))
+                matrix += jnp.diag(kernel.whites(points))
         return matrix if isinstance(matrix, jax.core.Tracer) else np.array(matrix)
 
     def __add__(self, other: Any) -> Kernel:
@@ -108,6 +108,14 @@ class Kernel(_Declared):
     def between(self, a: Array, b: Array) -> Array:
         """`evaluate` for two whole rows."""
         return jnp.reshape(self.evaluate(self.chosen(a), self.chosen(b)), ())
+
+    def matrix(self, A: Array, B: Array) -> Array:
+        """`between` for each row of A with each row of B."""
+        return jax.vmap(jax.vmap(self.between, (None, 0)), (0, None))(A, B)
+
+    def whites(self, X: Array) -> Array:
+        """`white` for each row."""
+        return jax.vmap(lambda row: jnp.asarray(self.white(row), float))(X)
 
     def white(self, a: Array) -> Array:
         """The variance at a row that no other row shares, not even an equal one."""
@@ -131,13 +139,13 @@ class Kernel(_Declared):
 
     def declared(self) -> Iterator[tuple[str, str, Any]]:
         """The name, role and value of each hyperparameter of a part."""
-        for entry in dataclasses.fields(self):  # type: ignore[arg-type]
+        for entry in dataclasses.fields(self):
             if "role" in entry.metadata:
                 yield entry.name, entry.metadata["role"], getattr(self, entry.name)
 
     def replace(self, **changes: Any) -> Self:
         """A copy with other values for some fields."""
-        return dataclasses.replace(self, **changes)  # type: ignore[type-var]
+        return dataclasses.replace(self, **changes)
 
     def flatten(self) -> tuple[Structure, Array]:
         """The structure, and the values of the hyperparameters end to end."""
@@ -149,10 +157,6 @@ class Kernel(_Declared):
         """This kernel with its columns as positions, checked against inputs of that width."""
         return self.map_parts(lambda part: _for_columns(part, width, names))
 
-    def complete(self, X: Array) -> Kernel:
-        """This kernel with plain values throughout, for use where nothing is fitted."""
-        return self.for_columns(X.shape[1]).map_parts(lambda part: _complete(part, X))
-
     def __post_init__(self) -> None:
         for name, role, value in self.declared():
             if role != "kernel":
@@ -161,7 +165,7 @@ class Kernel(_Declared):
             vars(self)["columns"] = tuple(np.atleast_1d(np.array(self.columns, object)).tolist())
 
     def __repr__(self) -> str:
-        names = [entry.name for entry in dataclasses.fields(self)]  # type: ignore[arg-type]
+        names = [entry.name for entry in dataclasses.fields(self)]
         given = [name for name in (*names[1:], names[0]) if getattr(self, name) is not None]
         arguments = ", ".join(f"{name}={_brief(getattr(self, name))}" for name in given)
         return f"{type(self).__name__}({arguments})"
@@ -218,6 +222,21 @@ class Product(Pair):
         return " * ".join(f"({k})" if isinstance(k, Sum) else repr(k) for k in factors)
 
 
+def require_kernel(kernel: Any) -> Kernel:
+    if not isinstance(kernel, Kernel):
+        raise ModelError(
+            f"kernel is {kernel!r:.80}, but it must be a kernel from jigo.gp, such as RBF()."
+        )
+    return kernel
+
+
+def ready(kernel: Any, X: Any, width: int) -> Kernel:
+    """`kernel` with plain values throughout, for inputs like X where nothing is to be fitted."""
+    # A model sees a data frame as an array with its columns in `by_name`.
+    names = getattr(X, "by_name", None) or getattr(X, "columns", None)
+    return require_kernel(kernel).for_columns(width, names).map_parts(_complete)
+
+
 def _for_columns(part: Kernel, width: int, names: Any) -> Kernel:
     family, known = type(part).__name__, [] if names is None else list(names)
     if part.columns is not None:
@@ -233,7 +252,7 @@ def _for_columns(part: Kernel, width: int, names: Any) -> Kernel:
         part, width = part.replace(columns=positions), len(positions)
     for name, role, given in part.declared():
         value = given.value if isinstance(given, Fixed) else getattr(given, "start", given)
-        shape = getattr(value, "batch_shape", None) or getattr(value, "shape", ())
+        shape: Any = getattr(value, "batch_shape", None) or getattr(value, "shape", ())
         if role in PER_INPUT and shape not in ((), (1,), (width,)):
             raise ModelError(
                 f"{family}: {name} has {shape[0]} values, but the kernel sees {width} input(s). "
@@ -242,7 +261,7 @@ def _for_columns(part: Kernel, width: int, names: Any) -> Kernel:
     return part
 
 
-def _complete(part: Kernel, X: Array) -> Kernel:
+def _complete(part: Kernel) -> Kernel:
     changes = {}
     for name, role, given in part.declared():
         if isinstance(given, Fixed):
@@ -250,7 +269,7 @@ def _complete(part: Kernel, X: Array) -> Kernel:
         elif given is None and role in ("variance", "slope"):
             changes[name] = 1.0
         elif given is None and role == "origin":
-            changes[name] = part.chosen(X).mean(axis=0)
+            changes[name] = 0.0
         elif not isinstance(given, float | np.ndarray | jax.Array):
             raise ModelError(
                 f"{type(part).__name__}: {name} is {given!r}, but outside GPRegressor it needs a "

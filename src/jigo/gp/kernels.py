@@ -100,7 +100,8 @@ class Periodic(Kernel):
 class Linear(Kernel):
     """k = Σ variance × (a − origin)(b − origin): planes through `origin`.
 
-    `variance` is that of the slope. Left out, `origin` is the mean of the training inputs.
+    `variance` is that of the slope. Left out, `origin` is the mean of the training inputs in
+    GPRegressor, and zero elsewhere.
     """
 
     variance: Any = hyperparameter("slope")

@@ -14,15 +14,14 @@ from sklearn.utils.validation import (
 )
 
 from ..distributions.fields import as_array
-from ..errors import ModelError
+from ..errors import ModelError, require_count
 from .covariance import Covariance
 from .fitting import Data, fit
 from .hyperparameters import Fixed, checked
 from .inputs import as_variances, require_finite
-from .kernel import Kernel
+from .kernel import Kernel, require_kernel
 from .kernels import Matern
 from .solvers import SGPR, Exact, Solver, StateSpace, Vecchia
-from .solvers.base import require_count
 from .space import Space
 
 _SOLVERS = {solver.name: solver for solver in (Exact, StateSpace, Vecchia, SGPR)}
@@ -79,7 +78,7 @@ class GPRegressor(RegressorMixin, BaseEstimator):
         """Fit to the rows of X. `known_noise` is a variance for each, on top of the shared one."""
         X = self._inputs(X, fitting=True)
         y = _outcomes(y, len(X))
-        require_count(self.restarts, "restarts", least=0)
+        require_count("restarts", self.restarts, 0)
         known = as_variances(0.0 if known_noise is None else known_noise, len(X), "known_noise")
         noise = self.noise_variance
         stated = noise.value if isinstance(noise, Fixed) else noise
@@ -129,7 +128,7 @@ class GPRegressor(RegressorMixin, BaseEstimator):
         self, X: Any, draws: int = 1, *, noise: Any = False, random_state: Any = None
     ) -> np.ndarray:
         """Joint draws of the function, or with `noise` of new observations: (draws, rows)."""
-        require_count(draws, "draws")
+        require_count("draws", draws)
         mean, matrix = self.predict(X, return_cov=True, noise=noise)
         # Pivoting stops at the matrix's rank, so a smooth function needs no jitter.
         factor, order, rank, _ = lapack.dpstrf(matrix.T, lower=True, overwrite_a=True)
@@ -137,7 +136,7 @@ class GPRegressor(RegressorMixin, BaseEstimator):
         return mean + _rng(random_state).standard_normal((draws, rank)) @ root.T
 
     def leave_one_out(self) -> LeaveOneOut:
-        """Predict each training row from the others, in closed form, at the same hyperparameters."""
+        """Predict each training row from the others, in closed form and without refitting."""
         check_is_fitted(self)
         mean, variance = self.conditioned_.leave_one_out()
         mean, sd = mean + self.mean_, np.sqrt(variance)
@@ -169,11 +168,7 @@ class GPRegressor(RegressorMixin, BaseEstimator):
         return X
 
     def _kernel(self) -> Kernel:
-        kernel = Matern() if self.kernel is None else self.kernel
-        if not isinstance(kernel, Kernel):
-            raise ModelError(
-                f"kernel is {kernel!r:.80}, but it must be a kernel from jigo.gp, such as RBF()."
-            )
+        kernel = Matern() if self.kernel is None else require_kernel(self.kernel)
         return kernel.for_columns(self.n_features_in_, getattr(self, "feature_names_in_", None))
 
     def _mean(self) -> float | None:

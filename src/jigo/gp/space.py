@@ -34,8 +34,6 @@ _RANGES = {
 _NOISE_SHARE = 0.1
 #: In a sum, each length scale starts at this fraction of the one before, to tell the terms apart.
 _STAGGER = 0.25
-#: The first restarts multiply the length scales and the noise by these. Later ones are random.
-_RESTARTS = ((0.2, 0.1), (4.0, 0.01), (0.03, 0.1))
 _PERIODOGRAM_ROWS = 1000
 
 
@@ -52,14 +50,14 @@ class Entry:
     """One hyperparameter. All but `role` and `prior` have its shape."""
 
     role: str
+    prior: Distribution | None
     start: np.ndarray
     low: np.ndarray
     high: np.ndarray
     #: The change in its logarithm that counts as one unit of the search.
     step: np.ndarray
-    #: Whether the user chose the start.
-    given: np.ndarray
-    prior: Distribution | None = None
+    #: The value that the scale of the data suggests.
+    typical: np.ndarray
 
 
 class Space:
@@ -74,14 +72,14 @@ class Space:
         self.structure, _ = jax.tree.unflatten(tree, [e.start for e in entries]).flatten()
         entries.append(_entry("noise", noise, _NOISE_SHARE * self.y_scale**2, "noise_variance"))
         roles = np.repeat([e.role for e in entries], [e.start.size for e in entries])
-        self._values, low, high, step, given = (
+        self._values, low, high, step, typical = (
             np.concatenate([getattr(e, name).ravel() for e in entries])
-            for name in ("start", "low", "high", "step", "given")
+            for name in ("start", "low", "high", "step", "typical")
         )
         self._free = free = low < high
-        self._roles, self._given, self._step = roles[free], given[free], step[free]
+        self._roles, self._typical, self._step = roles[free], typical[free], step[free]
         self._limits = low[free], high[free]
-        self._fits_mean = mean is None
+        self._fits_mean, self._shape = mean is None, X.shape
         self._mean = float(y.mean()) if mean is None else mean
         self.bounds = np.log(np.column_stack(self._limits) / self._values[free, None])
         self.bounds /= self._step[:, None]
@@ -111,11 +109,17 @@ class Space:
         """The data-scaled or given start, then others. A period keeps its start throughout."""
         yield np.zeros(len(self.bounds))
         lengths, noise = np.isin(self._roles, ("length", "number")), self._roles == "noise"
-        for factors in itertools.islice(
-            itertools.chain(_RESTARTS, itertools.repeat(None)), restarts
-        ):
-            if factors:
-                shift = lengths * math.log(factors[0]) + noise * math.log(factors[1])
+        rows, width = self._shape
+        # With more inputs, points lie further apart and short scales would connect none.
+        shorter = 0.2 ** (width**-0.5)
+        shortest = min(shorter**2, (30 / rows) ** (1 / width))
+        # Factors on the length scales, the variances and the noise.
+        planned = [(shorter, 1.0, 0.1), (3.0, 30.0, 0.3), (shortest, 1.0, 0.01)]
+        for restart in range(restarts):
+            if restart < len(planned):
+                shift = np.log(planned[restart]) @ np.array(
+                    [lengths, self._roles == "variance", noise]
+                )
             else:
                 shift = rng.normal(0, 1, len(noise)) + (lengths | noise) * rng.uniform(-3, 1)
             shift = np.where(self._roles == "period", 0.0, shift)
@@ -126,11 +130,11 @@ class Space:
 
         What a few rows show no sign of may be plain in many, but on a plateau no gradient says so.
         """
-        shift = point[: len(self._roles)]
-        highest = np.where((self._roles == "length") & ~self._given, math.log(30), np.inf)
-        scales = np.isin(self._roles, ("variance", "slope", "noise")) & ~self._given
-        revived = np.clip(shift, np.where(scales, math.log(1e-4), -np.inf), highest)
-        return np.append(revived, point[len(shift) :])
+        ratios = self._natural(point)[self._free] / self._typical
+        unseen = (self._roles == "length") & (ratios > 10)
+        faint = np.isin(self._roles, ("variance", "slope", "noise")) & (ratios < 1e-4)
+        shift = np.log(np.select([unseen, faint], [3 / ratios, 1e-4 / ratios], 1.0))
+        return np.clip(point + np.append(shift, [0.0] * self._fits_mean), *self.bounds.T)
 
     def _natural(self, point: np.ndarray) -> np.ndarray:
         values = self._values.copy()
@@ -159,9 +163,12 @@ def _entries(
     spread, width = _spread(inputs), inputs.shape[1]
     for name, role, given in kernel.declared():
         scale: Any
-        step = 1.0
+        step, floor = 1.0, 0.0
         if role == "length":
             scale = spread * math.sqrt(width) * _STAGGER ** next(terms)
+            # Below the spacing of the inputs, a function is only noise under another name.
+            if width == 1 and len(gaps := np.diff(np.unique(inputs))):
+                floor = float(np.median(gaps)) / 2
         elif role == "variance":
             scale = variance or 1.0
         elif role == "slope":
@@ -179,30 +186,32 @@ def _entries(
         redundant = variance is None and role in ("variance", "slope")
         if given is None and (redundant or role == "origin"):
             given = Fixed(scale)
-        yield _entry(role, given, scale, f"{type(kernel).__name__}: {name}", step)
+        yield _entry(role, given, scale, f"{type(kernel).__name__}: {name}", step, floor)
 
 
-def _entry(role: str, given: Any, scale: Any, label: str, step: float = 1.0) -> Entry:
+def _entry(
+    role: str, given: Any, scale: Any, label: str, step: float = 1.0, floor: float = 0.0
+) -> Entry:
     prior, limits, start = None, (0.0, np.inf), given
     if isinstance(given, Fixed) or role == "origin":
         value = getattr(given, "value", given)
         if not isinstance(value, float | np.ndarray):
             raise ModelError(f"{label} is {given!r}, but it is never fitted. Give a number.")
-        return Entry(role, *np.broadcast_arrays(value, value, value, step, True))
+        return Entry(role, None, *np.broadcast_arrays(value, value, value, step, value))
     if isinstance(given, Bounded):
         limits, start = (given.low, given.high), given.start
     elif isinstance(given, Distribution):
         prior, (limits, start) = given, _from_prior(given, scale, role, label)
-    chosen = start is not None
-    start = np.asarray(start if chosen else np.clip(scale, *limits), float)
+    room = 1.0 if start is None else 100.0
+    start = np.asarray(np.clip(scale, *limits) if start is None else start, float)
+    shared = start.shape != np.shape(scale)
+    least, most = (np.min(scale), np.max(scale)) if shared else (scale, scale)
     below, above = _RANGES[role]
     # A limit of the user's replaces the default one, which in turn makes room for their start.
-    low = np.where(limits[0] > 0, limits[0], np.minimum(below * np.min(scale), start * 1e-2))
-    high = np.where(limits[1] < np.inf, limits[1], np.maximum(above * np.max(scale), start * 1e2))
-    if start.shape == np.shape(scale):
-        low = np.where(limits[0] > 0, low, np.minimum(below * scale, start * 1e-2))
-        high = np.where(limits[1] < np.inf, high, np.maximum(above * scale, start * 1e2))
-    return Entry(role, *np.broadcast_arrays(start, low, high, step, chosen), prior)
+    low = np.minimum(np.maximum(below * least, floor), start / room)
+    low = np.where(limits[0] > 0, limits[0], low)
+    high = np.where(limits[1] < np.inf, limits[1], np.maximum(above * most, start * room))
+    return Entry(role, prior, *np.broadcast_arrays(start, low, high, step, most))
 
 
 def _from_prior(prior: Distribution, scale: Any, role: str, label: str) -> tuple[Any, Any]:

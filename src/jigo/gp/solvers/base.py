@@ -67,6 +67,8 @@ class Solver(ABC):
     """A way to do the linear algebra. An instance holds settings and never data."""
 
     name: ClassVar[str]
+    #: Whether it approximates, with a plan that is good only near the kernel it was made for.
+    approximate: ClassVar[bool] = False
 
     @abstractmethod
     def plan(self, kernel: Kernel, X: np.ndarray, rng: np.random.Generator) -> Any:
@@ -107,8 +109,3 @@ def require_pivots(pivots: np.ndarray, variances: Any) -> None:
     """Raise SingularError unless each conditional variance stands clear of rounding error."""
     if not np.all(pivots > SMALLEST_PIVOT * np.abs(variances)):
         raise SingularError
-
-
-def require_count(value: Any, label: str, least: int = 1) -> None:
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
-        raise ModelError(f"{label} is {value!r}, but it must be a whole number from {least} up.")

@@ -43,6 +43,11 @@ class Exact(Solver):
         diagonal *= 0.5
         return Evidence(value, -covariance.gradient(data.X, None, plan.T), -diagonal, weights.sum())
 
+    def draw(self, plan: np.ndarray, covariance: Covariance, data: Observations) -> np.ndarray:
+        """Observations from the prior, made from the standard normals in `data.residual`."""
+        _factor(plan, covariance, data)
+        return blas.dtrmv(plan, data.residual, lower=True)
+
     def condition(
         self, plan: np.ndarray, covariance: Covariance, data: Observations
     ) -> "ExactConditioned":

@@ -66,7 +66,7 @@ class System:
         self.parts = components(kernel) or []
         *self.observed, self.size = itertools.accumulate((p.states for p in self.parts), initial=0)
         self.variance = sum(part.variance for part in self.parts)
-        self._pairs = list(zip(*np.triu_indices(self.size), strict=True))
+        self._pairs = list(itertools.combinations_with_replacement(range(self.size), 2))
 
     @property
     def carried(self) -> int:
@@ -74,12 +74,20 @@ class System:
         return self.size + len(self._pairs)
 
     def filter(
-        self, carry: Array, gaps: Array, y: Array, noise: Array, present: Array
+        self,
+        carry: Array,
+        gaps: Array,
+        y: Array,
+        noise: Array,
+        present: Array,
+        *,
+        drawing: bool = False,
     ) -> tuple[Array, Array, Array, list[Array]]:
         """Observe each row for which `present` is 1, a gap after the one before it.
 
         Returns the last carry, the log likelihood, each row's predictive variance, and the
-        history: for each row, its carry followed by its gain.
+        history: for each row, its carry followed by its gain. When `drawing`, y holds standard
+        normals, and the history is the one series that they turn into.
         """
         cross = [c * part.variance for part in self.parts for c in _STATIONARY[part.states][0]]
         states = range(self.size)
@@ -95,11 +103,12 @@ class System:
             seen = [self._read([below[min(i, j)][max(i, j)] for j in states]) for i in states]
             covariances = [cross[i] - seen[i] for i in states]
             variance = self._read(covariances) + noise
-            error, precision = y - self._read(mean), present / variance
+            error = y * jnp.sqrt(variance) if drawing else y - self._read(mean)
+            precision = present / variance
             gain = [covariance * precision for covariance in covariances]
             carry = [mean[i] + gain[i] * error for i in states]
             carry += [below[i][j] + gain[i] * covariances[j] for i, j in self._pairs]
-            return carry, (error, variance, carry + gain)
+            return carry, (error, variance, [self._read(mean) + error] if drawing else carry + gain)
 
         rows = (self._decays(gaps), y, noise, present)
         last, (errors, variances, history) = lax.scan(step, list(carry), rows)

@@ -15,6 +15,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import blas, cho_solve, lapack, solve_triangular
 
+from ...errors import require_count
 from ..covariance import Covariance
 from ..kernel import Kernel
 from ..routine import spans
@@ -25,7 +26,6 @@ from .base import (
     Observations,
     SingularError,
     Solver,
-    require_count,
     require_pivots,
 )
 from .exact import whiten
@@ -48,9 +48,10 @@ class SGPR(Solver):
 
     points: int = 512
     name = "sgpr"
+    approximate = True
 
     def __post_init__(self) -> None:
-        require_count(self.points, "SGPR: points")
+        require_count("SGPR: points", self.points)
 
     def plan(self, kernel: Kernel, X: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """The inducing points, by a Cholesky factorisation with pivoting."""

@@ -65,7 +65,7 @@ class StateSpace(Solver):
 
     def evidence(self, plan: Ordering, covariance: Covariance, data: Observations) -> Evidence:
         rows = plan.gaps, data.residual[plan.order], data.noise[plan.order]
-        value, carries, _ = _forward(covariance, rows)
+        value, carries, _ = _forward(covariance, rows, "value")
         routine = _routine(covariance, "gradient")
         kernel, noise, mean = np.zeros(len(covariance.vector)), np.empty(len(plan.x)), 0.0
         for chunk, carry in reversed(list(zip(spans(len(noise), _CHUNK), carries, strict=True))):
@@ -76,13 +76,18 @@ class StateSpace(Solver):
             noise[chunk] = by_noise[: chunk.stop - chunk.start]
         return Evidence(value, kernel, noise[plan.rank], mean)
 
+    def draw(self, plan: Ordering, covariance: Covariance, data: Observations) -> np.ndarray:
+        """Observations from the prior, made from the standard normals in `data.residual`."""
+        rows = plan.gaps, data.residual, data.noise[plan.order]
+        return _forward(covariance, rows, "draw")[2][1:, 0][plan.rank]
+
     def condition(
         self, plan: Ordering, covariance: Covariance, data: Observations
     ) -> "StateSpaceConditioned":
         y, noise = data.residual[plan.order], data.noise[plan.order]
-        value, _, forward = _forward(covariance, (plan.gaps, y, noise), keep=True)
+        value, _, forward = _forward(covariance, (plan.gaps, y, noise), "history")
         mirrored = np.roll(plan.gaps[::-1], 1), y[::-1], noise[::-1]
-        _, _, backward = _forward(covariance, mirrored, keep=True)
+        _, _, backward = _forward(covariance, mirrored, "history")
         rank = np.arange(len(y))[plan.rank]
         return StateSpaceConditioned(
             covariance.kernel, plan.x, rank, data.noise, forward, backward[::-1], value
@@ -91,7 +96,7 @@ class StateSpace(Solver):
 
 @dataclass(frozen=True, eq=False)
 class StateSpaceConditioned(Conditioned):
-    """Row k of `forward` is the filter after the first k sorted rows; of `backward`, after the rest."""
+    """Row k of `forward` is the filter after the first k sorted rows; of `backward`, the rest."""
 
     kernel: Kernel
     x: np.ndarray
@@ -182,11 +187,11 @@ def _carry(
 
 @functools.lru_cache(maxsize=64)
 def _code(structure: Structure, task: str) -> Any:
-    def run(vector: Array, carry: Array, *rows: Array) -> tuple[Array, ...]:
+    def run(vector: Array, carry: Array, *rows: Any) -> tuple[Array, ...]:
         system = System(structure.build(vector))
-        carry, value, variances, history = system.filter(carry, *rows)
+        carry, value, variances, history = system.filter(carry, *rows, drawing=task == "draw")
         least = jnp.min(variances) / system.variance
-        return carry, value, least, *(history if task == "history" else [])
+        return carry, value, least, *(history if task in ("history", "draw") else [])
 
     def gradient(
         vector: Array, carry: Array, gaps: Array, y: Array, noise: Array, *rest: Array
@@ -222,12 +227,13 @@ def _load(routine: Routine, carry: Any, rows: tuple[np.ndarray, ...], chunk: sli
 
 
 def _forward(
-    covariance: Covariance, rows: tuple[np.ndarray, ...], keep: bool = False
+    covariance: Covariance, rows: tuple[np.ndarray, ...], task: str
 ) -> tuple[float, list[Any], np.ndarray]:
-    """The log likelihood, the carry into each chunk, and the filter's history if it is kept."""
-    routine = _routine(covariance, "history" if keep else "value")
+    """The log likelihood, the carry into each chunk, and any history after a row of zeros."""
+    routine = _routine(covariance, task)
     system, count = System(covariance.kernel), len(rows[0])
-    history = np.zeros((system.carried + system.size, count + 1 if keep else 0))
+    kept = {"value": 0, "draw": 1, "history": system.carried + system.size}[task]
+    history = np.zeros((kept, count + 1))
     total, least, carries = 0.0, [], [np.zeros(system.carried)]
     for chunk in spans(count, _CHUNK):
         _load(routine, carries[-1], rows, chunk)
@@ -235,7 +241,7 @@ def _forward(
         total += float(value)
         least.append(float(smallest))
         carries.append(carry.copy())
-        for line, values in zip(history, series, strict=False):
+        for line, values in zip(history, series, strict=True):
             line[1:][chunk] = values[: chunk.stop - chunk.start]
     require_pivots(np.array(least), 1.0)
     return total, carries[:-1], history.T

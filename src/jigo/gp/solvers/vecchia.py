@@ -7,13 +7,15 @@ and Σ u vᵀ ⊙ ∂K to its gradient, where v = (e/d) α + ½ (e²/d² − 1/d
 
 import functools
 import math
-from collections.abc import Iterator
+import os
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
+from ...errors import require_count
 from ..covariance import Covariance
 from ..kernel import Kernel
 from ..routine import spans
@@ -24,12 +26,14 @@ from .base import (
     Evidence,
     Observations,
     Solver,
-    require_count,
     require_pivots,
     with_jitter,
 )
 from .exact import Exact
 from .lanes import LANES, condition_last
+
+#: A quarter of the work holds Python's lock, so more threads than this would only queue for it.
+_MOST_THREADS = 4
 
 
 class Graph(NamedTuple):
@@ -60,10 +64,11 @@ class Vecchia(Solver):
     neighbours: int = 30
     prediction_neighbours: int = 100
     name = "vecchia"
+    approximate = True
 
     def __post_init__(self) -> None:
-        require_count(self.neighbours, "Vecchia: neighbours")
-        require_count(self.prediction_neighbours, "Vecchia: prediction_neighbours")
+        require_count("Vecchia: neighbours", self.neighbours)
+        require_count("Vecchia: prediction_neighbours", self.prediction_neighbours)
 
     def plan(self, kernel: Kernel, X: np.ndarray, rng: np.random.Generator) -> Graph:
         order, count = rng.permutation(len(X)).astype(np.int32), min(self.neighbours, len(X))
@@ -75,23 +80,16 @@ class Vecchia(Solver):
         matrix = np.zeros((len(plan.first),) * 2, order="F")
         value, kernel, head_noise, mean = Exact().evidence(matrix, covariance, head)
         noise = np.bincount(plan.first, head_noise, len(data.X))
-        routine = covariance.blocks(data.X.shape[1], plan.sets.shape[1], LANES, gradient=True)
-        _, points, column, row = routine.inputs
-        for sets, live in _batches(plan.sets, data.X.shape[1]):
-            found = _regress(sets, covariance, data)
-            require_pivots(found.variance, found.prior)
-            error = data.residual[sets[:, -1]] - found.mean
-            terms = error**2 / found.variance + np.log(2 * math.pi * found.variance)
-            value -= 0.5 * terms[live].sum()
-            u = -found.weights
-            u[:, -1] = 1
-            slope = (live * error / found.variance)[:, None]
-            v = slope * found.solved + 0.5 * (slope**2 - (live / found.variance)[:, None]) * u
-            mean += (slope * u).sum()
-            np.add.at(noise, sets.ravel(), (u * v).ravel())
-            for batch in range(len(sets)):
-                points[:], column[:, 0], row[:] = found.points[:, batch], u[batch], v[batch]
-                kernel += routine()[0]
+        width, size = data.X.shape[1], plan.sets.shape[1]
+        # Compile here, or each thread would.
+        for gradient in (False, True):
+            covariance.blocks(width, size, LANES, gradient)
+        groups = [plan.sets[rows] for rows in spans(len(plan.sets), _rows_at_once(size, width))]
+        terms = functools.partial(_terms, covariance=covariance, data=data)
+        with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
+            for sets, found in zip(groups, pool.map(terms, groups), strict=True):
+                value, kernel, mean = value + found.value, kernel + found.kernel, mean + found.mean
+                np.add.at(noise, sets.ravel(), found.noise.ravel())
         return Evidence(float(value), kernel, noise, mean)
 
     def condition(
@@ -167,7 +165,7 @@ class VecchiaConditioned(Conditioned):
         own = near.size + np.arange(len(X))
         sets, _ = _laid_out(np.column_stack([np.arange(near.size).reshape(near.shape), own]))
         found, _ = with_jitter(_regress, sets, Covariance(self.kernel), data)
-        weights = found.weights.mT.reshape(-1, sets.shape[1])[: len(X), :-1]
+        weights = _by_row(found.weights, len(X))[:, :-1]
         return found.mean.ravel()[: len(X)], found.variance.ravel()[: len(X)], weights
 
 
@@ -181,8 +179,28 @@ def _laid_out(sets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return sets[np.minimum(rows, len(sets) - 1)].mT.astype(np.intp, order="C"), rows < len(sets)
 
 
-def _batches(sets: np.ndarray, width: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    return (_laid_out(sets[s]) for s in spans(len(sets), _rows_at_once(sets.shape[1], width)))
+def _terms(rows: np.ndarray, covariance: Covariance, data: Observations) -> Evidence:
+    """What some rows of `Graph.sets` add to the evidence, with a noise gradient in their shape."""
+    sets, live = _laid_out(rows)
+    found = _regress(sets, covariance, data)
+    require_pivots(found.variance, found.prior)
+    error = data.residual[sets[:, -1]] - found.mean
+    terms = error**2 / found.variance + np.log(2 * math.pi * found.variance)
+    u = -found.weights
+    u[:, -1] = 1
+    slope = (live * error / found.variance)[:, None]
+    v = slope * found.solved + 0.5 * (slope**2 - (live / found.variance)[:, None]) * u
+    routine = covariance.blocks(data.X.shape[1], sets.shape[1], LANES, gradient=True)
+    kernel, (_, points, column, row) = np.zeros(len(covariance.vector)), routine.inputs
+    for batch in range(len(sets)):
+        points[:], column[:, 0], row[:] = found.points[:, batch], u[batch], v[batch]
+        kernel += routine()[0]
+    return Evidence(-0.5 * terms[live].sum(), kernel, _by_row(u * v, len(rows)), (slope * u).sum())
+
+
+def _by_row(values: np.ndarray, rows: int) -> np.ndarray:
+    """The inverse of `_laid_out`."""
+    return values.mT.reshape(-1, values.shape[1])[:rows]
 
 
 def _regress(sets: np.ndarray, covariance: Covariance, data: Observations) -> Regressions:

@@ -1,0 +1,1 @@
+"""Gaussian processes beside GPyTorch, scikit-learn, tinygp and celerite2."""
