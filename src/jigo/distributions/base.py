@@ -217,7 +217,7 @@ class Distribution:
         return self.replace(**{name: convert(x, field.axes) for name, field, x in self._children()})
 
     def aligned(self, ndim: int) -> Self:
-        """The same distribution with leading axes of size 1, so each leaf has ``ndim`` batch axes."""
+        """The same distribution, with each leaf padded on the left to ``ndim`` batch axes."""
         return self.map_batch(lambda leaf, trailing: ops.pad_left(leaf, ndim + trailing))
 
     def replace(self, **changes: Any) -> Self:
@@ -271,7 +271,7 @@ class Distribution:
         self.initialise(**given)
 
     def initialise(self, **given: Any) -> None:
-        """Convert, store and check the fields. A family with its own ``__init__`` ends with this."""
+        """Convert, store and check the fields. A custom ``__init__`` ends with this."""
         family = type(self).__name__
         for name, field in self._fields.items():
             value, label = given.get(name, field.default), f"{family}: {name.lstrip('_')}"
@@ -353,9 +353,13 @@ class Distribution:
     def _tail(self, x: Any, which: int) -> Array:
         x = self._argument(x, "x")
         self._check_univariate(x)
-        return self._run(
-            lambda: self._batched(ops.where(x != x, x, self.safe_log_tails(x)[which])), x
-        )
+
+        def evaluate() -> Array:
+            missing = x != x
+            tail = self.safe_log_tails(ops.where(missing, np.inf, x))[which]
+            return self._batched(ops.where(missing, np.nan, tail))
+
+        return self._run(evaluate, x)
 
     def _batched(self, value: Array) -> Array:
         return value + np.zeros(self.batch_shape + self.event_shape)

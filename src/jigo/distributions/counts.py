@@ -153,7 +153,7 @@ def log_multichoose(a: Array, n: Array) -> Array:
     many = n + 1 > a
     small, large = ops.where(many, a, n + 1), ops.where(many, n + 1, a)
     log_front = ops.where(many, ops.lgamma(a), ops.lgamma(n + 1))
-    return log_rising(large, small - 1) - log_front
+    return log_rising(large, small) - log_front - ops.log(a + n)
 
 
 class Poisson(Distribution):

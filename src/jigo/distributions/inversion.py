@@ -23,7 +23,7 @@ def _unrank(rank: np.ndarray) -> np.ndarray:
 
 
 def _bisect(dist: Any, log_cdf: np.ndarray, log_sf: np.ndarray) -> np.ndarray:
-    """The least x whose CDF reaches the target. Halving the floats takes 64 steps at any scale."""
+    """The least x whose CDF reaches the target. Halving the floats takes 64 steps."""
     support = dist.support
     shape = np.broadcast_shapes(np.shape(log_cdf), dist.batch_shape)
     low, high = (np.broadcast_to(np.clip(x, -1e300, 1e300), shape) for x in support.limits())

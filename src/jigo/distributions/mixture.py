@@ -88,8 +88,8 @@ class Mixture(Distribution):
         count = len(self.components) if listed else self.components.batch_shape[-1]
         if count != size:
             raise ModelError(
-                f"Mixture has {size} weights but {count} components. Give one weight to each; the "
-                "components run along the last axis of their parameters, as in loc[:, None] + shifts."
+                f"Mixture has {size} weights but {count} components. Give one weight to each. The "
+                "components run along the last axis of their parameters."
             )
         if listed:
             kinds = [(part.support.discrete, part.event_shape) for part in self.components]

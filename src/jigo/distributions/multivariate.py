@@ -194,7 +194,7 @@ class MultivariateStudentT(Distribution):
 
 
 class LKJCholesky(Distribution):
-    """The Cholesky factor L of a correlation matrix R whose density is ∝ det(R)^(concentration - 1).
+    """The Cholesky factor of a correlation matrix R with density ∝ det(R)^(concentration - 1).
 
     The partial correlations in each column are independent symmetric beta variables on (-1, 1)
     (Lewandowski, Kurowicka and Joe, 2009), which gives the constant, the draws and the moments.
@@ -207,7 +207,7 @@ class LKJCholesky(Distribution):
     def check(self) -> None:
         if not isinstance(self.dimension, int | np.integer) or self.dimension < 1:
             raise ModelError(
-                f"LKJCholesky: dimension is {self.dimension!r}, but it must be an int of at least 1. "
+                f"LKJCholesky: dimension is {self.dimension!r}, but it must be a positive int. "
                 "The order is LKJCholesky(dimension, concentration)."
             )
 
@@ -251,7 +251,7 @@ class LKJCholesky(Distribution):
 
 
 class Wishart(Distribution):
-    """The sum of ``df`` outer products of Normal(0, scale_matrix) vectors, for any df > size - 1."""
+    """The sum of ``df`` outer products of Normal(0, scale_matrix) vectors, with df > size - 1."""
 
     df = parameter(
         lambda self: supports.Interval(self.event_shape[0] - 1, open_low=True),

@@ -53,7 +53,7 @@ class _Bounded(Distribution):
         if ops.traced(self.low, self.high) or not self.dist.support.fixed:
             return
         low, high = self.support.limits()
-        if np.any(low > high if self.support.discrete else low >= high):
+        if np.any(low > high if self.support.discrete or self.has_point_mass else low >= high):
             raise ModelError(
                 f"{self!r} leaves no room between its bounds: the values of the distribution must "
                 f"be {self.dist.support.description}. Move the bounds so that they overlap that."

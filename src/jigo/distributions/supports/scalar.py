@@ -37,7 +37,7 @@ class Support:
         raise NotImplementedError
 
     def admits(self, x: Array) -> Array:
-        """The cheap part of ``contains``, for traced parameters: what a density would not notice."""
+        """The part of ``contains`` that traced parameters need, since a density would miss it."""
         return self.contains(x)
 
     def interior(self, event_shape: Shape) -> Array:
