@@ -5,7 +5,9 @@ from scipy import stats
 
 def traced(function, *args):
     """Call in float64 with every argument traced, asking XLA for its quickest compilation."""
-    options = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
+    options = {"xla_backend_optimization_level": 0}
+    if jax.__version_info__ < (0, 11):
+        options["xla_cpu_use_fusion_emitters"] = False
     with jax.enable_x64(True):
         args = jax.tree.map(lambda leaf: np.asarray(leaf, float), args)
         return jax.tree.map(np.asarray, jax.jit(function, compiler_options=options)(*args))

@@ -297,7 +297,8 @@ TABLE = {
     "ZeroInflated Poisson": Row(
         lambda r, z: jd.ZeroInflated(jd.Poisson(r), z), lambda r, z: inflated(stats.poisson(r), z),
         lambda x, r, z: (1 - z) * poisson(x, r) + z * (x == 0),
-        lambda x, r, z: (z + (1 - z) * gamma_tails(x + 1, r)[1], (1 - z) * gamma_tails(x + 1, r)[0]),
+        lambda x, r, z: (z + (1 - z) * gamma_tails(x + 1, r)[1],
+                         (1 - z) * gamma_tails(x + 1, r)[0]),
         [(2, 3.5, 0.3), (0, 3.5, 0.3), (0, 2000, 1e-9), (500, 1, 0.5)], whole=(0,)),
     "Mixture of Normals": Row(
         lambda w, m, s: jd.Mixture(ops.stack([w, 1 - w], -1), [jd.Normal(m, s), jd.Normal()]),

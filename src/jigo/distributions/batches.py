@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from typing import TypeVar
 
 import numpy as np
 
@@ -9,6 +10,8 @@ from . import ops
 from .base import Distribution
 from .ops import Array, Shape
 from .supports import Integers, Interval, Support
+
+Family = TypeVar("Family", bound=Distribution)
 
 
 def member(dist: Distribution, k: int) -> Distribution:
@@ -33,7 +36,7 @@ def chosen(dist: Distribution, index: np.ndarray) -> Distribution:
     return dist.aligned(index.ndim + 1).map_batch(take)
 
 
-def masked(dist: Distribution, mask: np.ndarray) -> Distribution:
+def masked(dist: Family, mask: np.ndarray) -> Family:
     """The flat batch of the distributions where ``mask`` is true."""
 
     def take(leaf: np.ndarray, trailing: int) -> np.ndarray:

@@ -69,7 +69,7 @@ def as_array(value: Any, label: str) -> Array:
         return jnp.asarray(value, float) if isinstance(value, list | tuple) else value
     try:
         if np.ma.isMaskedArray(value):
-            return value.astype(float).filled(np.nan)
+            return np.ma.filled(value.astype(float), np.nan)
         if hasattr(value, "isna"):
             value = value.to_numpy(dtype=float, na_value=np.nan)
         if np.asarray(value).dtype.kind not in "biufO":

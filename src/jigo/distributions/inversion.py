@@ -41,7 +41,7 @@ def _bisect(dist: Any, log_cdf: np.ndarray, log_sf: np.ndarray) -> np.ndarray:
 
 
 def solve_quantile(dist: Any, log_cdf: Array, log_sf: Array) -> Array:
-    """Invert ``dist.log_tails``. Under a trace, the gradient comes from implicit differentiation."""
+    """Invert ``dist.log_tails``. A traced gradient comes from implicit differentiation."""
     if not ops.traced(log_cdf, log_sf, jax.tree.leaves(dist)):
         return _bisect(dist, log_cdf, log_sf)
     shape = np.broadcast_shapes(np.shape(log_cdf), dist.batch_shape)

@@ -58,7 +58,7 @@ class CholeskyFactor(Support):
 
     def unconstrain(self, x: Array) -> np.ndarray:
         x = np.asarray(x, float)
-        return _read_triangle(np.where(np.eye(x.shape[-1]), ops.log(x), x), strict=False)
+        return _read_triangle(ops.where(np.eye(x.shape[-1]), ops.log(x), x), strict=False)
 
 
 class PositiveDefinite(CholeskyFactor):
