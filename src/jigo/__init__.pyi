@@ -45,8 +45,11 @@ from .distributions import ZeroInflated as ZeroInflated
 from .distributions import supports as supports
 from .errors import ConvergenceWarning as ConvergenceWarning
 from .errors import ModelError as ModelError
+from .inference import laplace as laplace
 from .inference import optimize as optimize
 from .inference import sample as sample
+from .inference import smc as smc
+from .inference import variational as variational
 from .modelling import Model as Model
 from .modelling import deterministic as deterministic
 from .modelling import factor as factor

@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 import numba
 import numpy as np
@@ -23,7 +22,7 @@ _WORK_PER_THREAD = 3_000_000
 def _run(
     kernel: tuple[int, int],
     memory: np.ndarray,
-    offsets: tuple[int, int, int, int],
+    offsets: tuple[int, ...],
     positions: np.ndarray,
     extras: np.ndarray,
     results: np.ndarray,
@@ -34,21 +33,24 @@ def _run(
             memory[inputs + i] = positions[n, i]
         for i in range(extras.shape[1]):
             memory[settings + i] = extras[n, i]
-        call(kernel, pointer(memory), inputs, settings, outputs, scratch)
+        call(kernel, pointer(memory), inputs, settings, outputs, scratch)  # type: ignore[call-arg]
         for i in range(results.shape[1]):
             results[n, i] = memory[outputs + i]
 
 
 class Evaluator:
-    """A kernel with working memory of its own. Its last settings are `settings`, or else zeros."""
+    """A kernel with working memory of its own. Its settings start at 0."""
 
-    def __init__(self, kernel: Kernel, settings: Any = (), cores: int = 1) -> None:
+    def __init__(self, kernel: Kernel, cores: int = 1) -> None:
         self.kernel, self._cores = kernel, cores if kernel.backend == "native" else 1
         sizes = [size + -size % WIDTH + 2 * WIDTH for size in (*kernel.sizes, kernel.scratch_size)]
         *offsets, size = itertools.accumulate(sizes, initial=0)
         self._offsets = tuple(offsets)
         self._memories = [aligned_zeros(size) for _ in range(self._cores)]
-        end = offsets[1] + kernel.sizes[1]
+
+    def set(self, settings: np.ndarray) -> None:
+        """Replace the last of the kernel's settings."""
+        end = self._offsets[1] + self.kernel.sizes[1]
         for memory in self._memories:
             memory[end - len(settings) : end] = settings
 

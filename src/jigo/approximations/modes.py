@@ -60,8 +60,8 @@ class Landscape:
         for other in modes[1:]:
             between = self.at((best.position + other.position) / 2)[0]
             level = max(abs(best.value - other.value), abs(best.value - between)) < _LEVEL
-            ends = self.values(np.array([best.position, other.position]))
-            if level and not np.allclose(*ends, rtol=1e-2, atol=1e-2):
+            here, there = self.values(np.array([best.position, other.position]))
+            if level and not np.allclose(here, there, rtol=1e-2, atol=1e-2):
                 return best._replace(kind="ridge", blame=np.abs(best.position - other.position))
         return best
 

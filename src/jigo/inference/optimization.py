@@ -32,7 +32,7 @@ class Optimum(dict[str, Any]):
 def optimize(
     model: Model, *, prior: bool = True, restarts: int = 4, seed: int | None = None
 ) -> Optimum:
-    """The most probable values of the parameters (MAP), or with `prior=False` the most likely (MLE).
+    """The most probable parameter values (MAP), or with `prior=False` the most likely (MLE).
 
     The density is that of the parameters as they were declared, with no Jacobian, so the optimum
     may lie on a bound. If no start leads to a finite optimum, a `ModelError` says why.
@@ -56,7 +56,8 @@ def optimize(
         target = Evaluator(
             kept(density, ("optimum", prior), lambda: density.compile(objective, gradient=True))
         )
-        mode = landscape(density, target).highest(starts(density, target, 1 + restarts, rng))
+        found = starts(density, target, 1 + restarts, rng)
+        mode = landscape(density, target, Evaluator(density.report)).highest(found)
         what = "the posterior density" if prior else "the likelihood"
         require_finite(density, mode, what)
         values = _with_derived(density, density.values(mode.position))

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import weakref
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 
+from jigo.approximations.effects import Effects
 from jigo.approximations.evaluation import Evaluator, LogDensity, find_starts
 from jigo.approximations.modes import Landscape, Mode
-from jigo.compiler import Kernel
+from jigo.compiler import Kernel, trace
 from jigo.errors import ModelError, require_count
-from jigo.inference.machine import single_threaded_blas
+from jigo.inference.machine import available_cores, require_memory, single_threaded_blas
 from jigo.modelling.density import Density
+from jigo.modelling.models import Model
 from jigo.modelling.starts import no_start
 from jigo.posterior.convergence import name_some
 
@@ -29,9 +33,41 @@ def kept(density: Density, key: Hashable, build: Callable[[], Kernel]) -> Kernel
     return kernels[key]
 
 
+def differentiated(
+    density: Density, function: Callable[..., Any], extras: Sequence[tuple[int, ...]] = ()
+) -> Kernel:
+    """A kernel for `function(point, free, *extras)` and its gradient.
+
+    `free` holds the unconstrained arrays. The extras, of these shapes, are the first settings.
+    """
+    count, given = len(density.shapes), len(density.shapes) + len(extras)
+    settings = [site.shape for site in density.parameters if site.name in density.effects] * 2
+
+    def of_arrays(*arrays: Any) -> Any:
+        free = arrays[:count]
+        return function(density.at(free, arrays[given:]), free, *arrays[count:given])
+
+    target = jax.value_and_grad(of_arrays, range(count))
+    return Kernel(trace(target, [*density.shapes, *extras, *settings]), count)
+
+
+def require_sizes(model: Model, draws: int, chains: int, cores: int | None, copies: int) -> int:
+    """Check the settings of a method that holds `copies` of its draws, and return the cores."""
+    cores = available_cores() if cores is None else cores
+    for name, count in (("draws", draws), ("chains", chains), ("cores", cores)):
+        require_count(name, count)
+    size = sum(site.node.size for site in model.program.parameters)
+    require_memory(
+        copies * chains * draws * size,
+        f"{chains:,} chains of {draws:,} draws of {size:,} parameters",
+        "Take fewer draws or chains.",
+    )
+    return cores
+
+
 @contextlib.contextmanager
 def fitting(seed: int | None) -> Iterator[np.random.Generator]:
-    """The setting of a fit. Overflow far from the mode is routine, and each method checks for it."""
+    """The setting of a fit. Overflow is routine far from the mode, and each method checks."""
     require_count("seed", 0 if seed is None else seed, 0)
     with single_threaded_blas(), np.errstate(all="ignore"):
         yield np.random.default_rng(seed)
@@ -44,19 +80,40 @@ def starts(density: Density, target: LogDensity, count: int, rng: np.random.Gene
     return found
 
 
-def reported(density: Density, positions: np.ndarray, settings: Any = ()) -> np.ndarray:
+def reported(density: Density, report: Evaluator, positions: np.ndarray) -> np.ndarray:
     """The values of all parameters, end to end, for each position."""
     size = sum(site.node.size for site in density.parameters)
-    return Evaluator(density.report, settings).outputs(positions)[:, 1 : 1 + size]
+    return report.outputs(positions)[:, 1 : 1 + size]
 
 
-def landscape(density: Density, target: LogDensity, settings: Any = ()) -> Landscape:
-    # Only the log and logit scales of a variable with bounds give the Jacobian a slope.
+def draws_at(
+    density: Density, report: Evaluator, positions: np.ndarray, chains: int
+) -> dict[str, np.ndarray]:
+    values = density.split(reported(density, report, positions))
+    return {name: x.reshape(chains, len(x) // chains, *x.shape[1:]) for name, x in values.items()}
+
+
+def effects(density: Density, report: Evaluator, *users: Evaluator) -> Effects:
+    columns = np.cumsum([1, *(site.node.size for site in density.parameters)])
+    means = [
+        (int(np.searchsorted(density.owners, k)), columns[k])
+        for k, site in enumerate(density.parameters)
+        if site.name in density.mapped and site.name not in density.effects
+    ]
+    return Effects(density.effect_coordinates, means, report, users)
+
+
+def bounded(density: Density) -> np.ndarray:
+    """Which coordinates are on a log or logit scale."""
+    # Only those give the Jacobian a slope.
     jacobian = kept(
         density, "jacobian", lambda: density.compile(lambda at: at.log_jacobian, gradient=True)
     )
-    bounded = Evaluator(jacobian)(density.region[:1] + 0.123)[1][0] != 0
-    return Landscape(target, bounded, lambda positions: reported(density, positions, settings))
+    return Evaluator(jacobian)(density.region[:1] + 0.123)[1][0] != 0
+
+
+def landscape(density: Density, target: LogDensity, report: Evaluator) -> Landscape:
+    return Landscape(target, bounded(density), functools.partial(reported, density, report))
 
 
 def blamed(density: Density, blame: np.ndarray) -> str:

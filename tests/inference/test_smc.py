@@ -1,0 +1,142 @@
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy import special, stats
+
+import jigo as jg
+
+
+def two_modes(distance, weight, initial):
+    def log_density(x):
+        return jnp.logaddexp(
+            np.log(weight) - jnp.sum((x - distance) ** 2) / 2,
+            np.log(1 - weight) - jnp.sum((x + distance) ** 2) / 2,
+        )
+
+    return jg.from_log_density(log_density, initial)
+
+
+def assert_moments(post, name, mean, sd):
+    table = post.summary(name)
+    assert (np.abs(table["mean"] - mean) < 4 * table["mcse_mean"]).all()
+    assert (np.abs(table["sd"] - sd) < 4 * table["mcse_sd"]).all()
+
+
+def assert_evidence(post, expected):
+    assert abs(post.log_evidence - expected) <= 4 * post.log_evidence_error + 1e-12 < 0.4
+
+
+def test_an_equal_mixture():
+    post = jg.smc(two_modes(2, 0.5, [0, 0]), seed=0)
+    assert isinstance(post, jg.Posterior)
+    assert_moments(post, "x", 0, np.sqrt(5))
+    with pytest.raises(jg.ModelError, match="'x' has an improper prior"):
+        _ = post.log_evidence
+
+
+@pytest.mark.parametrize("initial", [[0, 0], [8, 8]])
+def test_distant_modes_get_their_weights(initial):
+    model = two_modes(8, 0.3, initial)
+    for seed in range(3):
+        share = (jg.smc(model, seed=seed)["x"][..., 0] > 0).mean()
+        assert abs(share - 0.3) < 4 * np.sqrt(0.3 * 0.7 / 4000)
+
+
+def test_regression_has_its_conjugate_evidence_with_an_honest_error():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(30, 3))
+    y = X @ [1.0, -2.0, 0.5] + rng.normal(size=30)
+
+    def regression():
+        sigma = jnp.sqrt(jg.param("variance", jg.InverseGamma(3, 2)))
+        beta = jg.param("beta", jg.Normal(0, 2 * sigma), shape=3)
+        jg.observe("y", jg.Normal(X @ beta, sigma), y)
+
+    model = jg.Model(regression)
+    exact = stats.multivariate_t(np.zeros(30), 2 / 3 * (np.eye(30) + 4 * X @ X.T), 6).logpdf(y)
+    fits = [jg.smc(model, 500, seed=seed) for seed in range(20)]
+    z = np.array([(fit.log_evidence - exact) / fit.log_evidence_error for fit in fits])
+    assert abs(z.mean()) < 4 / np.sqrt(20)
+    assert 0.5 < z.std() < 1.6
+    covariance = np.linalg.inv(X.T @ X + np.eye(3) / 4)
+    mean = covariance @ X.T @ y
+    variance = (2 + (y @ y - y @ X @ mean) / 2) / (3 + 15 - 1)
+    assert_moments(fits[0], "beta", mean, np.sqrt(variance * covariance.diagonal()))
+    np.testing.assert_array_equal(jg.smc(model, 500, seed=0, cores=1)["beta"], fits[0]["beta"])
+
+
+@pytest.mark.parametrize("noise", [0.01, 3.0])
+def test_a_hierarchy_keeps_its_values_while_its_centring_changes(noise):
+    y = np.random.default_rng(0).normal(4, 1, 6)
+
+    def model():
+        mu, tau = jg.param("mu", jg.Normal(1, 5)), jg.param("tau", jg.HalfNormal(2))
+        jg.observe("y", jg.Normal(jg.param("theta", jg.Normal(mu, tau), shape=6), noise), y)
+
+    tau = np.linspace(0, 12, 300)
+    heights = stats.halfnorm(0, 2).pdf(tau) * [
+        stats.multivariate_normal(np.ones(6), 25 + (t**2 + noise**2) * np.eye(6)).pdf(y)
+        for t in tau
+    ]
+    total, first, second = (np.trapezoid(heights * tau**k, tau) for k in range(3))
+    post = jg.smc(jg.Model(model), seed=0)
+    assert_evidence(post, np.log(total))
+    assert_moments(post, "tau", first / total, np.sqrt(second / total - (first / total) ** 2))
+
+
+def test_a_simplex_and_a_factor():
+    counts, alpha = np.array([12.0, 3.0, 0.0]), np.array([1.0, 2.0, 0.5])
+
+    def model():
+        jg.factor("counts", counts * jnp.log(jg.param("p", jg.Dirichlet(alpha))))
+
+    def log_beta(a):
+        return special.gammaln(a).sum() - special.gammaln(a.sum())
+
+    post, exact = jg.smc(jg.Model(model), seed=0), stats.dirichlet(alpha + counts)
+    assert_evidence(post, log_beta(alpha + counts) - log_beta(alpha))
+    assert_moments(post, "p", exact.mean(), np.sqrt(exact.var()))
+    assert post.temperatures[0] == 0
+    assert post.temperatures[-1] == 1
+
+
+def test_a_bound_that_depends_on_a_parameter_and_a_likelihood_that_can_vanish():
+    def model():
+        high = jg.param("high", jg.Uniform(0, 1))
+        jg.observe("y", jg.Uniform(0, jg.param("x", jg.Uniform(0, high))), 0.2)
+
+    # The prior density of x is -log x.
+    assert_evidence(jg.smc(jg.Model(model), seed=0), np.log(np.log(0.2) ** 2 / 2))
+
+
+def test_an_ordered_prior_with_unlike_elements_is_normalised():
+    def model():
+        x = jg.param("x", jg.Ordered(jg.Normal(np.array([0.5, 0.0]), 1)))
+        jg.observe("y", jg.Normal(x.sum(), 0.5), 2.0)
+
+    # The sum is independent of the difference, so the ordering leaves it normal.
+    assert_evidence(jg.smc(jg.Model(model), seed=0), stats.norm(0.5, 1.5).logpdf(2))
+
+
+def test_improper_priors_far_from_the_posterior():
+    y = np.random.default_rng(0).normal(5000, 300, 50)
+
+    def model():
+        jg.observe("y", jg.Normal(jg.param("mu", jg.Flat()), jg.param("sd", jg.Flat(low=0))), y)
+
+    sd = np.sqrt(y.var() / 46)
+    assert_moments(jg.smc(jg.Model(model), seed=0), "mu", y.mean(), sd)
+
+
+def test_a_likelihood_that_is_never_finite_is_explained():
+    def model():
+        jg.observe("y", jg.Uniform(0, jg.param("x", jg.Uniform(0, 1))), 2.0)
+
+    with pytest.raises(jg.ModelError, match=r"No valid starting point.*'y'"):
+        jg.smc(jg.Model(model), seed=0)
+
+
+@pytest.mark.parametrize("setting", [{"draws": 3}, {"chains": 0}, {"spread": 0}, {"seed": "a"}])
+def test_bad_settings_are_named(setting):
+    with pytest.raises(jg.ModelError, match=f"{next(iter(setting))}="):
+        jg.smc(two_modes(2, 0.5, [0, 0]), **setting)
