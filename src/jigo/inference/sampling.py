@@ -16,7 +16,7 @@ from jigo.modelling.starts import no_start
 from jigo.posterior import Posterior
 from jigo.posterior.convergence import doubts, name_some
 from jigo.posterior.diagnostics import diagnose
-from jigo.samplers import DEEPEST, STATS, Chain, Settings, Target, run_chains
+from jigo.samplers import DEEPEST, STATS, Chain, Settings, Target, run_chains, streams
 
 
 def sample(
@@ -79,7 +79,7 @@ def sample(
         )
         settings = Settings(warmup, target_accept, max_depth)
         values, stats = np.empty((chains, draws, size)), np.empty((chains, draws), STATS)
-        seeds = np.random.SeedSequence(seed).spawn(chains)
+        seeds = streams(seed, chains)
         runs = [Chain(target, settings, *parts) for parts in zip(seeds, values, stats, strict=True)]
         with progress_bar(
             lambda: sum(run.iterations for run in runs), chains * (warmup + draws), progress

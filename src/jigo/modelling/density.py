@@ -14,7 +14,7 @@ import numpy as np
 from jigo.compiler import Kernel, trace, unpack
 from jigo.errors import ModelError
 from jigo.modelling.graph import Replay
-from jigo.modelling.rewrites import find_effects, rewritten, written
+from jigo.modelling.rewrites import Hierarchy, rewritten, written
 from jigo.modelling.sites import Parameter, Program
 from jigo.modelling.starts import start_region
 from jigo.modelling.terms import validity
@@ -50,7 +50,10 @@ class Density:
                     "but this method needs gradients. Sum it out with jg.Mixture or jg.HiddenMarkov."
                 )
         self.shapes = [site.free_shape or () for site in self.parameters]
-        self.effects, self._order = find_effects(program) if centre else ({}, self.parameters)
+        hierarchy = Hierarchy(program, self.parameters if centre else ())
+        self.effects, self._order = hierarchy.effects, hierarchy.order()
+        #: The parameters whose coordinates depend on the settings.
+        self.mapped = hierarchy.effects | hierarchy.means
         self._effect_sites = [site for site in self.parameters if site.name in self.effects]
         with jax.enable_x64(True):
             choose = rewritten if rewrite else written
@@ -69,13 +72,14 @@ class Density:
     def at(self, free: Sequence[Any], settings: Sequence[Any] = ()) -> Point:
         """The parameters that one array of unconstrained values for each stands for."""
         blocks = dict(zip((site.name for site in self.parameters), free, strict=True))
+        names, count = [site.name for site in self._effect_sites], len(self.effects)
+        pulls = {name: (settings[k], settings[count + k]) for k, name in enumerate(names)}
         values: dict[str, Any] = {}
         replay, log_prior, log_jacobian, tables = Replay(values), 0.0, 0.0, {}
         for site in self._order:
             u = blocks[site.name]
-            if site.name in self.effects:
-                k, count = self._effect_sites.index(site), len(self.effects)
-                mapped = self.effects[site.name].map(u, settings[k], settings[count + k], replay)
+            if site.name in self.mapped:
+                mapped = self.mapped[site.name].map(u, pulls, replay)
                 values[site.name], density, jacobian, tables[site] = mapped
             else:
                 prior = replay(site.distribution)
@@ -130,7 +134,7 @@ class Density:
     def region(self) -> np.ndarray:
         """The centre and the half-width of the range in which each coordinate starts."""
         with jax.enable_x64(True):
-            return start_region(self.parameters, self.effects)
+            return start_region(self.parameters, self.mapped)
 
     def arguments(self, position: np.ndarray) -> list[Any]:
         """A kernel's arguments for one position, with every effect non-centred."""

@@ -1,6 +1,6 @@
 """One chain from its start to its last draw, in compiled code that does not hold the GIL.
 
-All of a chain's state is in a few arrays and a NumPy generator. It can be advanced in slices of
+All of a chain's state is in a few arrays. It can be advanced in slices of
 any length, on any thread, and gives the same draws.
 """
 
@@ -20,11 +20,12 @@ from jigo.samplers.lanes import call, compiled, pointer
 from jigo.samplers.memory import Layout
 from jigo.samplers.metric import fit_metric
 from jigo.samplers.nuts import DEEPEST, Transition, transition
+from jigo.samplers.random import uniform
 from jigo.samplers.warmup import climb, find_start, search_step_size
 
 #: The settings of a run, and the progress of one chain.
 STATE = np.dtype(
-    [(name, np.int64) for name in ("warmup", "max_depth", "reported", "effects_table")]
+    [(name, np.int64) for name in ("warmup", "max_depth", "reported")]
     + [(name, np.float64) for name in ("target_accept", "gradient_cost")]
     + [(name, np.int64) for name in ("phase", "slot", "rank", "tuned", "window", "kept")]
     + [(name, np.int64) for name in ("gradients", "since_refit", "troubles", "retreats")]
@@ -38,7 +39,7 @@ STATS = np.dtype(
 NEW, WARMING, SAMPLING, NO_START = range(4)
 
 #: An energy error this large in warm-up foretells divergences among the many more kept draws.
-_TROUBLE = 30.0
+_TROUBLE = 10.0
 #: After trouble the step shrinks by this factor and is tried for this many more draws.
 _RETREAT, _TRIAL, _MOST_RETREATS = 0.75, 40, 4
 
@@ -77,7 +78,7 @@ def _refit(
     """Fit the effects' map and the metric to these draws, the last of which is the current one."""
     point = at.slots + state.slot * at.slot_size
     if len(effects):
-        table = at.reported + state.effects_table
+        table = at.reported + 1 + state.reported
         refit_effects(memory, at, point, effects, table, positions, gradients)
         state.gradients += len(positions)
     rank = at.largest_rank if full else 0
@@ -145,12 +146,12 @@ def _compile(sources: str) -> Any:
         history: np.ndarray,
         values: np.ndarray,
         stats: np.ndarray,
-        rng: Any,
+        stream: np.ndarray,
         budget: int,
     ) -> None:
         """Advance until `values` is full or about `budget` more gradients are spent."""
         sources  # noqa: B018
-        memory, state = pointer(workspace), states[0]
+        memory, state, rng = pointer(workspace), states[0], pointer(stream)
         positions, gradients, variances = history[0], history[1], history[0, -1]
         spans = np.empty((DEEPEST + 1, 3), np.int64)
         limit = state.gradients + budget
@@ -158,7 +159,7 @@ def _compile(sources: str) -> Any:
             _begin(memory, at, state, region, variances, rng)
         while state.phase != NO_START and state.kept < len(values) and state.gradients < limit:
             # A little jitter keeps the trajectory's length from resonating with the posterior.
-            step_size = state.step_size * (0.9 + 0.2 * rng.random())
+            step_size = state.step_size * (0.9 + 0.2 * uniform(rng))
             depth = state.max_depth
             if state.phase == WARMING:
                 depth = min(depth, 4 + state.tuned // 12)

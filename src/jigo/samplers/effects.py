@@ -52,7 +52,7 @@ def refit_effects(
     centres, spreads, noises, slopes = table, table + count, table + 2 * count, table + 3 * count
     # Weighted running means of the effect and the pull, and their sums of products.
     weights, effects, pulls = np.zeros(count), np.zeros(count), np.zeros(count)
-    squares, products = np.zeros(count), np.zeros(count)
+    squares, products, strengths = np.zeros(count), np.zeros(count), np.zeros(count)
     for t in range(len(positions)):
         _report(memory, at, point, positions[t])
         for j in range(count):
@@ -65,12 +65,17 @@ def refit_effects(
                 weights[j] += weight
                 away = effect - effects[j]
                 effects[j] += weight / weights[j] * away
-                pulls[j] += weight / weights[j] * (pull - pulls[j])
+                surprise = pull - pulls[j]
+                pulls[j] += weight / weights[j] * surprise
+                strengths[j] += weight * surprise * (pull - pulls[j])
                 squares[j] += weight * away * (effect - effects[j])
                 products[j] += weight * away * (pull - pulls[j])
     precisions, intercepts = squares, products
     for j in range(count):
-        precision = -products[j] / squares[j]
+        # The precision given the other coordinates, not the marginal one, which is far too small
+        # along a ridge. Where the data bind, the covariance is -1 in the long run.
+        floor = 0.5 * min(weights[j], math.sqrt(strengths[j] * squares[j]))
+        precision = strengths[j] / max(-products[j], floor)
         intercept = pulls[j] + precision * effects[j]
         if not math.isfinite(intercept):
             precision, intercept = memory[at.settings + j], memory[at.settings + count + j]

@@ -18,6 +18,7 @@ import numpy as np
 
 from jigo.samplers.lanes import WIDTH, call, compiled, load, store, total, zeros
 from jigo.samplers.memory import GROUP, Layout
+from jigo.samplers.random import normal
 
 
 @compiled
@@ -78,7 +79,7 @@ def draw_momentum(memory: Any, at: Layout, rank: int, point: int, rng: Any) -> f
     momentum, along = point + at.momentum, point + at.momentum_along
     kinetic = 0.0
     for i in range(at.dimension):
-        noise = rng.standard_normal()
+        noise = normal(rng)
         kinetic += 0.5 * noise * noise
         memory[momentum + i] = noise / math.sqrt(memory[at.variances + i])
     if rank:

@@ -56,12 +56,12 @@ def _at(builder: Any, memory: Any, offset: Any) -> Any:
 
 @intrinsic
 def pointer(_: Any, array: Any) -> Any:
-    """The memory of a contiguous array of doubles. The caller keeps the array alive."""
+    """The memory of a contiguous array. The caller keeps the array alive."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return context.make_array(array)(context, builder, values[0]).data
 
-    return types.CPointer(types.float64)(array), generate
+    return types.CPointer(array.dtype)(array), generate
 
 
 @intrinsic

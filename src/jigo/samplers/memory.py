@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import NamedTuple
 
 from jigo.samplers.lanes import WIDTH
@@ -45,6 +46,7 @@ def _padded(size: int) -> int:
     return size + -size % WIDTH
 
 
+@functools.lru_cache(maxsize=8)
 def plan_memory(
     dimension: int,
     largest_rank: int,

@@ -14,6 +14,7 @@ import numpy as np
 
 from jigo.samplers.lanes import WIDTH, compiled
 from jigo.samplers.memory import GROUP
+from jigo.samplers.random import normal
 
 #: Up to this dimension the metric may be dense.
 _LARGEST_DENSE = 96
@@ -42,18 +43,16 @@ def step_cost(dimension: int, rank: int, gradient_cost: float) -> float:
 
 
 @compiled
-def _centred(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The columns less their means, and their sums of squares."""
+def _centred(values: np.ndarray) -> np.ndarray:
     count, dimension = values.shape
-    result, mean, squares = np.empty((count, dimension)), np.zeros(dimension), np.zeros(dimension)
+    result, total = np.empty((count, dimension)), np.zeros(dimension)
     for t in range(count):
         for i in range(dimension):
-            mean[i] += values[t, i] - values[0, i]
+            total[i] += values[t, i] - values[0, i]
     for t in range(count):
         for i in range(dimension):
-            result[t, i] = values[t, i] - values[0, i] - mean[i] / count
-            squares[i] += result[t, i] * result[t, i]
-    return result, squares
+            result[t, i] = values[t, i] - values[0, i] - total[i] / count
+    return result
 
 
 @compiled
@@ -89,7 +88,7 @@ def _worst_directions(x: np.ndarray, g: np.ndarray, rank: int, rng: Any) -> np.n
     mixtures = np.empty((rank, len(x)))
     for k in range(rank):
         for t in range(len(x)):
-            mixtures[k, t] = rng.standard_normal()
+            mixtures[k, t] = normal(rng)
     for remaining in (2, 1, 0):
         rows = np.dot(mixtures, misfit)
         _orthonormalise(rows)
@@ -115,7 +114,7 @@ def _decompose(matrix: np.ndarray, power: float) -> tuple[np.ndarray, np.ndarray
 def _covariance(values: np.ndarray) -> np.ndarray:
     result = np.dot(values.T, values)
     for k in range(len(result)):
-        result[k, k] += 1e-7
+        result[k, k] += 1e-7 * len(values)
     return result
 
 
@@ -157,6 +156,67 @@ def _worth_keeping(
 
 
 @compiled
+def _rescale(x: np.ndarray, g: np.ndarray, variances: np.ndarray) -> np.ndarray:
+    """Fit each coordinate's scale by itself. Returns the factor by which each scale changed."""
+    count, dimension = x.shape
+    spread, steepness, factors = np.zeros(dimension), np.zeros(dimension), np.ones(dimension)
+    for t in range(count):
+        for i in range(dimension):
+            spread[i] += x[t, i] * x[t, i]
+            steepness[i] += g[t, i] * g[t, i]
+    for i in range(dimension):
+        ratio = math.sqrt(spread[i] / steepness[i])
+        if 1e-40 < ratio * variances[i] < 1e40:
+            variances[i] *= ratio
+            factors[i] = math.sqrt(ratio)
+    return factors
+
+
+@compiled
+def _whiten(x: np.ndarray, g: np.ndarray, scales: np.ndarray) -> None:
+    for t in range(x.shape[0]):
+        for i in range(x.shape[1]):
+            x[t, i] /= scales[i]
+            g[t, i] *= scales[i]
+
+
+@compiled
+def _stretched(
+    values: np.ndarray, rows: np.ndarray, eigenvalues: np.ndarray, power: float
+) -> np.ndarray:
+    along, factors = np.dot(values, rows.T), np.empty(len(rows))
+    for k in range(len(rows)):
+        factors[k] = eigenvalues[k] ** power - 1
+    _scale_columns(along, factors)
+    result = np.dot(along, rows)
+    for t in range(values.shape[0]):
+        for i in range(values.shape[1]):
+            result[t, i] += values[t, i]
+    return result
+
+
+@compiled
+def _directions(
+    x: np.ndarray, g: np.ndarray, rank: int, gradient_cost: float, rng: Any
+) -> tuple[np.ndarray, np.ndarray]:
+    """Up to `rank` directions that are worth rescaling, and their eigenvalues."""
+    dimension = x.shape[1]
+    subspace = np.empty((0, dimension))
+    if rank < dimension:
+        subspace = _worst_directions(x, g, rank, rng)
+        x, g = np.dot(x, subspace.T), np.dot(g, subspace.T)
+    values, vectors = _geometric_mean(x, g)
+    low, high = _worth_keeping(values, dimension, gradient_cost)
+    rows, eigenvalues = np.empty((low + high, rank)), np.empty(low + high)
+    for k in range(low + high):
+        source = k if k < low else rank - high + k - low
+        eigenvalues[k] = min(max(values[source], 1e-9), 1e9)
+        for i in range(rank):
+            rows[k, i] = vectors[i, source]
+    return np.dot(rows, subspace) if rank < dimension else rows, eigenvalues
+
+
+@compiled
 def fit_metric(
     positions: np.ndarray,
     gradients: np.ndarray,
@@ -167,33 +227,23 @@ def fit_metric(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Update `variances`, and return up to `rank` directions with their eigenvalues."""
     count, dimension = positions.shape
-    x, spread = _centred(positions)
-    g, steepness = _centred(gradients)
-    informative = True
-    for i in range(dimension):
-        ratio = math.sqrt(spread[i] / steepness[i])
-        if 0 < ratio < math.inf:
-            variances[i] = min(max(ratio, 1e-40), 1e40)
-        informative &= 0 < spread[i] < 1e100 and steepness[i] < 1e100
-        steepness[i] = math.sqrt(variances[i] / count)
-        spread[i] = 1 / math.sqrt(variances[i] * count)
+    x, g = _centred(positions), _centred(gradients)
+    _whiten(x, g, np.sqrt(variances))
+    _whiten(x, g, _rescale(x, g, variances))
     if rank < dimension or 2 * count < 3 * dimension + 6:
         rank = min(rank, count // 3, dimension - 1)
-    if rank == 0 or dimension == 1 or not informative:
-        return np.empty((0, dimension)), np.empty(0)
-    _scale_columns(x, spread)
-    _scale_columns(g, steepness)
-    subspace = np.empty((0, dimension))
-    if rank < dimension:
-        subspace = _worst_directions(x, g, rank, rng)
-        x, g = np.dot(x, subspace.T), np.dot(g, subspace.T)
-    values, vectors = _geometric_mean(x, g)
-
-    low, high = _worth_keeping(values, dimension, gradient_cost)
-    rows, eigenvalues = np.empty((low + high, rank)), np.empty(low + high)
-    for k in range(low + high):
-        source = k if k < low else rank - high + k - low
-        eigenvalues[k] = min(max(values[source], 1e-9), 1e9)
-        for i in range(rank):
-            rows[k, i] = vectors[i, source]
-    return np.dot(rows, subspace) if rank < dimension else rows, eigenvalues
+    rows, eigenvalues = np.empty((0, dimension)), np.empty(0)
+    size = np.dot(x.ravel(), x.ravel()) + np.dot(g.ravel(), g.ravel())
+    if rank == 0 or dimension == 1 or not 0 < size < 1e100:
+        return rows, eigenvalues
+    for remaining in (2, 1, 0):
+        rows, eigenvalues = _directions(x, g, rank, gradient_cost, rng)
+        if not len(rows) or not remaining or rank == dimension:
+            break
+        # A ridge inflates the scale of every coordinate along it, so fit the scales without it.
+        even_x, even_g = (
+            _stretched(x, rows, eigenvalues, -0.5),
+            _stretched(g, rows, eigenvalues, 0.5),
+        )
+        _whiten(x, g, _rescale(even_x, even_g, variances))
+    return rows, eigenvalues

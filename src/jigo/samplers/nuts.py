@@ -14,6 +14,7 @@ import numpy as np
 from jigo.samplers.hamiltonian import draw_momentum, leapfrog, steepest
 from jigo.samplers.lanes import WIDTH, compiled, load, lowest_clear_bit, total, zeros
 from jigo.samplers.memory import Layout
+from jigo.samplers.random import uniform
 
 #: An energy error above this is a divergence.
 DIVERGENCE = 1000.0
@@ -81,7 +82,7 @@ def transition(
     acceptance = balance = largest_error = 0.0
     steps, depth, culprit = 0, 0, -1
     while depth < max_depth:
-        forward = rng.random() < 0.5
+        forward = uniform(rng) < 0.5
         near, far, step = (right, left, step_size) if forward else (left, right, -step_size)
         edge = first = candidate = near
         candidate_energy = new_weight = 0.0
@@ -105,7 +106,7 @@ def transition(
             balance += 2 * min(1.0, ratio) / (1 + ratio)
             largest_error = max(largest_error, error)
             new_weight += ratio
-            if leaf == 0 or rng.random() * new_weight < ratio:
+            if leaf == 0 or uniform(rng) * new_weight < ratio:
                 candidate, candidate_energy = edge, energy
             # Each trailing one in the leaf's number completes a span.
             pending = leaf
@@ -122,7 +123,7 @@ def transition(
         if not valid:
             break
         depth += 1
-        if rng.random() * weight < new_weight:
+        if uniform(rng) * weight < new_weight:
             chosen, chosen_energy = candidate, candidate_energy
         weight += new_weight
         left, right = (left, edge) if forward else (edge, right)

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import os
 import threading
 import time
 from collections.abc import Callable
+from concurrent import futures
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,7 +22,8 @@ from jigo.samplers.warmup import windows
 
 #: A chain runs for about this long before its thread looks for one that is further behind.
 _SLICE_SECONDS = 0.05
-_INSTRUCTIONS_PER_SECOND = 2e9
+_INSTRUCTIONS_PER_SECOND = 5e9
+_MOST_THREADS = 1024
 
 
 @dataclass(frozen=True)
@@ -55,7 +59,7 @@ class Chain:
         self,
         target: Target,
         settings: Settings,
-        seed: np.random.SeedSequence,
+        stream: np.ndarray,
         values: np.ndarray,
         stats: np.ndarray,
     ) -> None:
@@ -70,17 +74,13 @@ class Chain:
         )
         self.workspace = aligned_zeros(self.layout.size)
         self.states = np.zeros(1, compiled_chain.STATE)
-        self.states.view(np.int64)[:4] = (
-            settings.warmup,
-            settings.max_depth,
-            target.reported,
-            target.reported + 1,
-        )
-        self.states.view(np.float64)[4:6] = settings.target_accept, density.cost
-        self.state = self.states[0]
+        self.state = state = self.states[0]
+        state["warmup"], state["max_depth"] = settings.warmup, settings.max_depth
+        state["target_accept"], state["gradient_cost"] = settings.target_accept, density.cost
+        state["reported"] = target.reported
         self.windows = windows(settings.warmup)
         self.history = np.empty((2, settings.warmup + 1, dimension))
-        self.rng = np.random.Generator(np.random.SFC64(seed))
+        self.stream = stream.copy()
         cost = step_cost.py_func(dimension, 0, density.cost)
         self._budget = 1 + int(_SLICE_SECONDS * _INSTRUCTIONS_PER_SECOND / cost)
 
@@ -110,7 +110,7 @@ class Chain:
             self.history,
             self.values,
             self.stats,
-            self.rng,
+            self.stream,
             self._budget,
         )
         scale = min(4.0, _SLICE_SECONDS / (time.perf_counter() - began))
@@ -120,56 +120,61 @@ class Chain:
 def run_chains(chains: list[Chain], cores: int, tick: Callable[[], None]) -> bool:
     """Run the chains to their ends, in step with one another. Returns False after Ctrl-C.
 
-    This thread only waits, so that it hears Ctrl-C at once. It calls `tick` now and then.
+    This thread calls `tick` now and then.
     """
     target = chains[0].target
     workers = min(cores, len(chains))
     spare = cores // workers - 1 if target.density.shares_work else 0
     waiting, lock = list(chains), threading.Lock()
+    stop = False
     failures: list[BaseException] = []
-    stop = threading.Event()
 
-    def work(done: threading.Lock) -> None:
+    def work(tick: Callable[[], None]) -> None:
+        nonlocal stop
         chain = None
+        while not stop:
+            with lock:
+                if chain and not chain.finished:
+                    waiting.append(chain)
+                if not waiting:
+                    return
+                chain = min(waiting, key=lambda chain: chain.iterations)
+                waiting.remove(chain)
+            with helpers(chain.workspace, spare) if spare else contextlib.nullcontext():
+                chain.advance()
+            target.density.check()
+            target.report.check()
+            if chain.failed:
+                stop = True
+            tick()
+
+    def work_apart() -> None:
+        nonlocal stop
         try:
-            while not stop.is_set():
-                with lock:
-                    if chain and not chain.finished:
-                        waiting.append(chain)
-                    if not waiting:
-                        return
-                    chain = min(waiting, key=lambda chain: chain.iterations)
-                    waiting.remove(chain)
-                with helpers(chain.workspace, spare) if spare else contextlib.nullcontext():
-                    chain.advance()
-                target.density.check()
-                target.report.check()
-                if chain.failed:
-                    stop.set()
+            work(lambda: None)
         except BaseException as failure:
             failures.append(failure)
-            stop.set()
-        finally:
-            done.release()
+            stop = True
 
-    running: list[threading.Lock] = []
+    # A callback to XLA on this thread would meet Ctrl-C in the middle of a trajectory.
+    joins_in = target.density.backend == target.report.backend == "native"
+    running = [_shared_pool(os.getpid()).submit(work_apart) for _ in range(workers - joins_in)]
     try:
-        for _ in range(workers):
-            done = threading.Lock()
-            done.acquire()
-            threading.Thread(target=work, args=[done]).start()
-            running.append(done)
-        while running:
-            if running[-1].acquire(timeout=0.1):
-                running.pop()
-            else:
-                tick()
+        if joins_in:
+            work(tick)
+        while futures.wait(running, timeout=0.1).not_done:
+            tick()
     except KeyboardInterrupt:
         return False
     finally:
-        stop.set()
-        while any(done.locked() for done in running):
-            time.sleep(0.005)
+        stop = True
+        futures.wait(running)
     if failures:
         raise failures[0]
     return True
+
+
+@functools.cache
+def _shared_pool(process: int) -> futures.ThreadPoolExecutor:
+    """Threads that outlive a fit, since starting one takes a tenth of a small fit's time."""
+    return futures.ThreadPoolExecutor(_MOST_THREADS, "jigo")

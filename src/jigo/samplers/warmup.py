@@ -11,6 +11,7 @@ import numpy as np
 from jigo.samplers.hamiltonian import draw_momentum, evaluate, leapfrog
 from jigo.samplers.lanes import compiled
 from jigo.samplers.memory import Layout
+from jigo.samplers.random import uniform
 
 _START_ATTEMPTS = 200
 #: The climb is judged after each round of this many steps, which is also how many it remembers.
@@ -53,7 +54,7 @@ def find_start(memory: Any, at: Layout, point: int, region: np.ndarray, rng: Any
         power = max(0, attempt - 10) / 20
         stretch = 2.0 ** (power if attempt % 2 else -power)
         for i in range(at.dimension):
-            memory[point + i] = region[0, i] + stretch * region[1, i] * (2 * rng.random() - 1)
+            memory[point + i] = region[0, i] + stretch * region[1, i] * (2 * uniform(rng) - 1)
         evaluate(memory, at, 0, point)
         if _is_finite(memory, at, point):
             return True
@@ -119,7 +120,10 @@ def climb(memory: Any, at: Layout, point: int) -> None:
             continue
         height, reach = new_height, max(1.0, 2 * length * longest)
         for i in range(dimension):
-            moves[k, i], changes[k, i] = length * direction[i], gradient[i] - memory[point + at.gradient + i]
+            moves[k, i], changes[k, i] = (
+                length * direction[i],
+                gradient[i] - memory[point + at.gradient + i],
+            )
             position[i], gradient[i] = memory[point + i], memory[point + at.gradient + i]
         curvature = np.dot(moves[k], changes[k])
         if 0 < curvature < math.inf:

@@ -4,12 +4,14 @@ A parameter `loc + scale * noise` often goes on to be shifted and scaled again b
 it: that is all that a non-centred form is. Following it that far gives the effect
 `centre + spread * noise`, whichever way the model was written. `jigo.samplers.effects` gives the
 map from the sampled coordinate to the noise, and fits its two settings for each element.
+
+The mean of a population has a funnel of its own, since the effects pin it down only as tightly as
+they cluster. It gets the same map, with settings that follow from those of the effects.
 """
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -18,22 +20,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jigo import distributions
-from jigo.modelling.graph import Node, Replay, Step, Value, ancestors, depends, nodes_in
-from jigo.modelling.rewrites.rows import VIEWS
-from jigo.modelling.sites import Parameter, Program
+from jigo.distributions import LogNormal, MultivariateNormal, Normal
+from jigo.modelling.graph import Node, Replay, Value
+from jigo.modelling.sites import Parameter
 from jigo.modelling.terms import validity
 
-_UNIVARIATE = (
-    distributions.Normal,
-    distributions.LogNormal,
-    distributions.StudentT,
-    distributions.Cauchy,
-    distributions.Logistic,
-    distributions.Laplace,
-)
-#: A correlated vector is mapped one element after another, so its code grows with its length.
-_LONGEST_VECTOR = 10
+#: The precision and the intercept of each effect, by name.
+Settings = Mapping[str, tuple[Any, Any]]
 
 
 class Mapped(NamedTuple):
@@ -45,14 +38,6 @@ class Mapped(NamedTuple):
     table: Sequence[Any]
 
 
-def _noise(u: Any, centre: Any, spread: Any, precision: Any, intercept: Any) -> tuple[Any, Any]:
-    """The noise that the coordinate `u` stands for, and the log Jacobian."""
-    stretch = 1 + precision * spread * spread
-    shrink = lax.rsqrt(stretch)
-    noise = shrink * (u + shrink * spread * (intercept - precision * centre))
-    return noise, -0.5 * jnp.sum(jnp.log(stretch))
-
-
 @dataclass(frozen=True)
 class Effect:
     """A parameter, and the shifts and scalings that it meets on its way to the data."""
@@ -60,37 +45,80 @@ class Effect:
     site: Parameter
     path: Sequence[tuple[str, Value]] = ()
 
-    def map(self, u: Any, precision: Any, intercept: Any, replay: Replay) -> Mapped:
-        prior = replay(self.site.distribution)
-        if type(prior) is distributions.MultivariateNormal:
-            return _map_vector(prior, u, precision, intercept)
-        centre, spread = prior.loc, prior.scale
-        for op, operand in self.path:
+    def map(self, u: Any, settings: Settings, replay: Replay) -> Mapped:
+        prior, pull = replay(self.site.distribution), settings[self.site.name]
+        if type(prior) is MultivariateNormal:
+            return _map_vector(prior, u, *pull)
+        return _map_scalars(prior, u, *self.affine(replay)[:2], *pull)
+
+    def affine(self, replay: Replay, without: Node | None = None) -> tuple[Any, Any, Any]:
+        """The centre and the spread. A node that is left out of the centre gets its coefficient."""
+        prior: Any = self.site.distribution
+        centre, spread, coefficient = 0.0, replay(prior.scale), 0.0
+        for op, operand in (("add", prior.loc), *self.path):
+            if operand is without:
+                coefficient = coefficient + (1.0 if op == "add" else -1.0)
+                continue
             value = replay(operand)
             value = value.reshape(()) if value.size == 1 else value
             if op in ("add", "sub"):
                 centre = centre + value if op == "add" else centre - value
             else:
                 value = value if op == "mul" else 1 / value
-                centre, spread = centre * value, spread * value
-        noise, log_jacobian = _noise(u, centre, spread, precision, intercept)
-        logarithmic = type(prior) is distributions.LogNormal
-        standard = (distributions.Normal() if logarithmic else prior).replace(
-            loc=np.zeros(()), scale=np.ones(())
-        )
-        value = prior.loc + prior.scale * noise
+                centre, spread, coefficient = centre * value, spread * value, coefficient * value
+        return centre, spread, coefficient
 
-        def log_prior(noise: Any) -> Any:
-            return jnp.sum(standard.log_density(noise))
 
-        slope = -noise if type(standard) is distributions.Normal else jax.grad(log_prior)(noise)
-        rescaling = jnp.broadcast_to(jnp.log(prior.scale), u.shape) + (value if logarithmic else 0)
-        return Mapped(
-            jnp.exp(value) if logarithmic else value,
-            log_prior(noise) + log_jacobian + validity(prior),
-            log_jacobian + jnp.sum(rescaling),
-            (centre, spread, noise, slope),
-        )
+@dataclass(frozen=True)
+class PopulationMean:
+    """A single number that the centres of `effects` are linear in."""
+
+    site: Parameter
+    effects: Sequence[Effect]
+
+    def map(self, u: Any, settings: Settings, replay: Replay) -> Mapped:
+        # What pulls on each effect pulls on the mean too, less what the effect's noise absorbs.
+        total_precision = total_intercept = 0.0
+        for effect in self.effects:
+            precision, intercept = settings[effect.site.name]
+            centre, spread, coefficient = effect.affine(replay, without=self.site.node)
+            share = coefficient * jnp.square(_shrinkage(precision, spread))
+            total_precision += jnp.sum(share * coefficient * precision)
+            total_intercept += jnp.sum(share * (intercept - precision * centre))
+        prior = replay(self.site.distribution)
+        return _map_scalars(prior, u, prior.loc, prior.scale, total_precision, total_intercept)
+
+
+def _shrinkage(precision: Any, spread: Any) -> Any:
+    return lax.rsqrt(1 + precision * spread * spread)
+
+
+def _noise(u: Any, centre: Any, spread: Any, precision: Any, intercept: Any) -> tuple[Any, Any]:
+    """The noise that the coordinate `u` stands for, and the log Jacobian."""
+    shrinkage = _shrinkage(precision, spread)
+    noise = shrinkage * (u + shrinkage * spread * (intercept - precision * centre))
+    return noise, -0.5 * jnp.sum(jnp.log(1 + precision * spread * spread))
+
+
+def _map_scalars(
+    prior: Any, u: Any, centre: Any, spread: Any, precision: Any, intercept: Any
+) -> Mapped:
+    noise, log_jacobian = _noise(u, centre, spread, precision, intercept)
+    logarithmic = type(prior) is LogNormal
+    standard = (Normal() if logarithmic else prior).replace(loc=np.zeros(()), scale=np.ones(()))
+    value = prior.loc + prior.scale * noise
+
+    def log_prior(noise: Any) -> Any:
+        return jnp.sum(standard.log_density(noise))
+
+    slope = -noise if type(standard) is Normal else jax.grad(log_prior)(noise)
+    rescaling = jnp.broadcast_to(jnp.log(prior.scale), u.shape) + (value if logarithmic else 0)
+    return Mapped(
+        jnp.exp(value) if logarithmic else value,
+        log_prior(noise) + log_jacobian + validity(prior),
+        log_jacobian + jnp.sum(rescaling),
+        (centre, spread, noise, slope),
+    )
 
 
 def _map_vector(prior: Any, u: Any, precision: Any, intercept: Any) -> Mapped:
@@ -109,90 +137,9 @@ def _map_vector(prior: Any, u: Any, precision: Any, intercept: Any) -> Mapped:
         noises.append(noise)
         log_jacobian += change
     centre, spread, noise = (jnp.stack(parts, -1) for parts in (centres, spreads, noises))
-    log_prior = jnp.sum(distributions.Normal().log_density(noise)) + validity(prior)
     return Mapped(
         centre + spread * noise,
-        log_prior + log_jacobian,
+        jnp.sum(Normal().log_density(noise)) + log_jacobian + validity(prior),
         log_jacobian + jnp.sum(jnp.log(spread)),
         (centre, spread, noise, -noise),
     )
-
-
-def find_effects(program: Program) -> tuple[dict[str, Effect], list[Parameter]]:
-    """The effects by name, and all parameters in an order in which they can be computed."""
-    parameters = program.parameters
-    arguments = [getattr(site, "distribution", None) for site in parameters + program.likelihood]
-    roots = nodes_in([arguments, [site.value for site in program.likelihood]])
-    users: dict[Node, list[Node | None]] = defaultdict(list)
-    for node in ancestors(roots):
-        for source in nodes_in(node.step.inputs) if node.step else ():
-            users[source].append(node)
-    for node in roots:
-        users[node].append(None)
-
-    # For each parameter's bit, those of all parameters that must be computed before it.
-    needs: dict[int, int] = {}
-
-    def closure(bits: int) -> int:
-        for bit, needed in needs.items():
-            bits |= needed if bits & bit else 0
-        return bits
-
-    for site in parameters:
-        needs[site.node.depends] = closure(depends(site.distribution))
-    effects = {}
-    for site in parameters:
-        bit = site.node.depends
-        effect = _as_effect(site, users, lambda value, bit=bit: not closure(depends(value)) & bit)
-        if effect:
-            effects[site.name] = effect
-            added = closure(depends([operand for _, operand in effect.path]))
-            for other, needed in needs.items():
-                needs[other] |= added if other == bit or needed & bit else 0
-    return effects, sorted(parameters, key=lambda site: needs[site.node.depends].bit_count())
-
-
-def _as_effect(site: Parameter, users: Any, independent: Any) -> Effect | None:
-    prior: Any = site.distribution
-    if not site.node.size or site.initial is not None:
-        return None
-    if type(prior) is distributions.MultivariateNormal:
-        suitable = prior.precision_matrix is None and site.shape[-1] <= _LONGEST_VECTOR
-        return Effect(site) if suitable and depends(prior) else None
-    if type(prior) not in _UNIVARIATE:
-        return None
-    path = [] if type(prior) is distributions.LogNormal else _path(site.node, users, independent)
-    scales = [x for op, x in path if op in ("mul", "div") and isinstance(x, Node)]
-    # Scaling by a parameter that several elements share is the mark of a non-centred form.
-    non_centred = scales and all(scale.size < site.node.size for scale in scales)
-    return Effect(site, path) if depends([prior.loc, prior.scale]) or non_centred else None
-
-
-def _path(start: Node, users: Any, independent: Any) -> list[tuple[str, Value]]:
-    """The shifts and scalings of `start`, for as long as it has one use and they are its own."""
-    path: list[tuple[str, Value]] = []
-    node, moved = start, False
-    while len(users[node]) == 1 and (user := users[node][0]):
-        step: Step = user.step
-        if step.name in VIEWS and step.inputs[0] is node:
-            node, moved = user, True
-            continue
-        if step.name not in ("add", "sub", "mul", "div"):
-            break
-        first, second = step.inputs
-        other = second if first is node else first
-        while (
-            isinstance(other, Node)
-            and (inputs := other.made_by("broadcast_in_dim"))
-            and inputs[0].size == 1
-        ):
-            other = inputs[0]
-        # Once the elements have moved, only a single number still lines up with them.
-        aligned = other.size == 1 or (not moved and user.shape == start.shape)
-        if not aligned or not independent(other) or (step.name == "div" and first is not node):
-            break
-        if step.name == "sub" and first is not node:
-            path.append(("mul", np.array(-1.0)))
-        path.append(("add" if step.name == "sub" and first is not node else step.name, other))
-        node, moved = user, moved or user.shape != start.shape
-    return path
