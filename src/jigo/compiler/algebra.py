@@ -122,7 +122,9 @@ def _add(left: Expr, right: Expr) -> Expr | None:
         assert isinstance(first, Result) and isinstance(second, Result)
         if (first.size, first.scope, left.index) == (second.size, second.scope, right.index):
             use(left, right)
-            merged = Result(first.size, first.scope, terms=first.terms + second.terms, combine="add")
+            merged = Result(
+                first.size, first.scope, terms=first.terms + second.terms, combine="add"
+            )
             return load(merged, left.index)
     # Fusing is settled here and not left to LLVM, so that every loop rounds in the same way.
     for product, other in ((right, left), (left, right)):

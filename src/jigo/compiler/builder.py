@@ -14,7 +14,7 @@ from dataclasses import dataclass
 
 import llvmlite.binding as llvm
 
-FLOAT, INT, INT32, BOOL, POINTER = "double", "i64", "i32", "i1", "ptr"
+FLOAT, INT, INT32, BYTE, BOOL, POINTER = "double", "i64", "i32", "i8", "i1", "ptr"
 _SUFFIXES = {FLOAT: "f64", INT: "i64", INT32: "i32", BOOL: "i1"}
 
 
@@ -170,7 +170,8 @@ class Register:
         return self.code.emit(POINTER, 1, f"getelementptr {kind}, {self}, {step}")
 
     def load(self, kind: str = FLOAT, lanes: int = 1) -> Register:
-        return self.code.emit(kind, lanes, f"load {type_name(kind, lanes)}, {self}, align 4")
+        text = f"load {type_name(kind, lanes)}, {self}, align {1 if kind == BYTE else 4}"
+        return self.code.emit(kind, lanes, text)
 
     def store(self, value: Register) -> None:
         self.code.write(f"store {value}, {self}, align 4")

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from jigo.compiler.accumulators import Accumulator, accumulator
-from jigo.compiler.builder import FLOAT, INT, INT32, Operand, Register, select, vector
+from jigo.compiler.builder import BYTE, FLOAT, INT, INT32, Operand, Register, select, vector
 from jigo.compiler.expressions import (
     Axes,
     Axis,
@@ -28,6 +28,8 @@ from jigo.compiler.schedule import Loop
 
 #: What it costs, in instructions, to move a vector lane by lane, and to add up its lanes.
 _SCATTERED, _ACROSS = 16, 8
+#: A loop over known data this long waits on memory, so it reads masks and signs as bytes.
+_FEWEST_BYTES = 2**15
 
 
 def _is_contiguous(index: Index, axis: Axis) -> bool:
@@ -109,7 +111,9 @@ class LoopNest:
         """A value that does not change along the inner loops, computed again outside them."""
         values: dict[Expr, Register] = {}
         for part in postorder([expr], self.loop.below):
-            values[part] = self._compute(part, values.__getitem__) if part.axes else self.values[part]
+            values[part] = (
+                self._compute(part, values.__getitem__) if part.axes else self.values[part]
+            )
         return values[expr]
 
     def _innermost(self, position: Register) -> None:
@@ -137,10 +141,16 @@ class LoopNest:
             return operate(expr.op, [value(argument) for argument in expr.arguments])
         lanes = self.lanes if self.inner in expr.axes else 1
         if expr.known:
-            return self._table(values_of(expr, self.order), FLOAT).load(FLOAT, lanes)
+            return self._known(values_of(expr, self.order), lanes)
         if lanes == 1 or _is_contiguous(expr.index, self.inner):
             return self.frame.element(expr.buffer, expr.index, value).load(FLOAT, lanes)
         return vector([pointer.load() for pointer in self._lanes(expr.buffer, expr.index)])
+
+    def _known(self, values: np.ndarray, lanes: int) -> Register:
+        small = values.size >= _FEWEST_BYTES and values.min() >= -128 and values.max() < 128
+        if small and np.array_equal(narrow := values.astype(np.int8), values):
+            return self._table(narrow, BYTE).load(BYTE, lanes).cast("sitofp", FLOAT)
+        return self._table(values, FLOAT).load(FLOAT, lanes)
 
     def _table(self, values: np.ndarray, kind: str) -> Register:
         """A pointer to the current element of known `values`, laid out in the order of the nest."""

@@ -126,8 +126,6 @@ def _scatter(
     name = context.equation.primitive.name
     if name == "scatter" and update_jaxpr is not None:
         raise Unsupported("`scatter` with a function to apply has no native form")
-    if context.kind == "b" and name in ("scatter-add", "scatter-sub"):
-        raise Unsupported(f"`{name}` on truth values has no native form")
     window_axes, inserted, _, batch, _ = dimension_numbers
     extents = (updates.shape[k] for k in window_axes)
     sizes = [1 if k in (*inserted, *batch) else next(extents) for k in range(len(x.shape))]

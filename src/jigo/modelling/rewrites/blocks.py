@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jigo.modelling.rewrites.rows import Formula, group_rows
+from jigo.modelling.rewrites.rows import Formula, group_rows, keys_of
 
 _WIDTHS = (8, 16, 24, 32, 48, 64, 96, 128, 256)
 _FEWEST_ROWS = 128
@@ -20,7 +20,7 @@ _LOOKUP, _BLOCK = 0.7, 4.0
 
 
 class Blocks(NamedTuple):
-    #: The row at each place of each block. A short block repeats its last row, which is not `real`.
+    #: The row at each place of each block. A short block ends in repeats, which are not `real`.
     rows: np.ndarray
     real: np.ndarray
 
@@ -30,8 +30,7 @@ def cut_into_blocks(leaves: Sequence[Formula], rows: np.ndarray) -> Blocks | Non
     lookups = [leaf for leaf in leaves if leaf.source]
     if len(rows) < _FEWEST_ROWS or not lookups or not all(leaf.gathered for leaf in lookups):
         return None
-    groupings = [group_rows(len(rows), [leaf.column[rows]]) for leaf in lookups]  # type: ignore[index]
-    labels = [groups.labels for groups in groupings if groups]
+    labels = [group_rows(len(rows), [key[rows]]).labels for key in keys_of(lookups)]
     best, choice = len(rows) * (1 + _LOOKUP * len(labels)), None
     for own in labels:
         sizes = np.bincount(own)

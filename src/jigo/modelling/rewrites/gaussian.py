@@ -21,7 +21,6 @@ from jigo.modelling.rewrites.rows import Formula, Groups, combine, evaluate, gro
 
 #: Levels of a crossed factor may become shared columns while the design has this few elements.
 _LARGEST_DESIGN = 20_000_000
-_MOST_ADDENDS = 64
 _FIRST_ROW = np.zeros(1, int)
 
 
@@ -34,16 +33,16 @@ class Addend(NamedTuple):
 
 def _addends(formula: Formula) -> list[Addend]:
     if formula.known:
-        return [Addend(np.asarray(formula.column, float), None)]
+        return [Addend(_floats(formula), None)]
     whole = [Addend(np.ones(1), formula)]
     operands = formula.operands
     if formula.op == "dot":
         for design, weights in (operands, operands[::-1]):
             if design.known and not weights.varies:
-                return [Addend(np.asarray(design.column, float), weights)]
+                return [Addend(_floats(design), weights)]
         if operands[0].known and not operands[0].varies:
             terms = (_addends(_element(operands[1], k)) for k in range(operands[1].shape[-1]))
-            factors = np.broadcast_to(operands[0].column, (1, operands[1].shape[-1]))[0]  # type: ignore[arg-type]
+            factors = np.broadcast_to(_floats(operands[0])[0], operands[1].shape[-1])
             return [a for f, part in zip(factors, terms, strict=True) for a in _scaled(part, f)]
     if not formula.varies or formula.op not in ("add", "add_any", "sub", "neg", "mul", "div"):
         return whole
@@ -56,10 +55,15 @@ def _addends(formula: Formula) -> list[Addend]:
         others = [[Addend(np.ones(1), combine("reciprocal", jnp.reciprocal, operands[1]))]]
     if formula.op not in ("mul", "div"):
         return left + _scaled(others[0], -1.0 if formula.op == "sub" else 1.0)
-    if len(left) * len(others[0]) > _MOST_ADDENDS:
+    if len(left) > 1 and len(others[0]) > 1:
+        # Multiplying out (x - m) * (x - m) would cancel where x is large.
         return whole
-    products = [_product(a, b) for a in left for b in others[0]]
-    return whole if None in products else products  # type: ignore[return-value]
+    products = [product for a in left for b in others[0] if (product := _product(a, b))]
+    return products if len(products) == len(left) * len(others[0]) else whole
+
+
+def _floats(formula: Formula) -> np.ndarray:
+    return np.asarray(formula.column, float)
 
 
 def _element(formula: Formula, k: int) -> Formula:
@@ -81,9 +85,10 @@ def _scaled(addends: list[Addend], factor: Any) -> list[Addend]:
 def _product(first: Addend, second: Addend) -> Addend | None:
     if first.column.ndim < second.column.ndim:
         first, second = second, first
-    (column, atom), other = _scaled([first], second.column)[0], second.atom
-    if second.column.ndim > 1 or (column.ndim > 1 and other and other.varies):
+    other = second.atom
+    if second.column.ndim > 1 or (first.column.ndim > 1 and other and other.varies):
         return None
+    ((column, atom),) = _scaled([first], second.column)
     if atom is None or other is None:
         return Addend(column, atom or other)
     if column.ndim > 1:
@@ -122,9 +127,9 @@ def reduce_gaussian(loc: Formula, scale: Formula, y: np.ndarray) -> Reduction | 
         indicators[np.arange(count), levels.labels] = column
         blocks.append((indicators, atom, levels.first))
 
-    design = np.asfortranarray(
-        np.column_stack([*(c for c, _ in local), *(b[0] for b in blocks), target])
-    )
+    stacked = [*(c[:, None] for c, _ in local), *(block[0] for block in blocks), target[:, None]]
+    design = np.empty((count, sum(part.shape[1] for part in stacked)), order="F")
+    np.concatenate(stacked, 1, out=design)
     by_cell = [_project_out(design[:, k:], cells) for k in range(len(local))]
     triangle = np.linalg.qr(design[:, len(local) :], mode="r")
     cuts = np.cumsum([0, *(block[0].shape[1] for block in blocks)])
@@ -161,18 +166,18 @@ def _cheapest_split(count: int, local: list[Any], width: int) -> tuple[Groups, A
     best, choice = 0.7 * count * (width + 4 * len(local) + 2), None
     for kept in range(len(local), -1, -1):
         cells = group_rows(count, [levels.labels for _, _, levels in levelled[:kept]])
-        assert cells
         shared = width + sum(len(levels) for _, _, levels in levelled[kept:])
         # A lookup costs about four multiplications, unless the cells are in its own order.
         lookups = sum(len(levels) < len(cells) for _, _, levels in levelled[:kept])
         cost = len(cells) * (kept * (kept + shared + 2) + 4 * lookups) + (shared + 1) ** 2
-        if cost < best and (shared == width or count * shared <= _LARGEST_DESIGN):
+        fits = shared == width or count * shared <= _LARGEST_DESIGN
+        if cost < best and fits and len(cells) < count:
             best, choice = cost, (cells, [item[:2] for item in levelled[:kept]], levelled[kept:])
     return choice
 
 
 def _project_out(design: np.ndarray, cells: Groups) -> np.ndarray:
-    """Within each cell, take the first column's direction out of all, and return their lengths along it."""
+    """In each cell, take the first column's direction out of all. Return their lengths along it."""
     length = np.sqrt(cells.sum(design[:, 0] ** 2))[cells.labels]
     direction = np.divide(design[:, 0], length, out=np.zeros(len(length)), where=length > 0)
     along = np.column_stack([cells.sum(direction * column) for column in design.T])

@@ -20,7 +20,14 @@ from jigo.modelling.rewrites.blocks import cut_into_blocks
 from jigo.modelling.rewrites.gaussian import reduce_gaussian
 from jigo.modelling.rewrites.links import unlinked
 from jigo.modelling.rewrites.pooling import POOLS
-from jigo.modelling.rewrites.rows import Follower, columns, evaluate, group_rows, keys_of
+from jigo.modelling.rewrites.rows import (
+    Follower,
+    columns,
+    evaluate,
+    few_groups,
+    group_rows,
+    keys_of,
+)
 from jigo.modelling.sites import Factor, Observation
 
 _FEWEST_ROWS = 12
@@ -54,17 +61,33 @@ def rewritten(site: Observation | Factor) -> Term:
     if (whole != some).any() or whole.sum() < _FEWEST_ROWS or not depends(site.distribution):
         return written(site)
 
-    chosen, follower = np.flatnonzero(whole), Follower()
-    y = site.value.reshape(whole.size, *site.shape[whole.ndim :])[chosen]
-    by_row = site.distribution.map_batch(
-        lambda leaf, trailing: follower.rows(leaf, site.batch_shape, trailing, chosen)
-    )
-    constant = 0.0
+    y = site.value.reshape(whole.size, *site.shape[whole.ndim :])[whole.ravel()]
+    by_row, constant = _by_row(site, whole), 0.0
     if type(by_row) is LogNormal and (y > 0).all():
         y, by_row = np.log(y), Normal().replace(loc=by_row.loc, scale=by_row.scale)
         constant = -y.sum()
     term = _statistics(by_row, y) or _pooled(by_row, y) or _merged(by_row, y)
-    return term.plus(constant) if term else written(site)
+    if term is None:
+        return written(site)
+    return (term if whole.all() else _also_valid(term, site, ~whole)).plus(constant)
+
+
+def _by_row(site: Observation, mask: np.ndarray) -> Any:
+    """The site's distribution with a formula for each argument, over the rows in `mask`."""
+    chosen, follower = np.flatnonzero(mask), Follower()
+    return site.distribution.map_batch(
+        lambda leaf, trailing: follower.rows(leaf, site.batch_shape, trailing, chosen)
+    )
+
+
+def _also_valid(term: Term, site: Observation, missing: np.ndarray) -> Term:
+    """As in the written form, an argument must be valid even where the outcome is missing."""
+    by_row, count = _by_row(site, missing), int(missing.sum())
+    rows = group_rows(count, keys_of(jax.tree.leaves(by_row))).first
+    return Term(
+        lambda replay: term.log_density(replay) + terms.validity(_at(by_row, replay, rows)),
+        term.notes,
+    )
 
 
 def _at(by_row: Distribution, replay: Replay, rows: np.ndarray) -> Distribution:
@@ -85,16 +108,18 @@ def _pooled(by_row: Any, y: np.ndarray) -> Term | None:
     pool, names = POOLS[type(by_row)]
     totalled = [getattr(by_row, name) for name in names]
     leaves = [formula for formula in jax.tree.leaves(by_row) if formula not in totalled]
-    groups = group_rows(len(y), keys_of(leaves), _MERGED_SHARE * len(y))
+    groups = few_groups(len(y), keys_of(leaves), _MERGED_SHARE * len(y))
     if groups is None or not all(formula.known for formula in totalled):
         return None
     with np.errstate(all="ignore"):
         pooled = pool(y, groups, *(formula.column for formula in totalled))
         # What pooling drops is the same for any arguments, so one half serves for all of them.
         probe = jax.tree.map(lambda f: f.column if f in totalled else np.array(0.5), by_row)
-        constant = math.fsum(probe.log_density(y)) - math.fsum(np.asarray(pooled(probe)))
-    if not math.isfinite(constant):
+        dropped = math.fsum(probe.log_density(y)) - math.fsum(np.asarray(pooled(probe)))
+    if not math.isfinite(dropped):
         return None
+    # For a continuous family that is only rounding, which is vast if y is far from one half.
+    constant = dropped if probe.support.discrete else 0.0
 
     def log_density(replay: Replay) -> Any:
         distribution = _at(by_row, replay, groups.first)
@@ -108,7 +133,7 @@ def _merged(by_row: Distribution, y: np.ndarray) -> Term | None:
     """Identical rows once each with a weight, and in blocks of one group where that is faster."""
     leaves = jax.tree.leaves(by_row)
     rows, weights, notes = np.arange(len(y)), np.ones(len(y)), []
-    if groups := group_rows(len(y), [*keys_of(leaves), y], _MERGED_SHARE * len(y)):
+    if groups := few_groups(len(y), [*keys_of(leaves), y], _MERGED_SHARE * len(y)):
         rows, weights = groups.first, groups.sizes.astype(float)
         notes.append(f"{len(y):,} rows merged into {len(rows):,} distinct ones")
     real = np.ones(len(rows), bool)

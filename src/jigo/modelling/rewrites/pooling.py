@@ -1,7 +1,7 @@
 """Rows that share their predictors but not their outcome, for families where a total suffices.
 
-Each function takes the outcomes and their groups. It returns the log density of each group up to
-a constant, as a function of the distribution at the groups' first rows.
+Each function takes the outcomes and their groups. It returns the log density of each group, as a
+function of the distribution at the groups' first rows. For counts that lacks a constant.
 """
 
 from __future__ import annotations

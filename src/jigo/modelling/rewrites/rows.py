@@ -7,6 +7,8 @@ Whatever cannot be followed row by row becomes a lookup into the array that the 
 
 from __future__ import annotations
 
+import math
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -17,10 +19,11 @@ from jax import lax
 
 from jigo.compiler import ELEMENTWISE, bind, fold, postorder
 from jigo.modelling.graph import Node, Replay, Step, Value
+from jigo.modelling.sites import Shape
 
 #: Primitives whose every output element is one element of the first operand.
-VIEWS = ("broadcast_in_dim", "reshape", "squeeze", "transpose", "slice", "rev", "gather")
-VIEWS += ("dynamic_slice", "split", "unstack", "tile")  # type: ignore[assignment]
+VIEWS = {"broadcast_in_dim", "reshape", "squeeze", "transpose", "slice", "rev", "gather"}
+VIEWS |= {"dynamic_slice", "split", "unstack", "tile"}
 #: Formulas are followed through this many steps at most, and sums over this many terms.
 _MOST_STEPS, _WIDEST_SUM = 200, 32
 
@@ -29,7 +32,7 @@ _MOST_STEPS, _WIDEST_SUM = 200, 32
 class Formula:
     """Known `column`; or `source` at the flat positions in `column`; or `function(*operands)`."""
 
-    shape: tuple[int, ...]
+    shape: Shape
     column: np.ndarray | None = None
     source: Node | None = None
     #: Whether the positions came from indexing by data.
@@ -82,13 +85,22 @@ def _take(array: np.ndarray, index: np.ndarray) -> np.ndarray:
     return array[np.unravel_index(index, array.shape)]
 
 
+def _before_broadcast(index: np.ndarray, shape: Shape, target: Shape) -> np.ndarray:
+    """Flat positions in `target` as positions in a `shape` that broadcasts to it."""
+    if shape == target:
+        return index
+    if math.prod(shape) == 1:
+        return np.zeros_like(index[:1])
+    return _take(np.broadcast_to(_positions(shape), target), index)
+
+
 class Follower:
     """Turns values of the graph into formulas."""
 
     def __init__(self) -> None:
         self._steps_left = _MOST_STEPS
 
-    def rows(self, value: Value, batch: tuple[int, ...], trailing: int, chosen: Any) -> Formula:
+    def rows(self, value: Value, batch: Shape, trailing: int, chosen: Any) -> Formula:
         """`value`, whose leading axes broadcast to `batch`, at the `chosen` flat rows of that."""
         split = value.ndim - trailing
         index = _positions(value.shape)
@@ -113,16 +125,13 @@ class Follower:
         return Formula(index.shape, index, value, gathered)
 
     def _through(self, step: Step, value: Node, index: np.ndarray) -> Formula | None:
-        def at(operand: Value, places: np.ndarray) -> Formula:
-            return self._follow(operand, _take(places, index))
-
         if step.name in ELEMENTWISE:
 
             def function(*operands: Any) -> Any:
                 return bind(step.equation, jnp.broadcast_arrays(*operands))[0]
 
-            spread = [(x, np.broadcast_to(_positions(x.shape), value.shape)) for x in step.inputs]
-            return combine(step.name, function, *(at(*pair) for pair in spread))
+            places = [_before_broadcast(index, x.shape, value.shape) for x in step.inputs]
+            return combine(step.name, function, *map(self._follow, step.inputs, places))
         if step.name == "reduce_sum" and len(axes := step.equation.params["axes"]) == 1:
             (summed,) = step.inputs
             if summed.shape[axes[0]] <= _WIDEST_SUM:
@@ -212,20 +221,42 @@ class Groups:
         return np.bincount(self.labels, values, len(self))
 
 
-def group_rows(count: int, keys: Iterable[np.ndarray], most: float = np.inf) -> Groups | None:
-    """The groups of rows that agree in all `keys`, or None as soon as there are more than `most`."""
-    labels, distinct = np.zeros(count, np.int64), 1
+def _refinements(count: int, keys: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+    """Labels from 0 that tell rows apart by one more column of `keys` each time."""
+    labels = np.zeros(count, np.int64)
+    yield labels
     for key in keys:
         for column in key.reshape(count, -1).T:
-            values, codes = np.unique(column, return_inverse=True)
-            if distinct > 1 and len(values) <= most:
-                values, codes = np.unique(labels * len(values) + codes, return_inverse=True)
-            labels, distinct = codes, len(values)
-            if distinct > most:
-                return None
-    first = np.zeros(distinct, np.int64)
-    first[labels[::-1]] = np.arange(count)[::-1]
-    return Groups(labels, first, np.bincount(labels))
+            codes = _codes(column)
+            labels = _codes(labels * (codes.max() + 1) + codes) if labels.any() else codes
+            yield labels
+
+
+def _codes(column: np.ndarray) -> np.ndarray:
+    """The rank of each value among the distinct ones. Small integers need no sorting."""
+    if column.dtype == np.int64 and column.min() >= 0 and column.max() < 4 * len(column):
+        return (np.cumsum(np.bincount(column) > 0) - 1)[column]
+    return np.unique(column, return_inverse=True)[1]
+
+
+def _groups(labels: np.ndarray) -> Groups:
+    sizes = np.bincount(labels)
+    first = np.full(len(sizes), len(labels))
+    np.minimum.at(first, labels, np.arange(len(labels)))
+    return Groups(labels, first, sizes)
+
+
+def group_rows(count: int, keys: Iterable[np.ndarray]) -> Groups:
+    """The groups of rows that agree in all `keys`."""
+    return _groups(deque(_refinements(count, keys), 1)[0])
+
+
+def few_groups(count: int, keys: Iterable[np.ndarray], most: float) -> Groups | None:
+    """`group_rows`, or None as soon as there are more than `most` groups."""
+    for labels in _refinements(count, keys):
+        if labels.max() >= most:
+            return None
+    return _groups(labels)
 
 
 def keys_of(formulas: Iterable[Formula]) -> list[np.ndarray]:
