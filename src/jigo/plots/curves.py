@@ -1,5 +1,6 @@
 """An outcome along one predictor."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
@@ -11,9 +12,11 @@ from scipy import ndimage
 
 from .. import _look
 from ..errors import ModelError
+from ..modelling import Model
 from ..modelling.data import Frame, as_array, named_arrays
 from ..modelling.forward import run_forward
 from ..modelling.graph import Replay
+from ..modelling.prediction import program_for
 from ..modelling.sites import Observation, Program
 from ..posterior import Posterior
 from . import panels
@@ -59,19 +62,16 @@ def regression(
             "jg.plots.predictive."
         )
     observed = np.broadcast_to(np.asarray(site.value, float), site.shape)
-    predictors = {
-        name: values
-        for name, values in named_arrays(post.model.arguments)
-        if values.shape[:1] == site.shape
-    }
+    predictors = _predictors(post.model, len(observed))
     label, values = _predictor(x, column, predictors, len(observed))
     if isinstance(x, str):
         grid, held = _grid(values), _held(predictors, at or {})
-        columns = {name: np.array([value] * len(grid)) for name, value in held.items()}
+        columns = {name: _repeated(value, len(grid)) for name, value in held.items()}
         columns[x] = columns[x].astype(np.result_type(grid, columns[x]))
         columns[x][(..., column) if predictors[x].ndim > 1 else ...] = grid
-        program = post.model.for_prediction(_arguments(post.model.arguments, columns))
-        rows, note = np.arange(len(grid)), _note(held, predictors, x, post.model.program)
+        draw = {name: post[name][-1, -1, ...] for name in post.parameters}
+        program = program_for(post.model, _changes(post.model, predictors, columns), draw)
+        rows, note = np.arange(len(grid)), _note(held, x)
     else:
         order = np.argsort(values, kind="stable")
         rows = order[np.linspace(0, len(order) - 1, min(len(order), _MOST_ROWS)).astype(int)]
@@ -107,6 +107,18 @@ def regression(
     _look.literal(axes.set_xlabel(""), label)
     _look.literal(axes.set_ylabel(""), site.name)
     return panels.footer(figure, entries, note)
+
+
+def _predictors(model: Model, rows: int) -> dict[str, np.ndarray]:
+    """The arguments that have a value for each row, besides outcomes. A column goes by its name."""
+    outcomes = [site.value for site in model.program.of(Observation)]
+    found = {
+        name: values
+        for name, values in named_arrays(model.arguments).items()
+        if values.shape[:1] == (rows,) and not any(_same(values, y) for y in outcomes)
+    }
+    short = [re.sub(r"^\w+\['(.*)'\]$", r"\1", name) for name in found]
+    return dict(zip(short, found.values(), strict=True)) if len(set(short)) == len(found) else found
 
 
 def _predictor(
@@ -154,34 +166,32 @@ def _held(predictors: Mapping[str, np.ndarray], at: Mapping[str, Any]) -> dict[s
     return {name: at[name] if name in at else typical(x) for name, x in predictors.items()}
 
 
-def _arguments(fitted: Mapping[str, Any], columns: Mapping[str, np.ndarray]) -> dict[str, Any]:
-    """The arguments of the fit with `columns` in place, by the names that `named_arrays` gives."""
-    import pandas as pd
-
-    def replaced(name: str, value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: replaced(f"{name}[{key!r}]", item) for key, item in value.items()}
-        if isinstance(value, Frame) and value.by_name.keys() <= columns.keys():
-            return pd.DataFrame({key: columns[key] for key in value.by_name})
-        return columns.get(name, value)
-
-    new = {name: replaced(name, value) for name, value in fitted.items()}
-    return {name: value for name, value in new.items() if value is not fitted[name]}
+def _repeated(value: Any, count: int) -> np.ndarray:
+    return np.array([value] * count, object if isinstance(value, str) else None)
 
 
-def _note(
-    held: Mapping[str, Any], predictors: Mapping[str, np.ndarray], x: str, program: Program
-) -> str:
-    outcomes = [site.value for site in program.of(Observation)]
+def _changes(
+    model: Model, predictors: Mapping[str, np.ndarray], columns: Mapping[str, np.ndarray]
+) -> dict[str, Any]:
+    """`columns` as arguments of the model, each where the predictor of its name came from."""
+    new = {id(predictors[name]): column for name, column in columns.items()}
+
+    def changed(value: Any) -> Any:
+        if not isinstance(value, dict | Frame):
+            return new.get(id(value))
+        items = (value.by_name if isinstance(value, Frame) else value).items()
+        return {key: x for key, item in items if (x := changed(item)) is not None} or None
+
+    return changed(model.arguments)
+
+
+def _note(held: Mapping[str, Any], x: str) -> str:
     parts = []
     for name, value in held.items():
-        values = predictors[name]
-        if values.ndim > 1:
+        if np.ndim(value):
             parts.append(f"{'the rest of ' * (name == x)}{name} held fixed")
-        elif name != x and not any(_same(values, outcome) for outcome in outcomes):
-            parts.append(
-                f"{name} = {value:.4g}" if isinstance(value, float) else f"{name} = {value}"
-            )
+        elif name != x:
+            parts.append(f"{name} = {format(value, '.4g' if isinstance(value, float) else '')}")
     return f"Bands are for {', '.join(parts)}" if parts else ""
 
 

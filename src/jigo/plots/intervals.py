@@ -54,8 +54,8 @@ def forest(
     dot: Style = {"marker": "o", "ms": 4.2, "mfc": "white", "mec": _look.INK, "mew": 0.9, "ls": ""}
     if crowded:
         dot |= {"ms": 1.8, "mfc": _look.INK, "mew": 0}
-    axes.hlines(rows, low, high, **thin | {"linewidth": max(weight, 0.6)})
-    axes.hlines(rows, lower, upper, **thick | {"linewidth": max(3.2 * weight, 0.6)})
+    for ends, style in (((low, high), thin), ((lower, upper), thick)):
+        axes.hlines(rows, *ends, **style).set_linewidth(max(weight * style["linewidth"], 0.6))
     axes.plot(median, rows, **dot)
     if reference is not None:
         axes.axvline(reference, zorder=0.9, **panels.REFERENCE)

@@ -43,8 +43,8 @@ def pair(post: Posterior, names: Names = None, *, limit: int | None = 5) -> _loo
 
     side = max(1.25, 4.2 / count)
     figure = _look.figure(_LEFT + count * side + 0.1, _BOTTOM + count * side, layout="none")
-    dots = _DRAW | {"ms": 1.3 + 0.5 * side, "alpha": min(0.8, 11 / len(shown) ** 0.5)}
-    crosses = _DIVERGENT | {"ms": 3.2 + side}
+    dots: Style = _DRAW | {"ms": 1.3 + 0.5 * side, "alpha": min(0.8, 11 / len(shown) ** 0.5)}
+    crosses: Style = _DIVERGENT | {"ms": 3.2 + side}
     for row, column in zip(*np.tril_indices(count), strict=True):
         corner = _LEFT + column * side, _BOTTOM + (count - 1 - row) * side
         axes = panels.add_axes(figure, *corner, side - _GAP, side - _GAP)

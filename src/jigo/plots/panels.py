@@ -124,7 +124,7 @@ def draw_marginal(
 ) -> None:
     """The distribution of `values` as a curve or as steps, shaded with the opacity `fill`."""
     values, view = values.ravel(), span(values)
-    style = {"color": _look.BLUE, "linewidth": 1.3} | style
+    style = {"color": _look.BLUE, "linewidth": 1.3, **style}
     if not np.isfinite(values).any():
         return
     if discrete:

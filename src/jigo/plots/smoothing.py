@@ -82,7 +82,7 @@ def _bandwidth(counts: np.ndarray) -> float:
 def smooth_plane(x: np.ndarray, y: np.ndarray, views: list[Span]) -> tuple[np.ndarray, ...]:
     """Grids for x and y, and the probability of each cell, with a row for each y."""
     counts, *edges = np.histogram2d(x, y, _PLANE_BINS, views)
-    widths = [1.3 * _bandwidth(counts.sum(axis=axis)) for axis in (1, 0)]
+    widths = [1.5 * _bandwidth(counts.sum(axis=axis)) for axis in (1, 0)]
     cells = ndimage.gaussian_filter(counts, widths, mode="reflect").T / len(x)
     return *((e[1:] + e[:-1]) / 2 for e in edges), cells
 
