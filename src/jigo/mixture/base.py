@@ -1,0 +1,213 @@
+"""The estimator that the mixtures share."""
+
+import copy
+import warnings
+from abc import ABC, abstractmethod
+from itertools import islice
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from scipy import special
+from sklearn.base import BaseEstimator, DensityMixin
+from sklearn.utils.validation import check_is_fitted
+
+from ..conjugate.data import Domain
+from ..conjugate.statistics import Array, combine
+from ..errors import ConvergenceWarning, require_count
+from ..inference.machine import single_threaded_blas
+from .family import Family, sizes
+from .inputs import generator, read_table, require_above, require_choice
+from .seeding import partition, some_rows
+from .solvers import Draw, Fit, Problem, reordered
+from .sweep import blocks
+
+#: Predictions after Gibbs sampling average over at most so many evenly spaced draws.
+_PREDICTIVE_DRAWS = 200
+
+
+class Mixture(DensityMixin, BaseEstimator, ABC):
+    """A finite mixture whose surplus components empty out.
+
+    What is learnt is a few partitions of the rows, each kept as its components' sufficient
+    statistics: one soft partition from coordinate ascent, or many hard ones from Gibbs sampling.
+    Predictions average the exact posterior predictive of each.
+    """
+
+    _DOMAIN: ClassVar[Domain]
+
+    n_components: int
+    method: str
+    weight_concentration_prior: float
+    tol: float
+    max_iter: int
+    n_init: int
+    n_draws: int
+    n_warmup: int
+    random_state: Any
+
+    @abstractmethod
+    def _set_prior(self, X: Array) -> None:
+        """Check the prior's settings, and fill in those that the data decide."""
+
+    @abstractmethod
+    def _family(self) -> Family:
+        """The components, with their prior in working units."""
+
+    def _working(self, X: Array) -> Array:
+        """The rows in working units, as (columns, rows)."""
+        return np.ascontiguousarray(X.T)
+
+    def _original(self, name: str, values: Array) -> Array:
+        """A parameter, or "rows", in the units of the data."""
+        return values
+
+    def _log_jacobian(self) -> float:
+        """What a row's log density gains in going from working units to those of the data."""
+        return 0.0
+
+    def _even(self, x: Array) -> Array:
+        """Working rows on a scale on which plain distance compares them fairly."""
+        return x
+
+    # Learning.
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Learn from X, of the shape (rows, columns). `y` is ignored."""
+        with single_threaded_blas():
+            path, draws = self._run(X)
+            self._keep(path, draws, _by_size(path[-1]))
+        if not self.converged_ and not draws:
+            warnings.warn(
+                f"{type(self).__name__} was still improving after max_iter={self.max_iter} "
+                "iterations, so it may keep components that it does not need. Raise max_iter.",
+                ConvergenceWarning,
+                stacklevel=2,
+            )
+        return self
+
+    def history(self, X: Any) -> list[Self]:
+        """Fitted copies after each iteration of coordinate ascent, or for each Gibbs draw.
+
+        A component keeps its number throughout, and the estimator itself does not change.
+        """
+        template = copy.deepcopy(self)
+        with single_threaded_blas():
+            path, draws = template._run(X)
+            stages = [(path, [draw]) for draw in draws]
+            stages = stages or [(path[: k + 1], []) for k in range(len(path))]
+            return [copy.copy(template)._keep(*stage, _by_size(path[-1])) for stage in stages]
+
+    def _run(self, X: Any) -> tuple[list[Fit], list[Draw]]:
+        for name in ("n_components", "max_iter", "n_init", "n_draws"):
+            require_count(name, getattr(self, name))
+        require_count("n_warmup", self.n_warmup, 0)
+        require_choice("method", self.method, "variational", "gibbs")
+        tolerance = require_above("tol", self.tol, or_equal=True)
+        alpha = require_above("weight_concentration_prior", self.weight_concentration_prior)
+        X = read_table(self, X, self._DOMAIN, reset=True)
+        self._set_prior(X)
+        problem = Problem(self._family(), alpha, self._working(X))
+        rng = generator(self.random_state)
+        paths = (
+            list(islice(problem.ascend(self._start(problem, rng), tolerance), self.max_iter))
+            for _ in range(self.n_init)
+        )
+        path = max(paths, key=lambda path: path[-1].elbo)
+        path = [fit._replace(elbo=fit.elbo + len(X) * self._log_jacobian()) for fit in path]
+        if self.method == "variational":
+            return path, []
+        chain = problem.gibbs(path[-1].state, rng)
+        # The chain's first state is still the mean-field one.
+        return path, list(islice(chain, 1 + self.n_warmup, 1 + self.n_warmup + self.n_draws))
+
+    def _start(self, problem: Problem, rng: np.random.Generator) -> Any:
+        x = some_rows(problem.x, rng)
+        members = partition(self._even(x), self.n_components, rng)
+        return problem.family.prior.absorb(problem.family.summarise(members, x))
+
+    def _keep(self, path: list[Fit], draws: list[Draw], order: Array) -> Self:
+        self.elbo_path_ = np.array([fit.elbo for fit in path])
+        self.elbo_, self.n_iter_, self.converged_ = path[-1].elbo, len(path), path[-1].converged
+        partitions = [draw.statistics for draw in draws] or [path[-1].state.statistics]
+        statistics = combine(lambda *x: np.stack(x)[:, order], *partitions)
+        counts, family = sizes(statistics, 2), self._family()
+        self.counts_, self.weights_ = counts.mean(axis=0), self._weights(counts).mean(axis=0)
+        self.n_active_ = int(np.bincount((counts > 0.5).sum(axis=1)).argmax())
+        # A draw in which a component is empty says nothing about where it is.
+        shares = (counts + 1e-100) / (counts + 1e-100).sum(axis=0)
+        for name, values in family.estimates(family.prior.absorb(statistics)).items():
+            average = np.einsum("sk,sk...->k...", shares, values)
+            setattr(self, f"{name}_", self._original(name, average))
+        kept = np.unique(np.arange(_PREDICTIVE_DRAWS) * len(counts) // _PREDICTIVE_DRAWS)
+        self._partitions = reordered(statistics, kept)
+        self.__dict__.pop("draws_", None)
+        if draws:
+            self.draws_ = {
+                name: self._original(name, np.stack([d.parameters[name][order] for d in draws]))
+                for name in draws[0].parameters
+            }
+        return self
+
+    def _weights(self, counts: Array) -> Array:
+        alpha = counts + self.weight_concentration_prior
+        return alpha / alpha.sum(axis=-1, keepdims=True)
+
+    # Predicting.
+
+    def _predictive(self) -> tuple[Any, Array]:
+        """The components of all partitions along one axis, and weights that sum to one."""
+        check_is_fitted(self, "weights_")
+        weights = self._weights(sizes(self._partitions, 2))
+        flat = combine(lambda x: x.reshape(weights.size, *x.shape[2:]), self._partitions)
+        return self._family().prior.absorb(flat), weights.ravel() / len(weights)
+
+    def log_joint(self, X: Any) -> Array:
+        """The log predictive density of each row jointly with each label: (rows, components)."""
+        (state, weights), family = self._predictive(), self._family()
+        x = self._working(read_table(self, X, self._DOMAIN, reset=False))
+        result = np.empty((len(self.weights_), x.shape[1]))
+        with single_threaded_blas():
+            for rows in blocks(x.shape[1], len(weights) * len(x) // 8 + 1):
+                joint = family.log_predictive(state, x[:, rows]) + np.log(weights)[:, None]
+                joint = joint.reshape(-1, len(result), joint.shape[1])
+                result[:, rows] = joint[0] if len(joint) == 1 else special.logsumexp(joint, 0)
+        return result.T + self._log_jacobian()
+
+    def score_samples(self, X: Any) -> Array:
+        """The log posterior predictive density of each row, which integrates to one."""
+        return special.logsumexp(self.log_joint(X), axis=1)
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """The mean of `score_samples`."""
+        return float(self.score_samples(X).mean())
+
+    def predict_proba(self, X: Any) -> Array:
+        """The probability that each new row comes from each component."""
+        return special.softmax(self.log_joint(X), axis=1)
+
+    def predict(self, X: Any) -> Array:
+        """The likeliest component of each row, among those that hold data."""
+        joint = self.log_joint(X)
+        occupied = self.counts_ >= min(0.5, self.counts_.max())
+        return np.where(occupied, joint, -np.inf).argmax(axis=1)
+
+    def fit_predict(self, X: Any, y: Any = None) -> Array:
+        return self.fit(X).predict(X)
+
+    def sample(self, n_samples: int = 1, random_state: Any = None) -> tuple[Array, Array]:
+        """New rows from the posterior predictive, and their components.
+
+        `random_state` defaults to the estimator's.
+        """
+        require_count("n_samples", n_samples)
+        state, weights = self._predictive()
+        rng = generator(self.random_state if random_state is None else random_state)
+        chosen = rng.choice(len(weights), n_samples, p=weights)
+        rows = np.empty((n_samples, self.n_features_in_))
+        for k, count in zip(*np.unique(chosen, return_counts=True), strict=True):
+            rows[chosen == k] = state[k].predict().sample(int(count), seed=int(rng.integers(2**31)))
+        return self._original("rows", rows), chosen % len(self.weights_)
+
+
+def _by_size(fit: Fit) -> Array:
+    return np.argsort(-sizes(fit.state.statistics), kind="stable")

@@ -1,0 +1,72 @@
+"""Checks on data and settings that the estimators share."""
+
+import numbers
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import validate_data
+
+from ..conjugate.data import Domain, first_true, refuse
+from ..conjugate.statistics import Array
+from ..errors import ModelError
+
+
+def read_table(estimator: Any, X: Any, domain: Domain, *, reset: bool, **options: Any) -> Array:
+    """X as float64 within `domain`, after scikit-learn's checks of its shape and names."""
+    if np.ma.is_masked(X):
+        X = X.astype(float).filled(np.nan)
+    try:
+        X = validate_data(
+            estimator, X, reset=reset, dtype=np.float64, ensure_all_finite=False, **options
+        )
+    except ValueError as error:
+        raise ModelError(str(error)) from None
+    values = X.data if sparse.issparse(X) else X
+    if (bad := ~domain.contains(values)).any():
+        at = first_true(bad)
+        value = values[at]
+        if sparse.issparse(X):
+            at = int(np.searchsorted(X.indptr, at[0], "right")) - 1, int(X.indices[at[0]])
+        names = getattr(estimator, "feature_names_in_", range(X.shape[1]))
+        # The last two phrases are the ones that scikit-learn's tools look for.
+        hint = " NaN is refused." if np.isnan(value) else " Negative values in data are refused."
+        remedy = domain.remedy + hint * bool(np.isnan(value) or value < 0 <= domain.low)
+        place = f"row {at[0]}, column {names[at[1]]!r}"
+        refuse("X", place, value, domain._replace(remedy=remedy))
+    return X
+
+
+def require_above(name: str, value: Any, least: float = 0, *, or_equal: bool = False) -> float:
+    valid = isinstance(value, numbers.Real) and least <= float(value) < np.inf
+    if not valid or (value == least and not or_equal):
+        limit = f"of at least {least:g}" if or_equal else f"above {least:g}"
+        raise ModelError(f"{name}={value!r} is not valid. Give a finite number {limit}.")
+    return float(value)
+
+
+def require_choice(name: str, value: Any, *choices: str) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise ModelError(f"{name}={value!r} is not valid. Choose from {list(choices)}.")
+
+
+def shaped(name: str, value: Any, *shapes: tuple[int, ...]) -> Array:
+    """A setting as an array of finite numbers, with one of `shapes`."""
+    try:
+        array = np.asarray(value, float)
+    except (TypeError, ValueError):
+        array = np.array(np.nan)
+    if array.shape not in shapes or not np.isfinite(array).all():
+        raise ModelError(
+            f"{name}={value!r} is not valid. Give finite numbers with the shape "
+            f"{' or '.join(map(str, shapes))}."
+        )
+    return array
+
+
+def generator(random_state: Any) -> np.random.Generator:
+    """A generator for any form of `random_state`. None leaves NumPy's global state alone."""
+    if random_state is None or isinstance(random_state, np.random.Generator | numbers.Integral):
+        return np.random.default_rng(random_state)  # type: ignore[arg-type]
+    return np.random.default_rng(check_random_state(random_state).randint(2**31, size=4))

@@ -1,0 +1,153 @@
+"""Latent Dirichlet allocation."""
+
+import warnings
+from itertools import islice
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from ..conjugate.data import REAL
+from ..conjugate.statistics import Array
+from ..errors import ConvergenceWarning, ModelError, require_count
+from ..inference.machine import single_threaded_blas
+from .inputs import generator, read_table, require_above
+from .topics import Dirichlets, Topics, ascend, infer, warm_up
+
+#: The warm-up may take this share of the iterations.
+_WARM_UP = 0.9
+_WEIGHT = REAL._replace(
+    expected="a count or weight that is not negative", remedy="Pass counts of words.", low=0
+)
+
+
+class LDA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    """Topics in a matrix of counts, (documents, words), by mean-field coordinate ascent.
+
+    Each topic's word probabilities β ~ Dirichlet(η), each document's topic shares θ ~ Dirichlet(α),
+    and each token picks a topic from θ and then a word from that topic's β.
+
+    Args:
+        n_components: The number of topics.
+        doc_topic_prior: α; by default 1 / n_components.
+        topic_word_prior: η; by default 1 / n_components.
+        tol: Each phase stops when an iteration gains less than this for each token.
+        max_iter: The most passes over the counts, in the warm-up and coordinate ascent together.
+        random_state: None, an integer, a `RandomState` or a `Generator`.
+
+    Attributes:
+        components_: The parameters of each topic's Dirichlet posterior, (topics, words), with the
+            largest topic first. Divided by its sum, a row is the words' probabilities.
+        n_iter_: The passes made.
+        elbo_, elbo_path_, converged_: Of coordinate ascent. The ELBO bounds the log
+            probability of the tokens in a fixed order.
+    """
+
+    def __init__(
+        self,
+        n_components: int = 10,
+        *,
+        doc_topic_prior: float | None = None,
+        topic_word_prior: float | None = None,
+        tol: float = 3e-4,
+        max_iter: int = 500,
+        random_state: Any = None,
+    ) -> None:
+        self.n_components = n_components
+        self.doc_topic_prior, self.topic_word_prior = doc_topic_prior, topic_word_prior
+        self.tol, self.max_iter, self.random_state = tol, max_iter, random_state
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Learn topics from X, which may be sparse. `y` is ignored."""
+        require_count("n_components", self.n_components)
+        require_count("max_iter", self.max_iter)
+        tolerance = require_above("tol", self.tol, or_equal=True)
+        self.doc_topic_prior_ = self._prior("doc_topic_prior")
+        self.topic_word_prior_ = self._prior("topic_word_prior")
+        X = self._read(X, reset=True)
+        tokens = _tokens(X)
+        documents, words = ((n, self.n_components) for n in X.shape)
+        noise = generator(self.random_state).standard_exponential(words)
+        topics = Topics(
+            Dirichlets(np.ones(documents), self.doc_topic_prior_, 1),
+            Dirichlets(noise * max(1, self.topic_word_prior_), self.topic_word_prior_, 0),
+        )
+        path: list[float] = []
+        with single_threaded_blas():
+            start, taken = warm_up(X, topics, tolerance, int(_WARM_UP * self.max_iter))
+            for topics, elbo in islice(ascend(X, start), self.max_iter - taken):  # noqa: B007
+                self.converged_ = bool(path and elbo - path[-1] <= tolerance * tokens)
+                path.append(float(elbo))
+                if self.converged_:
+                    break
+        counts = topics.words.counts.T
+        order = np.argsort(-counts.sum(axis=1), kind="stable")
+        self.components_ = counts[order] + self.topic_word_prior_
+        self.elbo_path_, self.elbo_, self.n_iter_ = np.array(path), path[-1], taken + len(path)
+        if not self.converged_:
+            warnings.warn(
+                f"LDA was still improving after max_iter={self.max_iter} iterations. Raise it.",
+                ConvergenceWarning,
+                stacklevel=2,
+            )
+        return self
+
+    def transform(self, X: Any) -> Array:
+        """The expected share of each topic in each document. An empty one gets even shares."""
+        return self._infer(X)[0].mean()
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """A lower bound on the log probability of the tokens of X, given the mean topics."""
+        return float(self._infer(X)[1])
+
+    def perplexity(self, X: Any) -> float:
+        """exp(-score / tokens): at most this many equally likely words would be as surprising."""
+        return float(np.exp(-self.score(X) / _tokens(self._read(X, reset=False))))
+
+    def top_words(self, count: int = 10, vocabulary: Any = None) -> Array:
+        """Each topic's likeliest words, (topics, count), by name if the columns have names."""
+        check_is_fitted(self, "components_")
+        require_count("count", count)
+        if vocabulary is None:
+            vocabulary = getattr(self, "feature_names_in_", np.arange(self.n_features_in_))
+        if np.shape(vocabulary) != (self.n_features_in_,):
+            raise ModelError(
+                f"vocabulary has the shape {np.shape(vocabulary)}; expected a list of "
+                f"{self.n_features_in_} words, in the order of the columns."
+            )
+        return np.asarray(vocabulary)[np.argsort(-self.components_, kind="stable")[:, :count]]
+
+    def _prior(self, name: str) -> float:
+        value = getattr(self, name)
+        return 1 / self.n_components if value is None else require_above(name, value)
+
+    def _read(self, X: Any, *, reset: bool) -> Any:
+        X = sparse.csr_array(read_table(self, X, _WEIGHT, reset=reset, accept_sparse="csr"))
+        try:
+            # The compiled loop trusts the indices, and SciPy does not check them by default.
+            X.check_format()
+        except ValueError as error:
+            raise ModelError(f"X is not a valid sparse matrix: {error}. Build it again.") from None
+        return X
+
+    def _infer(self, X: Any) -> tuple[Dirichlets, float]:
+        check_is_fitted(self, "components_")
+        beta = np.ascontiguousarray(self.components_.T / self.components_.sum(axis=1))
+        return infer(self._read(X, reset=False), beta, self.doc_topic_prior_)
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.components_)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.positive_only = tags.input_tags.sparse = True
+        return tags
+
+
+def _tokens(X: Any) -> float:
+    if not (total := float(X.data.sum())):
+        raise ModelError("Every count in X is 0; expected at least one word. Check the vocabulary.")
+    return total
