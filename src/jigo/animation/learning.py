@@ -1,15 +1,15 @@
-"""`animate`: choose the steps and the scene for a conjugate prior and its data."""
+"""`animate`: choose the steps and the scene for a conjugate prior, a mixture or a posterior."""
 
 import os
-from collections.abc import Iterator, Sequence
-from numbers import Integral
+from collections.abc import Callable, Iterator, Sequence
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
 from .. import conjugate
 from ..conjugate.data import Rows
-from ..errors import ModelError
+from ..errors import ModelError, require_count
 from .animation import Animation
 from .band import Band
 from .curves import Curves
@@ -18,10 +18,12 @@ from .scene import Scene
 from .story import Story
 from .triangle import Triangle
 
+Stage = Callable[[Sequence[int]], Scene]
+
 
 def animate(
-    prior: conjugate.Conjugate,
-    data: Any,
+    prior: Any,
+    data: Any = None,
     path: str | os.PathLike[str] | None = None,
     *,
     truth: Any = None,
@@ -36,9 +38,12 @@ def animate(
 ) -> Animation:
     """Show the posterior as `prior` learns from `data`, one row after another.
 
+    `animate(mixture, X, path)` shows a mixture's iterations, and `animate(post, path)` the draws of
+    a `Posterior` over its contours.
+
     Args:
-        prior: Any state from `jigo.conjugate`.
-        data: What its `update` takes; for a regression, the pair (X, y).
+        prior: Any state from `jigo.conjugate`, a mixture from `jigo.mixture`, or a `Posterior`.
+        data: What `update` or `fit` takes; for a regression, the pair (X, y).
         path: A .gif, .html or .mp4 file to write. The result also plays in a notebook.
         truth: The true value of what is drawn, to mark it.
         level: The probability in the credible interval or region.
@@ -47,13 +52,46 @@ def animate(
         dpi: Pixels per inch of a picture that is usually 5 by 3.75 inches.
         title: Text for the top right corner.
         label: The horizontal axis of a single curve or of a regression line.
-        names: What to call the arms, the parameter's elements, or a regression's x and y.
+        names: What to call the arms, the parameter's elements, a regression's x and y, or
+            a mixture's columns. For a `Posterior`, the two elements to show.
         **options: Passed to `update`, such as `trials` or `exposure`.
     """
-    if not isinstance(prior, conjugate.Conjugate):
-        raise ModelError(
-            f"prior is {prior!r}; expected a state such as jg.conjugate.BetaBernoulli(1, 1)."
-        )
+    if isinstance(prior, conjugate.Conjugate):
+        stage, rows = _updating(prior, data, level, truth, label, names, options)
+        steps = thin(rows, frames)
+    else:
+        if isinstance(data, str | os.PathLike) and path is None:
+            data, path = None, data
+        if unused := [*options, *["truth"] * (truth is not None)]:
+            raise ModelError(f"{unused[0]}= is only for a conjugate prior. Leave it out.")
+        stage, count = _iterating(prior, data, level, names if label is None else [label])
+        steps = [step + 1 for step in thin(count - 1, frames)]
+
+    def titled(steps: Sequence[int]) -> Scene:
+        if not len(steps):
+            raise ModelError("steps is empty; expected at least one step to show.")
+        scene = stage(steps)
+        scene.title = str(title)
+        return scene
+
+    animation = Animation(titled, steps, fps, dpi)
+    if path is not None:
+        animation.save(path)
+    return animation
+
+
+def _updating(
+    prior: conjugate.Conjugate,
+    data: Any,
+    level: float,
+    truth: Any,
+    label: str | None,
+    names: Sequence[Any] | None,
+    options: dict[str, Any],
+) -> tuple[Stage, int]:
+    """The scenes of conjugate learning, and the number of rows."""
+    if data is None:
+        raise ModelError("data is missing; expected the observations for the prior to learn from.")
     data = list(data) if isinstance(data, Iterator) else data
     regression = isinstance(prior, conjugate.LinearRegression)
     if regression and not (isinstance(data, tuple | list) and len(data) == 2):
@@ -62,17 +100,61 @@ def animate(
     rows = prior.read(*arguments, **options)
 
     def stage(steps: Sequence[int]) -> Scene:
-        if not len(steps):
-            raise ModelError("steps is empty; expected at least one number of observations.")
         states = prior.history(*arguments, steps=[0, *steps], **options)
         # A table of one column is one arm, which every scene can show.
         states = states[(slice(None), *(0 if n == 1 else slice(None) for n in states.arms[1:]))]
-        return _scene(Story(states, level, truth, str(title), label, names), list(steps), rows)
+        return _scene(Story(states, level, truth, label, names), list(steps), rows)
 
-    animation = Animation(stage, thin(len(rows), frames), fps, dpi)
-    if path is not None:
-        animation.save(path)
-    return animation
+    return stage, len(rows)
+
+
+def _iterating(
+    subject: Any, data: Any, level: float, names: Sequence[Any] | None
+) -> tuple[Stage, int]:
+    """The scenes of a sampler or a mixture, and the number of its draws or iterations."""
+    # A conjugate animation should not have to load the modelling layer or scikit-learn.
+    from ..posterior import Posterior
+
+    if isinstance(subject, Posterior):
+        from .walk import Walk, target
+
+        if data is not None:
+            raise ModelError("A Posterior needs no data. Write jg.animate(post, 'walk.gif').")
+        plane = target(subject, names)
+        return lambda steps: Walk(plane, _within(steps, subject.draws)), subject.draws
+
+    from ..mixture.base import Mixture
+    from .clusters import Histogram, Scatter
+
+    if not isinstance(subject, Mixture):
+        raise ModelError(
+            f"prior is {subject!r:.60}; expected a state such as jg.conjugate.BetaBernoulli(1, 1), "
+            "a GaussianMixture, a PoissonMixture or a Posterior."
+        )
+    if not isinstance(level, Real) or not 0 < float(level) < 1:
+        raise ModelError(f"level is {level!r}; expected a number between 0 and 1, like 0.95.")
+    if data is None:
+        raise ModelError("data is missing; expected the rows for the mixture to learn from.")
+    X = np.asanyarray(data)
+    columns = getattr(data, "columns", [getattr(data, "name", None) or "x"] * (X.ndim == 1))
+    X = X[:, None] if X.ndim == 1 else X
+    fits, X = subject.history(X), np.asarray(X, float)
+    if names is None:
+        names = list(columns) or [f"column {k}" for k in range(X.shape[1])]
+    if len(names) < min(X.shape[1], 2):
+        raise ModelError(f"names is {names}; expected one for each of the columns that are drawn.")
+    kind, labels = Histogram if X.shape[1] == 1 else Scatter, list(map(str, names))
+
+    def stage(steps: Sequence[int]) -> Scene:
+        return kind([fits[step - 1] for step in _within(steps, len(fits))], steps, X, labels, level)
+
+    return stage, len(fits)
+
+
+def _within(steps: Sequence[int], count: int) -> Sequence[int]:
+    for step in steps:
+        require_count("step", step, 1, count)
+    return steps
 
 
 def thin(rows: int, frames: int) -> list[int]:

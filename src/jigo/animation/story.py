@@ -27,7 +27,6 @@ class Story:
     states: Any
     level: float
     truth: Any
-    title: str
     label: str | None
     names: Sequence[Any] | None
 
@@ -70,7 +69,7 @@ class LearningScene(Scene):
 
     def __init__(self, story: Story, captioned: int = 1) -> None:
         """The captions give the intervals of the first `captioned` parameters."""
-        self.story, self.title, states = story, story.title, story.states
+        self.story, states = story, story.states
         self._room = int(_CHARACTERS_PER_INCH * self.size[0])
         intervals = states.interval(story.level)
         intervals = list(intervals.values()) if isinstance(intervals, dict) else [intervals]
