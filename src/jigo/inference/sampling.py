@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-import warnings
-from typing import Literal
+import numbers
+from collections.abc import Callable
+from typing import Any, Literal
 
-import numpy as np
-
-from jigo.errors import ConvergenceWarning, ModelError, require_count
-from jigo.inference.machine import available_cores, require_memory, single_threaded_blas
-from jigo.inference.progress import progress_bar
-from jigo.modelling.density import Density
+from jigo.errors import ModelError, require_count
+from jigo.inference.chains import Request, Result, conclude
+from jigo.inference.machine import available_cores, single_threaded_blas
+from jigo.inference.trajectories import nuts
 from jigo.modelling.models import Model, require_model
-from jigo.modelling.starts import no_start
 from jigo.posterior import Posterior
-from jigo.posterior.convergence import doubts, name_some
-from jigo.posterior.diagnostics import diagnose
-from jigo.samplers import DEEPEST, STATS, Chain, Settings, Target, run_chains, streams
+
+#: A method's options, and their defaults, are the keyword-only arguments of its function.
+_METHODS: dict[str, Callable[..., Result]] = {
+    "nuts": nuts,
+}
 
 
 def sample(
@@ -26,9 +26,9 @@ def sample(
     chains: int = 4,
     seed: int | None = None,
     method: Literal["nuts"] = "nuts",
-    warmup: int = 300,
-    target_accept: float = 0.8,
-    max_depth: int = 10,
+    warmup: int | None = None,
+    target_accept: float | None = None,
+    max_depth: int | None = None,
     cores: int | None = None,
     progress: bool | None = None,
     rewrite: bool = True,
@@ -41,9 +41,11 @@ def sample(
 
     Args:
         draws: how many draws each chain keeps.
-        warmup: how many it takes first to adapt. If they show divergences, a few more are added.
-        target_accept: the mean acceptance that the step size is tuned to. Higher is more careful.
-        max_depth: a trajectory has at most `2**max_depth` steps.
+        warmup: how many it takes first to adapt, by default 300. If they show divergences, a few
+            more are added.
+        target_accept: the mean acceptance that the step size is tuned to, by default 0.8. Higher
+            is more careful.
+        max_depth: a trajectory has at most `2**max_depth` steps. The default is 10.
         cores: how many threads to use. By default, all that this process may run on.
         progress: whether a long run shows a bar. By default it does on a terminal or in a notebook.
         rewrite: False runs the model exactly as written. The posterior is the same either way.
@@ -52,82 +54,40 @@ def sample(
     model, cores = require_model(model, "sample"), available_cores() if cores is None else cores
     for name, count in (("draws", draws), ("chains", chains), ("cores", cores)):
         require_count(name, count)
-    require_count("warmup", warmup, 0)
-    require_count("max_depth", max_depth, 1, DEEPEST)
     require_count("seed", 0 if seed is None else seed, 0)
-    for name, value, choices in (
-        ("method", method, ["nuts"]),
-        ("backend", backend, ["native", "xla"]),
-    ):
-        if value not in choices:
-            raise ModelError(f"{name}={value!r} is not known. Choose from {choices}.")
-    if not 0 < target_accept < 1:
-        raise ModelError(
-            f"target_accept={target_accept!r} is not valid. Give a number between 0 and 1."
-        )
-    size = sum(site.node.size for site in model.program.parameters)
-    require_memory(
-        chains * (draws * (size + len(STATS)) + 3 * warmup * size),
-        f"{chains:,} chains of {draws:,} draws of {size:,} parameters",
-        "Take fewer draws or chains.",
+    _require_choice("method", method, list(_METHODS))
+    _require_choice("backend", backend, ["native", "xla"])
+    options = _given(
+        method,
+        warmup=warmup,
+        target_accept=target_accept,
+        max_depth=max_depth,
     )
-
+    native = backend == "native"
+    request = Request(model, method, draws, chains, seed, cores, progress, rewrite, native)
     with single_threaded_blas():
-        density = model.density(rewrite=rewrite, native=backend == "native")
-        target = Target(
-            density.posterior, density.report, size, density.region, density.effect_coordinates
-        )
-        settings = Settings(warmup, target_accept, max_depth)
-        values, stats = np.empty((chains, draws, size)), np.empty((chains, draws), STATS)
-        seeds = streams(seed, chains)
-        runs = [Chain(target, settings, *parts) for parts in zip(seeds, values, stats, strict=True)]
-        with progress_bar(
-            lambda: sum(run.iterations for run in runs), chains * (warmup + draws), progress
-        ) as tick:
-            complete = run_chains(runs, cores, tick)
-    if any(run.failed for run in runs):
-        raise no_start(model.program, density.values(density.region[0] + 0.1 * density.region[1]))
-
-    messages = []
-    if not complete:
-        started = [k for k, run in enumerate(runs) if run.state["kept"]]
-        if not started:
-            raise KeyboardInterrupt
-        kept = min(runs[k].state["kept"] for k in started)
-        values, stats = values[started, :kept], stats[started, :kept]
-        messages.append(
-            f"Sampling was interrupted after {kept:,} draws in each of {len(started)} chains."
-        )
-    recorded = {name: stats[name] for name in STATS.names or () if name != "culprit"}
-    recorded["diverging"] = stats["culprit"] >= 0
-    posterior = Posterior(
-        model, density.split(values), recorded, backend=target.density.backend, method=method
-    )
-    messages += _trajectory_doubts(density, stats, settings) + doubts(
-        posterior, diagnose(values, threads=cores)
-    )
-    if messages:
-        warnings.warn("\n".join(messages), ConvergenceWarning, stacklevel=2)
-    return posterior
+        result = _METHODS[method](request, **options)
+    return conclude(request, result)
 
 
-def _trajectory_doubts(density: Density, stats: np.ndarray, settings: Settings) -> list[str]:
-    messages = []
-    if (culprits := stats["culprit"][stats["culprit"] >= 0]).size:
-        counts = np.bincount(density.owners[culprits])
-        order = [k for k in np.argsort(-counts, kind="stable") if 10 * counts[k] >= counts.max()]
-        involved = name_some([density.parameters[k].name for k in order])
-        messages.append(
-            f"{culprits.size:,} of {stats.size:,} draws diverged, where the density changes "
-            f"abruptly along {involved}, so the estimates may be biased. Give those variables "
-            "tighter priors, declare any bounds in their priors, or raise target_accept to "
-            f"{1 - (1 - settings.target_accept) / 4:.3g}."
-        )
-    if (
-        saturated := np.mean(stats["tree_depth"] >= settings.max_depth)
-    ) > 0.5 and settings.max_depth >= 10:
-        messages.append(
-            f"{saturated:.0%} of the trajectories were cut short at max_depth={settings.max_depth}. "
-            "Raise it, or look for parameters that the data cannot tell apart."
-        )
-    return messages
+def _require_choice(name: str, value: Any, choices: list[str]) -> None:
+    if value not in choices:
+        raise ModelError(f"{name}={value!r} is not known. Choose from {choices}.")
+
+
+def _given(method: str, **options: Any) -> dict[str, Any]:
+    """The options that were given. Those that several methods share are checked here."""
+    given = {name: value for name, value in options.items() if value is not None}
+    for name in given:
+        takers = [key for key, taker in _METHODS.items() if name in (taker.__kwdefaults__ or ())]
+        if method not in takers:
+            raise ModelError(
+                f"{name}= is not an option of method={method!r}. Leave it out, or use "
+                f"method={' or '.join(map(repr, takers))}."
+            )
+    require_count("warmup", given.get("warmup", 0), 0)
+    if not (
+        isinstance(rate := given.get("target_accept", 0.5), numbers.Real) and 0 < float(rate) < 1
+    ):
+        raise ModelError(f"target_accept={rate!r} is not valid. Give a number between 0 and 1.")
+    return given
