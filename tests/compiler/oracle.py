@@ -65,7 +65,9 @@ def guarded_call(kernel, arguments):
 
 def by_xla(program, arguments):
     # Optimising would take most of the time of these tests.
-    options = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
+    options = {"xla_backend_optimization_level": 0}
+    if jax.__version_info__ < (0, 11):
+        options["xla_cpu_use_fusion_emitters"] = False
     with jax.enable_x64(True):
         return jax.jit(core.jaxpr_as_fun(program), compiler_options=options)(*arguments)
 

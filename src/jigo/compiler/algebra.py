@@ -69,30 +69,31 @@ def buffer_for(expr: Expr) -> Result:
 
 
 def _simplify(op: str, *arguments: Expr) -> Expr | None:
-    match op, *arguments:
-        case "add", left, right:
+    match op, arguments:
+        case "add", [left, right]:
             return _add(left, right)
-        case "sub", left, right if left is not right:
+        case "sub", [left, right] if left is not right:
             return apply("add", left, apply("neg", right))
-        case "mul", left, right:
+        case "mul", [left, right]:
             return _multiply(*((right, left) if left.op == "number" else (left, right)))
-        case "div", left, right:
+        case "div", [left, right]:
             # A value and its derivatives then share one division, which can leave the loop.
             product = apply("mul", left, apply("reciprocal", right))
             if product.op == "mul" and product is not left:
                 intern(("quotient", product), lambda: node("div", left, right))
             return product
-        case "neg", Expr(op="neg", arguments=(inner,)):
+        case "neg", [Expr(op="neg", arguments=(inner,))]:
             return inner
-        case "neg", Expr(op="mul", arguments=(inner, factor)) if not factor.axes:
+        case "neg", [Expr(op="mul", arguments=(inner, factor))] if not factor.axes:
             return apply("mul", inner, apply("neg", factor))
-        case "log", Expr(op="exp", arguments=(inner,)):
+        case "log", [Expr(op="exp", arguments=(inner,))]:
             return inner
-        case "select", condition, chosen, otherwise if condition.op == "number":
+        case "select", [condition, chosen, otherwise] if condition.op == "number":
             return chosen if condition.number else otherwise
-        case "select", _, chosen, otherwise if chosen is otherwise:
+        case "select", [_, chosen, otherwise] if chosen is otherwise:
             return chosen
-        case ("and", keep, other) | ("and", other, keep) if other.op == "number":
+        case "and", [left, right] if "number" in (left.op, right.op):
+            keep, other = (right, left) if left.op == "number" else (left, right)
             return keep if other.number else other
     return None
 

@@ -88,7 +88,7 @@ class Emitter:
         def reference(argument: Any) -> Register:
             if isinstance(argument, tuple):
                 return self.frame.pointer(argument[0]).offset(argument[1])
-            dtype = {str: "S1", int: np.int32, float: np.float64}[type(argument)]
+            dtype: Any = {str: "S1", int: np.int32, float: np.float64}[type(argument)]
             return self.frame.data(np.array([argument], dtype))
 
         if routine.source and routine.output:

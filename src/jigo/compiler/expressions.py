@@ -127,6 +127,9 @@ class Result(Buffer):
     padded: bool = False
 
 
+_NOWHERE = Buffer(0)
+
+
 @dataclass(frozen=True, eq=False)
 class Expr:
     """A "number", a "load" from `buffer` at `index`, or one of `OPERATIONS` on `arguments`."""
@@ -134,7 +137,7 @@ class Expr:
     op: str
     arguments: tuple[Expr, ...] = ()
     number: float = math.nan
-    buffer: Buffer = field(default=None)  # type: ignore[arg-type]
+    buffer: Buffer = _NOWHERE
     index: Index = Index()
     axes: Axes = ()
     scope: Scope = TOP

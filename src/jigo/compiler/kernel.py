@@ -22,7 +22,7 @@ from jigo.compiler.emit import Emitter
 from jigo.compiler.expressions import TOP, Buffer, Index, compilation
 from jigo.compiler.frame import POINTERS, Layout, aligned_zeros
 from jigo.compiler.link import link
-from jigo.compiler.read import Unsupported, read, read_equation
+from jigo.compiler.read import Unsupported, read, read_equation, types_of
 from jigo.compiler.routines import Write
 from jigo.compiler.schedule import Loop, schedule
 from jigo.compiler.tensors import Known, Shape, in_memory, row_major
@@ -121,7 +121,7 @@ class Kernel:
 
         def call(*pointers: int) -> None:
             inputs, settings, outputs = (
-                np.frombuffer((ctypes.c_double * size).from_address(pointer))
+                np.ctypeslib.as_array((ctypes.c_double * size).from_address(pointer))
                 for size, pointer in zip(sizes, pointers, strict=False)
             )
             outputs[:] = np.nan
@@ -167,5 +167,7 @@ def fold(equation: core.JaxprEqn, operands: Sequence[Any]) -> list[Any]:
     """
     with jax.enable_x64(True), compilation():
         tensors = read_equation(equation, list(map(Known, operands)))
-        arrays = [t.array(v.aval.dtype) for t, v in zip(tensors, equation.outvars, strict=True)]
+        arrays = [
+            x.array(t.dtype) for x, t in zip(tensors, types_of(equation.outvars), strict=True)
+        ]
     return [np.asarray(a) if isinstance(a.dtype, np.dtype) else a for a in arrays]

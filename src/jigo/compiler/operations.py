@@ -43,6 +43,9 @@ def _libm(fold: Callable[..., Any], name: str) -> Operation:
     return Operation(fold, functools.partial(special.libm, name), 100)
 
 
+_FROM_LIBM = ["sin", "cos", "tan", "sinh", "cosh", "cbrt", "exp2"]
+_FROM_LIBM += ["asin", "acos", "atan", "asinh", "acosh", "atanh"]
+
 OPERATIONS: dict[str, Operation] = {
     "add": Operation(np.add, operator.add),
     "sub": Operation(np.subtract, operator.sub),
@@ -86,11 +89,7 @@ OPERATIONS: dict[str, Operation] = {
     "erf": _libm(_scipy("erf"), "erf"),
     "erfc": _libm(_scipy("erfc"), "erfc"),
     "atan2": _libm(np.arctan2, "atan2"),
-    **{
-        name: _libm(getattr(np, name), name)
-        for name in ("sin", "cos", "tan", "sinh", "cosh", "cbrt", "exp2")
-        + ("asin", "acos", "atan", "asinh", "acosh", "atanh")
-    },
+    **{name: _libm(getattr(np, name), name) for name in _FROM_LIBM},
 }
 
 #: The operations that can accumulate, and the value that each starts from.

@@ -23,6 +23,11 @@ class Unsupported(Exception):
     """The program uses something that has no native form. The message names it."""
 
 
+def types_of(atoms: Sequence[Any]) -> list[Any]:
+    """The shape and dtype of each of an equation's inputs or outputs."""
+    return [atom.aval for atom in atoms]
+
+
 @dataclass(frozen=True)
 class Context:
     """What a rule may need to know besides its operands."""
@@ -32,16 +37,24 @@ class Context:
 
     @property
     def shape(self) -> Shape:
-        return self.equation.outvars[0].aval.shape
+        return self.shapes[0]
+
+    @property
+    def shapes(self) -> list[Shape]:
+        return [aval.shape for aval in types_of(self.equation.outvars)]
+
+    @property
+    def dtype(self) -> np.dtype:
+        return types_of(self.equation.outvars)[0].dtype
 
     @property
     def kind(self) -> str:
         """NumPy's letter for the type of the result: "f", "i" or "b"."""
-        return self.equation.outvars[0].aval.dtype.kind
+        return self.dtype.kind
 
     @property
     def avals(self) -> list[Any]:
-        return [variable.aval for variable in self.equation.invars]
+        return types_of(self.equation.invars)
 
     def inline(self, function: Callable[..., Any], *operands: Tensor) -> list[Tensor]:
         """Read `function`, which spells this primitive out in terms of simpler ones."""
@@ -133,7 +146,7 @@ def read_equation(
     except Unsupported:
         if equation.effects or not all(operand.known for operand in operands):
             raise
-    values = [x.array(atom.aval.dtype) for x, atom in zip(operands, equation.invars, strict=True)]
+    values = [x.array(t.dtype) for x, t in zip(operands, types_of(equation.invars), strict=True)]
     with jax.ensure_compile_time_eval():
         return [Known(output) for output in bind(equation, values)]
 
@@ -159,13 +172,13 @@ def _follow(found: _Rule, context: Context, operands: Sequence[Tensor]) -> list[
     for key, value in equation.params.items():
         if key not in found.parameters and key not in _HINTS and value is not None:
             raise Unsupported(f"`{name}` has the unknown parameter `{key}`")
-    if all(variable.aval.size == 0 for variable in equation.outvars):
-        return [build(v.aval.shape, Known(0.0).at) for v in equation.outvars]
+    if all(0 in shape for shape in context.shapes):
+        return [build(shape, Known(0.0).at) for shape in context.shapes]
     parameters = {key: equation.params.get(key) for key in found.parameters}
     result = found.function(context, *operands, **parameters)
     if isinstance(result, Tensor) and context.kind == "i" and name in _GROWING and result.known:
         largest = np.abs(result.array(np.float64)).max()
-        if largest >= min(2**53, np.iinfo(equation.outvars[0].aval.dtype).max):
+        if largest >= min(2**53, np.iinfo(context.dtype).max):
             raise Unsupported(f"`{name}` gives integers too large to be exact")
     return [result] if isinstance(result, Tensor) else list(result)
 

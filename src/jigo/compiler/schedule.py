@@ -6,6 +6,7 @@ large one waits until it can do the most: a likelihood and its gradient take one
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -107,7 +108,7 @@ def schedule(goals: Iterable[Write | Buffer | Expr], scope: Scope) -> Block:
         return inputs[item]
 
     users = defaultdict(list)
-    items = list(postorder(goals, below))
+    items: list[Any] = list(postorder(goals, below))
     for item in items:
         for source in inputs[item]:
             users[source].append(item)
@@ -177,5 +178,5 @@ def _share(loops: Sequence[Loop]) -> None:
 
     for loop in loops:
         roots = [expr for write in loop.writes for expr in write.term.expressions]
-        for _ in postorder(roots, lambda expr, loop=loop: visit(loop, expr)):  # type: ignore[misc]
+        for _ in postorder(roots, functools.partial(visit, loop)):
             pass

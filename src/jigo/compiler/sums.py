@@ -68,10 +68,10 @@ def _reduce(value: Expr, axes: Axes, combine: str) -> Expr:
 
 def _summands(value: Expr) -> list[Expr]:
     """Expressions that add up to `value`, or none if it is not a sum."""
-    match value.op, *value.arguments:
-        case "add", left, right:
+    match value.op, value.arguments:
+        case "add", [left, right]:
             return [left, right]
-        case "fma", left, right, addend:
+        case "fma", [left, right, addend]:
             return [apply("mul", left, right), addend]
     return []
 

@@ -172,7 +172,7 @@ def _cond(
     if which.known:
         return read(branches[int(which.number)], operands, context.scope)
     routine = Branch(which)
-    shapes = [variable.aval.shape for variable in context.equation.outvars]
+    shapes = context.shapes
     outputs = [_buffers(shape, context.scope, routine) for shape in shapes]
     for branch in branches:
         scope = Scope(context.scope.depth + 1)

@@ -21,6 +21,7 @@ from jigo.compiler.rules.views import reshaped, transposed
 from jigo.compiler.tensors import (
     Coordinates,
     Known,
+    Piece,
     Shape,
     Tensor,
     assemble,
@@ -64,6 +65,9 @@ def _dot(
         others = (*at[:batch], *at[rows:], *summed)
         return apply("mul", left.at((*at[:rows], *summed)), right.at(others))
 
+    def addends(at: Coordinates) -> list[Piece]:
+        return pieces(inner, functools.partial(product, at), lambda _: at)
+
     if terms and left.known and right.known:
         groups = math.prod(outer[:batch])
         a, b = (x.array(np.float64).reshape(groups, -1, terms) for x in (left, right))
@@ -74,11 +78,7 @@ def _dot(
     if vectorised and terms <= _WIDEST_UNROLLED and copies <= _MOST_UNROLLED_TERMS:
         return build(outer, lambda at: _sum([product(at, k) for k in _positions(inner)]))
     if outputs <= _WIDEST_UNROLLED:
-        columns = (
-            pieces(inner, functools.partial(product, at), lambda _, at=at: at)  # type: ignore[misc]
-            for at in _positions(outer)
-        )
-        return assemble(outer, itertools.chain(*columns), "add")
+        return assemble(outer, itertools.chain(*map(addends, _positions(outer))), "add")
     if not batch and outputs * terms >= _FEWEST_BLAS_PRODUCTS:
         return reshaped(_blas_product(context, left, right, len(inner)), outer)
     split = len(outer)
@@ -133,8 +133,8 @@ def _blas_product(context: Context, left: Tensor, right: Tensor, inner_axes: int
     call.output = Buffer(m * n, context.scope, call)
     a_leading, out = m if a_flipped else k, (call.output, 0)
     if n == 1:
-        form = ["N", m, k] if a_flipped else ["T", k, m]
-        call.arguments = [*form, 1.0, a, a_leading, b, 1, 0.0, out, 1]  # type: ignore[list-item]
+        form = ("N", m, k) if a_flipped else ("T", k, m)
+        call.arguments = [*form, 1.0, a, a_leading, b, 1, 0.0, out, 1]
     else:
         call.arguments = ["N" if b_flipped else "T", "T" if a_flipped else "N", n, m, k, 1.0]
         call.arguments += [b, n if b_flipped else k, a, a_leading, 0.0, out, n]
@@ -229,9 +229,13 @@ def _triangular_solve(
 ) -> list[Tensor]:
     n = matrix.shape[-1]
     if n < _SMALLEST_LAPACK_ORDER or len(matrix.shape) > 2:
-        solve = _small_solve if n < _SMALLEST_LAPACK_ORDER else lax.linalg.triangular_solve
-        options = {"left_side": left_side, "lower": lower, "transpose_a": transpose_a}
-        solve = functools.partial(solve, **options, unit_diagonal=unit_diagonal)  # type: ignore[arg-type]
+        solve = functools.partial(
+            _small_solve if n < _SMALLEST_LAPACK_ORDER else lax.linalg.triangular_solve,
+            left_side=left_side,
+            lower=lower,
+            transpose_a=transpose_a,
+            unit_diagonal=unit_diagonal,
+        )
         return _each_matrix(context, solve, matrix, b)
     letters = ["LR"[left_side], "LU"[lower], "NT"[transpose_a], "NU"[unit_diagonal]]
     rows, columns = b.shape

@@ -105,7 +105,7 @@ def _offsets(axis: int, shapes: Sequence[Sequence[int]]) -> list[list[int]]:
 
 @rule("split")
 def _split(context: Context, x: Tensor, *, sizes: Sequence[int], axis: int) -> list[Tensor]:
-    shapes = [variable.aval.shape for variable in context.equation.outvars]
+    shapes = context.shapes
     return [window(x, *part) for part in zip(shapes, _offsets(axis, shapes), strict=True)]
 
 

@@ -131,7 +131,7 @@ def reduce_gaussian(loc: Formula, scale: Formula, y: np.ndarray) -> Reduction | 
     design = np.empty((count, sum(part.shape[1] for part in stacked)), order="F")
     np.concatenate(stacked, 1, out=design)
     by_cell = [_project_out(design[:, k:], cells) for k in range(len(local))]
-    triangle = np.linalg.qr(design[:, len(local) :], mode="r")
+    triangle = np.asarray(np.linalg.qr(design[:, len(local) :], mode="r"))
     cuts = np.cumsum([0, *(block[0].shape[1] for block in blocks)])
     atoms = [(atom, rows) for _, atom, rows in blocks]
     local_atoms = [atom for _, atom in local]
