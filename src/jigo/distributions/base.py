@@ -163,6 +163,14 @@ class Distribution:
         """The shape of the array of independent distributions."""
         return np.broadcast_shapes(*(shape for _, shape in self._batch_shapes()))
 
+    def check_known(self) -> None:
+        """Raise ModelError if a parameter that is not traced breaks its constraint."""
+        for inner in self._nested():
+            inner.check_known()
+        for name, value, support in self._constraints():
+            if not ops.traced(value) and support.fixed:
+                check_values(value, support, f"{type(self).__name__}: {name.lstrip('_')}")
+
     def valid(self) -> Array:
         """Whether the traced parameters meet their constraints. Known ones were checked already."""
         tests = [inner.valid() for inner in self._nested()]
@@ -293,9 +301,7 @@ class Distribution:
                 f"{family}: the batch shapes of the parameters do not broadcast: {found}. "
                 "Give them one length, for instance by indexing group values with a[group]."
             )
-        for name, value, support in self._constraints():
-            if not ops.traced(value) and support.fixed:
-                check_values(value, support, f"{family}: {name.lstrip('_')}")
+        self.check_known()
         self.check()
 
     def __setattr__(self, name: str, value: Any) -> None:

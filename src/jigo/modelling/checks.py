@@ -7,135 +7,103 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax import lax
-from jax.extend import core, source_info_util
+from jax.extend import core
 
 from jigo.compiler import opened, scan_layout
+from jigo.distributions import Distribution
 from jigo.errors import ModelError
 from jigo.modelling import graph
-from jigo.modelling.data import first_true, missing_predictor, named_arrays, position
+from jigo.modelling.data import first_true, has_nan, position
 from jigo.modelling.graph import Node, Replay, Value
-from jigo.modelling.sites import Observation, Parameter, Program, Variable
-
-_MOVES = ("convert_element_type", "broadcast_in_dim", "reshape", "squeeze", "concatenate", "stack")
+from jigo.modelling.indices import IndexChecks
+from jigo.modelling.missing import MissingChecks
+from jigo.modelling.sites import Factor, Observation, Parameter, Program, Variable
+from jigo.modelling.slips import with_gaps
+from jigo.modelling.terms import presence
 
 
 class DataChecks:
-    """Builds the graph, refusing bad indices and missing predictors as it meets them."""
+    """Builds the graph, refusing bad indices and missing predictors on the way."""
 
-    def __init__(self, arguments: Mapping[str, Any]) -> None:
-        self._arrays = dict(named_arrays(arguments))
-        self._incomplete = {
-            name: values
-            for name, values in self._arrays.items()
-            if values.dtype.kind == "f" and np.isnan(values).any()
-        }
-        #: By the identity of a known array: that array, and its values had negatives not wrapped.
-        self._unwrapped: dict[int, tuple[Any, np.ndarray]] = {}
-        #: The conditions of `%`, which also adds a length to what is negative.
-        self._conjunctions: dict[int, Any] = {}
+    def __init__(self, arrays: Mapping[str, np.ndarray]) -> None:
+        self._arrays = arrays
+        self._indices, self._missing = IndexChecks(arrays), MissingChecks(arrays)
 
     def apply(self, equation: core.JaxprEqn, inputs: Sequence[Value]) -> list[Value]:
+        self._indices.before(equation, inputs)
         name = equation.primitive.name
-        self._check_indices(equation, inputs)
-        if name == "scan":
+        if name == "scan" and graph.depends(list(inputs)):
             self._check_scan(equation, inputs)
-        if self._incomplete and name != "select_n" and graph.depends(list(inputs)):
-            self._check_complete(inputs)
+        elif name == "remat2":
+            graph.flatten(equation.params["jaxpr"], inputs, self.apply)
+        elif name == "cond":
+            branches, choice = equation.params["branches"], inputs[0]
+            for branch in branches if isinstance(choice, Node) else [branches[int(choice)]]:
+                graph.flatten(branch, inputs[1:], self.apply)
         outputs = graph.apply(equation, inputs)
-        if not outputs or not isinstance(result := outputs[0], np.ndarray):
-            return outputs
-        if name == "and":
-            self._conjunctions[id(result)] = result
-        elif name == "select_n" and result.dtype.kind == "i" and self._wraps(*inputs):
-            self._unwrapped[id(result)] = result, np.asarray(inputs[1])
-        elif name in _MOVES and any(id(value) in self._unwrapped for value in inputs):
-            raw = graph.apply(equation, list(map(self._as_written, inputs)))[0]
-            self._unwrapped[id(result)] = result, np.asarray(raw)
+        if outputs and isinstance(outputs[0], np.ndarray):
+            self._indices.after(equation, inputs, outputs[0])
+        if outputs and isinstance(outputs[0], np.ndarray | Node):
+            self._missing.after(equation, inputs, outputs)
         return outputs
 
-    def _as_written(self, value: Any) -> Any:
-        return self._unwrapped.get(id(value), (value, value))[1]
-
-    def _wraps(self, condition: Any, index: Any, *shifted: Any) -> bool:
-        """Whether this is JAX's `where(index < 0, index + length, index)` with some negative."""
-        if id(condition) in self._conjunctions or not condition.any():
-            return False
-        return np.array_equal(condition, index < 0) and np.ptp(shifted[0] - index) == 0
-
-    def _check_indices(self, equation: core.JaxprEqn, inputs: Sequence[Value]) -> None:
-        name, options = equation.primitive.name, equation.params
-        if name in ("dynamic_slice", "dynamic_update_slice"):
-            starts = inputs[len(inputs) - inputs[0].ndim :]
-            sizes = options.get("slice_sizes") or inputs[1].shape
-            for axis, start in enumerate(starts):
-                if sizes[axis] == 1:
-                    self._check_range(equation, inputs[0], axis, self._as_written(start))
-            return
-        gathers = name == "gather"
-        if not gathers and not (name.startswith("scatter") and graph.depends(list(inputs))):
-            return
-        fill = options.get("fill_value")
-        chosen_fill = fill is not None and fill == fill and inputs[0].dtype.kind == "f"
-        if options["mode"] == lax.GatherScatterMode.CLIP or chosen_fill:
-            return
-        if isinstance(indices := self._as_written(inputs[1]), np.ndarray):
-            for k, axis in enumerate(options["dimension_numbers"][2]):
-                self._check_range(equation, inputs[0], axis, indices[..., k])
-
-    def _check_range(self, equation: core.JaxprEqn, array: Value, axis: int, index: Any) -> None:
-        size = array.shape[axis]
-        if isinstance(index, Node) or not (bad := (index < 0) | (index >= size)).any():
-            return
-        where = first_true(bad)
-        sources = [n for n, values in self._arrays.items() if np.array_equal(values, index)]
-        subject = f"The index '{sources[0]}'" if sources else "An index"
-        target = f"'{array.name}'" if isinstance(array, Node) and array.name else "an array"
-        raise ModelError(
-            f"{subject} is {index[where]}{position(where)}, but {target} has {size} elements along "
-            f"that axis, so it must be from 0 to {size - 1} "
-            f"({source_info_util.summarize(equation.source_info)}). Turn labels into codes with "
-            "jg.group. Codes from R or Stan start at 1, and pandas codes a missing label as -1."
-        )
+    def require_complete(self, tree: Any) -> None:
+        """Refuse a NaN on the way to anything in `tree`, except one that was given as missing."""
+        for leaf in jax.tree.leaves(tree):
+            if error := self._missing.invalid(leaf):
+                raise error
+        for node in graph.ancestors(graph.nodes_in(tree)) if self._missing.spoilt else ():
+            if node in self._missing.spoilt:
+                raise self._missing.spoilt[node]
 
     def _check_scan(self, equation: core.JaxprEqn, inputs: Sequence[Value]) -> None:
-        """Go through the body at the steps where each sequence of integers is least and greatest."""
+        """Go through the body at each step where the data are extreme or first missing."""
         constants, carried = scan_layout(equation.params)
+        body, length = equation.params["jaxpr"], equation.params["length"]
         sequences = inputs[constants + carried :]
-        steps = {
-            first_true(values == extreme)[0]
-            for values in sequences
-            if isinstance(values, np.ndarray) and values.dtype.kind == "i" and values.size
-            for extreme in (values.min(), values.max())
-        }
-        body = equation.params["jaxpr"]
-        for step in sorted(steps):
-            known = [*inputs[:constants], *[None] * carried]
-            known += [x[step, ...] if isinstance(x, np.ndarray) else None for x in sequences]
+        known = [x for x in inputs if isinstance(x, np.ndarray) and x.shape[:1] == (length,)]
+        named = {name: x for name, x in self._arrays.items() if x.shape[:1] == (length,)}
+        for x in known:
+            if not any(np.array_equal(x, np.asarray(other)) for other in named.values()):
+                named[f"input {len(named)} of the scan"] = x
+        jaxpr: Any = opened(body)[0]
+        for step in _telling_steps(known) if length else ():
+            values: list[Value | None] = [*inputs[:constants]]
+            values += [_counter(jaxpr, constants, k, inputs, step) for k in range(carried)]
+            values += [x[step, ...] if isinstance(x, np.ndarray) else None for x in sequences]
             arguments = [
                 Node(variable.aval.shape, variable.aval.dtype, 1) if value is None else value
-                for value, variable in zip(known, opened(body)[0].invars, strict=True)
+                for value, variable in zip(values, jaxpr.invars, strict=True)
             ]
+            checks = DataChecks({**self._arrays, **{n: x[step, ...] for n, x in named.items()}})
             try:
-                graph.flatten(body, arguments, DataChecks({}).apply)
+                checks.require_complete(graph.flatten(body, arguments, checks.apply))
             except ModelError as error:
                 raise ModelError(f"In step {step} of a scan: {error}") from None
 
-    def _check_complete(self, inputs: Sequence[Value]) -> None:
-        for value in inputs:
-            if isinstance(value, np.ndarray) and value.dtype.kind == "f" and np.isnan(value).any():
-                rows = set(np.nonzero(np.isnan(np.atleast_1d(value)))[0])
 
-                def likeness(name: str, rows: set[Any] = rows) -> int:
-                    return -len(
-                        rows ^ set(np.nonzero(np.isnan(np.atleast_1d(self._incomplete[name])))[0])
-                    )
-
-                name = max(self._incomplete, key=likeness)
-                raise missing_predictor(name, self._incomplete[name])
+def _telling_steps(arrays: Sequence[np.ndarray]) -> list[int]:
+    steps = {0}
+    for values in arrays:
+        if values.dtype.kind == "i" and values.size:
+            steps.update(first_true(values == end)[0] for end in (values.min(), values.max()))
+        elif has_nan(values):
+            steps.add(first_true(np.isnan(values))[0])
+    return sorted(steps)
 
 
-def check_sites(program: Program) -> None:
+def _counter(body: core.Jaxpr, constants: int, k: int, inputs: Sequence[Value], step: int) -> Any:
+    """The value of carry `k` at `step` if it counts the steps, as that of `fori_loop` does."""
+    start, old, new = inputs[constants + k], body.invars[constants + k], body.outvars[k]
+    for equation in body.eqns if isinstance(start, np.ndarray) else ():
+        if equation.primitive.name == "add" and equation.outvars[0] is new:
+            left, right = equation.invars
+            if left is old and isinstance(right, core.Literal):
+                return np.asarray(start + step * right.val, start.dtype)
+    return None
+
+
+def check_sites(program: Program, arrays: Mapping[str, np.ndarray]) -> None:
     """Check each distribution's known arguments, and each outcome against its support."""
 
     def check(values: dict[str, Any]) -> None:
@@ -143,47 +111,77 @@ def check_sites(program: Program) -> None:
         for site in program.of(Variable):
             distribution = replay(site.distribution)
             try:
-                check_known(distribution)
+                distribution.check_known()
             except ModelError as error:
-                raise ModelError(f"In '{site.name}', {error}") from None
+                raise ModelError(f"In '{site.name}', {with_gaps(error, arrays)}") from None
             if isinstance(site, Observation) and isinstance(site.value, np.ndarray):
-                _check_support(site, distribution, site.value, "")
+                _check_support(site, distribution, site.value)
             if isinstance(site, Parameter) and site.initial is not None:
-                _check_support(site, distribution, site.initial, "The initial value of ")
+                _check_initial(site, distribution, site.initial)
 
     nodes = {site.name: site.node for site in program.parameters}
     jax.eval_shape(check, {n: jax.ShapeDtypeStruct(x.shape, x.dtype) for n, x in nodes.items()})
+    for site in program.of(Factor):
+        if has_nan(site.value):
+            raise ModelError(
+                f"The factor '{site.name}' is NaN{position(first_true(np.isnan(site.value)))}. "
+                "Drop the rows where its data are missing."
+            )
 
 
-def _check_support(site: Variable, distribution: Any, value: np.ndarray, subject: str) -> None:
-    support = distribution.support
+def _check_initial(site: Parameter, distribution: Distribution, value: Value) -> None:
+    subject = f"The initial value of '{site.name}'"
+    if isinstance(value, Node):
+        raise ModelError(f"{subject} depends on a parameter. Give it known numbers.")
+    try:
+        spread = np.broadcast_to(value, site.shape)
+    except ValueError:
+        raise ModelError(
+            f"{subject} has shape {value.shape}, but it is declared with shape {site.shape}. "
+            "Give one number, or one for each element."
+        ) from None
+    if (fault := _outside(distribution, spread, np.array(False))) is not None:
+        raise ModelError(f"{subject} {fault}. Correct it, or leave initial= out.")
+
+
+def _check_support(site: Observation, distribution: Distribution, value: np.ndarray) -> None:
+    whole, some = presence(site)
+    missing, partial = ~whole, some & ~whole
+    if partial.any() and not hasattr(distribution, "log_density_with_gaps"):
+        raise ModelError(
+            f"'{site.name}' is partly missing{position(first_true(partial))}, which "
+            f"{type(distribution).__name__} does not allow. Mark the whole row as missing."
+        )
+    # A row with gaps is judged by the elements that it has, where the family allows that.
+    elements = getattr(distribution.support, "element", None)
+    fault = _outside(distribution, value, missing)
+    if fault is None and partial.any() and elements is not None and not elements.event_ndim:
+        fault = _outside(distribution, value, np.isnan(value), elements)
+    if fault is not None:
+        raise ModelError(
+            f"'{site.name}' {fault}. Correct the data, mark such values as missing with NaN, or "
+            "choose a distribution that allows them."
+        )
+
+
+def _outside(
+    distribution: Distribution, value: np.ndarray, excused: Any, support: Any = None
+) -> str | None:
+    """In words, the first value that lies outside the support, if there is one."""
+    support = support or distribution.support
     events = tuple(range(-support.event_ndim, 0))
     if support.fixed:
         inside = support.contains(value)
     else:
         # Bounds that are parameters are left to the density.
         inside = np.all(np.isfinite(value) & ((value % 1 == 0) | (not support.discrete)), events)
-    if isinstance(inside, jax.core.Tracer):
-        return
-    bad = ~np.asarray(inside) & ~np.any(np.isnan(value), events)
-    if bad.any():
-        where = first_true(bad)
-        found = np.broadcast_to(value, bad.shape + value.shape[value.ndim - len(events) :])[where]
-        shown = np.array2string(found, threshold=12) if found.ndim else f"{found:.12g}"
-        raise ModelError(
-            f"{subject}'{site.name}' is {shown}{position(where)}, but a value of its "
-            f"{type(distribution).__name__} distribution must be {support.description} "
-            f"({bad.sum()} of {bad.size} are not). Correct the data, mark such values as missing "
-            "with NaN, or choose a distribution that allows them."
-        )
-
-
-def check_known(distribution: Any) -> None:
-    from jigo.distributions import ops
-    from jigo.distributions.fields import check_values
-
-    for inner in distribution._nested():
-        check_known(inner)
-    for name, value, support in distribution._constraints():
-        if not ops.traced(value) and support.fixed:
-            check_values(value, support, f"{type(distribution).__name__}: {name.lstrip('_')}")
+    if isinstance(inside, jax.core.Tracer) or not (bad := ~np.asarray(inside) & ~excused).any():
+        return None
+    where = first_true(bad)
+    found = np.broadcast_to(value, bad.shape + value.shape[value.ndim - len(events) :])[where]
+    shown = np.array2string(found, threshold=12) if found.ndim else f"{found:.12g}"
+    others = f" ({bad.sum():,} of {bad.size:,} are not)" if bad.sum() > 1 else ""
+    return (
+        f"is {shown}{position(where)}, but a value of its {type(distribution).__name__} "
+        f"distribution must be {support.description}{others}"
+    )

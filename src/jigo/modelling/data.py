@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -12,6 +12,8 @@ import numpy as np
 from jigo.errors import ModelError
 
 _COMPARISONS = (np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal)
+_CLASSIFIERS = (np.digitize, np.searchsorted, np.isin, np.argmax, np.argmin, np.argsort)
+_WIDEST = {"f": np.float64, "i": np.int64, "u": np.int64}
 
 
 def position(index: Any) -> str:
@@ -24,12 +26,18 @@ def first_true(mask: np.ndarray) -> tuple[int, ...]:
     return tuple(map(int, np.unravel_index(np.argmax(mask), np.shape(mask))))
 
 
+def has_nan(value: Any) -> bool:
+    floats = isinstance(value, np.ndarray) and value.dtype.kind == "f"
+    return floats and bool(np.isnan(np.asarray(value)).any())
+
+
 def missing_predictor(name: str, values: np.ndarray) -> ModelError:
     missing = np.isnan(np.asarray(values))
+    others = f" and {missing.sum() - 1:,} more" if missing.sum() > 1 else ""
     return ModelError(
-        f"'{name}' is missing (NaN){position(first_true(missing))}, one of {missing.sum()} such "
-        "values, but it is used as a predictor, which must be a number. Drop those rows, fill "
-        "them in, or make the missing values parameters. Only an outcome may be missing."
+        f"{name!r} is missing (NaN){position(first_true(missing))}{others}, but the model computes "
+        "with it, as with a predictor, and needs a number. Drop those rows, fill them in, or make "
+        "the missing values parameters. Only what is given to jg.observe may be missing."
     )
 
 
@@ -49,8 +57,12 @@ class Incomplete(np.ndarray):
             self._require_complete()
         if "out" in options:
             options["out"] = tuple(map(plain, options["out"]))
-        result = getattr(ufunc, method)(*map(plain, inputs), **options)
-        return _guarded(result, self.name) if isinstance(result, np.ndarray) else result
+        return _guarded(getattr(ufunc, method)(*map(plain, inputs), **options), self.name)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+        if function in _CLASSIFIERS or (function is np.where and args[0] is self):
+            self._require_complete()
+        return _guarded(super().__array_function__(function, types, args, options), self.name)
 
     def astype(self, dtype: Any, *args: Any, **options: Any) -> Any:
         if np.dtype(dtype).kind in "iub":
@@ -58,16 +70,25 @@ class Incomplete(np.ndarray):
         return super().astype(dtype, *args, **options)
 
     def _require_complete(self) -> None:
-        if np.isnan(np.asarray(self)).any():
+        if has_nan(self):
             raise missing_predictor(self.name, self)
 
 
-def _guarded(values: np.ndarray, name: str) -> np.ndarray:
-    if values.dtype.kind != "f" or not np.isnan(values).any():
+def _guarded(values: Any, name: str) -> Any:
+    if not has_nan(values):
         return values
     guarded = values.view(Incomplete)
     guarded.name = name
     return guarded
+
+
+class Categories(np.ndarray):
+    """Labels from a categorical column, which remember the order of its categories."""
+
+    order: list[Any]
+
+    def __array_finalize__(self, source: Any) -> None:
+        self.order = getattr(source, "order", [])
 
 
 class Frame(np.ndarray):
@@ -75,8 +96,32 @@ class Frame(np.ndarray):
 
     by_name: Mapping[str, np.ndarray]
 
+    @classmethod
+    def of(cls, columns: Mapping[str, np.ndarray]) -> Frame:
+        """In a prediction, columns kept from the fit have another length, and leave no matrix."""
+        arrays = list(columns.values())
+        dtype = None if all(array.dtype.kind in "fib" for array in arrays) else object
+        if len({len(array) for array in arrays}) == 1:
+            frame = np.column_stack([np.asarray(array, dtype) for array in arrays]).view(cls)
+        else:
+            frame = np.empty((0, 0)).view(cls)
+        frame.by_name = columns
+        return frame
+
     def __array_finalize__(self, source: Any) -> None:
         self.by_name = {}
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        def matrix(value: Any) -> Any:
+            return value._matrix() if isinstance(value, Frame) else value
+
+        if "out" in options:
+            options["out"] = tuple(map(matrix, options["out"]))
+        return getattr(ufunc, method)(*map(matrix, inputs), **options)
+
+    def _matrix(self) -> np.ndarray:
+        incomplete = (name for name, column in self.by_name.items() if has_nan(column))
+        return _guarded(np.asarray(self), next(incomplete, "a column"))
 
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, str):
@@ -84,25 +129,36 @@ class Frame(np.ndarray):
                 raise ModelError(f"There is no column {key!r}. Choose from {list(self.by_name)}.")
             return self.by_name[key]
         if isinstance(key, list) and key and all(isinstance(name, str) for name in key):
-            return np.column_stack([self[name] for name in key])
-        return np.asarray(self)[key]
+            return Frame.of({name: self[name] for name in key})
+        picks_rows = isinstance(key, slice) or (isinstance(key, np.ndarray) and key.ndim == 1)
+        if picks_rows and self.by_name:
+            return Frame.of({name: column[key] for name, column in self.by_name.items()})
+        return self._matrix()[key]
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if self.by_name:
+            raise ModelError(
+                "A data frame cannot be changed inside a model. Keep the new column in a variable."
+            )
+        super().__setitem__(key, value)
 
     def __getattr__(self, name: str) -> Any:
         if name in vars(self).get("by_name", ()):
             return self.by_name[name]
-        raise AttributeError(name)
+        raise AttributeError(f"'numpy.ndarray' object has no attribute {name!r}")
 
 
 def is_missing(value: Any) -> bool:
     """Whether one label or number is None, NaN, NaT or pandas' NA."""
-    return value is None or ((value != value) is not False and (value != value) is not np.False_)
+    differs = value != value
+    return value is None or (differs is not False and differs is not np.False_)
 
 
 def as_array(value: Any) -> np.ndarray:
     """A copy of anything array-like, in the widest type of its kind."""
-    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
-        numeric = value.dtype.kind in "iufb"
-        return np.where(value.mask, np.nan if numeric else None, value.data)  # type: ignore[arg-type]
+    if np.ma.is_masked(value):
+        gap = np.array(np.nan if value.dtype.kind in "iufb" else None)
+        value = np.where(value.mask, gap, value.data)
     array = np.asarray(value.to_numpy() if hasattr(value, "to_numpy") else value)
     if array.dtype == object and all(
         isinstance(item, numbers.Number | np.bool_) or is_missing(item) for item in array.flat
@@ -110,41 +166,76 @@ def as_array(value: Any) -> np.ndarray:
         items = [np.nan if is_missing(item) else item for item in array.flat]
         array = np.array(items).reshape(array.shape)
         array = array.astype(float) if array.dtype == object else array
-    widest = {"f": np.float64, "i": np.int64, "u": np.int64}.get(array.dtype.kind)
     too_wide = array.dtype == np.uint64 and array.max(initial=0) >= 2**63
-    return np.array(array, None if too_wide else widest, order="C")
+    return np.array(array, None if too_wide else _WIDEST.get(array.dtype.kind), order="C")
+
+
+def category_order(value: Any) -> list[Any]:
+    """The categories of a pandas Categorical or a Polars Enum, and otherwise none."""
+    if isinstance(value, Categories):
+        return value.order
+    categories: Any = getattr(getattr(value, "dtype", None), "categories", None)
+    return categories.to_list() if hasattr(categories, "to_list") else []
+
+
+def _is_array(value: Any) -> bool:
+    return isinstance(value, np.ndarray | jax.Array) or hasattr(value, "to_numpy")
 
 
 def convert(value: Any, name: str) -> Any:
-    """An argument as the model function sees it. Settings pass through untouched."""
+    """A copy of an argument, as the model function sees it. Settings pass through untouched."""
     if isinstance(value, dict):
         return {key: convert(item, f"{name}[{key!r}]") for key, item in value.items()}
-    if hasattr(value, "columns") and hasattr(value, "to_numpy"):
-        frame = as_array(value).view(Frame)
-        frame.by_name = {str(key): convert(value[key], str(key)) for key in value.columns}
-        return frame
+    if isinstance(value, Frame) and value.by_name:
+        return Frame.of({key: convert(column, key) for key, column in value.by_name.items()})
+    if hasattr(value, "to_numpy") and hasattr(value, "columns"):
+        keys = list(value.columns)
+        if len(set(keys)) < len(keys):
+            raise ModelError(f"{name!r} has the columns {keys}. Give each a name of its own.")
+        return Frame.of({str(key): convert(value[key], str(key)) for key in keys})
+    if type(value) is tuple and any(map(_is_array, value)):
+        return tuple(convert(item, f"{name}[{k}]") for k, item in enumerate(value))
     if isinstance(value, list | range):
-        try:
-            array = as_array(value)
-        except ValueError:
-            return [convert(item, f"{name}[{k}]") for k, item in enumerate(value)]
-        if array.dtype.kind == "U":
-            # NumPy would spell a number or a NaN among strings as text.
-            array = np.array(value, object)
-        if array.dtype == object and not all(np.isscalar(x) or is_missing(x) for x in array.flat):
-            return value
-        return _guarded(array, name)
-    if isinstance(value, np.ndarray | jax.Array) or hasattr(value, "to_numpy"):
-        return _guarded(as_array(value), name)
-    return value
+        return _convert_list(value, name)
+    if not _is_array(value):
+        return value
+    array = as_array(value)
+    if array.dtype == object and (order := category_order(value)):
+        labels = array.view(Categories)
+        labels.order = order
+        return labels
+    return _guarded(array, name)
 
 
-def named_arrays(arguments: Mapping[str, Any]) -> Iterator[tuple[str, np.ndarray]]:
-    """Every array among the arguments, for naming the source of a fault."""
-    for name, value in arguments.items():
-        if isinstance(value, dict):
-            yield from named_arrays({f"{name}[{key!r}]": item for key, item in value.items()})
-        elif isinstance(value, Frame):
-            yield from named_arrays(value.by_name)
-        elif isinstance(value, np.ndarray):
-            yield name, np.asarray(value)
+def _convert_list(value: list[Any] | range, name: str) -> Any:
+    try:
+        array = as_array(value)
+    except ValueError:
+        return [convert(item, f"{name}[{k}]") for k, item in enumerate(value)]
+    if array.dtype.kind == "U":
+        # NumPy would spell a number or a NaN among strings as text.
+        return np.array(value, object)
+    if array.dtype == object and any(callable(x) or hasattr(x, "log_prob") for x in array.flat):
+        return list(value)
+    return _guarded(array, name)
+
+
+def map_arrays(function: Callable[[str, np.ndarray], Any], arguments: Any, name: str = "") -> Any:
+    """`arguments` with `function(name, array)` for each array, in dicts and data frames too."""
+    if isinstance(arguments, dict):
+        return {
+            key: map_arrays(function, item, f"{name}[{key!r}]" if name else key)
+            for key, item in arguments.items()
+        }
+    if isinstance(arguments, Frame) and arguments.by_name:
+        columns = map_arrays(function, dict(arguments.by_name), name)
+        unchanged = all(columns[key] is column for key, column in arguments.by_name.items())
+        return arguments if unchanged else Frame.of(columns)
+    return function(name, arguments) if isinstance(arguments, np.ndarray) else arguments
+
+
+def named_arrays(arguments: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    """Every array among the arguments, under a name such as `x` or `table['x']`."""
+    found: dict[str, np.ndarray] = {}
+    map_arrays(found.setdefault, dict(arguments))
+    return found

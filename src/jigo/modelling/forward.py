@@ -10,7 +10,7 @@ import numpy as np
 
 from jigo.errors import ModelError
 from jigo.modelling.graph import Node, Replay, ancestors, depends, nodes_in
-from jigo.modelling.sites import Deterministic, Factor, Parameter, Program, Variable
+from jigo.modelling.sites import Deterministic, Parameter, Program, Shape, Variable
 
 Draws = Mapping[str, np.ndarray]
 #: Draws are taken in chunks whose largest intermediate array has about this many elements.
@@ -26,11 +26,10 @@ def _in_chunks(tree: Any, draws: Draws, count: int, size: int) -> Iterator[tuple
     chunks = -(-count // max(1, _CHUNK_ELEMENTS // largest))
     length = -(-count // max(1, chunks))
 
-    def compute(values: Draws) -> Any:
+    def one(values: Draws) -> Any:
         return Replay(values)(nodes)
 
-    if len(graph) > len(names):
-        compute = jax.jit(jax.vmap(compute))
+    compute = jax.jit(jax.vmap(one)) if len(graph) > len(names) else one
     for first in range(0, count, max(1, length)):
         # The last chunk overlaps the one before, so that all have one shape and one compilation.
         rows = slice(min(first, count - length), min(first + length, count))
@@ -52,7 +51,7 @@ def derived(site: Deterministic, draws: Draws, count: int) -> np.ndarray:
 
 
 def _drawn(site: Variable, draws: Draws, count: int, rng: np.random.Generator) -> np.ndarray:
-    result = np.empty((0, *site.shape))
+    result: np.ndarray = np.empty((0, *site.shape))
     ndim, size = len(site.batch_shape), int(np.prod(site.shape))
 
     def aligned(leaf: np.ndarray, ndim: int) -> np.ndarray:
@@ -62,6 +61,7 @@ def _drawn(site: Variable, draws: Draws, count: int, rng: np.random.Generator) -
         distribution = batched.map_batch(lambda leaf, trailing: aligned(leaf, ndim + trailing))
         try:
             with np.errstate(all="ignore"):
+                distribution.check_known()
                 values = distribution.draw(rng, (rows.stop - rows.start, *site.batch_shape))
         except ValueError as error:
             raise ModelError(f"'{site.name}' cannot be drawn. {error}") from None
@@ -72,26 +72,29 @@ def _drawn(site: Variable, draws: Draws, count: int, rng: np.random.Generator) -
 
 
 def _refuse_factors(program: Program, site: Parameter) -> None:
-    for factor in program.of(Factor):
-        if depends(factor.value) & site.node.depends:
+    for term in program.likelihood:
+        if depends(term.value) & site.node.depends:
             raise ModelError(
-                f"'{site.name}' cannot be drawn from its prior, because the factor '{factor.name}' "
-                "changes its distribution. State that term with jg.param or jg.observe."
+                f"'{site.name}' cannot be drawn from its prior, because the term '{term.name}' "
+                "changes its distribution. State that term with jg.param, or as jg.observe of data."
             )
 
 
-def _extended(site: Parameter, old: np.ndarray) -> tuple[slice, ...]:
-    """Where the fitted values lie in a parameter that has gained levels of a group."""
-    grown = [k for k, (n, m) in enumerate(zip(old.shape[1:], site.shape, strict=False)) if n != m]
-    if old.ndim - 1 != len(site.shape) or any(
-        site.dims[k] is None or k >= len(site.batch_shape) for k in grown
-    ):
+def require_same_meaning(site: Parameter, fitted: Shape) -> None:
+    """Refuse a parameter whose shape has changed, unless by gaining levels of a group."""
+    grown = [k for k, (n, m) in enumerate(zip(fitted, site.shape, strict=False)) if n != m]
+    if len(fitted) != len(site.shape) or any(site.dims[k] is None for k in grown):
         raise ModelError(
-            f"'{site.name}' had shape {old.shape[1:]} in the fit, but has shape {site.shape} for "
-            "the new data. Declare it with dims= along a jg.group, so that known levels are matched "
-            "by label and new ones are drawn from the population."
+            f"'{site.name}' had shape {fitted} in the fit, and its shape changes with the data. "
+            "Declare it with dims= along a jg.group, so that known levels are matched by label and "
+            "new ones are drawn from the population."
         )
-    return tuple(map(slice, old.shape))
+    if grown and grown[-1] >= len(site.batch_shape):
+        raise ModelError(
+            f"The group {site.dims[grown[-1]]!r} has new levels, but '{site.name}' is one joint "
+            f"draw from {type(site.distribution).__name__} over the fitted levels, and cannot be "
+            "extended. Fit the model again with those levels among the labels."
+        )
 
 
 def run_forward(
@@ -105,11 +108,12 @@ def run_forward(
         elif isinstance(site, Deterministic):
             draws[name] = derived(site, draws, count)
         elif isinstance(site, Parameter):
-            fitted = _extended(site, known[name]) if name in known else None
+            if name in known:
+                require_same_meaning(site, known[name].shape[1:])
             _refuse_factors(program, site)
             draws[name] = _drawn(site, draws, count, rng)
-            if fitted:
-                draws[name][fitted] = known[name]
+            if name in known:
+                draws[name][tuple(map(slice, known[name].shape))] = known[name]
         elif isinstance(site, Variable):
             draws[name] = _drawn(site, draws, count, rng)
     return draws

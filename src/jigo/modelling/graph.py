@@ -82,27 +82,33 @@ def apply(equation: core.JaxprEqn, inputs: Sequence[Value]) -> list[Value]:
     if same_type and equation.params["new_dtype"] == inputs[0].dtype:
         return [inputs[0]]
     step = Step(equation, inputs)
-    return [Node(v.aval.shape, v.aval.dtype, bits, step, k) for k, v in enumerate(equation.outvars)]
+    types: list[Any] = [variable.aval for variable in equation.outvars]
+    return [Node(kind.shape, kind.dtype, bits, step, k) for k, kind in enumerate(types)]
 
 
 Apply = Callable[[core.JaxprEqn, Sequence[Value]], list[Value]]
 
 
-def flatten(program: Any, arguments: Sequence[Value], apply: Apply = apply) -> list[Value]:
-    """The outputs of a jaxpr as a graph, with its nested jitted functions opened up."""
+def flatten(
+    program: Any, arguments: Sequence[Value], apply: Apply = apply, source: Any = None
+) -> list[Value]:
+    """The outputs of a jaxpr as a graph, with its nested jitted functions opened up.
+
+    Their steps take the `source` of the call, which is the line that the user wrote.
+    """
     jaxpr, constants = opened(program)
     values: dict[Any, Value] = dict(zip(jaxpr.constvars, map(_known, constants), strict=True))
     values.update(zip(jaxpr.invars, arguments, strict=True))
 
     def value(atom: Any) -> Value:
-        if isinstance(atom, core.Literal):
-            return np.asarray(atom.val, atom.aval.dtype)
-        return values[atom]
+        kind = atom.aval
+        return np.asarray(atom.val, kind.dtype) if isinstance(atom, core.Literal) else values[atom]
 
     for equation in jaxpr.eqns:
         inputs = list(map(value, equation.invars))
+        equation = equation if source is None else equation.replace(source_info=source)
         if equation.primitive.name == "jit":
-            outputs = flatten(equation.params["jaxpr"], inputs, apply)
+            outputs = flatten(equation.params["jaxpr"], inputs, apply, equation.source_info)
         else:
             outputs = apply(equation, inputs)
         values.update(zip(equation.outvars, outputs, strict=True))
@@ -110,8 +116,9 @@ def flatten(program: Any, arguments: Sequence[Value], apply: Apply = apply) -> l
 
 
 def _known(constant: Any) -> Any:
+    """A copy, since the owner of a global array may change it later."""
     is_key = jax.dtypes.issubdtype(getattr(constant, "dtype", float), jax.dtypes.prng_key)
-    return constant if is_key else np.asarray(constant)
+    return constant if is_key else np.array(constant)
 
 
 def derive(function: Callable[..., Any], *arguments: Value) -> Value:

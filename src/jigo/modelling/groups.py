@@ -3,43 +3,71 @@
 from __future__ import annotations
 
 import contextlib
+import datetime
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from jigo.errors import ModelError
-from jigo.modelling.data import as_array, first_true, is_missing, position
+from jigo.modelling.data import as_array, category_order, first_true, is_missing, position
+
+
+def _canonical(label: Any) -> Any:
+    """One form for a label, whichever library it came from and whatever its unit of time."""
+    if isinstance(label, tuple):
+        return None if any(map(is_missing, label)) else tuple(map(_canonical, label))
+    if is_missing(label):
+        return None
+    if isinstance(label, datetime.date) and getattr(label, "tzinfo", None) is None:
+        label = np.datetime64(label)
+    if isinstance(label, np.datetime64):
+        return np.datetime64(str(np.datetime_as_string(label, unit="auto")))
+    if isinstance(label, np.generic) and not isinstance(label, np.timedelta64):
+        label = label.item()
+    return int(label) if isinstance(label, float) and label.is_integer() else label
+
+
+def _distinct(labels: Any) -> tuple[np.ndarray, list[Any]]:
+    """The distinct labels in the order of their first rows, and each row's place among them."""
+    if isinstance(labels, zip | list | tuple):
+        items = list(labels)
+        combined = all(isinstance(item, tuple) for item in items)
+        labels = np.fromiter(items, object) if combined else np.array(items, object)
+    labels = as_array(labels)
+    if labels.dtype == object:
+        seen: dict[Any, int] = {}
+        places = np.array([seen.setdefault(x, len(seen)) for x in labels.flat], np.int64)
+        return places.reshape(labels.shape), list(map(_canonical, seen))
+    values, firsts, places = np.unique(labels, return_index=True, return_inverse=True)
+    order = np.argsort(firsts)
+    return np.argsort(order)[places].reshape(labels.shape), list(map(_canonical, values[order]))
 
 
 def encode(name: str, labels: Any, known: Sequence[Any]) -> tuple[np.ndarray, list[Any]]:
     """The code of each label, and all levels: the `known` ones and then the new ones in order."""
-    labels = as_array(np.array(labels, object) if isinstance(labels, list) else labels)
-    if labels.dtype == object:
-        first_seen: dict[Any, int] = {}
-        codes = np.array([first_seen.setdefault(x, len(first_seen)) for x in labels.flat], np.int64)
-        distinct = list(first_seen)
-    else:
-        values, codes = np.unique(labels, return_inverse=True)
-        distinct = list(values) if values.dtype.kind in "mM" else values.tolist()
-    codes = codes.reshape(labels.shape)
-    for code, label in enumerate(distinct):
-        if is_missing(label):
-            raise ModelError(
-                f"The group '{name}' has a missing label{position(first_true(codes == code))}. "
-                "Drop that row, or give it a label of its own such as 'unknown'."
-            )
+    places, distinct = _distinct(labels)
     numbering = {level: code for code, level in enumerate(known)}
     spellings = {str(level) for level in known}
-    new = [label for label in distinct if label not in numbering]
-    for label in new:
-        if str(label) in spellings:
+    for place, label in enumerate(distinct):
+        if label is None:
             raise ModelError(
-                f"The group '{name}' has the label {label!r}, which it had before as another "
+                f"The group {name!r} has a missing label{position(first_true(places == place))}. "
+                "Drop that row, or give it a label of its own such as 'unknown'."
+            )
+        if label not in numbering and str(label) in spellings:
+            raise ModelError(
+                f"The group {name!r} has the label {label!r}, which it had before as another "
                 "type. Convert the labels to the earlier type, or it would count as a new group."
             )
-    with contextlib.suppress(TypeError):
-        new = sorted(new)
+    new = [label for label in distinct if label not in numbering]
+    # A list of names, each given once, labels arrays that are already in that order.
+    is_roster = len(distinct) == places.size and all(isinstance(label, str) for label in distinct)
+    if ranks := {label: k for k, label in enumerate(category_order(labels))}:
+        new.sort(key=lambda label: ranks.get(label, len(ranks)))
+    elif not is_roster:
+        with contextlib.suppress(TypeError):
+            new = sorted(new)
     for label in new:
-        numbering[label] = len(numbering)
-    return np.array([numbering[label] for label in distinct], np.int64)[codes], list(numbering)
+        numbering.setdefault(label, len(numbering))
+    return np.array([numbering[label] for label in distinct], np.int64)[places], list(numbering)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextvars
+import itertools
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -14,10 +15,19 @@ from jax.extend import core
 
 from jigo.distributions import Distribution
 from jigo.errors import ModelError
-from jigo.modelling.data import as_array, first_true, position
+from jigo.modelling.data import as_array, first_true, is_missing, position
 from jigo.modelling.graph import Node
 from jigo.modelling.groups import encode
-from jigo.modelling.sites import Deterministic, Dims, Factor, Observation, Parameter, Shape, Site
+from jigo.modelling.sites import (
+    Deterministic,
+    Dims,
+    Factor,
+    Observation,
+    Parameter,
+    Program,
+    Shape,
+    Site,
+)
 
 #: Marks a parameter in the jaxpr, so the model function runs once and needs no values.
 parameter_p = core.Primitive("jigo_parameter")
@@ -31,8 +41,8 @@ DimsLike = str | Sequence[str | None] | None
 class Recording:
     """What one run of a model function has declared so far."""
 
-    #: In a prediction, outcomes give only their shape.
-    predicting: bool = False
+    #: In a prediction, the program that was fitted.
+    fitted: Program | None = None
     levels: dict[str, list[Any]] = field(default_factory=dict)
     sites: dict[str, Site] = field(default_factory=dict)
     trace_state: Any = None
@@ -76,11 +86,13 @@ def _require_distribution(name: str, distribution: Any) -> None:
         )
 
 
-def _as_shape(name: str, shape: ShapeLike) -> Shape | None:
+def _as_shape(name: str, shape: Any) -> Shape | None:
     if shape is None:
         return None
+    if isinstance(shape, str):
+        raise ModelError(f"'{name}' has shape={shape!r}. For a group, write dims={shape!r}.")
     try:
-        sizes = tuple(map(operator.index, shape if np.ndim(shape) else [shape]))  # type: ignore[arg-type]
+        sizes = tuple(map(operator.index, shape if np.ndim(shape) else [shape]))
     except TypeError:
         sizes = (-1,)
     if any(size < 0 for size in sizes):
@@ -107,9 +119,12 @@ def _resolve(name: str, shape: Shape | None, dims: DimsLike, natural: Shape) -> 
                 f"Call jg.group({dim!r}, labels) first."
             )
         if sizes[axis] != len(levels[dim]) and (shape is not None or sizes[axis] != 1):
+            remedy = f"dims= names the last axes: for a vector per level, write ({dim!r}, None)."
+            if recording.get().fitted is not None:
+                remedy = "Whatever has a value for each level needs one for the new levels too."
             raise ModelError(
                 f"'{name}' has size {sizes[axis]} along {dim!r}, which has {len(levels[dim])} "
-                f"levels. dims= names the last axes: for a vector per level, write ({dim!r}, None)."
+                f"levels. {remedy}"
             )
         sizes[axis] = len(levels[dim])
     return tuple(sizes), names
@@ -166,15 +181,30 @@ def param(
     return parameter_p.bind(node=node)
 
 
+def _is_no_number(value: Any) -> bool:
+    """Whether this element is to blame: text such as '1.5' is only beside the fault."""
+    try:
+        float(value)
+    except (TypeError, ValueError):
+        return not is_missing(value)
+    return False
+
+
 def _numbers(name: str, value: Any) -> Any:
     if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value)):
         return jax.numpy.asarray(value, float)
-    array = as_array(value)
-    if array.dtype.kind not in "fib":
-        where = first_true(np.vectorize(lambda x: isinstance(x, str))(array) | (array.size == 0))
+    try:
+        array = as_array(value)
+    except ValueError:
         raise ModelError(
-            f"'{name}' is {array[where]!r:.60}{position(where)}, but it must be numbers. Convert "
-            "the column, or turn labels into codes with jg.group."
+            f"The rows of '{name}' differ in length. Join them into one long array with a column "
+            "of labels for jg.group, or pad them with NaN."
+        ) from None
+    if array.size and array.dtype.kind not in "fib":
+        where = first_true(np.vectorize(_is_no_number, [bool])(array))
+        raise ModelError(
+            f"'{name}' is {array.item(where)!r:.60}{position(where)}, but it must be numbers. "
+            "Convert the column, or turn labels into codes with jg.group."
         )
     return array.astype(float)
 
@@ -196,11 +226,11 @@ def observe(
     _require_distribution(name, distribution)
     natural, full = distribution.batch_shape + distribution.event_shape, _as_shape(name, shape)
     value = None if value is None else _numbers(name, value)
-    if current.predicting:
+    if current.fitted is not None:
         if value is not None and full is None:
-            # The outcome of the fit gives a size only to axes that the distribution lacks.
-            natural = distribution.batch_shape + distribution.sized(value.shape).event_shape
-            full = value.shape[: max(0, value.ndim - len(natural))] + natural
+            # New rows need not be one for each level, as the fitted ones were.
+            full = _predicted_shape(distribution, value.shape, current.fitted.sites.get(name))
+            dims = None
         value = None
     if value is not None and full not in (None, value.shape):
         raise ModelError(
@@ -213,6 +243,15 @@ def observe(
     current.sites[name] = Observation(name, full, names, distribution, events, value)
 
 
+def _predicted_shape(distribution: Distribution, given: Shape, fitted: Site | None) -> Shape:
+    """An outcome, which may be that of the fit, sizes only the axes along which it was repeated."""
+    batch, event = distribution.batch_shape, distribution.sized(given).event_shape
+    before = fitted.distribution.batch_shape if isinstance(fitted, Observation) else batch
+    rows = given[: max(0, len(given) - len(event))]
+    axes = itertools.zip_longest(batch[::-1], before[::-1], rows[::-1], fillvalue=1)
+    return (*reversed([size if now == then == 1 else now for now, then, size in axes]), *event)
+
+
 def factor(name: str, value: Any) -> None:
     """Add the sum of `value` to the log density."""
     current = _current("factor", name)
@@ -223,7 +262,8 @@ def factor(name: str, value: Any) -> None:
 def deterministic(name: str, value: Any, *, dims: DimsLike = None) -> Any:
     """Name a derived quantity, so that the posterior can report it, and return it."""
     current = _current("deterministic", name)
-    array = value if isinstance(value, jax.core.Tracer) else _numbers(name, value)
+    array: Any = value if isinstance(value, jax.core.Tracer) else _numbers(name, value)
+    dims = dims if current.fitted is None else None
     current.sites[name] = Deterministic(name, *_resolve(name, array.shape, dims, ()), array)
     return value
 
@@ -231,10 +271,15 @@ def deterministic(name: str, value: Any, *, dims: DimsLike = None) -> Any:
 def group(name: str, labels: Any) -> np.ndarray:
     """Turn labels of any type into codes from 0, and name a dimension that runs over them.
 
-    Levels are sorted. Several columns may share a dimension, such as home and away teams: call
-    this for each of them before declaring a variable along it.
+    Levels are sorted, but a categorical column keeps the order of its categories, and names that
+    each appear once keep theirs. Several columns may share a dimension, such as home and away
+    teams: call this for each of them before declaring a variable along it.
     """
     current = _current("group", name)
+    if isinstance(labels, jax.core.Tracer):
+        raise ModelError(
+            f"The labels of the group {name!r} are computed by JAX. Compute them with NumPy."
+        )
     known = current.levels.get(name, [])
     codes, current.levels[name] = encode(name, labels, known)
     for site in current.sites.values():

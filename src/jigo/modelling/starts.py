@@ -10,10 +10,9 @@ import numpy as np
 
 from jigo.errors import ModelError
 from jigo.modelling import terms
-from jigo.modelling.checks import check_known
 from jigo.modelling.data import first_true, position
 from jigo.modelling.graph import Replay
-from jigo.modelling.sites import Factor, Observation, Parameter, Program, Site
+from jigo.modelling.sites import Observation, Parameter, Program, Site, Variable
 
 _PRIOR_DRAWS = 41
 _USUAL_REACH, _NEAR_INITIAL = 2.0, 0.5
@@ -51,7 +50,8 @@ def _range(site: Parameter, prior: Any, rng: np.random.Generator) -> tuple[Any, 
     except (ValueError, NotImplementedError):
         # An improper prior has no draws, and neither has one whose arguments are invalid here.
         return -_USUAL_REACH, _USUAL_REACH
-    lowest, lower, upper, highest = np.sort(draws, axis=0)[[3, 10, -11, -4]]
+    ranked: np.ndarray = np.sort(draws, axis=0)
+    lowest, lower, upper, highest = (ranked[rank] for rank in (3, 10, -11, -4))
     low, high = np.maximum(lowest, -_USUAL_REACH), np.minimum(highest, _USUAL_REACH)
     overlaps = high - low > np.minimum(upper - lower, _USUAL_REACH) / 2
     low, high = np.where(overlaps, low, lower), np.where(overlaps, high, upper)
@@ -72,9 +72,9 @@ def no_start(program: Program, values: Mapping[str, np.ndarray]) -> ModelError:
 
 
 def _bad_value(site: Site, values: Mapping[str, np.ndarray]) -> str | None:
-    if not isinstance(site, Factor):
+    if isinstance(site, Variable):
         try:
-            check_known(Replay(values)(site.distribution))  # type: ignore[attr-defined]
+            Replay(values)(site.distribution).check_known()
         except ModelError as error:
             return f"At a typical start, in '{site.name}', {error}"
     each = np.asarray(jax.jit(lambda at: terms.pointwise(site, Replay(at)))(values))

@@ -8,10 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jigo.distributions import Distribution
-from jigo.errors import ModelError
-from jigo.modelling.data import first_true, position
 from jigo.modelling.graph import Node, Replay
-from jigo.modelling.sites import Factor, Observation, Parameter, Site
+from jigo.modelling.sites import Factor, Observation, Parameter, Site, Variable
 
 
 def validity(distribution: Distribution) -> Any:
@@ -28,7 +26,7 @@ def of_data(distribution: Distribution, value: Any) -> Any:
 
 def presence(site: Observation) -> tuple[np.ndarray, np.ndarray]:
     """For each row of an outcome, whether all of it is present and whether any of it is."""
-    present, events = ~np.isnan(site.value), tuple(range(-site.event_ndim, 0))  # type: ignore[arg-type]
+    present, events = ~np.isnan(np.asarray(site.value)), tuple(range(-site.event_ndim, 0))
     return np.all(present, events), np.any(present, events)
 
 
@@ -42,7 +40,8 @@ def pointwise(site: Site, replay: Replay) -> Any:
     if isinstance(value, Node):
         terms = distribution.safe_log_density(replay(value).astype(float))
     else:
-        terms = _with_missing(site, distribution, value)  # type: ignore[arg-type]
+        assert isinstance(site, Observation)
+        terms = _with_missing(site, distribution, value)
     return jnp.broadcast_to(terms, site.batch_shape)
 
 
@@ -50,12 +49,7 @@ def _with_missing(site: Observation, distribution: Any, value: np.ndarray) -> An
     whole, some = presence(site)
     if whole.all():
         return of_data(distribution, value)
-    if (partial := some & ~whole).any():
-        if not hasattr(distribution, "log_density_with_gaps"):
-            raise ModelError(
-                f"'{site.name}' is partly missing{position(first_true(partial))}, which "
-                f"{type(distribution).__name__} does not allow. Mark the whole row as missing."
-            )
+    if (some & ~whole).any():
         return distribution.log_density_with_gaps(value, ~np.isnan(value))
     if not whole.any():
         return np.zeros(whole.shape)
@@ -71,4 +65,4 @@ def _with_missing(site: Observation, distribution: Any, value: np.ndarray) -> An
 
 def total(site: Site, replay: Replay) -> Any:
     terms = jnp.sum(pointwise(site, replay))
-    return terms if isinstance(site, Factor) else terms + validity(replay(site.distribution))  # type: ignore[attr-defined]
+    return terms + validity(replay(site.distribution)) if isinstance(site, Variable) else terms

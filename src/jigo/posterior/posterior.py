@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-import functools
+import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jigo.errors import ModelError
+from jigo.errors import ModelError, require_count
 from jigo.modelling import Model
 from jigo.modelling.forward import derived, run_forward
-from jigo.modelling.sites import Deterministic, Observation
+from jigo.modelling.prediction import program_for
+from jigo.modelling.sites import Deterministic, Observation, Site
 from jigo.posterior import summary
 from jigo.posterior.diagnostics import Diagnostics, diagnose
 
@@ -45,6 +46,7 @@ class Posterior(Mapping[str, np.ndarray]):
         self.model, self.stats, self.backend, self.method = model, dict(stats), backend, method
         self.parameters = list(draws)
         self._draws = dict(draws)
+        self._diagnostics: dict[str, Diagnostics] = {}
         self.chains, self.draws = next(iter(draws.values())).shape[:2]
 
     def __iter__(self) -> Iterator[str]:
@@ -57,16 +59,22 @@ class Posterior(Mapping[str, np.ndarray]):
     def __contains__(self, name: object) -> bool:
         return name in list(self)
 
-    __eq__, __hash__ = object.__eq__, object.__hash__
+    # A Mapping would compare the arrays, and could not be hashed.
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
 
     def __getitem__(self, name: str) -> np.ndarray:
-        if name not in self._draws:
-            site = self.model.program.sites.get(name)
-            if not isinstance(site, Deterministic):
-                hint = " Outcomes come from .predict()." if isinstance(site, Observation) else ""
-                raise KeyError(f"There is no variable {name!r}. Choose from {list(self)}.{hint}")
+        if name not in self._draws and isinstance(site := self._site(name), Deterministic):
             self._draws[name] = self._by_chain(derived(site, self._pooled(), self._count))
         return self._draws[name]
+
+    def _site(self, name: str) -> Site:
+        sites = self.model.program.sites
+        if name not in self:
+            is_outcome = isinstance(sites.get(name), Observation)
+            hint = " Outcomes come from .predict()." if is_outcome else ""
+            raise KeyError(f"There is no variable {name!r}. Choose from {list(self)}.{hint}")
+        return sites[name]
 
     @property
     def _count(self) -> int:
@@ -86,7 +94,7 @@ class Posterior(Mapping[str, np.ndarray]):
 
     def labels(self, name: str) -> list[str]:
         """A name for each element of a variable, such as `a[AITKIN]`."""
-        return summary.labels(self.model.program.sites[name], self.coords)
+        return list(summary.labels(self._site(name), self.coords))
 
     def flat(self, name: str) -> np.ndarray:
         """A variable's draws with shape (chain, draw, element)."""
@@ -98,10 +106,6 @@ class Posterior(Mapping[str, np.ndarray]):
         if name not in self._diagnostics:
             self._diagnostics[name] = diagnose(self.flat(name))
         return self._diagnostics[name]
-
-    @functools.cached_property
-    def _diagnostics(self) -> dict[str, Diagnostics]:
-        return {}
 
     def select(self, names: str | Iterable[str] | None = None) -> list[str]:
         """`names` as a list. By default all parameters, and derived values that are not large."""
@@ -129,31 +133,33 @@ class Posterior(Mapping[str, np.ndarray]):
     def predict(self, *, seed: int | None = None, **data: Any) -> dict[str, np.ndarray]:
         """Draws of every outcome and derived quantity, each of shape (chain, draw, ...).
 
-        `data` replace arguments of the model; the others keep the values of the fit, and the
-        outcome is not needed. Effects of unseen groups are drawn from their population.
+        `data` replace arguments of the model. New rows need every predictor but no outcome, and
+        other arguments keep the values of the fit. Effects of unseen groups are drawn from their
+        population, and are returned too, after those of the known groups.
         """
-        program = self.model.for_prediction(data) if data else self.model.program
+        require_count("seed", 0 if seed is None else seed, 0)
         known = self._pooled()
-        if strangers := [site.name for site in program.parameters if site.name not in known]:
-            raise ModelError(
-                f"With the new data the model has the parameter '{strangers[0]}', which was not "
-                "fitted. Keep the settings that decide the model's structure as they were."
-            )
+        last = {name: x[-1, ...] for name, x in known.items()}
+        program = program_for(self.model, data, last) if data else self.model.program
         draws = run_forward(program, known, self._count, np.random.default_rng(seed))
         return {name: self._by_chain(x) for name, x in draws.items() if x is not known.get(name)}
 
-    def to_arviz(self) -> xr.DataTree:
-        """The draws, the sampler's statistics and the observed data in ArviZ's schema."""
+    def to_arviz(self, names: str | Iterable[str] | None = None) -> xr.DataTree:
+        """The draws, the sampler's statistics and the observed data in ArviZ's schema.
+
+        By default it holds every variable, so every derived quantity is computed.
+        """
         from jigo.posterior.arviz import to_datatree
 
-        return to_datatree(self.model.program, dict(self), self.stats)
+        draws = {name: self[name] for name in self.select(self if names is None else names)}
+        return to_datatree(self.model.program, draws, self.stats)
 
     def _headline(self) -> str:
-        text = f"Posterior of {self.model.name}: {self.chains} chains of {self.draws:,} draws"
-        text += f" ({self.method}, {self.backend})"
+        size = f"{_counted(self.chains, 'chain')} of {_counted(self.draws, 'draw')}"
+        text = f"Posterior of {self.model.name}: {size} ({self.method}, {self.backend})"
         if "diverging" in self.stats:
-            text += f", {self.stats['diverging'].sum():,} divergences"
-        return text
+            text += f", {_counted(self.stats['diverging'].sum(), 'divergence')}"
+        return summary.printable(text)
 
     def __repr__(self) -> str:
         return f"{self._headline()}\n{summary.as_text(self._preview())}"
@@ -166,8 +172,13 @@ class Posterior(Mapping[str, np.ndarray]):
         parts = []
         for name in self.select():
             draws = self.flat(name)[..., : summary.PREVIEW]
-            labels = self.labels(name)
-            if (hidden := len(labels) - summary.PREVIEW) > 0:
-                labels[summary.PREVIEW - 1] += f" (and {hidden:,} more)"
-            parts.append((labels[: summary.PREVIEW], draws, diagnose(draws)))
+            site = self._site(name)
+            labels = list(itertools.islice(summary.labels(site, self.coords), summary.PREVIEW))
+            if hidden := math.prod(site.shape) - len(labels):
+                labels[-1] += f" (and {hidden:,} more)"
+            parts.append((labels, draws, diagnose(draws)))
         return summary.table(parts, 0.95)
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")

@@ -1,0 +1,103 @@
+"""Indices that JAX would clamp, wrap or drop in silence."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from jax import lax
+from jax.extend import core, source_info_util
+
+from jigo.errors import ModelError
+from jigo.modelling import graph
+from jigo.modelling.data import first_true, position
+from jigo.modelling.graph import Node, Value
+
+_MOVES = ("convert_element_type", "broadcast_in_dim", "reshape", "squeeze", "concatenate", "stack")
+
+
+class IndexChecks:
+    """Watches the steps of a model, and refuses a known index that is out of range."""
+
+    def __init__(self, arrays: Mapping[str, np.ndarray]) -> None:
+        self._arrays = {name: x for name, x in arrays.items() if x.dtype.kind in "if"}
+        #: By the identity of a known array: that array, and its values had negatives not wrapped.
+        self._unwrapped: dict[int, tuple[Any, np.ndarray]] = {}
+        #: The conditions of `%`, which also adds a length to what is negative.
+        self._conjunctions: dict[int, Any] = {}
+
+    def before(self, equation: core.JaxprEqn, inputs: Sequence[Value]) -> None:
+        name, options = equation.primitive.name, equation.params
+        if name in ("dynamic_slice", "dynamic_update_slice"):
+            starts = inputs[len(inputs) - inputs[0].ndim :]
+            sizes = options.get("slice_sizes") or inputs[1].shape
+            for axis, start in enumerate(map(self._as_written, starts)):
+                if sizes[axis] == 1 and isinstance(start, np.ndarray):
+                    self._check(equation, inputs, axis, start)
+        elif name == "gather" or name.startswith("scatter"):
+            fill, indices = options.get("fill_value"), self._as_written(inputs[1])
+            chosen_fill = fill is not None and fill == fill and inputs[0].dtype.kind == "f"
+            _, collapsed, axes = options["dimension_numbers"][:3]
+            # Under vmap, a[k] becomes a clipped slice of length 1, though nobody asked to clip.
+            mapped = not collapsed and all(
+                options.get("slice_sizes", ())[k : k + 1] == (1,) for k in axes
+            )
+            clips = options["mode"] == lax.GatherScatterMode.CLIP and not mapped
+            if isinstance(indices, np.ndarray) and not (chosen_fill or clips):
+                for k, axis in enumerate(axes):
+                    self._check(equation, inputs, axis, indices[..., k])
+
+    def after(self, equation: core.JaxprEqn, inputs: Sequence[Value], result: np.ndarray) -> None:
+        """Follow the indices that JAX wraps, so that they can be judged as they were written."""
+        name = equation.primitive.name
+        if name == "and":
+            self._conjunctions[id(result)] = result
+        elif name == "select_n" and result.dtype.kind == "i" and self._wraps(*inputs):
+            self._unwrapped[id(result)] = result, np.asarray(inputs[1])
+        elif name in _MOVES and any(id(value) in self._unwrapped for value in inputs):
+            raw = graph.apply(equation, list(map(self._as_written, inputs)))[0]
+            self._unwrapped[id(result)] = result, np.asarray(raw)
+
+    def _as_written(self, value: Any) -> Any:
+        return self._unwrapped.get(id(value), (value, value))[1]
+
+    def _wraps(self, condition: Any, index: Any, *shifted: Any) -> bool:
+        """Whether this is JAX's `where(index < 0, index + length, index)` with some negative."""
+        if id(condition) in self._conjunctions or not condition.any():
+            return False
+        return np.array_equal(condition, index < 0) and np.ptp(shifted[0] - index) == 0
+
+    def _source(self, index: np.ndarray) -> str:
+        for name, values in self._arrays.items():
+            if np.array_equal(np.asarray(values).ravel(), index.ravel()):
+                return name
+        return ""
+
+    def _check(
+        self, equation: core.JaxprEqn, inputs: Sequence[Value], axis: int, index: np.ndarray
+    ) -> None:
+        array, size = inputs[0], inputs[0].shape[axis]
+        if not (bad := (index < 0) | (index >= size)).any():
+            return
+        source = self._source(index)
+        # JAX's own functions, such as repeat, drop indices on purpose.
+        drops = equation.primitive.name.startswith("scatter") and not graph.depends(list(inputs))
+        if not source and (drops or _counts_from_the_end(index, size)):
+            return
+        where = first_true(bad)
+        subject = f"The index {source!r}" if source else "An index"
+        target = repr(array.name) if isinstance(array, Node) and array.name else "the array"
+        raise ModelError(
+            f"{subject} is {index[where]}{position(where)}, but {target} has {size} elements along "
+            f"that axis, so it must be from 0 to {size - 1} "
+            f"({source_info_util.summarize(equation.source_info)}). Turn labels into codes with "
+            "jg.group. Codes from R or Stan start at 1, and pandas codes a missing label as -1."
+        )
+
+
+def _counts_from_the_end(index: np.ndarray, size: int) -> bool:
+    """Whether an index looks like code, as in `a[[0, -1]]` or `a[arange(n) - 1]`, and not data."""
+    steps = np.diff(index.ravel())
+    regular = len(steps) < 2 or (steps == 1).all() or (steps == -1).all()
+    return bool(regular and index.min() >= -size and index.max() < size)
