@@ -209,11 +209,11 @@ def test_predictive_counts_are_the_observed_and_expected_frequencies():
 def test_regression_bands_are_those_of_the_line():
     figure = plots.regression(LINE, "x", at={"z": 2.0}, prob=0.9)
     new, centre = (band.get_paths()[0].vertices for band in figure.axes[0].collections)
-    for band, noise in ((centre, 0), (new, 0.25)):
+    for band, noise, draws in ((centre, 0, 1000), (new, 0.25, 4000)):
         x, y = band.T
         sd = np.sqrt(0.01 * (5 + x**2) + noise)
-        # The standard error of a 95% quantile of 4,000 draws is 0.033 sd.
-        assert_allclose(np.abs(y - (3 + 2 * x)) / sd, 1.645, atol=4 * 0.033)
+        # The standard error of a 95% quantile is 2.11 sd / √draws.
+        assert_allclose(np.abs(y - (3 + 2 * x)) / sd, 1.645, atol=4 * 2.11 / np.sqrt(draws))
     assert "Bands are for z = 2" in words(figure)
 
 

@@ -26,6 +26,7 @@ from .panels import Entry, Style
 from .smoothing import padded, span
 
 _GRID, _DRAWS, _MOST_ROWS, _MOST_POINTS = 81, 4000, 500, 5000
+_CENTRE_DRAWS = 1000
 _NEW: Style = {"color": _look.BLUE, "alpha": 0.13, "linewidth": 0}
 _CENTRE: Style = {"color": _look.BLUE, "alpha": 0.33, "linewidth": 0}
 _DOT: Style = {"color": _look.INK, "marker": "o", "mew": 0, "ls": ""}
@@ -210,7 +211,9 @@ def _simulate(
     few = thinned(post, count)
     known = {parameter: few[parameter][0] for parameter in few.parameters}
     draws = run_forward(program, known, count, np.random.default_rng(seed))
-    parameters = {parameter.name: draws[parameter.name] for parameter in program.parameters}
+    # Some means take numerical integration, and one set of draws along the grid is smooth anyway.
+    stride = -(-count // _CENTRE_DRAWS)
+    parameters = {p.name: draws[p.name][::stride] for p in program.parameters}
 
     def evaluate(summary: Any) -> np.ndarray:
         def one(values: Mapping[str, Any]) -> Any:

@@ -80,7 +80,7 @@ def prior_posterior(
             _draw_prior(axes, post.model.program, element, prior, view)
             if peak > 0:
                 # A prior that is infinite at a bound runs off the top.
-                axes.dataLim.y1 = min(axes.dataLim.y1, 2.5 * peak)
+                axes.dataLim.y1 = min(axes.dataLim.y1, 1.7 * peak)
         else:
             panels.remark(axes, "improper prior")
         panels.title(axes, element.label)
