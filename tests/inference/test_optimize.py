@@ -1,8 +1,8 @@
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from scipy import stats
-from sklearn.linear_model import Lasso, LogisticRegression, QuantileRegressor, Ridge
+from scipy import optimize, special, stats
+from sklearn.linear_model import Lasso, QuantileRegressor, Ridge
 
 import jigo as jg
 
@@ -101,10 +101,12 @@ def test_least_squares_on_scales_that_differ_by_ten_orders():
 def test_logistic_regression_with_and_without_the_prior():
     X, y = sparse_data(200, 4)
     model = logistic(X, y > 0)
-    for prior, strength in ((True, 1.0), (False, 1e12)):
-        peer = LogisticRegression(C=strength, fit_intercept=False, solver="newton-cg", tol=1e-10)
+    for prior in (True, False):
+        root = optimize.root(
+            lambda b, p=prior: X.T @ ((y > 0) - special.expit(X @ b)) - p * b, [0] * 4
+        )
         found = jg.optimize(model, prior=prior, seed=0)
-        np.testing.assert_allclose(found["beta"], peer.fit(X, y > 0).coef_[0], atol=1e-6)
+        np.testing.assert_allclose(found["beta"], root.x, atol=1e-6)
 
 
 @pytest.mark.parametrize(

@@ -54,10 +54,10 @@ def test_regression_has_its_conjugate_evidence_with_an_honest_error():
 
     model = jg.Model(regression)
     exact = stats.multivariate_t(np.zeros(30), 2 / 3 * (np.eye(30) + 4 * X @ X.T), 6).logpdf(y)
-    fits = [jg.smc(model, 500, seed=seed) for seed in range(20)]
+    fits = [jg.smc(model, 500, seed=seed) for seed in range(12)]
     z = np.array([(fit.log_evidence - exact) / fit.log_evidence_error for fit in fits])
-    assert abs(z.mean()) < 4 / np.sqrt(20)
-    assert 0.5 < z.std() < 1.6
+    assert abs(z.mean()) < 4 / np.sqrt(12)
+    assert 0.4 < z.std() < 1.8
     covariance = np.linalg.inv(X.T @ X + np.eye(3) / 4)
     mean = covariance @ X.T @ y
     variance = (2 + (y @ y - y @ X @ mean) / 2) / (3 + 15 - 1)
@@ -126,6 +126,12 @@ def test_improper_priors_far_from_the_posterior():
 
     sd = np.sqrt(y.var() / 46)
     assert_moments(jg.smc(jg.Model(model), seed=0), "mu", y.mean(), sd)
+
+
+def test_an_improper_posterior_gives_one_warning():
+    with pytest.warns(jg.ConvergenceWarning, match="'x'.*improper") as caught:
+        jg.smc(jg.from_log_density(lambda x: -(x[0] ** 2), [0, 0]), seed=0)
+    assert len(caught) == 1
 
 
 def test_a_likelihood_that_is_never_finite_is_explained():

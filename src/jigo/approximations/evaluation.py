@@ -2,76 +2,88 @@
 
 from __future__ import annotations
 
-import itertools
+import ctypes
+import functools
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
-import numba
 import numpy as np
 
 from jigo.compiler import Kernel, aligned_zeros
-from jigo.samplers.lanes import WIDTH, call, pointer
+from jigo.compiler.builder import INT, POINTER, Function, host
+from jigo.compiler.link import MachineCode, link
 
 #: From positions of shape (n, d) to log densities (n,) and gradients (n, d).
 LogDensity = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 #: Roughly how many instructions pay for starting a thread.
 _WORK_PER_THREAD = 3_000_000
+_SIGNATURE = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 5)
 
 
-@numba.njit(cache=True, nogil=True)
-def _run(
-    kernel: tuple[int, int],
-    memory: np.ndarray,
-    offsets: tuple[int, ...],
-    positions: np.ndarray,
-    extras: np.ndarray,
-    results: np.ndarray,
-) -> None:
-    inputs, settings, outputs, scratch = offsets
-    for n in range(len(positions)):
-        for i in range(positions.shape[1]):
-            memory[inputs + i] = positions[n, i]
-        for i in range(extras.shape[1]):
-            memory[settings + i] = extras[n, i]
-        call(kernel, pointer(memory), inputs, settings, outputs, scratch)  # type: ignore[call-arg]
-        for i in range(results.shape[1]):
-            results[n, i] = memory[outputs + i]
+@functools.cache
+def _row_loop() -> MachineCode:
+    """`each_row(pointers, sizes, positions, extras, results)`, which runs a kernel on each row.
+
+    `pointers` are the kernel's address and its five arguments. `sizes` are the number of rows and
+    the three arrays' widths. Numba could do this, but takes longer to start than most fits take.
+    """
+    code = Function("each_row", 5, host())
+    pointers, sizes, *arrays = code.arguments
+    kernel, *arguments = (pointers.offset(k).load(POINTER) for k in range(6))
+    count, *widths = (sizes.offset(k).load(INT) for k in range(4))
+    with code.count(0, count) as row:
+        rows = [array.offset(row * width) for array, width in zip(arrays, widths, strict=True)]
+        for k in (0, 1):
+            code.call("memcpy", POINTER, 1, arguments[k], rows[k], widths[k] * 8)
+        code.call_at(kernel, *arguments)
+        code.call("memcpy", POINTER, 1, rows[2], arguments[2], widths[2] * 8)
+    return link([code])
+
+
+class _Workspace:
+    """What one thread needs to run a kernel."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self.memory = [aligned_zeros(size) for size in (*kernel.sizes, kernel.scratch_size)]
+        address, data = kernel.pointers
+        self._pointers = (ctypes.c_void_p * 6)(address, *(m.ctypes.data for m in self.memory), data)
+        self._each_row = _SIGNATURE(_row_loop().address("each_row"))
+
+    def run(self, *arrays: np.ndarray) -> None:
+        if count := len(arrays[0]):
+            sizes = (ctypes.c_int64 * 4)(count, *(array.shape[1] for array in arrays))
+            self._each_row(self._pointers, sizes, *(array.ctypes.data for array in arrays))
 
 
 class Evaluator:
     """A kernel with working memory of its own. Its settings start at 0."""
 
     def __init__(self, kernel: Kernel, cores: int = 1) -> None:
-        self.kernel, self._cores = kernel, cores if kernel.backend == "native" else 1
-        sizes = [size + -size % WIDTH + 2 * WIDTH for size in (*kernel.sizes, kernel.scratch_size)]
-        *offsets, size = itertools.accumulate(sizes, initial=0)
-        self._offsets = tuple(offsets)
-        self._memories = [aligned_zeros(size) for _ in range(self._cores)]
+        self.kernel = kernel
+        self._spaces = [
+            _Workspace(kernel) for _ in range(cores if kernel.backend == "native" else 1)
+        ]
 
     def set(self, settings: np.ndarray) -> None:
         """Replace the last of the kernel's settings."""
-        end = self._offsets[1] + self.kernel.sizes[1]
-        for memory in self._memories:
-            memory[end - len(settings) : end] = settings
+        for space in self._spaces:
+            space.memory[1][self.kernel.sizes[1] - len(settings) :] = settings
 
     def outputs(self, positions: np.ndarray, extras: np.ndarray | None = None) -> np.ndarray:
         """A row of outputs for each position. `extras` has a row of first settings for each."""
         kernel, count = self.kernel, len(positions)
         positions = np.ascontiguousarray(positions, float)
-        extras = np.empty((count, 0)) if extras is None else extras
+        extras = np.empty((count, 0)) if extras is None else np.ascontiguousarray(extras, float)
+        assert positions.shape == (len(extras), kernel.sizes[0])
+        assert extras.shape[1] <= kernel.sizes[1]
         results = np.empty((count, kernel.sizes[2]))
-        threads = min(self._cores, count, count * kernel.cost // _WORK_PER_THREAD)
+        threads = min(len(self._spaces), count, count * kernel.cost // _WORK_PER_THREAD)
         if threads < 2:
-            _run(kernel.pointers, self._memories[0], self._offsets, positions, extras, results)
+            self._spaces[0].run(positions, extras, results)
         else:
-
-            def run(k: int) -> None:
-                rows = slice(k * count // threads, (k + 1) * count // threads)
-                parts = positions[rows], extras[rows], results[rows]
-                _run(kernel.pointers, self._memories[k], self._offsets, *parts)
-
+            parts = (np.array_split(array, threads) for array in (positions, extras, results))
             with ThreadPoolExecutor(threads) as pool:
-                list(pool.map(run, range(threads)))
+                list(pool.map(_Workspace.run, self._spaces, *parts))
         kernel.check()
         return results
 

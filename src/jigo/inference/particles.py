@@ -28,7 +28,7 @@ from jigo.posterior.convergence import name_some
 _FEWEST_DRAWS = 20
 #: The stand-in for an improper prior has these degrees of freedom, and on a log scale this spread.
 _REFERENCE_DF, _LOG_SPREAD = 3.0, 3.0
-_LARGEST_R_HAT, _LARGEST_MEMORY, _LARGEST_ERROR = 1.05, 0.5, 0.5
+_LARGEST_R_HAT, _LARGEST_MEMORY, _LARGEST_ERROR, _LOST = 1.05, 0.5, 0.5, 1e9
 
 
 class TemperedPosterior(EvidencePosterior):
@@ -85,7 +85,7 @@ def smc(
     posterior = TemperedPosterior(model, values, {}, backend=last.kernel.backend, method="smc")
     posterior.temperatures = result.temperatures
     posterior._evidence = refusal(start.replaced) or (result.log_evidence, result.error)
-    if messages := _doubts(density, posterior, result):
+    if messages := _doubts(density, posterior, result, spread):
         warnings.warn("\n".join(messages), ConvergenceWarning, stacklevel=2)
     return posterior
 
@@ -155,8 +155,16 @@ class _Start:
             raise ModelError(f"'{site.name}' cannot be drawn from its prior. {error}") from None
 
 
-def _doubts(density: Density, posterior: TemperedPosterior, result: Tempered) -> list[str]:
+def _doubts(
+    density: Density, posterior: TemperedPosterior, result: Tempered, spread: float
+) -> list[str]:
     messages = []
+    improper = np.array([not site.distribution.proper for site in density.parameters])
+    if (lost := improper[density.owners] & (np.ptp(result.positions, 0) > _LOST * spread)).any():
+        messages.append(
+            f"The particles spread without limit along {shared.blamed(density, 1.0 * lost)}, so "
+            "the posterior is probably improper. Give those variables proper priors."
+        )
     if result.memory.max() > _LARGEST_MEMORY:
         stuck = shared.blamed(density, result.memory * (result.memory > _LARGEST_MEMORY))
         messages.append(
