@@ -11,7 +11,8 @@ import jigo
 SOURCE = Path(jigo.__file__).parent
 LAYERS = [
     ["cli"],
-    ["plots", "animation"],
+    ["animation"],
+    ["plots"],
     ["gp", "mixture"],
     ["inference"],
     ["posterior"],
