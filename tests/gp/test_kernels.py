@@ -138,6 +138,6 @@ def test_bad_hyperparameters_are_explained(make, message):
 
 
 def test_a_kernel_prints_as_it_is_written():
-    kernel = (RBF([1, 2.5], columns=[0, 1]) + White(0.1)) * Matern(nu=0.5)
+    kernel = sum([RBF([1, 2.5], columns=[0, 1]), White(0.1)]) * Matern(nu=0.5)
     written = "(RBF(lengthscale=[1, 2.5], columns=[0, 1]) + White(variance=0.1)) * Matern(nu=0.5)"
     assert repr(kernel) == written

@@ -119,6 +119,12 @@ def test_a_prior_gives_the_posterior_mode():
     assert_allclose(found, minimize_scalar(loss, bounds=(0.1, 3)).x, rtol=1e-3)
 
 
+@pytest.mark.parametrize("noise", [Bounded(0.2, 1), jg.Uniform(0.2, 1)], ids=["bounds", "prior"])
+def test_noise_keeps_to_its_limits(noise):
+    gp = GPRegressor(noise_variance=noise).fit(*sine(40))
+    assert_allclose(gp.noise_variance_, 0.2)
+
+
 def test_known_noise_adds_to_the_fitted_noise():
     rng = np.random.default_rng(0)
     (X, y), known = sine(2000), rng.choice([0.0, 1.0], 2000)

@@ -101,7 +101,11 @@ class Kernel(_Declared):
     def __mul__(self, other: Any) -> Kernel:
         return Product(self, other) if isinstance(other, Kernel) else Product(Constant(other), self)
 
-    __radd__, __rmul__ = __add__, __mul__
+    def __radd__(self, other: Any) -> Kernel:
+        # Python's `sum` starts from zero.
+        return self if isinstance(other, int) and other == 0 else self + other
+
+    __rmul__ = __mul__
 
     # What solvers and models call.
 

@@ -112,7 +112,7 @@ class Marginal(Distribution):
         varies = max(old.loc.shape + old.noise_variance.shape + self.loc.shape + noise.shape) > 1
         if len(old.design.seen) or (varies and not np.array_equal(old.design.X, new.X)):
             raise ModelError(
-                f"'{site.name}' has a mean or noise for each row, so its inputs cannot be replaced. "
+                f"'{site.name}' has a mean or noise for each row, so its inputs must stay. "
                 "Give the model an argument for new inputs, and when it is not None, write "
                 "jg.observe('f', marginal.conditional(new, y, mean=mean_at_new))."
             )

@@ -137,7 +137,7 @@ class GPRegressor(RegressorMixin, BaseEstimator):
 
     def leave_one_out(self) -> LeaveOneOut:
         """Predict each training row from the others, in closed form and without refitting."""
-        check_is_fitted(self)
+        check_is_fitted(self, "conditioned_")
         mean, variance = self.conditioned_.leave_one_out()
         mean, sd = mean + self.mean_, np.sqrt(variance)
         return LeaveOneOut(mean, sd, _log_normal(self.y_train_, mean, sd))
@@ -149,12 +149,12 @@ class GPRegressor(RegressorMixin, BaseEstimator):
         """
         from .plot import plot_fit
 
-        check_is_fitted(self)
+        check_is_fitted(self, "conditioned_")
         return plot_fit(self, X, column, draws, ax)
 
     def _inputs(self, X: Any, fitting: bool = False) -> np.ndarray:
         if not fitting:
-            check_is_fitted(self)
+            check_is_fitted(self, "conditioned_")
         X = validate_data(
             self,
             X,
