@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -13,8 +14,12 @@ import numpy as np
 
 from jigo.compiler import Kernel, trace, unpack
 from jigo.errors import ModelError
-from jigo.modelling.graph import Replay
+from jigo.modelling.discrete import Enumeration, refuse_left_over
+from jigo.modelling.graph import Replay, depends
+from jigo.modelling.ranges import starting_values
+from jigo.modelling.reach import terms_with
 from jigo.modelling.rewrites import Hierarchy, rewritten, written
+from jigo.modelling.routines import Routine, State
 from jigo.modelling.sites import Parameter, Program
 from jigo.modelling.starts import start_region
 from jigo.modelling.terms import validity
@@ -29,35 +34,67 @@ class Point(NamedTuple):
     log_jacobian: Any
     #: For each effect, what the sampler needs to fit its map.
     tables: list[Sequence[Any]]
+    #: The part of `log_prior` that is in no sum over discrete parameters.
+    log_plain_prior: Any
 
 
 class Density:
-    """A program's parameters laid end to end in one vector, and its log density there.
+    """A program's continuous parameters laid end to end in one vector, and its log density there.
+
+    Discrete parameters are summed out by `sums`, and `complete` draws them back. For a step of
+    Gibbs, parameters of any kind may be `held`: their values are then the last of the settings.
 
     With `centre`, hierarchical effects get coordinates that depend on settings, which the
     sampler fits. The settings are then the precisions of all effects followed by their intercepts.
     """
 
-    def __init__(self, program: Program, *, rewrite: bool, centre: bool, native: bool) -> None:
-        self.program, self.native = program, native
-        self.parameters = program.parameters
-        if not sum(site.node.size for site in self.parameters):
+    def __init__(
+        self,
+        program: Program,
+        *,
+        rewrite: bool,
+        centre: bool,
+        native: bool,
+        sums: Sequence[Enumeration] = (),
+        held: Sequence[Parameter] = (),
+    ) -> None:
+        self.program, self.native, self.sums, self.held = program, native, sums, held
+        self.parameters = [s for s in program.parameters if not s.discrete and s not in held]
+        if not sum(site.node.size for site in program.parameters):
             raise ModelError("The model has nothing to infer. Declare an unknown with jg.param.")
-        for site in self.parameters:
-            if site.free_shape is None:
-                raise ModelError(
-                    f"'{site.name}' has the discrete prior {type(site.distribution).__name__}, "
-                    "but this method needs gradients. Sum it out with jg.Mixture or jg.HiddenMarkov."
-                )
+        refuse_left_over(program, sums, held)
+        if not sum(site.node.size for site in self.parameters):
+            raise ModelError(
+                "Every parameter is discrete, but this method needs continuous ones. Use jg.sample "
+                "with its default method."
+            )
+        self._in_sums = {site for enumeration in sums for site in enumeration.terms}
+        self._others = [site for site in program.parameters if site not in self.parameters]
         self.shapes = [site.free_shape or () for site in self.parameters]
-        hierarchy = Hierarchy(program, self.parameters if centre else ())
-        self.effects, self._order = hierarchy.effects, hierarchy.order()
+        hierarchy = self._hierarchy(self.parameters if centre else [])
+        self.effects = hierarchy.effects
+        self._order = [site for site in hierarchy.order() if site not in self._others]
         #: The parameters whose coordinates depend on the settings.
         self.mapped = hierarchy.effects | hierarchy.means
         self._effect_sites = [site for site in self.parameters if site.name in self.effects]
+        sites: list[Any] = program.likelihood
+        if held:
+            moving = terms_with(program, depends([site.node for site in self.parameters]))
+            sites = [site for site in moving if site not in self.parameters]
         with jax.enable_x64(True):
-            choose = rewritten if rewrite else written
-            self.terms = {site.name: choose(site) for site in program.likelihood}
+            self.terms = {
+                site.name: rewritten(site) if rewrite and site not in held else written(site)
+                for site in sites
+                if site not in self._in_sums
+            }
+
+    def _hierarchy(self, sites: Sequence[Parameter]) -> Hierarchy:
+        """The effects among `sites` whose maps do not depend on a parameter summed out or held."""
+        others = depends([site.node for site in self._others])
+        sites = [site for site in sites if not depends(site.distribution) & others]
+        hierarchy = Hierarchy(self.program, sites)
+        tied = [e.site for e in hierarchy.effects.values() if depends(list(e.path)) & others]
+        return self._hierarchy([s for s in sites if s not in tied]) if tied else hierarchy
 
     @functools.cached_property
     def owners(self) -> np.ndarray:
@@ -74,27 +111,55 @@ class Density:
         blocks = dict(zip((site.name for site in self.parameters), free, strict=True))
         names, count = [site.name for site in self._effect_sites], len(self.effects)
         pulls = {name: (settings[k], settings[count + k]) for k, name in enumerate(names)}
-        values: dict[str, Any] = {}
+        given = zip(self.held, settings[2 * count :], strict=True)
+        values: dict[str, Any] = {site.name: x.astype(site.node.dtype) for site, x in given}
         replay, log_prior, log_jacobian, tables = Replay(values), 0.0, 0.0, {}
         for site in self._order:
             u = blocks[site.name]
             if site.name in self.mapped:
                 mapped = self.mapped[site.name].map(u, pulls, replay)
                 values[site.name], density, jacobian, tables[site] = mapped
+            elif site in self._in_sums:
+                values[site.name], jacobian = self._constrain(site, u, values)
+                density = jacobian
             else:
                 prior = replay(site.distribution)
                 values[site.name], density = prior.unconstrained(u)
                 density, jacobian = density + validity(prior), prior.support.constrain(u)[1]
             log_prior, log_jacobian = log_prior + density, log_jacobian + jacobian
-        return Point(replay, log_prior, log_jacobian, [tables[s] for s in self._effect_sites])
+        whole = sum(self._summed_priors(values), log_prior)
+        return Point(
+            replay, whole, log_jacobian, [tables[s] for s in self._effect_sites], log_prior
+        )
+
+    def _constrain(self, site: Parameter, u: Any, values: Mapping[str, Any]) -> tuple[Any, Any]:
+        """The value and the log Jacobian of a parameter whose prior is a term of a sum."""
+        # The support was shown not to depend on what is summed out, so any values will do.
+        anything = {s.name: jnp.zeros(s.shape, s.node.dtype) for s in self._others}
+        prior = Replay({**anything, **values})(site.distribution)
+        return prior.unconstrained(u)[0], prior.support.constrain(u)[1]
+
+    def _summed_priors(self, values: Mapping[str, Any]) -> list[Any]:
+        """The marginal priors of continuous parameters that have discrete ones behind them."""
+        sums = [e for e in self.sums if any(site in self.parameters for site in e.terms)]
+        return [enumeration.log_density(values, priors_only=True) for enumeration in sums]
+
+    def _beyond_plain_prior(self, point: Point) -> Any:
+        sums = sum(enumeration.log_density(point.replay.parameters) for enumeration in self.sums)
+        return sum((term.log_density(point.replay) for term in self.terms.values()), sums)
 
     def log_likelihood(self, point: Point) -> Any:
-        return sum(term.log_density(point.replay) for term in self.terms.values())
+        """That of the continuous parameters, so it includes the priors of those summed out."""
+        total = self._beyond_plain_prior(point)
+        if point.log_prior is point.log_plain_prior:
+            return total
+        return total - (point.log_prior - point.log_plain_prior)
 
     def compile(self, function: Any, *, gradient: bool) -> Kernel:
         """A kernel for `function(point)`. With `gradient`, that follows the value."""
         count = len(self.shapes)
         shapes = self.shapes + [site.shape for site in self._effect_sites] * 2
+        shapes += [site.shape for site in self.held]
 
         def of_arrays(*arrays: Any) -> Any:
             return function(self.at(arrays[:count], arrays[count:]))
@@ -113,7 +178,9 @@ class Density:
     @functools.cached_property
     def posterior(self) -> Kernel:
         """The log posterior density of the position, and its gradient."""
-        return self.compile(lambda at: at.log_prior + self.log_likelihood(at), gradient=True)
+        return self.compile(
+            lambda at: at.log_plain_prior + self._beyond_plain_prior(at), gradient=True
+        )
 
     @functools.cached_property
     def report(self) -> Kernel:
@@ -133,16 +200,48 @@ class Density:
     @functools.cached_property
     def region(self) -> np.ndarray:
         """The centre and the half-width of the range in which each coordinate starts."""
+        sites = self.parameters
         with jax.enable_x64(True):
-            return start_region(self.parameters, self.mapped)
+            if depends([s.distribution for s in sites]) & depends([s.node for s in self._others]):
+                replay = Replay(starting_values(self.program, np.random.default_rng(0)))
+                sites = [dataclasses.replace(s, distribution=replay(s.distribution)) for s in sites]
+            return start_region(sites, self.mapped)
 
     def arguments(self, position: np.ndarray) -> list[Any]:
         """A kernel's arguments for one position, with every effect non-centred."""
         return [*unpack(position, self.shapes), *[0.0] * (2 * len(self.effects))]
 
     def values(self, position: np.ndarray) -> dict[str, np.ndarray]:
+        """Every parameter at one position. Those summed out get their likeliest values there."""
         outputs = self.report(*self.arguments(position))[1:]
-        return {site.name: value for site, value in zip(self.parameters, outputs, strict=False)}
+        values = {site.name: x[None] for site, x in zip(self.parameters, outputs, strict=False)}
+        return {name: x[0, ...] for name, x in self.complete(values, None).items()}
+
+    def complete(
+        self, draws: Mapping[str, np.ndarray], rng: np.random.Generator | None
+    ) -> dict[str, np.ndarray]:
+        """All parameters, given draws of shape (count, ...) of the continuous ones.
+
+        The others are exact draws from their conditional, or with no `rng` its mode.
+        """
+        result, count = dict(draws), len(draws[self.parameters[0].name])
+        for site in self._others:
+            result[site.name] = np.empty((count, *site.shape), site.node.dtype)
+        for enumeration in self.sums:
+            state = State(self.program)
+            routine = Routine(enumeration.kernel(self.native, best=rng is None), state)
+            pairs = zip(enumeration.parameters, routine.outputs, strict=True)
+            inputs = [(state.values[site.name], draws[site.name]) for site in self.parameters]
+            outputs = [(result[site.name], output) for site, output in pairs]
+            for k in range(count):
+                for place, values in inputs:
+                    place[...] = values[k]
+                if rng is not None:
+                    rng.random(out=routine.extras[0])
+                routine()
+                for values, output in outputs:
+                    values[k] = output
+        return {site.name: result[site.name] for site in self.program.parameters}
 
     def split(self, reported: np.ndarray) -> dict[str, np.ndarray]:
         """Parameter values that lie end to end along the last axis, by name."""

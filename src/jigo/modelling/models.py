@@ -16,9 +16,11 @@ from jigo.errors import ModelError, require_count
 from jigo.modelling import terms
 from jigo.modelling.data import as_array, convert
 from jigo.modelling.density import Density
+from jigo.modelling.discrete import Enumeration, summable
 from jigo.modelling.forward import run_forward
 from jigo.modelling.graph import Replay
 from jigo.modelling.primitives import factor, param, recording
+from jigo.modelling.ranges import check_indices
 from jigo.modelling.sites import Deterministic, Factor, Observation, Parameter, Program, Site
 from jigo.modelling.tracing import trace_model
 
@@ -33,6 +35,7 @@ class Model:
         given = self._signature.bind(*args, **kwargs).arguments
         self.arguments = {name: convert(value, name) for name, value in given.items()}
         self.program = self._trace(self.arguments)
+        check_indices(self.program)
         self._densities: dict[tuple[bool, bool, bool], Density] = {}
         self._lock = threading.Lock()
 
@@ -62,10 +65,16 @@ class Model:
         key = rewrite, rewrite and centre, native
         with self._lock:
             if key not in self._densities:
+                sums = self.sums if rewrite else ()
                 self._densities[key] = Density(
-                    self.program, rewrite=key[0], centre=key[1], native=native
+                    self.program, rewrite=key[0], centre=key[1], native=native, sums=sums
                 )
             return self._densities[key]
+
+    @functools.cached_property
+    def sums(self) -> list[Enumeration]:
+        """The sums that take discrete parameters out of the density."""
+        return summable(self.program)
 
     def log_density(self, values: Mapping[str, Any]) -> float:
         """The joint log density of the data and these parameter values, with every constant."""

@@ -41,6 +41,10 @@ class Parameter(Variable):
     free_shape: Shape | None
     initial: np.ndarray | None
 
+    @property
+    def discrete(self) -> bool:
+        return self.free_shape is None
+
 
 @dataclass(frozen=True, eq=False)
 class Observation(Variable):

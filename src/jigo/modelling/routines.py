@@ -1,0 +1,68 @@
+"""Compiled functions of the parameters' own values, for calling many times from Python."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from jigo.compiler import Kernel, aligned_zeros, trace, unpack
+from jigo.modelling.sites import Program, Shape
+
+_SIGNATURE = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 5)
+
+
+def of_values(
+    program: Program, function: Callable[..., Any], extras: Sequence[Shape], native: bool
+) -> Kernel:
+    """A kernel for `function(values, *extras)`, where `values` holds every parameter by name."""
+    sites = program.parameters
+
+    def of_arrays(*arrays: Any) -> Any:
+        values = {s.name: x.astype(s.node.dtype) for s, x in zip(sites, arrays, strict=False)}
+        return [x.astype(float) for x in function(values, *arrays[len(sites) :])]
+
+    shapes = [*(site.shape for site in sites), *extras]
+    return Kernel(trace(of_arrays, shapes), len(sites), native=native)
+
+
+def bound(kernel: Kernel, *memory: np.ndarray) -> Callable[[], None]:
+    """A call of `kernel` on these inputs, settings, outputs and scratch, which must outlive it."""
+    pointers = (ctypes.c_void_p(array.ctypes.data) for array in (*memory, kernel.data))
+    call = functools.partial(_SIGNATURE(kernel.address), *pointers)
+
+    def checked() -> None:
+        call()
+        kernel.check()
+
+    return call if kernel.backend == "native" else checked
+
+
+class State:
+    """One value of every parameter, as doubles that lie end to end. `values` holds views."""
+
+    def __init__(self, program: Program) -> None:
+        sites = program.parameters
+        size = sum(site.node.size for site in sites)
+        self.packed = aligned_zeros(size)
+        arrays = unpack(self.packed, [site.shape for site in sites])
+        self.values = {site.name: array for site, array in zip(sites, arrays, strict=True)}
+
+
+class Routine:
+    """A kernel from `of_values`, with memory of its own, that reads one state."""
+
+    def __init__(self, kernel: Kernel, state: State) -> None:
+        sizes = (*kernel.sizes[1:], kernel.scratch_size)
+        self._kernel, self._memory = kernel, [state.packed, *map(aligned_zeros, sizes)]
+        self.extras = unpack(self._memory[1], kernel.setting_shapes)
+        self.outputs = unpack(self._memory[2], kernel.output_shapes)
+        self._call = bound(kernel, *self._memory)
+
+    def __call__(self) -> list[np.ndarray]:
+        """The outputs, which the next call overwrites."""
+        self._call()
+        return self.outputs
