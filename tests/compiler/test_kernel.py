@@ -11,7 +11,7 @@ import pytest
 from jax import lax
 
 from jigo.compiler import Kernel, aligned_zeros, helpers, link, trace
-from jigo.compiler.expressions import Buffer, Expr
+from jigo.compiler.expressions import Expr, Table
 from tests.compiler.oracle import PROCESSORS, assert_agrees, assert_close, by_xla, call
 
 X = np.linspace(-1, 2, 9)
@@ -41,6 +41,7 @@ def whole(x):
     [
         (lambda x: jnp.sort(-x), "`sort`"),
         (lambda x: jnp.square(x.astype(np.float32)), "float32"),
+        (lambda x: lax.bitcast_convert_type(x, np.int64) % 7, "bits of a float"),
         (lambda x: whole(x) & 5, "on integers"),
         (lambda x: lax.reduce_or(whole(x), [0]), "on integers"),
         (lambda x: (whole(x) + np.int64(2**53 + 1)) % 2, "2**53"),
@@ -55,8 +56,8 @@ def test_what_has_no_native_form_runs_through_xla(function, obstacle):
 
 
 def test_an_unknown_parameter_counts_as_unknown():
-    program = trace(jnp.exp, [X.shape])
-    program.eqns[0].params["base"] = 10
+    program = trace(lambda x: lax.exp(x), [X.shape])
+    program.eqns[0] = program.eqns[0].replace(params={"base": 10})
     assert "unknown parameter `base`" in Kernel(program, 1).obstacle
 
 
@@ -217,4 +218,4 @@ def test_kernels_and_their_graphs_are_freed(native):
     link._compile.cache_clear()
     gc.collect()
     assert not any(reference() for reference in references)
-    assert not [item for item in gc.get_objects() if issubclass(type(item), Expr | Buffer)]
+    assert not [item for item in gc.get_objects() if issubclass(type(item), Expr | Table)]

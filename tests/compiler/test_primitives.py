@@ -26,7 +26,7 @@ def elementwise(x):
     on_reals += [jnp.sign, jnp.floor, jnp.ceil, jnp.round, jnp.square, jax.nn.relu, jnp.cbrt]
     return (
         [f(x) for f in on_reals],
-        [f(positive) for f in (jnp.log, jnp.log1p, jnp.sqrt, lax.rsqrt, special.gammaln)],
+        [f(positive) for f in (jnp.log, jnp.log2, jnp.log1p, jnp.sqrt, lax.rsqrt, special.gammaln)],
         [f(unit) for f in (jnp.arcsin, jnp.arccos, jnp.arctanh)],
         [positive**x, positive**2.0, x**5, positive**-3, x / positive, x % 0.7],
         [jnp.arctan2(x, unit + 2), jnp.clip(x, -0.5, 0.5), jnp.logaddexp(x, unit)],
@@ -164,6 +164,21 @@ def test_infinities_and_nan_survive():
         return x * 0, x - x, jnp.maximum(x, 0), jnp.max(x), jnp.log(x[:40]).sum(), jnp.log(x).sum()
 
     assert_agrees(fragile, np.r_[np.ones(39), 0, np.inf, -np.inf, np.nan], gradient=False)
+
+
+@pytest.mark.parametrize("function", [special.ndtr, special.log_ndtr, special.erfc])
+def test_normal_tails_are_native_and_right(function):
+    x = np.linspace(-25, 25, 41)
+    # Far out in a tail, only a relative error means anything.
+    assert_agrees(lambda x: function(x) / function(x + 0.01), x)
+
+
+def test_low_bits_can_be_cleared():
+    def split(x):
+        bits = lax.bitcast_convert_type(x, np.int64) & -(2**27)
+        return (x - lax.bitcast_convert_type(bits, np.float64)) * 2**27
+
+    assert_agrees(split, normal(11), gradient=False)
 
 
 def test_the_floor_of_an_exact_quotient_is_exact():

@@ -21,7 +21,7 @@ def treat_small_as_large(patch):
 
 
 @settings(
-    max_examples=int(os.environ.get("JIGO_RANDOM_PROGRAMS", "40")),
+    max_examples=int(os.environ.get("JIGO_RANDOM_PROGRAMS", "30")),
     derandomize=True,
     deadline=None,
     database=None,

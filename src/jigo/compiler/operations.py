@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from jigo.compiler import special
-from jigo.compiler.builder import Register, fma, intrinsic, select
+from jigo.compiler.builder import FLOAT, INT, Register, fma, intrinsic, select
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,15 @@ def _libm(fold: Callable[..., Any], name: str) -> Operation:
     return Operation(fold, functools.partial(special.libm, name), 100)
 
 
-_FROM_LIBM = ["sin", "cos", "tan", "sinh", "cosh", "cbrt", "exp2"]
+def _fold_clear_bits(x: np.ndarray, bits: np.ndarray) -> np.ndarray:
+    return (x.view(np.int64) & ~bits.astype(np.int64)).view(np.float64)
+
+
+def _clear_bits(x: Register, bits: Register) -> Register:
+    return (x.cast("bitcast", INT) & ~bits.cast("fptosi", INT)).cast("bitcast", FLOAT)
+
+
+_FROM_LIBM = ["sin", "cos", "tan", "sinh", "cosh", "cbrt", "exp2", "log2"]
 _FROM_LIBM += ["asin", "acos", "atan", "asinh", "acosh", "atanh"]
 
 OPERATIONS: dict[str, Operation] = {
@@ -72,6 +80,7 @@ OPERATIONS: dict[str, Operation] = {
     "not": Operation(np.logical_not, operator.invert, conditions=1),
     "select": Operation(np.where, select, conditions=1),
     "copy": Operation(np.positive, lambda x: x, 0),
+    "clear_bits": Operation(_fold_clear_bits, _clear_bits),
     "sqrt": _intrinsic(np.sqrt, "sqrt", 8),
     "floor": _intrinsic(np.floor, "floor"),
     "ceil": _intrinsic(np.ceil, "ceil"),

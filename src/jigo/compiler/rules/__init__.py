@@ -1,5 +1,5 @@
 """The rules for reading JAX's primitives. Importing a module here registers its rules."""
 
-from jigo.compiler.rules import arithmetic, control, indexing, linalg, reductions, views
+from jigo.compiler.rules import arithmetic, bits, control, indexing, linalg, reductions, views
 
-__all__ = ["arithmetic", "control", "indexing", "linalg", "reductions", "views"]
+__all__ = ["arithmetic", "bits", "control", "indexing", "linalg", "reductions", "views"]

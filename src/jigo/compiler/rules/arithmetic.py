@@ -13,6 +13,7 @@ from jigo.compiler.algebra import apply, rounded
 from jigo.compiler.expressions import Expr, number
 from jigo.compiler.operations import OPERATIONS
 from jigo.compiler.read import Context, Unsupported, rule
+from jigo.compiler.rules.bits import Bits
 from jigo.compiler.tensors import Tensor, elementwise
 
 _FORMULAS: dict[str, Callable[..., Expr]] = {
@@ -21,17 +22,25 @@ _FORMULAS: dict[str, Callable[..., Expr]] = {
     "square": lambda x: apply("mul", x, x),
     "rsqrt": lambda x: apply("reciprocal", apply("sqrt", x)),
     "one_minus_square": lambda x: apply("mul", apply("add", 1, x), apply("sub", 1, x)),
+    "fmuladd": lambda a, b, c: apply("add", c, apply("mul", a, b)),
     "clamp": lambda low, x, high: apply("min", apply("max", x, low), high),
     "floor": functools.partial(rounded, "floor"),
     "ceil": functools.partial(rounded, "ceil"),
 }
 #: The primitives whose every output element depends on the same element of each operand.
-ELEMENTWISE = frozenset(_FORMULAS) | {"integer_pow", "select_n", "convert_element_type"}
+ELEMENTWISE = frozenset(_FORMULAS) | {
+    "integer_pow",
+    "polynomial",
+    "select_n",
+    "convert_element_type",
+}
 
 
 @rule(*_FORMULAS)
 def _formula(context: Context, *operands: Tensor) -> Tensor:
     name = context.equation.primitive.name
+    if name == "and" and isinstance(operands[0], Bits):
+        return operands[0].masked(operands[1])
     if context.kind == "i" and name in ("and", "or", "xor", "not"):
         raise Unsupported(f"`{name}` on integers has no native form")
     if context.kind == "i" and name in ("div", "rem"):
@@ -63,6 +72,15 @@ def _integer_pow(context: Context, base: Tensor, *, y: int) -> Tensor:
         return apply("mul", apply("mul", half, half), x if exponent % 2 else 1)
 
     return elementwise(lambda x: power(x, y), base)
+
+
+@rule("polynomial")
+def _polynomial(context: Context, *operands: Tensor, unroll: int | None) -> Tensor:
+    def horner(x: Expr, *coefficients: Expr) -> Expr:
+        step = _FORMULAS["fmuladd"]
+        return functools.reduce(lambda sofar, lower: step(sofar, x, lower), coefficients[::-1])
+
+    return elementwise(horner, *operands)
 
 
 @rule("pow")
