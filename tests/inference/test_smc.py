@@ -146,3 +146,33 @@ def test_a_likelihood_that_is_never_finite_is_explained():
 def test_bad_settings_are_named(setting):
     with pytest.raises(jg.ModelError, match=f"{next(iter(setting))}="):
         jg.smc(two_modes(2, 0.5, [0, 0]), **setting)
+
+
+def test_a_discrete_parameter_behind_a_prior_is_summed_out_and_drawn_back():
+    def model():
+        wide = jg.param("wide", jg.Bernoulli(0.3))
+        jg.observe("y", jg.Normal(jg.param("x", jg.Normal(0, 0.5 + 2.5 * wide)), 1), 2.0)
+
+    parts = [0.7, 0.3] * stats.norm(0, np.hypot([0.5, 3], 1)).pdf(2)
+    post, share = jg.smc(jg.Model(model), seed=0), parts[1] / parts.sum()
+    assert_evidence(post, np.log(parts.sum()))
+    assert abs(post["wide"].mean() - share) < 4 * np.sqrt(share * (1 - share) / 4000)
+
+
+def test_every_method_sums_out_labels():
+    rng = np.random.default_rng(0)
+    labels = rng.random(200) < 0.3
+    y = 12 * labels + rng.normal(size=200)
+
+    def mixture():
+        z = jg.param("z", jg.Bernoulli(jg.param("p", jg.Beta(1, 1))), shape=200)
+        jg.observe("y", jg.Normal(12 * z, 1), y)
+
+    model, exact = jg.Model(mixture), stats.beta(1 + labels.sum(), 1 + (~labels).sum())
+    best = jg.optimize(model, prior=False, seed=0)
+    assert best["p"] == pytest.approx(labels.mean(), abs=1e-6)
+    np.testing.assert_array_equal(best["z"], labels)
+    for method in (jg.laplace, jg.variational, jg.smc):
+        post = method(model, draws=250, seed=0)
+        assert_moments(post, "p", exact.mean(), exact.std())
+        assert (post["z"] == labels).all()

@@ -110,10 +110,9 @@ def laplace(
                 "jg.variational or jg.sample."
             ) from None
         check = _check(fit, target, rng, "Use jg.sample.")
-        values = shared.draws_at(
-            density, report, _draw(fit, target, chains * draws, check, rng), chains
-        )
-        centre = shared.draws_at(density, report, mode.position[None], 1)
+        positions = _draw(fit, target, chains * draws, check, rng)
+        values = shared.draws_at(density, report, positions, chains, rng)
+        centre = shared.draws_at(density, report, mode.position[None], 1, None)
     posterior = LaplacePosterior(model, values, {}, backend=target.kernel.backend, method="laplace")
     posterior.mode = {name: value[0, 0] for name, value in centre.items()}
     posterior.pareto_k = check.pareto_k
@@ -165,9 +164,8 @@ def variational(
             )
         remedy = "Use jg.sample." if full_rank else "Try family='fullrank', or use jg.sample."
         check = _check(fit, target, rng, remedy)
-        values = shared.draws_at(
-            density, report, _draw(fit, target, chains * draws, check, rng), chains
-        )
+        positions = _draw(fit, target, chains * draws, check, rng)
+        values = shared.draws_at(density, report, positions, chains, rng)
     posterior = VariationalPosterior(
         model, values, {}, backend=target.kernel.backend, method=family
     )

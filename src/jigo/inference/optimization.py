@@ -35,7 +35,8 @@ def optimize(
     """The most probable parameter values (MAP), or with `prior=False` the most likely (MLE).
 
     The density is that of the parameters as they were declared, with no Jacobian, so the optimum
-    may lie on a bound. If no start leads to a finite optimum, a `ModelError` says why.
+    may lie on a bound. If no start leads to a finite optimum, a `ModelError` says why. Discrete
+    parameters are summed out, and then get their likeliest values given the others.
 
     Args:
         prior: False leaves out the priors' densities, and keeps their bounds.
@@ -76,6 +77,8 @@ def optimize(
 
 def _require_likelihood(program: Program) -> None:
     used = depends([(getattr(s, "distribution", None), s.value) for s in program.likelihood])
+    # Discrete parameters are summed out, which makes their priors part of the likelihood.
+    used |= depends([(s.distribution, s.node) for s in program.parameters if s.discrete])
     for site in program.parameters:
         if site.node.size and not used & site.node.depends:
             raise ModelError(

@@ -81,7 +81,7 @@ def smc(
                 f"power {result.temperatures[-1]:.3g}. Check that the posterior is proper, and "
                 "give priors on the scale of the data."
             )
-        values = shared.draws_at(density, report, result.positions, chains)
+        values = shared.draws_at(density, report, result.positions, chains, rng)
     posterior = TemperedPosterior(model, values, {}, backend=last.kernel.backend, method="smc")
     posterior.temperatures = result.temperatures
     posterior._evidence = refusal(start.replaced) or (result.log_evidence, result.error)
@@ -124,21 +124,29 @@ class _Start:
         """Positions, with every effect non-centred."""
         density = self.density
         positions = np.tile(density.region[0], (count, 1))
-        for k, site in enumerate(density.parameters):
+        discrete: dict[str, np.ndarray] = {}
+        behind = depends([site.distribution for site in density.parameters])
+        with_discrete = any(
+            s.discrete and behind & s.node.depends for s in density.program.parameters
+        )
+        for site in density.program.parameters if with_discrete else density.parameters:
             if site in self._references:
-                free = self._references[site].sample(count, rng)
+                draws = self._references[site].sample(count, rng)
             else:
-                known = density.split(shared.reported(density, report, positions))
-                free = np.empty((count, *density.shapes[k]))
+                known = discrete | density.split(shared.reported(density, report, positions))
+                draws = np.empty((count, *(site.free_shape or site.shape)), site.node.dtype)
                 for rows, prior in _in_chunks(site.distribution, known, count, site.node.size):
-                    free[rows] = self._draw(site, prior, rows.stop - rows.start, rng)
+                    draws[rows] = self._draw(site, prior, rows.stop - rows.start, rng)
+            if site.discrete:
+                discrete[site.name] = draws
+                continue
             # A draw that has rounded to a bound stands for one just inside it.
-            free = np.nan_to_num(free, nan=0.0, posinf=36.0, neginf=-700.0)
-            positions[:, density.owners == k] = free.reshape(count, -1)
+            free = np.nan_to_num(draws, nan=0.0, posinf=36.0, neginf=-700.0).reshape(count, -1)
+            positions[:, density.owners == density.parameters.index(site)] = free
         return positions
 
     def _draw(self, site: Parameter, prior: Any, count: int, rng: np.random.Generator) -> Any:
-        """Unconstrained draws from a prior whose every array has a leading axis for the draws."""
+        """Draws, unconstrained unless discrete, from a prior with a leading axis for them."""
 
         def aligned(leaf: np.ndarray, trailing: int) -> np.ndarray:
             missing = len(site.batch_shape) + trailing + 1 - leaf.ndim
@@ -146,6 +154,8 @@ class _Start:
 
         prior, shape = prior.map_batch(aligned), (count, *site.batch_shape)
         try:
+            if site.discrete:
+                return prior.draw(rng, shape)
             if site.name not in self.density.mapped:
                 return prior.support.unconstrain(prior.draw(rng, shape))
             if isinstance(prior, LogNormal | MultivariateNormal):

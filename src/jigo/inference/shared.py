@@ -87,9 +87,14 @@ def reported(density: Density, report: Evaluator, positions: np.ndarray) -> np.n
 
 
 def draws_at(
-    density: Density, report: Evaluator, positions: np.ndarray, chains: int
+    density: Density,
+    report: Evaluator,
+    positions: np.ndarray,
+    chains: int,
+    rng: np.random.Generator | None,
 ) -> dict[str, np.ndarray]:
-    values = density.split(reported(density, report, positions))
+    """Every parameter by chain and draw. With no `rng`, discrete ones are at their likeliest."""
+    values = density.complete(density.split(reported(density, report, positions)), rng)
     return {name: x.reshape(chains, len(x) // chains, *x.shape[1:]) for name, x in values.items()}
 
 
