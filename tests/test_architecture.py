@@ -13,7 +13,7 @@ LAYERS = [
     ["cli"],
     ["animation"],
     ["plots"],
-    ["gp", "mixture"],
+    ["gp", "nn", "mixture"],
     ["inference"],
     ["posterior"],
     ["approximations"],

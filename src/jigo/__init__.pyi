@@ -1,4 +1,7 @@
 from . import conjugate as conjugate
+from . import gp as gp
+from . import mixture as mixture
+from . import nn as nn
 from . import plots as plots
 from .animation import animate as animate
 from .distributions import Bernoulli as Bernoulli
@@ -49,10 +52,10 @@ from .distributions import supports as supports
 from .errors import ConvergenceWarning as ConvergenceWarning
 from .errors import ModelError as ModelError
 from .inference.gaussians import laplace as laplace
-from .inference.optimization import optimize as optimize
-from .inference.sampling import sample as sample
-from .inference.particles import smc as smc
 from .inference.gaussians import variational as variational
+from .inference.optimization import optimize as optimize
+from .inference.particles import smc as smc
+from .inference.sampling import sample as sample
 from .modelling import Model as Model
 from .modelling import deterministic as deterministic
 from .modelling import factor as factor
