@@ -18,7 +18,7 @@ from jigo.errors import ConvergenceWarning, ModelError, require_count
 from jigo.inference import shared
 from jigo.inference.evidence import EvidencePosterior, normalised, refusal
 from jigo.modelling.density import Density, Point
-from jigo.modelling.forward import _in_chunks
+from jigo.modelling.forward import in_chunks
 from jigo.modelling.graph import depends
 from jigo.modelling.models import Model, require_model
 from jigo.modelling.sites import Parameter
@@ -135,7 +135,7 @@ class _Start:
             else:
                 known = discrete | density.split(shared.reported(density, report, positions))
                 draws = np.empty((count, *(site.free_shape or site.shape)), site.node.dtype)
-                for rows, prior in _in_chunks(site.distribution, known, count, site.node.size):
+                for rows, prior in in_chunks(site.distribution, known, count, site.node.size):
                     draws[rows] = self._draw(site, prior, rows.stop - rows.start, rng)
             if site.discrete:
                 discrete[site.name] = draws

@@ -17,7 +17,7 @@ Draws = Mapping[str, np.ndarray]
 _CHUNK_ELEMENTS = 4_000_000
 
 
-def _in_chunks(tree: Any, draws: Draws, count: int, size: int) -> Iterator[tuple[slice, Any]]:
+def in_chunks(tree: Any, draws: Draws, count: int, size: int) -> Iterator[tuple[slice, Any]]:
     """`tree` for a range of draws at a time, with a leading axis on every array in it."""
     nodes = list(dict.fromkeys(nodes_in(tree)))
     graph = list(ancestors(nodes))
@@ -45,7 +45,7 @@ def _in_chunks(tree: Any, draws: Draws, count: int, size: int) -> Iterator[tuple
 def derived(site: Deterministic, draws: Draws, count: int) -> np.ndarray:
     """The value of `site` for each of `count` draws of the parameters."""
     result = np.empty((count, *site.shape), site.value.dtype)
-    for rows, value in _in_chunks(site.value, draws, count, 0):
+    for rows, value in in_chunks(site.value, draws, count, 0):
         result[rows] = value
     return result
 
@@ -57,7 +57,7 @@ def _drawn(site: Variable, draws: Draws, count: int, rng: np.random.Generator) -
     def aligned(leaf: np.ndarray, ndim: int) -> np.ndarray:
         return leaf.reshape(len(leaf), *(1,) * (ndim + 1 - leaf.ndim), *leaf.shape[1:])
 
-    for rows, batched in _in_chunks(site.distribution, draws, count, size):
+    for rows, batched in in_chunks(site.distribution, draws, count, size):
         distribution = batched.map_batch(lambda leaf, trailing: aligned(leaf, ndim + trailing))
         try:
             with np.errstate(all="ignore"):

@@ -78,7 +78,8 @@ class PopulationMean:
 
     def map(self, u: Any, settings: Settings, replay: Replay) -> Mapped:
         # What pulls on each effect pulls on the mean too, less what the effect's noise absorbs.
-        total_precision = total_intercept = 0.0
+        total_precision: Any = 0.0
+        total_intercept: Any = 0.0
         for effect in self.effects:
             precision, intercept = settings[effect.site.name]
             centre, spread, coefficient = effect.affine(replay, without=self.site.node)
@@ -127,7 +128,8 @@ def _map_vector(prior: Any, u: Any, precision: Any, intercept: Any) -> Mapped:
     if factor is None:
         factor = lax.linalg.cholesky(jnp.asarray(prior.covariance_matrix), symmetrize_input=False)
     loc = jnp.broadcast_to(prior.loc, (*prior.loc.shape[:-1], u.shape[-1]))
-    centres, spreads, noises, log_jacobian = [], [], [], 0.0
+    noises: list[Any] = []
+    centres, spreads, log_jacobian = [], [], 0.0
     for k in range(u.shape[-1]):
         centre = loc[..., k] + sum(factor[..., k, j] * noise for j, noise in enumerate(noises))
         spread = factor[..., k, k]
