@@ -86,6 +86,29 @@ def conclude(request: Request, result: Result) -> Posterior:
     if packed is None:
         flat = [x.reshape(*x.shape[:2], -1) for x in result.draws.values()]
         packed = np.concatenate(flat, axis=-1, dtype=np.float64)
-    if messages := result.messages + doubts(posterior, diagnose(packed, threads=request.cores)):
+    found = diagnose(packed, threads=request.cores)
+    # A discrete parameter may well be certain, and then it has no diagnostics.
+    sites = [site for site in request.model.program.parameters if site.name in result.draws]
+    discrete = np.repeat([site.discrete for site in sites], [site.node.size for site in sites])
+    for values, perfect in zip(found, (1.0, np.inf, np.inf), strict=True):
+        values[discrete & np.isnan(values)] = perfect
+    if messages := result.messages + doubts(posterior, found):
         warnings.warn("\n".join(messages), ConvergenceWarning, stacklevel=3)
-    return posterior
+    return _completed(request, posterior)
+
+
+def _completed(request: Request, posterior: Posterior) -> Posterior:
+    """With the parameters that were summed out. Their draws are exact, and need no checks."""
+    model, shape = request.model, (posterior.chains, posterior.draws)
+    if len(posterior.parameters) == len(model.program.parameters):
+        return posterior
+    pooled = {
+        n: posterior[n].reshape(np.prod(shape), *posterior[n].shape[2:])
+        for n in posterior.parameters
+    }
+    density = model.density(rewrite=request.rewrite, native=request.native)
+    draws = density.complete(pooled, np.random.default_rng(request.seed))
+    draws = {name: x.reshape(*shape, *x.shape[1:]) for name, x in draws.items()}
+    return Posterior(
+        model, draws, posterior.stats, backend=posterior.backend, method=posterior.method
+    )

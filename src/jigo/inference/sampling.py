@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from jigo.errors import ModelError, require_count
 from jigo.inference.chains import Request, Result, conclude
+from jigo.inference.gibbs import Conditionals, gibbs
 from jigo.inference.machine import available_cores, single_threaded_blas
 from jigo.inference.trajectories import nuts
 from jigo.modelling.models import Model, require_model
@@ -16,6 +17,7 @@ from jigo.posterior import Posterior
 #: A method's options, and their defaults, are the keyword-only arguments of its function.
 _METHODS: dict[str, Callable[..., Result]] = {
     "nuts": nuts,
+    "gibbs": gibbs,
 }
 
 
@@ -25,10 +27,11 @@ def sample(
     *,
     chains: int = 4,
     seed: int | None = None,
-    method: Literal["nuts"] = "nuts",
+    method: Literal["nuts", "gibbs"] = "nuts",
     warmup: int | None = None,
     target_accept: float | None = None,
     max_depth: int | None = None,
+    conditionals: Conditionals | None = None,
     cores: int | None = None,
     progress: bool | None = None,
     rewrite: bool = True,
@@ -46,6 +49,9 @@ def sample(
         target_accept: the mean acceptance that the step size is tuned to, by default 0.8. Higher
             is more careful.
         max_depth: a trajectory has at most `2**max_depth` steps. The default is 10.
+        conditionals: for `method="gibbs"`, a function for each parameter that you update yourself.
+            `function(values, rng)` returns one draw, given a dict of all parameters. Other blocks
+            get exact draws where they can and NUTS where not, as `model.explain("gibbs")` shows.
         cores: how many threads to use. By default, all that this process may run on.
         progress: whether a long run shows a bar. By default it does on a terminal or in a notebook.
         rewrite: False runs the model exactly as written. The posterior is the same either way.
@@ -62,11 +68,13 @@ def sample(
         warmup=warmup,
         target_accept=target_accept,
         max_depth=max_depth,
+        conditionals=conditionals,
     )
     native = backend == "native"
     request = Request(model, method, draws, chains, seed, cores, progress, rewrite, native)
     with single_threaded_blas():
-        result = _METHODS[method](request, **options)
+        within_gibbs = method == "nuts" and model.needs_gibbs(rewrite)
+        result = _METHODS["gibbs" if within_gibbs else method](request, **options)
     return conclude(request, result)
 
 

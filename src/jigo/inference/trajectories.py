@@ -20,9 +20,10 @@ def nuts(
 
 
 def _follow(request: Request, settings: Settings) -> Result:
-    size, shape = request.size, (request.chains, request.draws)
-    request.require_memory(len(STATS), 3 * settings.warmup * size)
+    shape = request.chains, request.draws
+    request.require_memory(len(STATS), 3 * settings.warmup * request.size)
     density = request.model.density(rewrite=request.rewrite, native=request.native)
+    size = sum(site.node.size for site in density.parameters)
     target = Target(
         density.posterior, density.report, size, density.region, density.effect_coordinates
     )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -69,7 +70,7 @@ class Density:
                 "with its default method."
             )
         self._in_sums = {site for enumeration in sums for site in enumeration.terms}
-        self._others = [site for site in program.parameters if site not in self.parameters]
+        self._others = [site for site in program.parameters if site.discrete or site in held]
         self.shapes = [site.free_shape or () for site in self.parameters]
         hierarchy = self._hierarchy(self.parameters if centre else [])
         self.effects = hierarchy.effects
@@ -89,12 +90,17 @@ class Density:
             }
 
     def _hierarchy(self, sites: Sequence[Parameter]) -> Hierarchy:
-        """The effects among `sites` whose maps do not depend on a parameter summed out or held."""
+        """The effects among `sites`, with maps that depend on nothing summed out or held."""
         others = depends([site.node for site in self._others])
         sites = [site for site in sites if not depends(site.distribution) & others]
         hierarchy = Hierarchy(self.program, sites)
-        tied = [e.site for e in hierarchy.effects.values() if depends(list(e.path)) & others]
-        return self._hierarchy([s for s in sites if s not in tied]) if tied else hierarchy
+        for name, effect in hierarchy.effects.items() if others else ():
+            path = itertools.takewhile(lambda step: not depends(step) & others, effect.path)
+            hierarchy.effects[name] = dataclasses.replace(effect, path=list(path))
+        for name, mean in hierarchy.means.items() if others else ():
+            effects = [hierarchy.effects[effect.site.name] for effect in mean.effects]
+            hierarchy.means[name] = dataclasses.replace(mean, effects=effects)
+        return hierarchy
 
     @functools.cached_property
     def owners(self) -> np.ndarray:
@@ -113,6 +119,7 @@ class Density:
         pulls = {name: (settings[k], settings[count + k]) for k, name in enumerate(names)}
         given = zip(self.held, settings[2 * count :], strict=True)
         values: dict[str, Any] = {site.name: x.astype(site.node.dtype) for site, x in given}
+        values |= {s.name: np.empty(s.shape, s.node.dtype) for s in self._others if not s.node.size}
         replay, log_prior, log_jacobian, tables = Replay(values), 0.0, 0.0, {}
         for site in self._order:
             u = blocks[site.name]

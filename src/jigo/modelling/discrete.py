@@ -24,6 +24,7 @@ from jigo.modelling.ranges import bounds, hull
 from jigo.modelling.reach import inputs_of, opened_sums, terms_with
 from jigo.modelling.routines import of_values
 from jigo.modelling.sites import Parameter, Program, Site
+from jigo.modelling.switches import Switches
 
 #: A unit may always have this many states, and more while states times rows stay below `MOST_WORK`.
 FEW_STATES, MOST_WORK = 64, 250_000
@@ -66,25 +67,34 @@ class Enumeration:
         self.states = int(self._states.max())
         self._digits = [links.split(x) for x in (low, strides, sizes)]
         self._kernels: dict[tuple[bool, bool], Kernel] = {}
+        self._direct, self._switches = opened_sums(self.terms), None
+        if links.size == 1 and _UNROLLED < self.states <= MOST_WORK:
+            switches = Switches(self.parameters[0].node, low + np.arange(self.states), self._direct)
+            self._direct = [site for site in self._direct if site not in switches.terms]
+            self._switches = switches if switches.terms else None
 
     @property
     def cheap(self) -> bool:
         if self.states <= FEW_STATES:
             return True
         bits = depends([site.node for site in self.parameters])
-        nodes = ancestors(nodes_in([inputs_of(site) for site in self.terms]))
+        nodes = ancestors(nodes_in([inputs_of(site) for site in self._direct]))
         sizes = [node.size for node in nodes if node.depends & bits]
-        rows = max(sizes + [int(np.prod(site.shape)) for site in self.terms])
+        rows = max(sizes + [int(np.prod(site.shape)) for site in self._direct])
         return self.states * rows <= MOST_WORK
 
     @property
     def description(self) -> str:
         each = f" for each of {self.count:,} independent parts" if self.count > 1 else ""
-        return f"{self.states:,} values{each}"
+        return f"{self.states:,} values{each}" + (" by running sums" if self._switches else "")
+
+    @property
+    def summary(self) -> str:
+        return f"summed out over {self.description}, and drawn back exactly"
 
     @functools.cached_property
     def _partition(self) -> Partition:
-        return Partition(opened_sums(self.terms), self._units, self.count)
+        return Partition(self._direct, self._units, self.count)
 
     def _decode(self, values: Values, state_of: Callable[[Node], Any]) -> dict[str, Any]:
         decoded = {}
@@ -102,15 +112,20 @@ class Enumeration:
     def _weights(self, values: Values, priors_only: bool = False) -> tuple[Any, Any]:
         """The log weight of each state and unit, and the terms that no unit reaches."""
 
+        def replay(state: Any) -> Replay:
+            return Replay({**values, **self._decode(values, lambda _: state)})
+
         def at(state: Any) -> tuple[Any, Any]:
-            replay = Replay({**values, **self._decode(values, lambda _: state)})
-            by_unit, rest = self._partition.log_densities(replay, priors_only)
+            by_unit, rest = self._partition.log_densities(replay(state), priors_only)
             return jnp.where(state < _compact(self._states), by_unit, -np.inf), rest
 
         if self.states > _UNROLLED:
             weights, rests = jax.vmap(at)(np.arange(self.states, dtype=float))
         else:
             weights, rests = zip(*map(at, np.arange(self.states, dtype=float)), strict=True)
+        if self._switches:
+            ends = replay(0.0), replay(self.states - 1.0)
+            weights += self._switches.log_densities(*ends, priors_only)[:, None]
         return weights, rests[0]
 
     def log_density(self, values: Values, priors_only: bool = False) -> Any:
@@ -208,7 +223,7 @@ def refuse_left_over(
                 else "it is not a number with a finite range"
             )
             raise ModelError(
-                f"'{site.name}' has the discrete prior {type(site.distribution).__name__}, and this "
-                f"method would have to sum it out. It cannot: {reason}. Use jg.sample with its "
-                "default method or method='gibbs', or write it with jg.Mixture or jg.HiddenMarkov."
+                f"'{site.name}' has the discrete prior {type(site.distribution).__name__}, and "
+                f"this method would have to sum it out. It cannot: {reason}. Use jg.sample with "
+                "its default method or method='gibbs', or use jg.Mixture or jg.HiddenMarkov."
             )

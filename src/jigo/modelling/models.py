@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -16,12 +16,13 @@ from jigo.errors import ModelError, require_count
 from jigo.modelling import terms
 from jigo.modelling.data import as_array, convert
 from jigo.modelling.density import Density
-from jigo.modelling.discrete import Enumeration, summable
+from jigo.modelling.discrete import Enumeration, left_over, summable
 from jigo.modelling.forward import run_forward
 from jigo.modelling.graph import Replay
 from jigo.modelling.primitives import factor, param, recording
 from jigo.modelling.ranges import check_indices
 from jigo.modelling.sites import Deterministic, Factor, Observation, Parameter, Program, Site
+from jigo.modelling.sweep import Sweep
 from jigo.modelling.tracing import trace_model
 
 
@@ -37,10 +38,11 @@ class Model:
         self.program = self._trace(self.arguments)
         check_indices(self.program)
         self._densities: dict[tuple[bool, bool, bool], Density] = {}
+        self._sweeps: dict[tuple[Any, ...], Sweep] = {}
         self._lock = threading.Lock()
 
     def _trace(self, arguments: dict[str, Any], fitted: Program | None = None) -> Program:
-        call = inspect.BoundArguments(self._signature, arguments)  # type: ignore[arg-type]
+        call = inspect.BoundArguments(self._signature, arguments)
         return trace_model(self.function, call, fitted)
 
     def for_prediction(self, changes: Mapping[str, Any]) -> Program:
@@ -76,6 +78,36 @@ class Model:
         """The sums that take discrete parameters out of the density."""
         return summable(self.program)
 
+    def needs_gibbs(self, rewrite: bool = True) -> bool:
+        """Whether NUTS alone would leave a parameter out, or have none to move."""
+        kinds = {site.discrete for site in self.program.parameters if site.node.size}
+        return kinds == {True} or bool(left_over(self.program, self.sums if rewrite else ()))
+
+    def sweep(
+        self, method: str, conditionals: Any, *, rewrite: bool = True, native: bool = True
+    ) -> Sweep:
+        """The blocks for `method="gibbs"`, or those that go with NUTS."""
+        names = [site.name for site in self.program.parameters]
+        if not isinstance(conditionals, Mapping) or not all(map(callable, conditionals.values())):
+            raise ModelError(
+                f"conditionals={conditionals!r:.60} is not valid. Give a dict from names to "
+                "functions, each of which takes (values, rng) and returns one draw."
+            )
+        if unknown := [name for name in conditionals if name not in names]:
+            raise ModelError(
+                f"There is a conditional for {unknown[0]!r}, which is no parameter. Choose from "
+                f"{names}."
+            )
+        given, conjugate = [name for name in names if name in conditionals], method == "gibbs"
+        key = conjugate, rewrite, native, *given
+        with self._lock:
+            if key not in self._sweeps:
+                sums = self.sums if rewrite and not conjugate else ()
+                self._sweeps[key] = Sweep(
+                    self.program, sums, given, conjugate=conjugate, rewrite=rewrite, native=native
+                )
+            return self._sweeps[key]
+
     def log_density(self, values: Mapping[str, Any]) -> float:
         """The joint log density of the data and these parameter values, with every constant."""
         arrays = {}
@@ -102,7 +134,7 @@ class Model:
         def joint(values: Mapping[str, Any]) -> Any:
             replay = Replay(values)
             parts = jax.numpy.array([terms.total(site, replay) for site in sites])
-            # A value outside its support can make a later term NaN, but the answer is still -inf.
+            # A value outside its support can make a later term NaN, but the answer is -inf.
             invalid = [
                 terms.validity(replay(s.distribution)) for s in sites if hasattr(s, "distribution")
             ]
@@ -116,23 +148,18 @@ class Model:
         require_count("draws", draws)
         return run_forward(self.program, {}, draws, np.random.default_rng(seed))
 
-    def explain(self) -> str:
-        """The variables, how the model will run, and every rewrite that it gets."""
+    def explain(self, method: str = "nuts", *, conditionals: Iterable[str] = ()) -> str:
+        """The variables, how `jg.sample` will run the model, and every rewrite that it gets.
+
+        With `method="gibbs"` it says which block gets which update.
+        """
+        if method == "gibbs" or (method == "nuts" and self.needs_gibbs()):
+            sweep = self.sweep(method, dict.fromkeys(conditionals, callable))
+            title = "Gibbs sweep:" if method == "gibbs" else "Gibbs within NUTS:"
+            lines = [repr(self), title, *(f"  {line}" for line in sweep.describe())]
+            return Text("\n".join(lines + (_running(sweep.density) if sweep.density else [])))
         density = self.density()
-        kernel = density.posterior
-        notes = [f"{name}: {note}" for name, term in density.terms.items() for note in term.notes]
-        notes += [
-            f"{name}: centring fitted for each element in warm-up" for name in density.effects
-        ]
-        backend = kernel.backend + (f", because {kernel.obstacle}" if kernel.obstacle else "")
-        if kernel.backend == "native":
-            notes.append("terms that depend on the data alone are computed once")
-        if kernel.shares_work:
-            notes.append(
-                "the likelihood is shared among threads when there are more cores than chains"
-            )
-        lines = [repr(self), f"Backend: {backend}", "Rewrites:", *(f"  {note}" for note in notes)]
-        return Text("\n".join(lines if notes else lines[:2]))
+        return Text("\n".join([repr(self), *_running(density, density.sums)]))
 
     def __repr__(self) -> str:
         return "\n".join([f"Model {self.name}", *map(_describe, self.program.sites.values())])
@@ -142,6 +169,21 @@ class Text(str):
     """A string that a prompt or a notebook shows as it is, without quotes."""
 
     __repr__ = str.__str__
+
+
+def _running(density: Density, sums: Sequence[Enumeration] = ()) -> list[str]:
+    """Lines on the backend of a density, and on its rewrites."""
+    kernel = density.posterior
+    notes = [f"{', '.join(site.name for site in e.parameters)}: {e.summary}" for e in sums]
+    notes += [f"{name}: {note}" for name, term in density.terms.items() for note in term.notes]
+    notes += [f"{name}: centring fitted for each element in warm-up" for name in density.effects]
+    backend = kernel.backend + (f", because {kernel.obstacle}" if kernel.obstacle else "")
+    if kernel.backend == "native":
+        notes.append("terms that depend on the data alone are computed once")
+    if kernel.shares_work and not density.held:
+        notes.append("the likelihood is shared among threads when there are more cores than chains")
+    rewrites = ["Rewrites:", *(f"  {note}" for note in notes)] if notes else []
+    return [f"Backend: {backend}", *rewrites]
 
 
 def _describe(site: Site) -> str:

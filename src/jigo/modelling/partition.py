@@ -92,7 +92,7 @@ def _valid(distribution: Distribution, ndim: int) -> Any:
 
 
 class Links:
-    """Which elements of some parameters meet in an element of a term. They are numbered in order."""
+    """Which elements of some parameters, numbered in order, meet in an element of a term."""
 
     def __init__(self, parameters: Sequence[Parameter], sites: Sequence[Site]) -> None:
         self.parameters = parameters

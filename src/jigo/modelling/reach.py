@@ -39,7 +39,7 @@ def terms_with(program: Program, bits: int) -> list[Site]:
 
 
 def opened_sums(sites: Sequence[Site]) -> list[Site]:
-    """The same terms, with a factor such as `c * x.sum()` taken apart into the elements of `c * x`."""
+    """The same terms, with a factor such as `c * x.sum()` split into the elements of `c * x`."""
     result: list[Site] = []
     for site in sites:
         if isinstance(site, Factor):

@@ -51,6 +51,13 @@ class State:
         arrays = unpack(self.packed, [site.shape for site in sites])
         self.values = {site.name: array for site, array in zip(sites, arrays, strict=True)}
 
+    @staticmethod
+    def split(program: Program, packed: np.ndarray) -> dict[str, np.ndarray]:
+        """States that lie along the last axis, by name and each in its own type."""
+        sites = program.parameters
+        pairs = zip(sites, unpack(packed, [site.shape for site in sites]), strict=True)
+        return {site.name: x.astype(site.node.dtype, copy=False) for site, x in pairs}
+
 
 class Routine:
     """A kernel from `of_values`, with memory of its own, that reads one state."""

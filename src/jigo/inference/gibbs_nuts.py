@@ -1,0 +1,107 @@
+"""One transition of NUTS as a step of a Gibbs sweep."""
+
+from __future__ import annotations
+
+import hashlib
+from pathlib import Path
+from typing import Any
+
+import jax
+import numba
+import numpy as np
+
+from jigo import samplers
+from jigo.compiler import unpack
+from jigo.modelling.routines import Routine, State
+from jigo.modelling.starts import no_start
+from jigo.modelling.sweep import Sweep
+from jigo.samplers import Chain, Settings, Target, streams
+from jigo.samplers.hamiltonian import evaluate
+from jigo.samplers.lanes import call, pointer
+from jigo.samplers.memory import Layout
+
+
+def _compile(sources: str) -> Any:
+    @numba.njit(cache=True, nogil=True, error_model="numpy")
+    def refresh(workspace: np.ndarray, at: Layout, states: np.ndarray, report: bool) -> None:
+        """Compute the report at the chain's position, or else the density and its gradient."""
+        sources  # noqa: B018
+        memory: Any = pointer(workspace)  # type: ignore[call-arg]
+        state = states[0]
+        point = at.slots + state.slot * at.slot_size
+        if report:
+            call(at.report, memory, point, at.settings, at.reported, at.scratch)
+        else:
+            evaluate(memory, at, state.rank, point)
+
+    return refresh
+
+
+# Numba's cache does not notice changes in other files, but it keys on closures.
+_FILES = sorted(Path(samplers.__file__).parent.glob("*.py"))
+_refresh = _compile(hashlib.sha256(b"".join(file.read_bytes() for file in _FILES)).hexdigest())
+
+
+class NutsStep:
+    """Moves the parameters of `sweep.density` in `state`, and adapts just as NUTS does alone."""
+
+    def __init__(
+        self,
+        sweep: Sweep,
+        settings: Settings,
+        state: State,
+        rng: np.random.Generator,
+        stats: np.ndarray,
+    ) -> None:
+        assert sweep.density is not None
+        self._density = density = sweep.density
+        self._state, size = state, sum(site.node.size for site in density.parameters)
+        target = Target(
+            density.posterior, density.report, size, density.region, density.effect_coordinates
+        )
+        stream = streams(int(rng.integers(2**63)), 1)[0]
+        self._chain = chain = Chain(target, settings, stream, np.empty((len(stats), size)), stats)
+        memory, at = chain.workspace, chain.layout
+        held = unpack(memory[at.settings :], density.posterior.setting_shapes)
+        self._held = [
+            (place, state.values[site.name])
+            for site, place in zip(density.held, held[2 * len(density.effects) :], strict=True)
+        ]
+        reported = density.split(memory[at.reported + 1 :])
+        self._moved = [(state.values[name], value) for name, value in reported.items()]
+        self._supports = [(site, Routine(kernel, state)) for site, kernel in sweep.moving_supports]
+        self._started = False
+
+    def __call__(self) -> bool:
+        """Take one step, and say whether warm-up was over before it."""
+        chain = self._chain
+        for place, value in self._held:
+            place[...] = value
+        if self._started:
+            self._follow_bounds()
+            _refresh(chain.workspace, chain.layout, chain.states, False)
+        self._started, kept = True, chain.state["kept"]
+        # A budget of one gradient is spent by any transition.
+        chain._budget = 1
+        chain.advance()
+        if chain.failed:
+            program = self._density.program
+            raise no_start(program, State.split(program, self._state.packed))
+        if not (keeps := chain.state["kept"] > kept):
+            _refresh(chain.workspace, chain.layout, chain.states, True)
+        chain.target.density.check()
+        chain.target.report.check()
+        for place, value in self._moved:
+            place[...] = value
+        return keeps
+
+    def _follow_bounds(self) -> None:
+        """Where another step has moved a bound, the same value has new coordinates."""
+        chain, density = self._chain, self._density
+        for site, routine in self._supports:
+            prior = jax.tree.unflatten(jax.tree.structure(site.distribution), routine())
+            point = chain.layout.slots + chain.state["slot"] * chain.layout.slot_size
+            free = unpack(chain.workspace[point:], density.shapes)[density.parameters.index(site)]
+            found = prior.support.unconstrain(self._state.values[site.name])
+            # A value that has rounded to a bound stands for one just inside it.
+            free[...] = np.nan_to_num(found, posinf=36.0, neginf=-36.0)
