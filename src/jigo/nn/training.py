@@ -147,9 +147,10 @@ def _on_device(array: Any) -> jax.Array:
 def _require_finite(losses: np.ndarray, first_epoch: int, learning_rate: float) -> None:
     faulty = ~np.isfinite(np.atleast_2d(losses)).all(axis=0)
     if faulty.any():
+        epoch = first_epoch + faulty.argmax() + 1
         raise ModelError(
-            f"Training diverged: the loss is not finite in epoch {first_epoch + faulty.argmax() + 1}"
-            f". Try a learning_rate below {learning_rate:g}, and check the data for extreme values "
+            f"Training diverged: the loss is not finite in epoch {epoch}. "
+            f"Try a learning_rate below {learning_rate:g}, and check the data for extreme values "
             "and the network for a log, root or division that can fail."
         )
 

@@ -1,0 +1,253 @@
+"""Bayesian networks as scikit-learn estimators."""
+
+import numbers
+from collections.abc import Callable
+from typing import Any, Self
+
+import equinox as eqx
+import jax
+import numpy as np
+from scipy import special
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
+
+from ..errors import ModelError, require_count
+from . import predictive
+from .likelihoods import Categorical, Gaussian, Likelihood
+from .methods import METHODS, Fit, Problem
+from .networks import adapted, random_mlp, redrawn
+from .predictive import NoiseCalibration, Uncertainty
+from .scores import true_classes
+
+
+class _BayesianNetwork(BaseEstimator):
+    def __init__(
+        self,
+        method: str = "ensemble",
+        *,
+        network: Any = None,
+        members: int = 8,
+        draws: int = 200,
+        epochs: int | None = None,
+        batch_size: int | None = None,
+        learning_rate: float = 0.01,
+        progress: bool | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.method = method
+        self.network = network
+        self.members = members
+        self.draws = draws
+        self.epochs = epochs
+        self.batch_size = batch_size
+        self.learning_rate = learning_rate
+        self.progress = progress
+        self.random_state = random_state
+
+    def _fit(self, X: np.ndarray, y: np.ndarray, likelihood: Likelihood) -> Fit:
+        if self.method not in list(METHODS):
+            raise ModelError(f"method is {self.method!r}. Choose from {list(METHODS)}.")
+        require_count("members", self.members, 2)
+        require_count("draws", self.draws, 2)
+        require_count("batch_size", 1 if self.batch_size is None else self.batch_size)
+        seed = self.random_state
+        if isinstance(seed, np.random.RandomState):
+            seed = seed.randint(2**31)
+        rng = np.random.default_rng(seed)
+        centre, scale = _centre_and_scale(X)
+        problem = Problem(
+            ((X - centre) / scale).astype(np.float32),
+            y,
+            likelihood,
+            self._network_maker(likelihood, rng),
+            rng,
+            self.members,
+            self.draws,
+            self.epochs,
+            self.batch_size,
+            self.learning_rate,
+            self.progress,
+        )
+        fit = METHODS[self.method][0](problem)
+        self.X_centre_, self.X_scale_, self.details_ = centre, scale, fit.details
+        self.draws_ = jax.tree.map(lambda a: np.asarray(a) if eqx.is_array(a) else a, fit.draws)
+        return fit
+
+    def _network_maker(self, likelihood: Likelihood, rng: np.random.Generator) -> Callable[[], Any]:
+        given = METHODS[self.method][1] if self.network is None else self.network
+        given = [given] if isinstance(given, numbers.Integral) else given
+        if isinstance(given, tuple | list):
+            for position, size in enumerate(given):
+                require_count(f"network[{position}]", size)
+            sizes = [self.n_features_in_, *map(int, given), likelihood.outputs]
+            return lambda: random_mlp(sizes, rng)
+        classes = isinstance(likelihood, Categorical)
+        network = adapted(given, self.n_features_in_, likelihood.outputs, classes)
+        return lambda: redrawn(network, rng) if self.method == "ensemble" else network
+
+    def _inputs(self, X: Any, fitting: bool = False) -> np.ndarray:
+        X = validate_data(self, X, reset=fitting, dtype=np.float64, ensure_all_finite=False)
+        _require_finite(X, "X", getattr(self, "feature_names_in_", None))
+        return X
+
+    def _outputs(self, X: Any) -> np.ndarray:
+        check_is_fitted(self, "draws_")
+        with np.errstate(over="ignore"):
+            scaled = (self._inputs(X) - self.X_centre_) / self.X_scale_
+            outputs = self.draws_(scaled)
+        if not np.isfinite(outputs).all():
+            row = np.isfinite(outputs).all(axis=(0, 2)).argmin()
+            raise ModelError(
+                f"The network's output is not finite at row {row} of X, which lies "
+                f"{np.abs(scaled[row]).max():.3g} standard deviations from the training data. "
+                "Check that row's units, and look for a code that stands for a missing value."
+            )
+        return outputs
+
+    def _outcomes(self, y: Any, rows: int, dtype: Any) -> np.ndarray:
+        if y is None:
+            name = type(self).__name__
+            raise ModelError(f"{name} requires y to be passed, but the target y is None.")
+        y = check_array(y, ensure_2d=False, dtype=dtype, ensure_all_finite=False, input_name="y")
+        y = column_or_1d(y, warn=True)
+        if len(y) != rows:
+            raise ModelError(f"X has {rows} rows but y has {len(y)}. Give an outcome for each row.")
+        if y.dtype.kind == "f":
+            _require_finite(y, "y")
+        return y
+
+
+class BayesianRegressor(RegressorMixin, _BayesianNetwork):
+    """A network for the mean and the noise of y, with uncertainty. Nothing needs scaling first.
+
+    A prediction is a Student t whose variance is the spread of the networks' means plus the
+    noise. The size of the noise and the weight of the tails are set on held-out training rows.
+
+    Args:
+        method: "ensemble", "dropout", "variational", "laplace" or "nuts".
+        network: the sizes of the hidden layers, or an Equinox module that maps one standardised
+            row to a mean, or to a mean and a noise level. The default depends on the method.
+        members: how many networks an ensemble has.
+        draws: how many functions the other methods keep.
+        epochs, batch_size: by default they follow from the number of rows.
+        learning_rate: the peak of Adam's schedule.
+        progress: whether a long fit shows a bar. By default it does on a terminal or in a notebook.
+
+    Attributes:
+        calibration_: the correction of the noise, and the degrees of freedom.
+        details_: the loss in each epoch, and what the method chose, such as "dropout_rate".
+    """
+
+    def fit(self, X: Any, y: Any) -> Self:
+        X = self._inputs(X, fitting=True)
+        y = self._outcomes(y, len(X), np.float64)
+        centre, scale = map(float, _centre_and_scale(y))
+        y = (y - centre) / scale
+        fit = self._fit(X, y, Gaussian())
+        self.y_centre_, self.y_scale_, self.calibration_ = centre, scale, NoiseCalibration()
+        if fit.held_out_outputs is not None:
+            self.calibration_ = predictive.calibrate_noise(fit.held_out_outputs, y[fit.held_out])
+        return self
+
+    def predict(self, X: Any, return_std: bool = False, *, noise: bool = True) -> Any:
+        """The mean at each row, with a new observation's sd or, without `noise`, the function's."""
+        mean, variance = self._moments(X)
+        if not return_std:
+            return mean
+        return mean, np.sqrt(variance.total if noise else variance.epistemic)
+
+    def uncertainty(self, X: Any) -> Uncertainty:
+        """The epistemic and aleatoric variances at each row, in the squared units of y."""
+        return self._moments(X)[1]
+
+    def interval(self, X: Any, level: float = 0.95) -> tuple[np.ndarray, np.ndarray]:
+        """The ends of the central interval that holds a new observation with this probability."""
+        if not 0 < level < 1:
+            raise ModelError(f"level={level!r} is not valid. Give a probability, such as 0.95.")
+        mean, sd = self.predict(X, return_std=True)
+        df = self.calibration_.df
+        reach = sd * np.sqrt(1 - 2 / df) * special.stdtrit(df, (1 + level) / 2)
+        return mean - reach, mean + reach
+
+    def cdf(self, X: Any, y: Any) -> np.ndarray:
+        """The predicted probability of an outcome below each y. Uniform if well calibrated."""
+        mean, sd = self.predict(X, return_std=True)
+        df = self.calibration_.df
+        residual = self._outcomes(y, len(mean), np.float64) - mean
+        return special.stdtr(df, residual / (sd * np.sqrt(1 - 2 / df)))
+
+    def log_predictive(self, X: Any, y: Any) -> np.ndarray:
+        """The log density of each new observation, in the units of y."""
+        mean, variance = self._moments(X)
+        residual = self._outcomes(y, len(mean), np.float64) - mean
+        return predictive.log_student(residual, variance.total, self.calibration_.df)
+
+    def _moments(self, X: Any) -> tuple[np.ndarray, Uncertainty]:
+        outputs = self._outputs(X)
+        mean, variances = self.calibration_.moments(outputs)
+        scale = self.y_scale_
+        return self.y_centre_ + scale * mean, Uncertainty(*(scale**2 * v for v in variances))
+
+
+class BayesianClassifier(ClassifierMixin, _BayesianNetwork):
+    """A network for the probabilities of two or more classes, with uncertainty.
+
+    The arguments are those of `BayesianRegressor`. Your own module gives a logit for each class
+    or, with two classes, that of the second alone.
+
+    Attributes:
+        classes_: the labels, in the order of the columns of `predict_proba`.
+        temperature_: the divisor of the logits, set on held-out training rows.
+        details_: the loss in each epoch, and what the method chose.
+    """
+
+    def fit(self, X: Any, y: Any) -> Self:
+        X = self._inputs(X, fitting=True)
+        y = self._outcomes(y, len(X), None)
+        check_classification_targets(y)
+        classes, codes = np.unique(y, return_inverse=True)
+        if len(classes) < 2:
+            raise ModelError(f"y has one class, {classes.tolist()[0]!r}. Give rows of two or more.")
+        fit = self._fit(X, codes.astype(np.int32), Categorical(len(classes)))
+        self.classes_, self.temperature_ = classes, 1.0
+        if fit.held_out_outputs is not None:
+            held_out = fit.held_out_outputs, codes[fit.held_out]
+            self.temperature_ = predictive.calibrate_temperature(*held_out)
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The most probable label of each row."""
+        best = self.predict_log_proba(X).argmax(axis=1)
+        return self.classes_[best]
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """The probabilities, averaged over the networks: (rows, classes)."""
+        return np.exp(self.predict_log_proba(X))
+
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        return predictive.log_probabilities(self._outputs(X), self.temperature_)
+
+    def uncertainty(self, X: Any) -> Uncertainty:
+        """The epistemic and aleatoric parts of each prediction's entropy, in nats."""
+        return predictive.entropies(self._outputs(X), self.temperature_)
+
+    def log_predictive(self, X: Any, y: Any) -> np.ndarray:
+        """The log probability of each row's label."""
+        found = self.predict_log_proba(X)
+        return found[true_classes(self.classes_, self._outcomes(y, len(found), None))]
+
+
+def _require_finite(values: np.ndarray, label: str, names: Any = None) -> None:
+    for row, *column in np.argwhere(~np.isfinite(values))[:1].tolist():
+        found = str(values[row, *column]).replace("nan", "NaN")
+        place = "".join(f", column {k if names is None else str(names[k])!r}" for k in column)
+        raise ModelError(
+            f"{label} is {found} at row {row}{place}, but every value must be a finite number. "
+            "Drop that row or fill it in."
+        )
+
+
+def _centre_and_scale(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    # Rounding gives a constant column a tiny sd, which must not become its unit.
+    return values.mean(axis=0), np.where(np.ptp(values, axis=0) > 0, values.std(axis=0), 1.0)

@@ -1,0 +1,82 @@
+"""What a network's outputs mean. Outputs have shape (rows, outputs), and y is (rows,)."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from .. import distributions
+
+#: In standard deviations of y. It keeps the likelihood of noiseless data finite.
+_LEAST_NOISE = 1e-4
+
+
+def noise_sd(outputs: Any, xp: Any = jnp) -> Any:
+    """The softplus of the second output."""
+    return xp.logaddexp(outputs[..., 1], 0) + _LEAST_NOISE
+
+
+@dataclass(frozen=True)
+class Gaussian:
+    """The outputs are the mean and, through a softplus, the sd of a standardised outcome."""
+
+    outputs = 2
+
+    def distribution(self, outputs: Any) -> Any:
+        return distributions.Normal(outputs[:, 0], noise_sd(outputs))
+
+    def surprise(self, outputs: Any, y: Any) -> Any:
+        """The negative log-likelihood, less a constant."""
+        sd = noise_sd(outputs)
+        return 0.5 * jnp.square((y - outputs[:, 0]) / sd) + jnp.log(sd)
+
+    def loss(self, outputs: Any, y: Any) -> Any:
+        """Weighted by the sd, so a row that is fitted badly is not written off as noise.
+
+        This is β-NLL with β = 1/2 (Seitzer et al., 2022).
+        """
+        weight = jax.lax.stop_gradient(noise_sd(outputs))
+        return self.surprise(outputs, y) * weight / weight.mean()
+
+    def score(self, outputs: Any, y: Any) -> Any:
+        """The continuous ranked probability score, which one overconfident row cannot swamp."""
+        sd = noise_sd(outputs)
+        z = (y - outputs[:, 0]) / sd
+        bell = math.sqrt(2 / math.pi) * jnp.exp(-0.5 * z * z)
+        return sd * (z * jax.lax.erf(z / math.sqrt(2)) + bell - 1 / math.sqrt(math.pi))
+
+    def curvature_root(self, output: Any) -> Any:
+        """R for one row, where RᵀR is the Fisher information in its mean."""
+        return jnp.array([[1, 0]], output.dtype) / noise_sd(output)
+
+    def shifted(self, output: Any, change: Any) -> Any:
+        """The output under a linearised change of the weights. The noise stays as fitted."""
+        return output.at[0].add(change[0])
+
+
+@dataclass(frozen=True)
+class Categorical:
+    """The outputs are logits."""
+
+    outputs: int
+
+    def distribution(self, outputs: Any) -> Any:
+        return distributions.Categorical(logits=outputs)
+
+    def surprise(self, outputs: Any, y: Any) -> Any:
+        return -(jax.nn.log_softmax(outputs) * jax.nn.one_hot(y, self.outputs)).sum(axis=-1)
+
+    loss = score = surprise
+
+    def curvature_root(self, output: Any) -> Any:
+        """RᵀR = diag(p) − ppᵀ."""
+        p = jax.nn.softmax(output)
+        return jnp.sqrt(p)[:, None] * (jnp.eye(self.outputs, dtype=p.dtype) - p)
+
+    def shifted(self, output: Any, change: Any) -> Any:
+        return output + change
+
+
+Likelihood = Gaussian | Categorical
