@@ -1,5 +1,6 @@
 """Discrete parameters that are summed out, against sums that are done by brute force."""
 
+import functools
 import itertools
 import os
 from pathlib import Path
@@ -13,6 +14,7 @@ from scipy import special, stats
 
 import jigo as jg
 from jigo.modelling.graph import Replay
+from jigo.modelling.reach import Reach
 from jigo.modelling.terms import total
 from tests.modelling.helpers import refused
 from tests.monte_carlo import assert_mean
@@ -59,7 +61,13 @@ def test_the_coal_change_point_matches_exact_enumeration(method):
     assert_change_point(jg.sample(change_point(y), seed=0, method=method), y)
 
 
-def test_a_simulated_change_point_under_every_method():
+@pytest.mark.parametrize("method", ["hmc", "metropolis"])
+def test_the_other_samplers_get_the_sum(method):
+    y = simulated(60)
+    assert_change_point(jg.sample(change_point(y), seed=0, method=method), y)
+
+
+def test_a_simulated_change_point():
     y = simulated(60)
     model = change_point(y)
     assert "k: summed out over 60 values" in model.explain()
@@ -68,8 +76,6 @@ def test_a_simulated_change_point_under_every_method():
     assert_change_point(post, y)
     assert post.predict(seed=0)["y"].shape == (4, 1000, 60)
     np.testing.assert_array_equal(post["k"], jg.sample(model, seed=0, cores=1)["k"])
-    assert_change_point(jg.sample(model, seed=0, method="hmc"), y)
-    assert_change_point(jg.sample(model, seed=0, method="metropolis"), y)
     assert_change_point(jg.sample(model, seed=0, rewrite=False), y)
     chances, _, log_evidence = exact_change_point(y)
     tempered = jg.smc(model, seed=0)
@@ -315,6 +321,49 @@ def test_labels_that_reach_other_rows_or_a_bound_are_not_summed(mean):
     assert not model.sums
     with refused("'z'", "Bernoulli", "jg.sample"):
         jg.variational(model)
+
+
+SQUARE = np.arange(9.0).reshape(3, 3) ** 2
+STEPS = [
+    jnp.transpose,
+    lambda x: x[::-1] + 2 * x,
+    lambda x: x[np.array([2, 2, 0])],
+    lambda x: x[:, np.array([1, 0, 1])] * SQUARE,
+    lambda x: jnp.pad(x[1:], ((1, 0), (0, 0)), constant_values=x[0, 0]),
+    lambda x: jnp.stack([x[0], x[:, 1], SQUARE[0]], axis=1),
+    lambda x: jnp.concatenate(jnp.split(x, 3, axis=1)[::-1], axis=1),
+    lambda x: x.max(0) + SQUARE,
+    lambda x: x.sum(1, keepdims=True) * SQUARE,
+    lambda x: x @ SQUARE,
+    lambda x: SQUARE @ x,
+    lambda x: jnp.einsum("bi,bij->bj", SQUARE, x[:, :, None] * np.arange(3)),
+    lambda x: jnp.asarray(SQUARE)[x[:, 0].astype(int) % 3],
+    lambda x: jnp.asarray(SQUARE)[:, x[0].astype(int) % 3],
+    lambda x: jnp.take_along_axis(jnp.asarray(SQUARE), x.astype(int) % 3, axis=0),
+    lambda x: jnp.tile(x[:1] > 0.5, (3, 1)).astype(float),
+    lambda x: x.at[0].add(x[2]),
+    lambda x: jnp.cumsum(x, axis=1),
+]
+
+
+@pytest.mark.parametrize("first", range(len(STEPS)))
+def test_the_proof_lists_every_label_that_changes_an_element(first):
+    rng = np.random.default_rng(first)
+    steps = [STEPS[k] for k in (first, *rng.integers(len(STEPS), size=first % 3))]
+
+    def term(z):
+        return functools.reduce(lambda x, step: step(x), steps, z.astype(float))
+
+    program = jg.model(lambda: jg.factor("f", term(labels((3, 3)))))().program
+    numbers = {program.sites["z"].node: np.arange(9).reshape(3, 3)}
+    sources = Reach(numbers).of_term(program.sites["f"])
+    starts = rng.integers(2, size=(10, 1, 3, 3))
+    flips = np.eye(10, 9, dtype=int).reshape(10, 3, 3)
+    with jax.enable_x64(True):
+        values = np.asarray(jax.jit(jax.vmap(jax.vmap(term)))(starts ^ flips))
+    changed = (values[:, :9] != values[:, 9:]).any(0)
+    listed = (sources == np.arange(9)[:, None, None, None]).any(-1)
+    assert not (changed & ~listed).any()
 
 
 def test_the_prior_and_the_likelihood_are_those_of_the_continuous_parameters():

@@ -144,7 +144,7 @@ class Model:
         return joint
 
     def simulate(self, draws: int = 1000, *, seed: int | None = None) -> dict[str, np.ndarray]:
-        """Draws from the prior and the prior predictive, each with the draws along its first axis."""
+        """Draws from the prior and the prior predictive, with the draws along the first axis."""
         require_count("draws", draws)
         return run_forward(self.program, {}, draws, np.random.default_rng(seed))
 
