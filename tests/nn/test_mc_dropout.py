@@ -11,7 +11,7 @@ from scipy import stats
 
 from jigo.errors import ModelError
 from jigo.nn import mc_dropout
-from jigo.nn.mc_dropout_keys import mask_key
+from jigo.nn.hashed_keys import hashed_key
 
 KEY = jax.random.key(0)
 ONES = np.ones((3, 4), np.float32)
@@ -86,7 +86,7 @@ def test_the_compiled_loop_agrees_with_a_plain_one_on_threefry_keys():
 def test_masks_are_independent_across_units_and_keys(derive):
     @jax.jit
     def masks(words):
-        key = mask_key(words)
+        key = hashed_key(words)
         keys = jax.random.split(key, 4096)
         if derive == "fold_in":
             keys = jax.vmap(jax.random.fold_in, (None, 0))(key, jnp.arange(4096))

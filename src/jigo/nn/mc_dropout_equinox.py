@@ -11,7 +11,7 @@ import numpy as np
 from jax.extend.core import Literal
 
 from ..errors import ModelError
-from .mc_dropout_keys import mask_key
+from .hashed_keys import hashed_key
 
 #: Rows that pass through the network together: enough for fast products, few enough for the cache.
 _BLOCK = 1024
@@ -36,11 +36,11 @@ def draw(net: Any, x: np.ndarray, samples: int, rng: np.random.Generator, state:
 @eqx.filter_jit
 def _draw(net: Any, state: Any, x: jax.Array, words: jax.Array, size: int) -> Any:
     """Outputs of shape (blocks, size, ...), cycling through the rows of x."""
-    net = _with_only_dropout(net, state, x[0], mask_key(words[0]))
+    net = _with_only_dropout(net, state, x[0], hashed_key(words[0]))
 
     def block(start: jax.Array, pair: jax.Array) -> tuple[jax.Array, Any]:
         rows = x[(start + jnp.arange(size, dtype=jnp.int32)) % len(x)]
-        keys = jax.random.split(mask_key(pair), size)
+        keys = jax.random.split(hashed_key(pair), size)
         outputs = jax.vmap(lambda row, key: _call(net, state, row, key))(rows, keys)
         return (start + size) % len(x), outputs
 

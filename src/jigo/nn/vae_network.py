@@ -10,6 +10,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from .hashed_keys import hashed_key
+
 #: In standardised units. Without a floor, a column that can be fitted exactly has infinite density.
 _LEAST_NOISE = 1e-3
 #: Adam moves every weight at one pace, and the log of the noise has much further to go than they.
@@ -39,11 +41,20 @@ def dense(widths: tuple[int, ...], rng: np.random.Generator, last_bias: Any = 0.
     return Dense(tuple((w.astype(np.float32), b.astype(np.float32)) for w, b in pairs))
 
 
+@jax.custom_jvp
+def _softplus(x: jax.Array) -> jax.Array:
+    """Cheaper than JAX's own, whose relative accuracy in the tail a sum over pixels cannot use."""
+    return jnp.maximum(x, 0) + jnp.log(1 + jnp.exp(-jnp.abs(x)))
+
+
+_softplus.defjvps(lambda tangent, _, x: tangent * jax.nn.sigmoid(x))
+
+
 class Bernoulli(eqx.Module):
     """The decoder gives logits."""
 
     def log_density(self, x: jax.Array, output: jax.Array) -> jax.Array:
-        return jnp.sum(x * output - jax.nn.softplus(output))
+        return jnp.sum(x * output - _softplus(output))
 
     def mean(self, output: jax.Array) -> jax.Array:
         return jax.nn.sigmoid(output)
@@ -98,9 +109,10 @@ def divergence(mean: jax.Array, log_variance: jax.Array) -> jax.Array:
 def loss(net: Autoencoder, batch: jax.Array, key: jax.Array, fraction: jax.Array) -> jax.Array:
     """Minus the bound of each row, from one draw of z, with the KL weight of this moment."""
     weight = net.kl_weight * (jnp.minimum(fraction / net.warmup, 1) if net.warmup else 1)
+    key = hashed_key(jax.random.key_data(key)[-2:])
     keys = jax.random.split(key, (2, len(batch)))
     mean, log_variance = jax.vmap(net.encode)(batch, keys[0])
-    noise = jax.random.normal(jax.random.fold_in(key, keys.size), mean.shape, mean.dtype)
+    noise = jax.random.normal(key, mean.shape, mean.dtype)
     outputs = jax.vmap(net.decode)(mean + jnp.exp(0.5 * log_variance) * noise, keys[1])
     fit = jax.vmap(net.likelihood.log_density)(batch, outputs)
     return weight * jax.vmap(divergence)(mean, log_variance) - fit
@@ -128,7 +140,7 @@ def bounds(net: Autoencoder, samples: Any, X: jax.Array, seeds: jax.Array) -> tu
     """For each row: E log p(x | z), the KL term, and log mean p(x, z) / q(z | x), over z ~ q."""
 
     def one(x: jax.Array, seed: jax.Array) -> tuple[jax.Array, ...]:
-        key = jax.random.wrap_key_data(seed, impl="threefry2x32")
+        key = hashed_key(seed)
         mean, log_variance = net.encode(x, key)
 
         def add(index: jax.Array, totals: Any) -> Any:

@@ -1,7 +1,7 @@
 """JAX random keys that are cheap enough to draw a mask bit for every activation.
 
-On a CPU, Threefry costs more than the layers that it masks. These keys hash a counter with two
-rounds of MurmurHash3's finaliser, which XLA fuses into the loop that uses the bits.
+On a CPU, Threefry is slow to compile and costs more than the layers that it masks. These keys hash
+a counter with two rounds of MurmurHash3's finaliser, which XLA fuses into the loop that reads them.
 """
 
 import math
@@ -42,10 +42,10 @@ _HASHED = define_prng_impl(
     split=lambda key, shape: _words(key, _SPLIT, (*shape, 2)),
     random_bits=_bits,
     fold_in=_fold_in,
-    name="jigo_mask",
+    name="jigo_hashed",
 )
 
 
-def mask_key(words: Any) -> jax.Array:
+def hashed_key(words: Any) -> jax.Array:
     """A key for `jax.random` from two random 32-bit words."""
     return jax.random.wrap_key_data(words, impl=_HASHED)  # type: ignore[arg-type]

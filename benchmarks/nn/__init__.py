@@ -1,0 +1,1 @@
+"""Bayesian networks and the VAE beside PyTorch and Pyro."""
