@@ -26,7 +26,7 @@ class Draws(eqx.Module):
 
 
 @eqx.filter_jit
-def _outputs(draws: Draws, X: jax.Array) -> jax.Array:
+def _outputs(draws: Draws, X: Any) -> jax.Array:
     def one(varying: Any) -> jax.Array:
         return jax.vmap(lambda x: draws.evaluate(draws.shared, varying, x))(X)
 

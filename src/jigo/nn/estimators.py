@@ -7,6 +7,7 @@ from typing import Any, Self
 import equinox as eqx
 import jax
 import numpy as np
+import pandas as pd
 from scipy import special
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.multiclass import check_classification_targets
@@ -115,6 +116,9 @@ class _BayesianNetwork(BaseEstimator):
             raise ModelError(f"X has {rows} rows but y has {len(y)}. Give an outcome for each row.")
         if y.dtype.kind == "f":
             _require_finite(y, "y")
+        elif pd.isna(y).any():
+            row = pd.isna(y).argmax()
+            raise ModelError(f"y is {y[row]} at row {row}. Drop that row or give it a label.")
         return y
 
 

@@ -33,7 +33,7 @@ def linearised(
         curvature += roots.T @ roots
     values, vectors = linalg.eigh(curvature, driver="evd")
     values = np.maximum(values, 0)
-    precision = best_precision(values, weights @ weights)
+    precision = best_precision(values, float(weights @ weights))
     # Opposite pairs make the mean of the draws exact.
     noise = rng.standard_normal(((count + 1) // 2, len(weights)))
     changes = (noise / np.sqrt(values + precision)) @ vectors.T
@@ -65,7 +65,7 @@ def _last_layers(network: Any) -> tuple[Any, Any]:
 
 
 @eqx.filter_jit
-def _roots(free: Any, fixed: Any, likelihood: Likelihood, X: jax.Array) -> jax.Array:
+def _roots(free: Any, fixed: Any, likelihood: Likelihood, X: Any) -> jax.Array:
     """Λ^½ J for each row."""
 
     def one(x: jax.Array) -> jax.Array:

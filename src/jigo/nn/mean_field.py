@@ -40,6 +40,7 @@ class MeanField(eqx.Module):
     def __call__(self, x: jax.Array, key: jax.Array | None = None) -> jax.Array:
         if key is None:
             return self.mean(x)
+        structure: Any
         parts, structure = jax.tree.flatten(self.mean, _is_linear)
         pairs = list(zip(parts, structure.flatten_up_to(self.sd), strict=True))
         sizes = [

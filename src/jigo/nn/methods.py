@@ -141,7 +141,8 @@ def nuts(problem: Problem) -> Fit:
         )
     arrays, skeleton = eqx.partition(network, eqx.is_inexact_array)
     found = [np.float32(np.concatenate(posterior[n])) for n in weight_names("network", network)]
-    functions = draws.of_members(eqx.combine(jax.tree.structure(arrays).unflatten(found), skeleton))
+    arrays = jax.tree.unflatten(jax.tree.structure(arrays), found)
+    functions = draws.of_members(eqx.combine(arrays, skeleton))
 
     outputs = functions(problem.X[:256])
     # A difference, because logits are only known up to a constant.

@@ -72,7 +72,7 @@ def adapted(module: Any, inputs: int, outputs: int, classes: bool) -> Adapted:
     row = jax.ShapeDtypeStruct((inputs,), np.float32)
     try:
         found = eqx.filter_eval_shape(Adapted(module, None, None, takes_key), row).size
-    except (TypeError, ValueError) as error:
+    except (AttributeError, TypeError, ValueError) as error:
         raise ModelError(
             f"network fails on one row of X, of shape ({inputs},): {error}\n"
             "It must take one row, not a batch, and keep no state."
@@ -81,7 +81,8 @@ def adapted(module: Any, inputs: int, outputs: int, classes: bool) -> Adapted:
         wanted = f"a logit for each of {outputs} classes" if classes else "a mean and a noise level"
         raise ModelError(f"network has {found} outputs, but it must give {wanted}.")
     extra = None if found == outputs else np.zeros(1, np.float32)
-    return Adapted(module, *((extra, None) if classes else (None, extra)), takes_key)
+    before, after = (extra, None) if classes else (None, extra)
+    return Adapted(module, before, after, takes_key)
 
 
 def redrawn(network: Any, rng: np.random.Generator) -> Any:
