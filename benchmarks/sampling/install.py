@@ -11,7 +11,16 @@ ROOT = Path(__file__).resolve().parents[2]
 WORK = ROOT / "benchmarks" / ".work"
 PYTHON = WORK / "env" / "bin" / "python"
 CONDA = WORK / "cmdstan"
-PACKAGES = ("arviz-stats", "cmdstanpy", "diffrax", "numpyro", "nutpie", "pymc", "stanli")
+PACKAGES = (
+    "arviz-stats",
+    "blackjax",
+    "cmdstanpy",
+    "diffrax",
+    "numpyro",
+    "nutpie",
+    "pymc",
+    "stanli",
+)
 
 
 def child_environment():

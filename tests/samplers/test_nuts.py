@@ -175,8 +175,15 @@ def test_the_progress_bar_shows_only_when_wanted(small, monkeypatch, capsys):
 
 @pytest.mark.parametrize(
     "setting",
-    [{"draws": 0}, {"chains": 1.5}, {"seed": -1}, {"target_accept": 80}, {"max_depth": 99}]
-    + [{"method": "nutz"}, {"backend": "gpu"}],
+    [
+        {"draws": 0},
+        {"chains": 1.5},
+        {"seed": -1},
+        {"target_accept": 80},
+        {"max_depth": 99},
+        {"method": "nutz"},
+        {"backend": "gpu"},
+    ],
     ids=str,
 )
 def test_bad_settings_are_named(small, setting):

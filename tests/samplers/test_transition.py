@@ -132,7 +132,7 @@ def whitened_spectrum(covariance, count, rank):
 def test_few_draws_give_the_exact_metric_of_a_gaussian():
     root = np.random.default_rng(1).normal(size=(8, 8)) * np.logspace(-3, 3, 8)[:, None]
     np.testing.assert_allclose(whitened_spectrum(root @ root.T, 20, 8)[0], 1, atol=1e-2)
-    spectrum, rank = whitened_spectrum(np.diag(np.logspace(-6, 6, 300)), 12, 8)
+    spectrum, _ = whitened_spectrum(np.diag(np.logspace(-6, 6, 300)), 12, 8)
     np.testing.assert_allclose(spectrum, 1, atol=1e-6)
 
 

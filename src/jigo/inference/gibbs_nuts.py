@@ -26,7 +26,7 @@ def _compile(sources: str) -> Any:
     def refresh(workspace: np.ndarray, at: Layout, states: np.ndarray, report: bool) -> None:
         """Compute the report at the chain's position, or else the density and its gradient."""
         sources  # noqa: B018
-        memory: Any = pointer(workspace)  # type: ignore[call-arg]
+        memory: Any = pointer(workspace)
         state = states[0]
         point = at.slots + state.slot * at.slot_size
         if report:

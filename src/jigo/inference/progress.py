@@ -54,7 +54,7 @@ class _CompilationNotice(event.Listener):
 
     def on_start(self, started: event.Event) -> None:
         function = started.data["dispatcher"].py_func
-        if function.__module__ == "jigo.samplers.chain" and function.__name__ == "advance":
+        if function.__module__.startswith("jigo.samplers.") and function.__name__ == "advance":
             print(
                 "jigo is compiling its sampler. This happens once after installing.",
                 file=sys.stderr,

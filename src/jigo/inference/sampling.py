@@ -10,13 +10,17 @@ from jigo.errors import ModelError, require_count
 from jigo.inference.chains import Request, Result, conclude
 from jigo.inference.gibbs import Conditionals, gibbs
 from jigo.inference.machine import available_cores, single_threaded_blas
-from jigo.inference.trajectories import nuts
+from jigo.inference.proposals import Proposal
+from jigo.inference.trajectories import hmc, nuts
+from jigo.inference.walks import metropolis
 from jigo.modelling.models import Model, require_model
 from jigo.posterior import Posterior
 
 #: A method's options, and their defaults, are the keyword-only arguments of its function.
 _METHODS: dict[str, Callable[..., Result]] = {
     "nuts": nuts,
+    "hmc": hmc,
+    "metropolis": metropolis,
     "gibbs": gibbs,
 }
 
@@ -27,28 +31,45 @@ def sample(
     *,
     chains: int = 4,
     seed: int | None = None,
-    method: Literal["nuts", "gibbs"] = "nuts",
+    method: Literal["nuts", "hmc", "metropolis", "gibbs"] = "nuts",
     warmup: int | None = None,
     target_accept: float | None = None,
     max_depth: int | None = None,
+    trajectory_length: float | None = None,
+    thin: int | None = None,
+    proposal: Proposal | None = None,
     conditionals: Conditionals | None = None,
     cores: int | None = None,
     progress: bool | None = None,
     rewrite: bool = True,
     backend: Literal["native", "xla"] = "native",
 ) -> Posterior:
-    """Draw from the posterior with the No-U-Turn sampler.
+    """Draw from the posterior by Markov chain Monte Carlo.
 
     One seed gives the same draws on any number of cores. Ctrl-C returns the draws so far. A fit
     that should not be trusted gives one `ConvergenceWarning`.
 
     Args:
         draws: how many draws each chain keeps.
-        warmup: how many it takes first to adapt, by default 300. If they show divergences, a few
-            more are added.
-        target_accept: the mean acceptance that the step size is tuned to, by default 0.8. Higher
-            is more careful.
-        max_depth: a trajectory has at most `2**max_depth` steps. The default is 10.
+        method: "nuts" is the No-U-Turn sampler, and "hmc" follows trajectories of a set length
+            after the same warm-up. "metropolis" needs no gradients. Each of its iterations
+            proposes a step along every axis of a covariance that it learns in warm-up, or along
+            every coordinate if there are more than 100. All three record
+            `stats["acceptance_rate"]`. An option that the method does not have is refused.
+        warmup: how many iterations come first, to adapt. For NUTS and HMC the default is 300, and
+            a few more are added if they show divergences. For Metropolis it is 1,000, or 40 for
+            each axis of the covariance if that is more.
+        target_accept: the mean acceptance that the step size is tuned to, by default 0.8, where
+            higher is more careful. For Metropolis the default is 0.5.
+        max_depth: a trajectory of NUTS has at most `2**max_depth` steps. The default is 10.
+        trajectory_length: the mean of HMC's step size times its number of steps, by default 2.
+            The unit is the posterior's standard deviation as warm-up estimates it. Each
+            trajectory takes from half to one and a half times this, and at most 1,024 steps.
+        thin: Metropolis keeps one iteration in this many, by default 5.
+        proposal: replaces Metropolis's own steps. `proposal(values, rng)` gets a dict of the
+            parameters as the model declares them, and a NumPy generator. It returns a dict of
+            those that it changes, and the Hastings correction log q(old | new) - log q(new | old),
+            which is 0 if it is symmetric. Impossible values are rejected, and nothing adapts.
         conditionals: for `method="gibbs"`, a function for each parameter that you update yourself.
             `function(values, rng)` returns one draw, given a dict of all parameters. Other blocks
             get exact draws where they can and NUTS where not, as `model.explain("gibbs")` shows.
@@ -68,6 +89,9 @@ def sample(
         warmup=warmup,
         target_accept=target_accept,
         max_depth=max_depth,
+        trajectory_length=trajectory_length,
+        thin=thin,
+        proposal=proposal,
         conditionals=conditionals,
     )
     native = backend == "native"

@@ -2,26 +2,51 @@
 
 from __future__ import annotations
 
+import math
+import numbers
+
 import numpy as np
 
-from jigo.errors import require_count
+from jigo.errors import ModelError, require_count
 from jigo.inference.chains import Request, Result, run
 from jigo.modelling.density import Density
 from jigo.modelling.starts import no_start
 from jigo.posterior.convergence import name_some
 from jigo.samplers import DEEPEST, STATS, Chain, Settings, Target, streams
 
+_WARMUP, _ACCEPT, _DEPTH = 300, 0.8, 10
+
 
 def nuts(
-    request: Request, *, warmup: int = 300, target_accept: float = 0.8, max_depth: int = 10
+    request: Request,
+    *,
+    warmup: int = _WARMUP,
+    target_accept: float = _ACCEPT,
+    max_depth: int = _DEPTH,
 ) -> Result:
     require_count("max_depth", max_depth, 1, DEEPEST)
     return _follow(request, Settings(warmup, target_accept, max_depth))
 
 
+def hmc(
+    request: Request,
+    *,
+    warmup: int = _WARMUP,
+    target_accept: float = _ACCEPT,
+    trajectory_length: float = 2.0,
+) -> Result:
+    if not (isinstance(trajectory_length, numbers.Real) and 0 < trajectory_length < math.inf):
+        raise ModelError(
+            f"trajectory_length={trajectory_length!r} is not valid. Give a positive number, in "
+            "units of the posterior's standard deviation, such as 2.0."
+        )
+    result = _follow(request, Settings(warmup, target_accept, _DEPTH, float(trajectory_length)))
+    return result._replace(stats={k: x for k, x in result.stats.items() if k != "tree_depth"})
+
+
 def _follow(request: Request, settings: Settings) -> Result:
     shape = request.chains, request.draws
-    request.require_memory(len(STATS), 3 * settings.warmup * request.size)
+    request.require_memory(STATS.itemsize // 8, 3 * settings.warmup * request.size)
     density = request.model.density(rewrite=request.rewrite, native=request.native)
     size = sum(site.node.size for site in density.parameters)
     target = Target(
@@ -51,10 +76,16 @@ def trajectory_doubts(density: Density, stats: np.ndarray, settings: Settings) -
             f"{culprits.size:,} of {stats.size:,} draws diverged, where the density changes "
             f"abruptly along {involved}, so the estimates may be biased. Give those variables "
             "tighter priors, declare any bounds in their priors, or raise target_accept to "
-            f"{1 - (1 - settings.target_accept) / 4:.3g}."
+            f"{1 - (1 - settings.target_accept) / 10:.4g}."
         )
     saturated = np.mean(stats["tree_depth"] >= settings.max_depth)
-    if saturated > 0.5 and settings.max_depth >= 10:
+    if saturated > 0.5 and settings.trajectory_length:
+        messages.append(
+            f"{saturated:.0%} of the trajectories were cut short at {2**settings.max_depth:,} "
+            "steps. Lower trajectory_length, or look for parameters that the data cannot tell "
+            "apart."
+        )
+    elif saturated > 0.5 and settings.max_depth >= _DEPTH:
         messages.append(
             f"{saturated:.0%} of the trajectories were cut short at "
             f"max_depth={settings.max_depth}. Raise it, or look for parameters that the data "

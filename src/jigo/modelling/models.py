@@ -14,6 +14,7 @@ import numpy as np
 from jigo.distributions import Flat
 from jigo.errors import ModelError, require_count
 from jigo.modelling import terms
+from jigo.modelling.black_box import BlackBox
 from jigo.modelling.data import as_array, convert
 from jigo.modelling.density import Density
 from jigo.modelling.discrete import Enumeration, left_over, summable
@@ -216,13 +217,27 @@ def model(function: Callable[..., Any]) -> Callable[..., Model]:
 
 
 def from_log_density(fn: Callable[[Any], Any], initial: Any) -> Model:
-    """A model with one parameter `x`, whose log density is `fn(x)`. Chains start near `initial`."""
+    """A model with one parameter `x`, whose log density is `fn(x)`. Chains start near `initial`.
+
+    A function in `jax.numpy` is compiled, and works with every method. One that JAX cannot trace,
+    such as plain NumPy or SciPy, is called as it is and needs `jg.sample(method="metropolis")`.
+    There a NaN counts as an impossible value, and an exception ends the run.
+    """
     start = np.atleast_1d(as_array(initial))
 
     def log_density() -> None:
         factor("log_density", fn(param("x", Flat(), start.shape, initial=start)))
 
-    return Model(log_density)
+    try:
+        traced = Model(log_density)
+    except Exception as error:
+        obstacle = str(error)
+    else:
+        # A function that catches its own errors gives a constant when it cannot be traced.
+        if not isinstance(traced.program.likelihood[0].value, np.ndarray):
+            return traced
+        obstacle = "Under JAX its value does not depend on x."
+    return Model(BlackBox(fn, start, obstacle))
 
 
 def require_model(model: Any, caller: str) -> Model:

@@ -47,8 +47,9 @@ def doubts(posterior: Posterior, found: Diagnostics) -> list[str]:
             "the posterior is proper, and give those variables priors on the scale of the data."
         )
     if (split := found.r_hat > limit).any():
+        parts = "chains" if posterior.chains > 1 else "halves of the chain"
         messages.append(
-            f"The chains disagree on {worst(split, found.r_hat)} (R-hat up to "
+            f"The {parts} disagree on {worst(split, found.r_hat)} (R-hat up to "
             f"{found.r_hat[split].max():.3f}). Take more draws and a longer warmup=. If that does "
             "not help, look for several modes, or for parameters that the data cannot tell apart."
         )

@@ -1,4 +1,4 @@
-"""Transitions and adaptation. They see a dimension and a log density with gradient, never a model."""
+"""Transitions and adaptation. They see a dimension and a log density, never a model."""
 
 from jigo.samplers.chain import STATS
 from jigo.samplers.nuts import DEEPEST

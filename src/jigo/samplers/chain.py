@@ -6,9 +6,7 @@ any length, on any thread, and gives the same draws.
 
 from __future__ import annotations
 
-import hashlib
 import math
-from pathlib import Path
 from typing import Any
 
 import numba
@@ -16,17 +14,18 @@ import numpy as np
 
 from jigo.samplers.effects import refit_effects
 from jigo.samplers.hamiltonian import evaluate, set_metric
-from jigo.samplers.lanes import call, compiled, pointer
+from jigo.samplers.hmc import fixed_transition
+from jigo.samplers.lanes import SOURCES, call, compiled, pointer
 from jigo.samplers.memory import Layout
 from jigo.samplers.metric import fit_metric
 from jigo.samplers.nuts import DEEPEST, Transition, transition
 from jigo.samplers.random import uniform
-from jigo.samplers.warmup import climb, find_start, search_step_size
+from jigo.samplers.warmup import choose_start, search_step_size
 
 #: The settings of a run, and the progress of one chain.
 STATE = np.dtype(
     [(name, np.int64) for name in ("warmup", "max_depth", "reported")]
-    + [(name, np.float64) for name in ("target_accept", "gradient_cost")]
+    + [(name, np.float64) for name in ("target_accept", "gradient_cost", "trajectory_length")]
     + [(name, np.int64) for name in ("phase", "slot", "rank", "tuned", "window", "kept")]
     + [(name, np.int64) for name in ("gradients", "since_refit", "troubles", "retreats")]
     + [(name, np.float64) for name in ("step_size", "mean_log_step")]
@@ -38,20 +37,20 @@ STATS = np.dtype(
 )
 NEW, WARMING, SAMPLING, NO_START = range(4)
 
-#: An energy error this large in warm-up foretells divergences among the many more kept draws.
-_TROUBLE = 10.0
+#: A Gaussian seldom gives such an energy error, so in warm-up one foretells divergences among the
+#: many more kept draws. Later retreats take a larger one.
+_TROUBLE = (4.5, 4.5, 10.0, 100.0)
 #: After trouble the step shrinks by this factor and is tried for this many more draws.
-_RETREAT, _TRIAL, _MOST_RETREATS = 0.75, 40, 4
+_RETREAT, _TRIAL = 0.75, 60
 
 
 @compiled
 def _begin(
     memory: Any, at: Layout, state: Any, region: np.ndarray, variances: np.ndarray, rng: Any
 ) -> None:
-    if not find_start(memory, at, at.slots, region, rng):
+    if not choose_start(memory, at, region, rng):
         state.phase = NO_START
         return
-    climb(memory, at, at.slots)
     for i in range(at.dimension):
         # The geometric mean of two guesses at the variance: the prior's and the gradient's.
         slope = abs(memory[at.slots + at.gradient + i])
@@ -106,12 +105,12 @@ def _tune_step(state: Any, moved: Transition) -> None:
         # Later steps count for more in the mean.
         change = math.log(state.step_size) - state.mean_log_step
         state.mean_log_step += 2 * change / (state.since_refit + 1)
-    if state.since_refit > 10 or state.tuned > state.warmup:
-        state.troubles += moved.largest_error > _TROUBLE
+    if state.retreats < len(_TROUBLE) and (state.since_refit > 10 or state.tuned > state.warmup):
+        state.troubles += moved.largest_error > _TROUBLE[state.retreats]
     if state.tuned == state.warmup:
         state.step_size = math.exp(state.mean_log_step)
     if state.tuned == state.warmup + _TRIAL * state.retreats:
-        if state.troubles and state.retreats < _MOST_RETREATS:
+        if state.troubles:
             state.step_size *= _RETREAT
             state.retreats += 1
             state.troubles = 0
@@ -158,12 +157,20 @@ def _compile(sources: str) -> Any:
         if state.phase == NEW:
             _begin(memory, at, state, region, variances, rng)
         while state.phase != NO_START and state.kept < len(values) and state.gradients < limit:
+            # The metric is fitted under NUTS, since a set length means nothing until there is one.
+            length = state.trajectory_length if state.window == len(windows) else 0.0
+            if length:
+                state.step_size = min(state.step_size, length)
             # A little jitter keeps the trajectory's length from resonating with the posterior.
             step_size = state.step_size * (0.9 + 0.2 * uniform(rng))
             depth = state.max_depth
             if state.phase == WARMING:
                 depth = min(depth, 4 + state.tuned // 12)
-            moved = transition(memory, at, state.rank, state.slot, step_size, depth, spans, rng)
+            rank, slot = state.rank, state.slot
+            if length:
+                moved = fixed_transition(memory, at, rank, slot, step_size, depth, length, rng)
+            else:
+                moved = transition(memory, at, rank, slot, step_size, depth, spans, rng)
             state.slot = moved.slot
             state.gradients += moved.steps
             if state.phase == SAMPLING:
@@ -190,6 +197,4 @@ def _compile(sources: str) -> Any:
     return advance
 
 
-# Numba notices a change only in the cached function's own file, but it keys on closures too.
-_FILES = sorted(Path(__file__).parent.glob("*.py"))
-advance = _compile(hashlib.sha256(b"".join(file.read_bytes() for file in _FILES)).hexdigest())
+advance = _compile(SOURCES)

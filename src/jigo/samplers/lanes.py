@@ -6,24 +6,33 @@ auto-vectorised loop, or counting the references to an array, would be most of t
 
 from __future__ import annotations
 
+import hashlib
 import operator
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numba
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import models, overload, register_model
 
 WIDTH = 8
 _DOUBLE, _INDEX = ir.DoubleType(), ir.IntType(32)
 _VECTOR = ir.VectorType(_DOUBLE, WIDTH)
 
+#: Callers do not pass an intrinsic's first argument, which a type checker cannot know.
+intrinsic: Callable[..., Any] = numba.extending.intrinsic
 #: Compiled on first use as part of the chain's loop, which is the function that is cached.
 compiled: Callable[..., Any] = numba.njit(
     error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True
 )
+#: Numba notices a change only in the cached function's own file, but it keys on closures too.
+#: So each cached loop closes over this digest of all the files that it may call into.
+SOURCES = hashlib.sha256(
+    b"".join(file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.py")))
+).hexdigest()
 
 
 class _LanesType(types.Type):

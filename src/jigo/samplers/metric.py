@@ -18,7 +18,9 @@ from jigo.samplers.random import normal
 
 #: Up to this dimension the metric may be dense.
 _LARGEST_DENSE = 96
-_LARGEST_RANK = 64
+_LARGEST_RANK, _LARGEST_BASIS = 64, 2**16
+#: Directions that were picked from few draws look better than they are, by about this factor.
+_MARGIN = 1.15
 #: Instructions that a leapfrog step takes beside the gradient: fixed, and for each vector.
 _STEP_COST, _VECTOR_COST = 200, 16
 
@@ -27,19 +29,17 @@ def largest_rank(dimension: int, gradient_cost: float) -> int:
     """How many directions are worth looking for."""
     if dimension <= _LARGEST_DENSE:
         return dimension
-    return int(
-        min(
-            _LARGEST_RANK,
-            max(2 * GROUP, step_cost.py_func(dimension, 0, gradient_cost) * 2 / dimension),
-        )
-    )
+    affordable = int(2 * step_cost.py_func(dimension, 0, gradient_cost) / dimension)
+    return max(2 * GROUP, min(_LARGEST_RANK, affordable, _LARGEST_BASIS // dimension))
 
 
 @compiled
 def step_cost(dimension: int, rank: int, gradient_cost: float) -> float:
     vectors = -(-dimension // WIDTH)
     padded = rank + -rank % GROUP
-    return gradient_cost + _STEP_COST + _VECTOR_COST * vectors + padded * (4 * vectors + 12)
+    # A large basis no longer fits in the nearest cache.
+    each = 4 + min(16, padded * dimension // 1500)
+    return gradient_cost + _STEP_COST + _VECTOR_COST * vectors + padded * (each * vectors + 12)
 
 
 @compiled
@@ -142,7 +142,8 @@ def _worth_keeping(
     count = len(eigenvalues)
     best, choice = math.inf, (0, 0)
     for high in range(count + 1):
-        stiffness, widest = 0.0, 1.0
+        # Outside a subspace, and by chance within it, some directions are wider than 1.
+        stiffness, widest = 0.0, 1.0 if count == dimension else 2.0
         for low in range(count - high, -1, -1):
             if low < count - high:
                 stiffness += eigenvalues[low] ** -2
@@ -150,6 +151,7 @@ def _worth_keeping(
             settled = dimension - count + low + high
             steps = math.sqrt(widest * math.sqrt(stiffness + settled))
             cost = steps * step_cost(dimension, low + high, gradient_cost)
+            cost *= _MARGIN if low + high and count < dimension else 1.0
             if cost < best:
                 best, choice = cost, (low, high)
     return choice

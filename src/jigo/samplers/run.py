@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import abc
 import contextlib
 import functools
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent import futures
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from jigo.compiler import Kernel, aligned_zeros, helpers
 from jigo.samplers import chain as compiled_chain
+from jigo.samplers.callback import Callback
 from jigo.samplers.memory import plan_memory
 from jigo.samplers.metric import largest_rank, step_cost
 from jigo.samplers.nuts import slots_needed
@@ -31,15 +34,15 @@ class Target:
     """What a sampler needs to know of a model.
 
     Attributes:
-        density: gives the log density, and then its gradient.
+        density: gives the log density, and then its gradient if the sampler uses one.
         report: gives what to take off the log density for `lp`, then the `reported` values that
             are kept of each draw, and then the table that `effects.py` describes.
         region: the centre and the half-width of each coordinate's starting range.
         effects: the coordinates that are hierarchical effects.
     """
 
-    density: Kernel
-    report: Kernel
+    density: Kernel | Callback
+    report: Kernel | Callback
     reported: int
     region: np.ndarray
     effects: np.ndarray
@@ -50,10 +53,52 @@ class Settings:
     warmup: int
     target_accept: float
     max_depth: int
+    #: The mean length of a trajectory of HMC, or 0 for NUTS.
+    trajectory_length: float = 0.0
 
 
-class Chain:
-    """One chain's state. It writes its draws to `values` and `stats`."""
+class AbstractChain(abc.ABC):
+    """A chain that runs in slices of time, and writes its draws to `values` and `stats`."""
+
+    target: Target
+    values: np.ndarray
+    #: A record with the fields "warmup", "tuned", "kept" and "phase".
+    state: Any
+    #: How much work the next slice does.
+    _budget: int
+
+    @abc.abstractmethod
+    def _run(self, budget: int) -> None:
+        """Do about this much work. How the work is sliced must not change the draws."""
+
+    @property
+    def iterations(self) -> int:
+        """Progress out of warm-up plus draws, not counting any warm-up that was added."""
+        return int(min(self.state["tuned"], self.state["warmup"]) + self.state["kept"])
+
+    @property
+    def failed(self) -> bool:
+        return self.state["phase"] == compiled_chain.NO_START
+
+    @property
+    def finished(self) -> bool:
+        return self.state["kept"] == len(self.values) or self.failed
+
+    def advance(self) -> None:
+        """Run for one slice of time."""
+        began = time.perf_counter()
+        self._run(self._budget)
+        scale = min(4.0, _SLICE_SECONDS / (time.perf_counter() - began))
+        self._budget = 1 + int(self._budget * scale)
+
+
+def first_budget(cost: float) -> int:
+    """How many steps of this many instructions fill a slice."""
+    return 1 + int(_SLICE_SECONDS * _INSTRUCTIONS_PER_SECOND / cost)
+
+
+class Chain(AbstractChain):
+    """One chain of NUTS or HMC."""
 
     def __init__(
         self,
@@ -77,29 +122,13 @@ class Chain:
         self.state = state = self.states[0]
         state["warmup"], state["max_depth"] = settings.warmup, settings.max_depth
         state["target_accept"], state["gradient_cost"] = settings.target_accept, density.cost
-        state["reported"] = target.reported
+        state["reported"], state["trajectory_length"] = target.reported, settings.trajectory_length
         self.windows = windows(settings.warmup)
         self.history = np.empty((2, settings.warmup + 1, dimension))
         self.stream = stream.copy()
-        cost = step_cost.py_func(dimension, 0, density.cost)
-        self._budget = 1 + int(_SLICE_SECONDS * _INSTRUCTIONS_PER_SECOND / cost)
+        self._budget = first_budget(step_cost.py_func(dimension, 0, density.cost))
 
-    @property
-    def iterations(self) -> int:
-        """Progress out of warm-up plus draws, not counting any warm-up that was added."""
-        return int(min(self.state["tuned"], self.state["warmup"]) + self.state["kept"])
-
-    @property
-    def failed(self) -> bool:
-        return self.state["phase"] == compiled_chain.NO_START
-
-    @property
-    def finished(self) -> bool:
-        return self.state["kept"] == len(self.values) or self.failed
-
-    def advance(self) -> None:
-        """Run for one slice of time."""
-        began = time.perf_counter()
+    def _run(self, budget: int) -> None:
         compiled_chain.advance(
             self.workspace,
             self.layout,
@@ -111,13 +140,11 @@ class Chain:
             self.values,
             self.stats,
             self.stream,
-            self._budget,
+            budget,
         )
-        scale = min(4.0, _SLICE_SECONDS / (time.perf_counter() - began))
-        self._budget = 1 + int(self._budget * scale)
 
 
-def run_chains(chains: list[Chain], cores: int, tick: Callable[[], None]) -> bool:
+def run_chains(chains: Sequence[Any], cores: int, tick: Callable[[], None]) -> bool:
     """Run the chains to their ends, in step with one another. Returns False after Ctrl-C.
 
     This thread calls `tick` now and then.
@@ -156,7 +183,7 @@ def run_chains(chains: list[Chain], cores: int, tick: Callable[[], None]) -> boo
             failures.append(failure)
             stop = True
 
-    # A callback to XLA on this thread would meet Ctrl-C in the middle of a trajectory.
+    # A callback to XLA or Python on this thread would meet Ctrl-C in the middle of a trajectory.
     joins_in = target.density.backend == target.report.backend == "native"
     running = [_shared_pool(os.getpid()).submit(work_apart) for _ in range(workers - joins_in)]
     try:

@@ -13,7 +13,9 @@ from jigo.samplers.lanes import compiled
 from jigo.samplers.memory import Layout
 from jigo.samplers.random import uniform
 
-_START_ATTEMPTS = 200
+_STARTS, _START_ATTEMPTS = 5, 200
+#: A typical draw lies below the mode by less than the dimension plus this.
+_SLACK = 10
 #: The climb is judged after each round of this many steps, which is also how many it remembers.
 _ROUND, _MOST_ROUNDS = 8, 100
 
@@ -86,7 +88,7 @@ def climb(memory: Any, at: Layout, point: int) -> None:
     scale, reach = 1.0, 1.0
     for iteration in range(_MOST_ROUNDS * _ROUND + 1):
         if iteration % _ROUND == 0:
-            if not height - kept_height > dimension + 10:
+            if not height - kept_height > dimension + _SLACK:
                 break
             kept_height = height
             for i in range(dimension):
@@ -133,6 +135,25 @@ def climb(memory: Any, at: Layout, point: int) -> None:
     for i in range(dimension):
         memory[point + i] = kept[i]
     evaluate(memory, at, 0, point)
+
+
+@compiled
+def choose_start(memory: Any, at: Layout, region: np.ndarray, rng: Any) -> bool:
+    """Put a start in the first slot. Returns False if none can be found.
+
+    A chain would never leave a local mode of negligible mass, so several starts are tried. One
+    replaces another only if it is far higher, so that R-hat still finds modes of like mass.
+    """
+    best, trial = -math.inf, at.slots + at.slot_size
+    for _ in range(_STARTS):
+        if not find_start(memory, at, trial, region, rng):
+            break
+        climb(memory, at, trial)
+        if memory[trial + at.gradient - 1] > best + 2 * (at.dimension + _SLACK):
+            best = memory[trial + at.gradient - 1]
+            for i in range(at.slot_size):
+                memory[at.slots + i] = memory[trial + i]
+    return best > -math.inf
 
 
 @compiled
