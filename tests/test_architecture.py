@@ -46,7 +46,7 @@ def test_imports_run_one_way_and_use_only_public_jax():
             top, other, *_ = [*name.split("."), ""]
             if top == "jigo" and other in DEPTH and other != own:
                 assert DEPTH[other] > DEPTH[own], f"{path} imports {name}"
-                assert (own, other) not in [("samplers", "modelling"), ("approximations", "modelling")]
+                assert other != "modelling" or own not in ("samplers", "approximations")
 
 
 def test_a_fit_loads_no_library_that_it_does_not_need_and_changes_no_setting():
@@ -55,7 +55,7 @@ import sys, jigo as jg
 assert "jax" not in sys.modules
 jg.sample(jg.model(lambda: jg.param("x", jg.Normal(0, 1)))(), seed=0)
 assert not sys.modules["jax"].config.jax_enable_x64
-loaded = {"pandas", "xarray", "matplotlib", "sklearn", "scipy.stats", "scipy.optimize"} & set(sys.modules)
-assert not loaded, loaded
+for name in "pandas", "xarray", "matplotlib", "sklearn", "scipy.stats", "scipy.optimize":
+    assert name not in sys.modules, name
 """
     subprocess.run([sys.executable, "-c", script], check=True)

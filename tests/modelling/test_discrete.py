@@ -409,3 +409,9 @@ def test_an_index_that_the_prior_can_put_out_of_range_is_refused(prior, shape, f
     with refused("'z'", found, "'a'", "from 0 to 1"):
         model_of(lambda a: jg.observe("y", jg.Normal(a[jg.param("z", prior, shape)], 1), Y))
     model_of(lambda a: jg.factor("y", a[jnp.clip(jg.param("z", prior, shape), 0, 1)]))
+
+
+def test_a_fraction_is_an_impossible_value_of_a_discrete_parameter():
+    model = jg.model(lambda: jg.param("k", jg.Poisson(3)))()
+    assert model.log_density({"k": 2.7}) == -np.inf
+    assert model.log_density({"k": 2.0}) == pytest.approx(np.log(4.5) - 3)

@@ -82,8 +82,7 @@ class NutsStep:
             _refresh(chain.workspace, chain.layout, chain.states, False)
         self._started, kept = True, chain.state["kept"]
         # A budget of one gradient is spent by any transition.
-        chain._budget = 1
-        chain.advance()
+        chain.run(1)
         if chain.failed:
             program = self._density.program
             raise no_start(program, State.split(program, self._state.packed))

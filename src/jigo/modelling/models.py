@@ -15,7 +15,7 @@ from jigo.distributions import Flat
 from jigo.errors import ModelError, require_count
 from jigo.modelling import terms
 from jigo.modelling.black_box import BlackBox
-from jigo.modelling.data import as_array, convert
+from jigo.modelling.data import as_array, convert, printable
 from jigo.modelling.density import Density
 from jigo.modelling.discrete import Enumeration, left_over, summable
 from jigo.modelling.forward import run_forward
@@ -52,16 +52,7 @@ class Model:
         if unknown := [name for name in changes if name not in names]:
             raise ModelError(f"{self.name} has no argument '{unknown[0]}'. Choose from {names}.")
         new = {name: convert(value, name) for name, value in changes.items()}
-        try:
-            return self._trace(self.arguments | new, self.program)
-        except ModelError as error:
-            kept = [n for n, x in self.arguments.items() if n not in new and np.ndim(x) > 0]
-            if "shapes" not in str(error) or not kept:
-                raise
-            raise ModelError(
-                f"{error} The arguments {kept} still have the values of the fit: pass every "
-                "predictor for the new rows."
-            ) from None
+        return self._trace(self.arguments | new, self.program)
 
     def density(self, *, rewrite: bool = True, centre: bool = True, native: bool = True) -> Density:
         """The unconstrained form of the model that inference works on."""
@@ -118,7 +109,10 @@ class Model:
                 raise ModelError(
                     f"There is no value for '{site.name}'. Give one for each of {names}."
                 )
-            arrays[site.name] = as_array(values[site.name]).astype(site.node.dtype)
+            value = as_array(values[site.name])
+            if site.discrete and (value % 1 != 0).any():
+                return -np.inf
+            arrays[site.name] = value.astype(site.node.dtype)
             if arrays[site.name].shape != site.shape:
                 raise ModelError(
                     f"The value of '{site.name}' has shape {arrays[site.name].shape}, but it is "
@@ -158,18 +152,23 @@ class Model:
             sweep = self.sweep(method, dict.fromkeys(conditionals, callable))
             title = "Gibbs sweep:" if method == "gibbs" else "Gibbs within NUTS:"
             lines = [repr(self), title, *(f"  {line}" for line in sweep.describe())]
-            return Text("\n".join(lines + (_running(sweep.density) if sweep.density else [])))
+            return Text.of(lines + (_running(sweep.density) if sweep.density else []))
         density = self.density()
-        return Text("\n".join([repr(self), *_running(density, density.sums)]))
+        return Text.of([repr(self), *_running(density, density.sums)])
 
     def __repr__(self) -> str:
-        return "\n".join([f"Model {self.name}", *map(_describe, self.program.sites.values())])
+        lines = [f"Model {self.name}", *map(_describe, self.program.sites.values())]
+        return "\n".join(map(printable, lines))
 
 
 class Text(str):
     """A string that a prompt or a notebook shows as it is, without quotes."""
 
     __repr__ = str.__str__
+
+    @classmethod
+    def of(cls, lines: Iterable[str]) -> Text:
+        return cls("\n".join(map(printable, "\n".join(lines).split("\n"))))
 
 
 def _running(density: Density, sums: Sequence[Enumeration] = ()) -> list[str]:

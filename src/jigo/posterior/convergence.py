@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from jigo.modelling.data import printable
 from jigo.posterior.diagnostics import MIN_DRAWS, Diagnostics
 from jigo.posterior.posterior import Posterior
-from jigo.posterior.summary import printable
 
 #: The thresholds of Vehtari et al. (2021).
 _LARGEST_R_HAT, _ESS_PER_CHAIN = 1.01, 100
@@ -21,7 +21,7 @@ def name_some(names: Sequence[str]) -> str:
 
 
 def doubts(posterior: Posterior, found: Diagnostics) -> list[str]:
-    """What speaks against the chains, given the diagnostics of all parameters' elements in order."""
+    """What speaks against the chains, given the diagnostics of all parameters' elements."""
     if posterior.draws < MIN_DRAWS:
         return [f"{posterior.draws} draws in each chain are too few to check. Take more draws."]
     ess = np.minimum(found.ess_bulk, found.ess_tail)
@@ -37,14 +37,14 @@ def doubts(posterior: Posterior, found: Diagnostics) -> list[str]:
         return name_some(list(labels[bad][np.argsort(-badness[bad], kind="stable")]))
 
     messages = []
-    # Elements that are fixed by construction, such as the zeros of a Cholesky factor, are no fault.
+    # An element may be fixed by construction, like a zero of a Cholesky factor.
     sites = [posterior.model.program.sites[name] for name in posterior.parameters]
     scalar = np.repeat([s.event_ndim == 0 for s in sites], [s.node.size for s in sites])  # type: ignore[attr-defined]
     undefined = np.isnan(found.r_hat)
     if (stuck := undefined & (scalar | undefined.all())).any():
         messages.append(
-            f"The draws of {worst(stuck, np.zeros(len(ess)))} are constant or not finite. Check that "
-            "the posterior is proper, and give those variables priors on the scale of the data."
+            f"The draws of {worst(stuck, np.zeros(len(ess)))} are constant or not finite. Check "
+            "that the posterior is proper, and give them priors on the scale of the data."
         )
     if (split := found.r_hat > limit).any():
         parts = "chains" if posterior.chains > 1 else "halves of the chain"

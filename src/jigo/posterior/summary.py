@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from jigo.modelling.data import printable
 from jigo.modelling.sites import Site
 from jigo.posterior.diagnostics import Diagnostics, mcse
 
@@ -70,11 +71,6 @@ def table(parts: Sequence[tuple[list[str], np.ndarray, Diagnostics]], prob: floa
     index = [label for part in parts for label in part[0]]
     columns = [*names, "ess_bulk", "ess_tail", "r_hat"]
     return pd.DataFrame(np.hstack([np.empty((len(columns), 0)), *blocks]).T, index, columns)
-
-
-def printable(text: str) -> str:
-    """`text` with control characters spelt out, so that a label cannot steer a terminal."""
-    return "".join(c if c.isprintable() or c == "\u3000" else ascii(c)[1:-1] for c in text)
 
 
 def _shown(row: Mapping[str, float]) -> list[str]:

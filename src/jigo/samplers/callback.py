@@ -26,7 +26,7 @@ class Callback:
 
         @functools.cache
         def views(inputs: int, output: int) -> tuple[np.ndarray, ctypes.c_double]:
-            position = np.frombuffer((ctypes.c_double * size).from_address(inputs))
+            position = np.ctypeslib.as_array((ctypes.c_double * size).from_address(inputs))
             return position, ctypes.c_double.from_address(output)
 
         def call(inputs: int, _settings: int, output: int, _scratch: int, _data: int) -> None:

@@ -25,9 +25,8 @@ _VECTOR = ir.VectorType(_DOUBLE, WIDTH)
 #: Callers do not pass an intrinsic's first argument, which a type checker cannot know.
 intrinsic: Callable[..., Any] = numba.extending.intrinsic
 #: Compiled on first use as part of the chain's loop, which is the function that is cached.
-compiled: Callable[..., Any] = numba.njit(
-    error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True
-)
+_NO_WRAPPERS: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+compiled: Callable[..., Any] = numba.njit(error_model="numpy", **_NO_WRAPPERS)
 #: Numba notices a change only in the cached function's own file, but it keys on closures too.
 #: So each cached loop closes over this digest of all the files that it may call into.
 SOURCES = hashlib.sha256(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from typing import NamedTuple
 
 from jigo.samplers.lanes import WIDTH
@@ -56,21 +57,28 @@ def plan_memory(
 ) -> Layout:
     """`kernel_sizes` are those of the scratch space, the settings and the report."""
     width, rank = _padded(dimension), _padded(largest_rank)
-    offsets, end = [], 0
-    for size in (*kernel_sizes, width, rank * width, rank, rank):
-        offsets.append(end)
-        end += _padded(size) + WIDTH
+    sizes = (*kernel_sizes, width, rank * width, rank, rank)
+    starts = itertools.accumulate((_padded(size) + WIDTH for size in sizes), initial=0)
+    scratch, settings, reported, variances, basis, excess, weights, first_slot = starts
     gradient = 2 * width + WIDTH
-    within = (width, gradient, gradient + width, gradient + width + rank)
     slot_size = gradient + width + 2 * rank + WIDTH
     return Layout(
         dimension,
         width,
         largest_rank,
         *kernels,
-        *offsets,
-        end,
+        scratch,
+        settings,
+        reported,
+        variances,
+        basis,
+        excess,
+        weights,
+        first_slot,
         slot_size,
-        *within,
-        end + slots * slot_size,
+        momentum=width,
+        gradient=gradient,
+        momentum_along=gradient + width,
+        gradient_along=gradient + width + rank,
+        size=first_slot + slots * slot_size,
     )

@@ -71,7 +71,7 @@ class WalkChain(_ThinnedChain):
         self.axes, self.scatter = np.zeros(dimension, walk.AXIS), np.zeros((rank, rank))
         self._budget = first_budget(density.cost + _STEP_COST + rank)
 
-    def _run(self, budget: int) -> None:
+    def run(self, budget: int) -> None:
         is_python = isinstance(self.target.density, Callback)
         with _user_code() if is_python else contextlib.nullcontext():
             walk.advance(
@@ -140,7 +140,7 @@ class ProposalChain(_ThinnedChain):
             self.values[draw], self.stats[draw] = position, (height, accepted / schedule.thin)
             self.state["kept"] += 1
 
-    def _run(self, budget: int) -> None:
+    def run(self, budget: int) -> None:
         with _user_code():
             for _ in zip(range(budget), self._steps, strict=False):
                 pass

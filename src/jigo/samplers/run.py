@@ -68,7 +68,7 @@ class AbstractChain(abc.ABC):
     _budget: int
 
     @abc.abstractmethod
-    def _run(self, budget: int) -> None:
+    def run(self, budget: int) -> None:
         """Do about this much work. How the work is sliced must not change the draws."""
 
     @property
@@ -87,7 +87,7 @@ class AbstractChain(abc.ABC):
     def advance(self) -> None:
         """Run for one slice of time."""
         began = time.perf_counter()
-        self._run(self._budget)
+        self.run(self._budget)
         scale = min(4.0, _SLICE_SECONDS / (time.perf_counter() - began))
         self._budget = 1 + int(self._budget * scale)
 
@@ -128,7 +128,7 @@ class Chain(AbstractChain):
         self.stream = stream.copy()
         self._budget = first_budget(step_cost.py_func(dimension, 0, density.cost))
 
-    def _run(self, budget: int) -> None:
+    def run(self, budget: int) -> None:
         compiled_chain.advance(
             self.workspace,
             self.layout,
