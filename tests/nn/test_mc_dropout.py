@@ -37,7 +37,7 @@ def summed(*layers):
 
 
 class CallsDropout(eqx.Module):
-    inference: bool = True
+    inference: bool = eqx.field(static=True, default=True)
 
     def __call__(self, x, *, key):
         return eqx.nn.Dropout(0.5)(x, key=key, inference=self.inference)
@@ -71,9 +71,12 @@ def test_equinox_dropout_and_nothing_else_is_switched_on(net):
 
 
 def test_the_compiled_loop_agrees_with_a_plain_one_on_threefry_keys():
-    first, second = jax.random.split(KEY)
-    layers = eqx.nn.Linear(4, 16, key=first), eqx.nn.Lambda(jnp.tanh), eqx.nn.Dropout(0.3)
-    net = eqx.nn.Sequential([*layers, eqx.nn.Linear(16, "scalar", key=second)])
+    rng = np.random.default_rng(0)
+    first, second = rng.normal(size=(4, 16)), rng.normal(size=16)
+    layers = (lambda x: jnp.tanh(x @ first), lambda x: x @ second)
+    net = eqx.nn.Sequential(
+        [eqx.nn.Lambda(layers[0]), eqx.nn.Dropout(0.3), eqx.nn.Lambda(layers[1])]
+    )
     draws = mc_dropout(net, ROWS, samples=2000, seed=0)
     plain = jax.jit(jax.vmap(lambda row, key: net(row, key=key), (None, 0)))
     for row, found in zip(ROWS, draws.T, strict=True):

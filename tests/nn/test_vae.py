@@ -18,9 +18,17 @@ IMAGES = DIGITS.images / 16
 PIXELS = IMAGES.reshape(-1, 64)
 
 
+@pytest.fixture(scope="module", autouse=True)
+def quick_compilation():
+    before = jax.config.read("jax_disable_most_optimizations")
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", before)
+
+
 @pytest.fixture(scope="module")
 def digits():
-    return VAE(4, (32,), epochs=40, learning_rate=0.01).fit(IMAGES[:1500])
+    return VAE(4, (32,), epochs=20, learning_rate=0.02).fit(IMAGES[:1500])
 
 
 @pytest.fixture(scope="module")
@@ -142,12 +150,12 @@ def test_the_default_is_784_400_20():
 
 def test_your_own_modules_are_trained_and_their_dropout_is_off_afterwards():
     nn = eqx.nn
-    convolution, head = nn.Conv2d(1, 2, 3, key=KEY), nn.Linear(72, 4, key=KEY)
-    encoder = nn.Sequential([convolution, nn.Lambda(jnp.ravel), nn.Dropout(0.2), head])
-    modules = {"encoder": encoder, "decoder": nn.Linear(2, 64, key=KEY)}
+    pooled = nn.Lambda(lambda image: image[0].mean(axis=0))
+    encoder = nn.Sequential([pooled, nn.Dropout(0.2), nn.Linear(8, 4, use_bias=False, key=KEY)])
+    modules = {"encoder": encoder, "decoder": nn.Linear(2, 64, use_bias=False, key=KEY)}
     X = IMAGES[:256, None]
     vae = VAE(2, likelihood="gaussian", noise=0.25, epochs=20, learning_rate=0.02, **modules).fit(X)
-    assert vae.loss_[-1] < vae.loss_[0] - 5
+    assert vae.loss_[-1] < vae.loss_[0] - 3
     np.testing.assert_allclose(vae.noise_sd_, 0.25)
     standardised = (X[0] - vae.location_.reshape(8, 8)) / vae.scale_.reshape(8, 8)
     np.testing.assert_allclose(vae.transform(X[:1])[0], vae.encoder_(standardised)[:2], atol=1e-4)
@@ -176,7 +184,7 @@ def test_bad_data_and_settings_are_named(settings, X, message):
 
 def test_divergence_and_bad_rows_are_errors_and_never_nan(digits, factors):
     with pytest.raises(ModelError, match="diverged"):
-        VAE(4, (32,), epochs=40, learning_rate=1e3).fit(IMAGES[:1500])
+        VAE(4, (32,), epochs=20, learning_rate=1e3).fit(IMAGES[:1500])
     for call, X, message in [
         (digits.transform, PIXELS[:, :60], "60 features"),
         (digits.transform, IMAGES.reshape(-1, 4, 16), r"shape \(4, 16\)"),

@@ -13,7 +13,7 @@ import numpy as np
 from jax.extend.random import define_prng_impl
 
 # Each use of a key has a stream of its own. Any distinct constants would do.
-_SPLIT, _FOLD, _HIGH, _LOW = np.uint32([0x243F6A88, 0x85A308D3, 0x13198A2E, 0x03707344])
+_SPLIT, _FOLD, _HIGH, _LOW = np.array([0x243F6A88, 0x85A308D3, 0x13198A2E, 0x03707344], np.uint32)
 
 
 def _mix(word: jax.Array) -> jax.Array:
@@ -48,4 +48,4 @@ _HASHED = define_prng_impl(
 
 def hashed_key(words: Any) -> jax.Array:
     """A key for `jax.random` from two random 32-bit words."""
-    return jax.random.wrap_key_data(words, impl=_HASHED)  # type: ignore[arg-type]
+    return jax.random.wrap_key_data(words, impl=_HASHED)

@@ -34,7 +34,7 @@ def draw(net: Any, x: np.ndarray, samples: int, rng: np.random.Generator, state:
 
 
 @eqx.filter_jit
-def _draw(net: Any, state: Any, x: jax.Array, words: jax.Array, size: int) -> Any:
+def _draw(net: Any, state: Any, x: Any, words: Any, size: int) -> Any:
     """Outputs of shape (blocks, size, ...), cycling through the rows of x."""
     net = _with_only_dropout(net, state, x[0], hashed_key(words[0]))
 
@@ -54,17 +54,16 @@ def _call(net: Any, state: Any, row: jax.Array, key: jax.Array) -> Any:
 def _with_only_dropout(net: Any, state: Any, row: jax.Array, key: jax.Array) -> Any:
     """A copy of `net` in inference mode, but for the `inference` flags that govern dropout."""
     _require_signature(net, state)
-    net = eqx.nn.inference_mode(net)
 
     def trace(candidate: Any) -> Any:
         return jax.make_jaxpr(lambda key: _call(candidate, state, row, key))(key).jaxpr
 
     def switched(modules: list[int]) -> Any:
-        def flags(tree: Any) -> list[Any]:
-            found = list(_switchable(tree))
-            return [found[position].inference for position in modules]
-
-        return eqx.tree_at(flags, net, replace_fn=lambda _: False) if modules else net
+        # A copy, set by hand because `eqx.nn.inference_mode` cannot reach a static field.
+        copy = jax.tree.map(lambda leaf: leaf, net)
+        for position, module in enumerate(list(_switchable(copy))):
+            object.__setattr__(module, "inference", position not in modules)
+        return copy
 
     modules = list(_switchable(net))
     chosen = [k for k, module in enumerate(modules) if isinstance(module, eqx.nn.Dropout)]
@@ -77,7 +76,7 @@ def _with_only_dropout(net: Any, state: Any, row: jax.Array, key: jax.Array) -> 
         ) from error
     # A user's own flag may govern dropout or anything else. It is dropout's if it adds a mask.
     for position, module in enumerate(modules):
-        if type(module).__module__.startswith("equinox."):
+        if isinstance(module, eqx.nn.Dropout | eqx.nn.BatchNorm | eqx.nn.SpectralNorm):
             continue
         try:
             trial = trace(switched([*chosen, position]))
@@ -118,7 +117,7 @@ def _switchable(tree: Any) -> Iterator[Any]:
     """Every module in `tree` that has an `inference` flag, outermost first."""
 
     def flagged(part: Any) -> bool:
-        return isinstance(part, eqx.Module) and hasattr(part, "inference")
+        return isinstance(part, eqx.Module) and "inference" in vars(part)
 
     if flagged(tree):
         yield tree

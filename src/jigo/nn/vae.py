@@ -101,6 +101,7 @@ class VAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         X = self._rows(X, fitting=True)
         rng = _rng(self.random_state)
         self.location_, self.scale_ = self._units(X)
+        self.data_range_ = float(X.min()), float(X.max())
         X = self._standardised(X)
         epochs = self.epochs or max(_LEAST_EPOCHS, _STEPS // math.ceil(len(X) / self.batch_size))
         trained = train(
@@ -221,7 +222,7 @@ class VAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     def _rows(self, X: Any, fitting: bool = False) -> np.ndarray:
         """X as a checked matrix, with images flattened."""
         if fitting:
-            vars(self).pop("network_", None)
+            self.__dict__.pop("network_", None)
         else:
             check_is_fitted(self, "network_")
         shape = None

@@ -92,7 +92,8 @@ def _images(vae: Any, rows: np.ndarray, shape: Any) -> np.ndarray:
 def _grid(vae: Any, images: np.ndarray, columns: int, titles: list[str]) -> Any:
     """The images as tiles of one picture, all on one scale."""
     if vae.likelihood != "bernoulli":
-        images = (images - images.min()) / (np.ptp(images) or 1)
+        low, high = vae.data_range_
+        images = np.clip((images - low) / (high - low or 1), 0, 1)
     height, width = images.shape[1:3]
     rows = math.ceil(len(images) / columns)
     tall = rows * _TILE_INCHES * np.clip(height / width, 0.25, 4)
