@@ -1,6 +1,7 @@
 """NUTS against posteriors that are known exactly."""
 
 import _thread
+import signal
 import threading
 
 import jax.numpy as jnp
@@ -31,10 +32,11 @@ def test_a_million_pooled_draws_of_independent_normals_show_no_bias():
     assert_mean(((x - 2) ** 2).mean(-1), 3)
 
 
+@pytest.mark.filterwarnings("ignore:.* draws diverged")
 def test_a_million_draws_of_a_skewed_density_show_no_bias():
-    x = jg.sample(prior_of(jg.Gamma(4, 1)), 250_000, seed=0)["x"]
+    x = jg.sample(prior_of(jg.Gamma(2, 1)), 250_000, seed=0)["x"]
     levels = np.array([0.001, 0.05, 0.5, 0.95, 0.999])
-    assert_mean(x[..., None] < stats.gamma.ppf(levels, 4), levels)
+    assert_mean(x[..., None] < stats.gamma.ppf(levels, 2), levels)
 
 
 @pytest.mark.filterwarnings("ignore::jigo.ConvergenceWarning")
@@ -121,7 +123,10 @@ def test_xla_runs_under_the_same_sampler():
     assert_moments(post["x"], 0, 1)
 
 
-def test_ctrl_c_returns_the_draws_so_far(small, monkeypatch):
+def test_ctrl_c_returns_the_draws_so_far(small, monkeypatch, request):
+    # A process that was started in the background ignores the signal.
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, handler))
     advance, pressed = Chain.advance, threading.Lock()
 
     def advance_and_interrupt(chain):

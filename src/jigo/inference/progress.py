@@ -20,7 +20,7 @@ def _interactive() -> bool:
 
 @contextlib.contextmanager
 def progress_bar(
-    done: Callable[[], int], total: int, show: bool | None
+    done: Callable[[], int], total: int, show: bool | None, label: str = "Sampling"
 ) -> Iterator[Callable[[], None]]:
     """Yields a function to call now and then. The bar appears once the run proves long."""
     began = time.monotonic()
@@ -38,7 +38,7 @@ def progress_bar(
             # Rich's own notebook display needs a widget library; its terminal one works there too.
             console = Console(stderr=True, force_terminal=True, force_jupyter=False)
             bar = Progress(console=console, transient=True, auto_refresh=False)
-            bar.add_task("Sampling", total=total)
+            bar.add_task(label, total=total)
             bar.start()
         bar.update(bar.task_ids[0], completed=done(), refresh=True)
 

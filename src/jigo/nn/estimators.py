@@ -13,7 +13,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 
-from ..errors import ModelError, require_count
+from ..errors import ModelError, require_count, require_finite
 from . import predictive
 from .likelihoods import Categorical, Gaussian, Likelihood
 from .methods import METHODS, Fit, Problem
@@ -89,7 +89,7 @@ class _BayesianNetwork(BaseEstimator):
 
     def _inputs(self, X: Any, fitting: bool = False) -> np.ndarray:
         X = validate_data(self, X, reset=fitting, dtype=np.float64, ensure_all_finite=False)
-        _require_finite(X, "X", getattr(self, "feature_names_in_", None))
+        require_finite(X, "X", getattr(self, "feature_names_in_", None))
         return X
 
     def _outputs(self, X: Any) -> np.ndarray:
@@ -115,7 +115,7 @@ class _BayesianNetwork(BaseEstimator):
         if len(y) != rows:
             raise ModelError(f"X has {rows} rows but y has {len(y)}. Give an outcome for each row.")
         if y.dtype.kind == "f":
-            _require_finite(y, "y")
+            require_finite(y, "y")
         elif pd.isna(y).any():
             row = pd.isna(y).argmax()
             raise ModelError(f"y is {y[row]} at row {row}. Drop that row or give it a label.")
@@ -240,16 +240,6 @@ class BayesianClassifier(ClassifierMixin, _BayesianNetwork):
         """The log probability of each row's label."""
         found = self.predict_log_proba(X)
         return found[true_classes(self.classes_, self._outcomes(y, len(found), None))]
-
-
-def _require_finite(values: np.ndarray, label: str, names: Any = None) -> None:
-    for row, *column in np.argwhere(~np.isfinite(values))[:1].tolist():
-        found = str(values[row, *column]).replace("nan", "NaN")
-        place = "".join(f", column {k if names is None else str(names[k])!r}" for k in column)
-        raise ModelError(
-            f"{label} is {found} at row {row}{place}, but every value must be a finite number. "
-            "Drop that row or fill it in."
-        )
 
 
 def _centre_and_scale(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

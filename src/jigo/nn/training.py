@@ -116,7 +116,7 @@ def train(
     state = _start(optimizer, weights, members)
     seeds = rng.integers(2**31, size=members, dtype=np.int32)
     history, done = [], 0
-    with progress_bar(lambda: done, epochs, progress) as tick:
+    with progress_bar(lambda: done, epochs, progress, "Training") as tick:
         while done < epochs:
             todo = min(per_call, epochs - done)
             order = rng.permuted(np.repeat(rows[..., None, :], per_call, axis=-2), axis=-1)

@@ -240,7 +240,8 @@ def fit_metric(
         return rows, eigenvalues
     for remaining in (2, 1, 0):
         rows, eigenvalues = _directions(x, g, rank, gradient_cost, rng)
-        if not len(rows) or not remaining or rank == dimension:
+        # Once most directions are corrected, the scales no longer matter.
+        if not len(rows) or not remaining or 2 * max(len(rows), 2 * GROUP) >= dimension:
             break
         # A ridge inflates the scale of every coordinate along it, so fit the scales without it.
         even_x, even_g = (
