@@ -14,11 +14,11 @@ from sklearn.utils.validation import (
 )
 
 from ..distributions.fields import as_array
-from ..errors import ModelError, require_count
+from ..errors import ModelError, require_count, require_finite
 from .covariance import Covariance
 from .fitting import Data, fit
 from .hyperparameters import Fixed, checked
-from .inputs import as_variances, require_finite
+from .inputs import as_variances
 from .kernel import Kernel, require_kernel
 from .kernels import Matern
 from .solvers import SGPR, Exact, Solver, StateSpace, Vecchia
