@@ -22,7 +22,7 @@ def assert_conjugate(post):
     assert_moments(post["mean"], MEASURES.sum() / 4, 0.5)
 
 
-@pytest.mark.parametrize(("method", "acceptance"), [("metropolis", 0.5), ("hmc", 0.85)])
+@pytest.mark.parametrize(("method", "acceptance"), [("metropolis", 0.4), ("hmc", 0.85)])
 def test_a_closed_form_without_bias(method, acceptance):
     model = conjugate()
     post = jg.sample(model, 100_000, method=method, seed=0)
@@ -73,10 +73,46 @@ def test_metropolis_crosses_between_two_modes():
     assert_moments(post["x"], 0, np.sqrt(5))
 
 
+@pytest.mark.parametrize(("dimension", "narrowness"), [(5, 1e4), (20, 100)])
+def test_metropolis_follows_a_narrow_ridge_from_far_away(dimension, narrowness):
+    rng, scales = np.random.default_rng(1), np.geomspace(1e-3, 1e3, dimension)
+    rotation = np.linalg.qr(rng.normal(size=(dimension, dimension)))[0]
+    whiten = (rotation * np.geomspace(1, narrowness, dimension)).T / scales
+    mean = 100 * scales * rng.normal(size=dimension)
+    model = jg.from_log_density(lambda x: -0.5 * jnp.sum((whiten @ (x - mean)) ** 2), 0 * mean)
+    assert_moments((jg.sample(model, method="metropolis", seed=0)["x"] - mean) @ whiten.T, 0, 1)
+
+
+def test_metropolis_scales_each_of_many_coordinates():
+    sd = np.geomspace(1e-3, 1e3, 120)
+    model = jg.from_log_density(lambda x: -0.5 * jnp.sum((x / sd) ** 2), 0 * sd)
+    assert_moments(jg.sample(model, method="metropolis", seed=0)["x"], 0, sd, limit=4.5)
+
+
+def test_a_proposal_for_a_discrete_parameter():
+    @jg.model
+    def model():
+        jg.observe("y", jg.Binomial(jg.param("n", jg.Poisson(6.0)), 0.5), 2)
+
+    def proposal(values, rng):
+        return {"n": values["n"] + rng.integers(-3, 4)}, 0.0
+
+    post = jg.sample(model(), method="metropolis", proposal=proposal, seed=0)
+    assert post["n"].dtype.kind == "i"
+    assert_moments(post["n"], 2 + 3, np.sqrt(3))
+
+
+def test_a_density_in_scipy_is_evaluated_in_double_precision():
+    model = jg.from_log_density(lambda x: stats.gamma.logpdf(x, 3), [1.0, 2.0])
+    expected = stats.gamma.logpdf([0.1, 4.3], 3).sum()
+    assert model.log_density({"x": [0.1, 4.3]}) == pytest.approx(expected, rel=1e-14)
+
+
 def test_a_density_in_plain_numpy():
     model = jg.from_log_density(lambda x: np.log(x[0]) - x[0], [1.0])
     post = jg.sample(model, 2000, method="metropolis", seed=0)
     assert post.backend == "python"
+    assert "Backend: python" in model.explain()
     assert post["x"].min() > 0
     assert_moments(post["x"], 2, np.sqrt(2))
     with pytest.raises(jg.ModelError, match='method="metropolis"'):

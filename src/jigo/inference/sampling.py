@@ -58,14 +58,15 @@ def sample(
             `stats["acceptance_rate"]`. An option that the method does not have is refused.
         warmup: how many iterations come first, to adapt. For NUTS and HMC the default is 300, and
             a few more are added if they show divergences. For Metropolis it is 1,000, or 40 for
-            each axis of the covariance if that is more.
+            each axis of the covariance if that is more, and a chain that is still climbing
+            towards the posterior takes up to ten times as many again.
         target_accept: the mean acceptance that the step size is tuned to, by default 0.8, where
-            higher is more careful. For Metropolis the default is 0.5.
+            higher is more careful. For Metropolis the default is 0.4.
         max_depth: a trajectory of NUTS has at most `2**max_depth` steps. The default is 10.
         trajectory_length: the mean of HMC's step size times its number of steps, by default 2.
             The unit is the posterior's standard deviation as warm-up estimates it. Each
             trajectory takes from half to one and a half times this, and at most 1,024 steps.
-        thin: Metropolis keeps one iteration in this many, by default 5.
+        thin: Metropolis keeps one iteration in this many, by default 3.
         proposal: replaces Metropolis's own steps. `proposal(values, rng)` gets a dict of the
             parameters as the model declares them, and a NumPy generator. It returns a dict of
             those that it changes, and the Hastings correction log q(old | new) - log q(new | old),

@@ -20,7 +20,7 @@ from jigo.samplers.callback import Callback
 from jigo.samplers.metropolis import LARGEST_DENSE, ProposalChain, Schedule, WalkChain
 from jigo.samplers.walk import STATS
 
-_WARMUP, _WARMUP_PER_AXIS, _ACCEPT = 1000, 40, 0.5
+_WARMUP, _WARMUP_PER_AXIS, _ACCEPT = 1000, 40, 0.4
 #: A chain that accepts less than this share of its proposals is as good as stuck.
 _LEAST_ACCEPTED = 0.02
 
@@ -29,7 +29,7 @@ def metropolis(
     request: Request,
     *,
     warmup: int | None = None,
-    thin: int = 5,
+    thin: int = 3,
     target_accept: float | None = None,
     proposal: Proposal | None = None,
 ) -> Result:

@@ -148,6 +148,8 @@ class Model:
 
         With `method="gibbs"` it says which block gets which update.
         """
+        if isinstance(self.function, BlackBox):
+            return Text.of([repr(self), 'Backend: python, for method="metropolis" alone'])
         if method == "gibbs" or (method == "nuts" and self.needs_gibbs()):
             sweep = self.sweep(method, dict.fromkeys(conditionals, callable))
             title = "Gibbs sweep:" if method == "gibbs" else "Gibbs within NUTS:"

@@ -25,8 +25,9 @@ from jigo.samplers.random import uniform
 #: The settings of a run, and the progress of one chain.
 STATE = np.dtype(
     [(name, np.int64) for name in ("warmup", "thin", "phase", "attempts", "tuned", "kept")]
-    + [(name, np.int64) for name in ("window", "since_refit", "axis", "since_kept", "accepted")]
-    + [(name, np.float64) for name in ("target_accept", "log_density")]
+    + [(name, np.int64) for name in ("window", "since_refit", "repeated")]
+    + [(name, np.int64) for name in ("axis", "since_kept", "accepted")]
+    + [(name, np.float64) for name in ("target_accept", "log_density", "log_density_at_refit")]
 )
 #: One axis. The sign of `step` is the heading. `offset` is how far along it the chain has come
 #: since the last refit, and `reversals` how often the tuning of the step has changed direction.
@@ -37,8 +38,10 @@ AXIS = np.dtype(
 STATS = np.dtype([("lp", np.float64), ("acceptance_rate", np.float64)])
 
 _START_ATTEMPTS = 200
-#: The step, in standard deviations, that half of the proposals on a normal density survive.
-_NORMAL_STEP = 1.4
+#: The step, in standard deviations, that is accepted 40% of the time under a normal density.
+_NORMAL_STEP = 1.8
+#: Windows that are repeated may add up to this many times the warm-up.
+_MOST_REPEATED = 10
 #: Under an improper posterior the step would otherwise overflow.
 _LONGEST_STEP = 1e100
 
@@ -78,7 +81,7 @@ def _try_start(
         axes[i].step = math.copysign(region[1, i], uniform(rng) - 0.5)
         if at.largest_rank:
             memory[at.basis + i * at.width + i] = 1.0
-    state.log_density = _log_density(memory, at)
+    state.log_density = state.log_density_at_refit = _log_density(memory, at)
     state.attempts += 1
     if math.isfinite(state.log_density):
         state.phase = WARMING if state.warmup else SAMPLING
@@ -141,17 +144,16 @@ def _observe(state: Any, axes: np.ndarray, scatter: np.ndarray) -> None:
 def _refit(memory: Any, at: Layout, state: Any, axes: np.ndarray, scatter: np.ndarray) -> None:
     """Replace the axes with the Cholesky factor of the covariance since the last refit.
 
-    It is estimated in terms of the old axes, and shrunk towards no correlation between them. So
+    It is estimated in terms of the old axes, and shrunk towards the one that their steps imply. So
     it is well conditioned whatever the posterior's is, and what earlier windows learned is kept.
     """
     count, dimension = state.since_refit, at.dimension
     doubt, usable = dimension / (dimension + count), True
     for j in range(dimension):
-        # The step size implies a variance too, which stands in for an axis that never moved.
-        least = 0.01 * (axes[j].step / _NORMAL_STEP) ** 2
         for k in range(j + 1):
-            value = scatter[j, k] / count
-            value = (1 - doubt) * value if k < j else max(value, least)
+            value = (1 - doubt) * scatter[j, k] / count
+            if k == j:
+                value += doubt * (axes[j].step / _NORMAL_STEP) ** 2
             for i in range(k):
                 value -= scatter[j, i] * scatter[k, i]
             scatter[j, k] = value / scatter[k, k] if k < j else math.sqrt(value)
@@ -167,7 +169,19 @@ def _refit(memory: Any, at: Layout, state: Any, axes: np.ndarray, scatter: np.nd
         axes[j].offset = axes[j].mean_offset = 0.0
         for k in range(j + 1):
             scatter[j, k] = 0.0
-    state.since_refit = 0
+
+
+@compiled
+def _end_window(state: Any, dimension: int) -> None:
+    """Go on to the next window, or repeat this one if the chain was still climbing in it."""
+    # Between two draws from a normal posterior the log density changes by about sqrt(dimension).
+    climbing = state.log_density - state.log_density_at_refit > 3 + 2 * math.sqrt(dimension)
+    if climbing and state.repeated < _MOST_REPEATED * state.warmup:
+        state.tuned -= state.since_refit
+        state.repeated += state.since_refit
+    else:
+        state.window += 1
+    state.since_refit, state.log_density_at_refit = 0, state.log_density
 
 
 @compiled
@@ -224,7 +238,7 @@ def _compile(sources: str) -> Any:
                 _observe(state, axes, scatter)
                 if state.tuned == windows[state.window]:
                     _refit(memory, at, state, axes, scatter)
-                    state.window += 1
+                    _end_window(state, at.dimension)
             if state.tuned == state.warmup:
                 state.phase = SAMPLING
 
