@@ -139,9 +139,13 @@ def _map_vector(prior: Any, u: Any, precision: Any, intercept: Any) -> Mapped:
         noises.append(noise)
         log_jacobian += change
     centre, spread, noise = (jnp.stack(parts, -1) for parts in (centres, spreads, noises))
+    # The later elements pass their pull on to each noise. Taken for the data's, it would grow
+    # without bound as that element's spread shrinks, so it counts as part of the prior's slope.
+    passed = (intercept - precision * centre) * jnp.square(_shrinkage(precision, spread))
+    slope = jnp.sum(jnp.tril(factor, -1) * passed[..., :, None], axis=-2) - noise
     return Mapped(
         centre + spread * noise,
         jnp.sum(Normal().log_density(noise)) + log_jacobian + validity(prior),
         log_jacobian + jnp.sum(jnp.log(spread)),
-        (centre, spread, noise, -noise),
+        (centre, spread, noise, slope),
     )
