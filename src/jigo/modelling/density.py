@@ -254,6 +254,3 @@ class Density:
         """Parameter values that lie end to end along the last axis, by name."""
         arrays = unpack(reported, [site.shape for site in self.parameters])
         return {site.name: array for site, array in zip(self.parameters, arrays, strict=True)}
-
-    def owner(self, coordinate: int) -> Parameter:
-        return self.parameters[self.owners[coordinate]]
