@@ -11,7 +11,9 @@ import jigo
 SOURCE = Path(jigo.__file__).parent
 LAYERS = [
     ["cli"],
-    ["animation"],
+    ["loading"],
+    ["reporting"],
+    ["animation", "formulas"],
     ["plots"],
     ["gp", "nn", "mixture"],
     ["inference"],
@@ -21,6 +23,7 @@ LAYERS = [
     ["modelling"],
     ["compiler"],
     ["conjugate"],
+    ["storage"],
     ["distributions"],
     ["_look"],
     ["errors"],

@@ -54,6 +54,16 @@ class Model:
         new = {name: convert(value, name) for name, value in changes.items()}
         return self._trace(self.arguments | new, self.program)
 
+    def arguments_from(self, table: Any) -> dict[str, Any]:
+        """The arguments that a table of new rows replaces: its columns of the same names."""
+        columns = list(table if isinstance(table, Mapping) else getattr(table, "columns", ()))
+        if not (names := [name for name in self.arguments if name in columns]):
+            raise ModelError(
+                f"The new rows have the columns {columns!r:.200}, but {self.name} takes "
+                f"{list(self.arguments)}. Give a data frame with those names, or use keywords."
+            )
+        return {name: table[name] for name in names}
+
     def density(self, *, rewrite: bool = True, centre: bool = True, native: bool = True) -> Density:
         """The unconstrained form of the model that inference works on."""
         key = rewrite, rewrite and centre, native

@@ -32,6 +32,7 @@ class Posterior(Mapping[str, np.ndarray]):
         stats: what the sampler recorded of each draw, under ArviZ's names.
         backend: "native" or "xla".
         method: the name of the method of inference.
+        continuation: what `jg.extend` needs to go on, as plain values and arrays.
     """
 
     def __init__(
@@ -45,6 +46,7 @@ class Posterior(Mapping[str, np.ndarray]):
     ) -> None:
         self.model, self.stats, self.backend, self.method = model, dict(stats), backend, method
         self.parameters = list(draws)
+        self.continuation: Mapping[str, Any] | None = None
         self._draws = dict(draws)
         self._diagnostics: dict[str, Diagnostics] = {}
         self.chains, self.draws = next(iter(draws.values())).shape[:2]
@@ -130,14 +132,18 @@ class Posterior(Mapping[str, np.ndarray]):
         parts = [(self.labels(n), self.flat(n), self.diagnostics(n)) for n in self.select(names)]
         return summary.table(parts, prob)
 
-    def predict(self, *, seed: int | None = None, **data: Any) -> dict[str, np.ndarray]:
+    def predict(
+        self, table: Any = None, /, *, seed: int | None = None, **data: Any
+    ) -> dict[str, np.ndarray]:
         """Draws of every outcome and derived quantity, each of shape (chain, draw, ...).
 
-        `data` replace arguments of the model. New rows need every predictor but no outcome, and
-        other arguments keep the values of the fit. Effects of unseen groups are drawn from their
-        population, and are returned too, after those of the known groups.
+        The columns of `table`, and `data`, replace arguments of the model. New rows need every
+        predictor but no outcome, and other arguments keep the values of the fit. Effects of unseen
+        groups are drawn from their population, and are returned too, after those of the known ones.
         """
         require_count("seed", 0 if seed is None else seed, 0)
+        if table is not None:
+            data = self.model.arguments_from(table) | data
         known = self._pooled()
         last = {name: x[-1, ...] for name, x in known.items()}
         program = program_for(self.model, data, last) if data else self.model.program
