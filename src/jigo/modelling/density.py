@@ -73,10 +73,10 @@ class Density:
         self._others = [site for site in program.parameters if site.discrete or site in held]
         self.shapes = [site.free_shape or () for site in self.parameters]
         hierarchy = self._hierarchy(self.parameters if centre else [])
-        self.effects = hierarchy.effects
+        self.effects = hierarchy.effects | hierarchy.fields
         self._order = [site for site in hierarchy.order() if site not in self._others]
         #: The parameters whose coordinates depend on the settings.
-        self.mapped = hierarchy.effects | hierarchy.means
+        self.mapped = self.effects | hierarchy.means
         self._effect_sites = [site for site in self.parameters if site.name in self.effects]
         sites: list[Any] = program.likelihood
         if held:

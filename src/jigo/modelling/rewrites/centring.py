@@ -94,7 +94,7 @@ def _shrinkage(precision: Any, spread: Any) -> Any:
     return lax.rsqrt(1 + precision * spread * spread)
 
 
-def _noise(u: Any, centre: Any, spread: Any, precision: Any, intercept: Any) -> tuple[Any, Any]:
+def noise_of(u: Any, centre: Any, spread: Any, precision: Any, intercept: Any) -> tuple[Any, Any]:
     """The noise that the coordinate `u` stands for, and the log Jacobian."""
     shrinkage = _shrinkage(precision, spread)
     noise = shrinkage * (u + shrinkage * spread * (intercept - precision * centre))
@@ -104,7 +104,7 @@ def _noise(u: Any, centre: Any, spread: Any, precision: Any, intercept: Any) -> 
 def _map_scalars(
     prior: Any, u: Any, centre: Any, spread: Any, precision: Any, intercept: Any
 ) -> Mapped:
-    noise, log_jacobian = _noise(u, centre, spread, precision, intercept)
+    noise, log_jacobian = noise_of(u, centre, spread, precision, intercept)
     logarithmic = type(prior) is LogNormal
     standard = (Normal() if logarithmic else prior).replace(loc=np.zeros(()), scale=np.ones(()))
     value = prior.loc + prior.scale * noise
@@ -133,7 +133,7 @@ def _map_vector(prior: Any, u: Any, precision: Any, intercept: Any) -> Mapped:
     for k in range(u.shape[-1]):
         centre = loc[..., k] + sum(factor[..., k, j] * noise for j, noise in enumerate(noises))
         spread = factor[..., k, k]
-        noise, change = _noise(u[..., k], centre, spread, precision[..., k], intercept[..., k])
+        noise, change = noise_of(u[..., k], centre, spread, precision[..., k], intercept[..., k])
         centres.append(jnp.broadcast_to(centre, noise.shape))
         spreads.append(jnp.broadcast_to(spread, noise.shape))
         noises.append(noise)

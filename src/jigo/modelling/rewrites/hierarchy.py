@@ -11,8 +11,9 @@ import numpy as np
 from jigo import distributions
 from jigo.modelling.graph import Node, Value, ancestors, depends, nodes_in
 from jigo.modelling.rewrites.centring import Effect, PopulationMean
+from jigo.modelling.rewrites.fields import Field, as_field
 from jigo.modelling.rewrites.rows import VIEWS
-from jigo.modelling.sites import Parameter, Program
+from jigo.modelling.sites import Factor, Parameter, Program
 
 _LOCATION_SCALE = (
     distributions.Normal,
@@ -26,7 +27,7 @@ _LONGEST_VECTOR = 10
 
 
 class Hierarchy:
-    """The effects and the population means among `sites`, by name."""
+    """The effects, the population means and the smooth fields among `sites`, by name."""
 
     def __init__(self, program: Program, sites: Sequence[Parameter]) -> None:
         self._parameters = program.parameters
@@ -48,6 +49,8 @@ class Hierarchy:
         self.effects = {s.name: effect for s in free if (effect := self._as_effect(s))}
         others = [site for site in free if site.name not in self.effects]
         self.means = {s.name: mean for s in others if (mean := self._as_mean(s))}
+        factors = program.of(Factor)
+        self.fields = {s.name: field for s in others if (field := self._as_field(s, factors, sites))}
 
     def order(self) -> list[Parameter]:
         """All parameters, in an order in which they can be computed."""
@@ -118,6 +121,16 @@ class Hierarchy:
                 self._wait_for(site, others)
                 effects.append(effect)
         return PopulationMean(site, effects) if effects else None
+
+    def _as_field(
+        self, site: Parameter, factors: Sequence[Factor], sites: Sequence[Parameter]
+    ) -> Field | None:
+        before = [other for other in sites if not self._behind(other.node) & site.node.depends]
+        for factor in factors:
+            if field := as_field(site, factor, before):
+                self._wait_for(site, [scale.node for scale in field.scales])
+                return field
+        return None
 
 
 def _unbroadcast(value: Value) -> Value:
