@@ -23,12 +23,12 @@ def log_density(x):
 
 
 @numba.njit
-def compiled_chain(workspace, at, variances, rows, eigenvalues, step, stream, out):
+def compiled_chain(workspace, at, variances, rows, eigenvalues, step, least, stream, out):
     memory, slot, spans = pointer(workspace), 0, np.empty((DEEPEST + 1, 3), np.int64)
     rank = set_metric(memory, at, variances, rows, eigenvalues)
     evaluate(memory, at, rank, at.slots)
     for row in out:
-        moved = transition(memory, at, rank, slot, step, DEPTH, spans, pointer(stream))
+        moved = transition(memory, at, rank, slot, step, least, DEPTH, spans, pointer(stream))
         slot, row[-1] = moved.slot, moved.steps
         for i in range(at.dimension):
             row[i] = memory[at.slots + slot * at.slot_size + i]
@@ -45,9 +45,9 @@ class Point(NamedTuple):
 
 
 class PlainNuts:
-    def __init__(self, density, root, step, stream):
+    def __init__(self, density, root, step, least, stream):
         self.density, self.root, self.step, self.stream = density, root, step, stream
-        self.inverse_metric = root @ root.T
+        self.inverse_metric, self.least = root @ root.T, least
 
     def energy(self, point):
         return 0.5 * point.p @ self.inverse_metric @ point.p - self.density(point.x)[0]
@@ -61,12 +61,24 @@ class PlainNuts:
         pairs = [(old[0], new[-1]), (old[0], new[0]), (old[-1], new[-1])]
         return any(step * (b.x - a.x) @ end.p <= 0 for a, b in pairs for end in (a, b))
 
+    def ends(self, span, step):
+        """Whether this span is long enough to end the tree, and has a part that has turned."""
+        shortest = 2 ** max(1, min(self.least - 1, int(np.log2(2 / self.step))))
+
+        def any_turned(part):
+            old, new = part[: len(part) // 2], part[len(part) // 2 :]
+            return len(part) >= shortest and (
+                self.turned(old, new, step) or any_turned(old) or any_turned(new)
+            )
+
+        return self.depth >= self.least and any_turned(span)
+
     def build(self, start, depth, step):
         """The next 2**depth points, or None if they diverge or turn."""
         if depth:
             old = self.build(start, depth - 1, step)
             new = old and self.build(old[-1], depth - 1, step)
-            return old + new if new and not self.turned(old, new, step) else None
+            return old + new if new and not self.ends(old + new, step) else None
         point = self.leapfrog(start, step)
         error, self.steps = self.energy(point) - self.start_energy, self.steps + 1
         if not error < 1000:
@@ -82,19 +94,21 @@ class PlainNuts:
         path, weight, self.steps, self.start_energy = [chosen], 1.0, 0, self.energy(chosen)
         for depth in range(DEPTH):
             sign = 1 if draw(self.stream, False) < 0.5 else -1
-            old, self.new_weight, self.candidate = path[::sign], 0.0, None
+            old, self.new_weight, self.candidate, self.depth = path[::sign], 0.0, None, depth
             if not (new := self.build(old[-1], depth, sign * self.step)):
                 break
             if draw(self.stream, False) * weight < self.new_weight:
                 chosen = self.candidate
             path, weight = (old + new)[::sign], weight + self.new_weight
-            if self.turned(old, new, sign * self.step):
+            self.depth += 1
+            if self.ends(old + new, sign * self.step):
                 break
         return chosen.x
 
 
+@pytest.mark.parametrize("least", [0, 3, 5])
 @pytest.mark.parametrize(("rank", "step"), [(0, 0.03), (3, 0.2), (DIMENSION, 0.2), (5, 0.55)])
-def test_the_compiled_transition_matches_the_plain_one(rank, step):
+def test_the_compiled_transition_matches_the_plain_one(rank, step, least):
     rng = np.random.default_rng(rank)
     variances, eigenvalues = np.exp(0.4 * rng.normal(size=(2, DIMENSION)))
     rows = np.linalg.qr(rng.normal(size=(DIMENSION, DIMENSION)))[0][:rank].copy()
@@ -104,10 +118,11 @@ def test_the_compiled_transition_matches_the_plain_one(rank, step):
     at = plan_memory(DIMENSION, DIMENSION, slots_needed(DEPTH), (kernel.pointers,) * 2, sizes)
     workspace, found = aligned_zeros(at.size), np.empty((20, DIMENSION + 1))
     workspace[at.slots :][:DIMENSION] = x
-    compiled_chain(workspace, at, variances, rows, eigenvalues, step, streams(0, 1)[0], found)
+    compiled_chain(workspace, at, variances, rows, eigenvalues, step, least, streams(0, 1)[0], found)
 
     stretch = np.eye(DIMENSION) + rows.T * (np.sqrt(eigenvalues) - 1) @ rows
-    plain = PlainNuts(kernel, np.sqrt(variances)[:, None] * stretch, step, streams(0, 1)[0])
+    root = np.sqrt(variances)[:, None] * stretch
+    plain = PlainNuts(kernel, root, step, least, streams(0, 1)[0])
     for row in found:
         x = plain.transition(x)
         assert row[-1] == plain.steps

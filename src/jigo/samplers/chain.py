@@ -13,22 +13,22 @@ import numba
 import numpy as np
 
 from jigo.samplers.effects import refit_effects
-from jigo.samplers.hamiltonian import evaluate, set_metric
+from jigo.samplers.hamiltonian import evaluate, set_metric, widest
 from jigo.samplers.hmc import fixed_transition
 from jigo.samplers.lanes import SOURCES, call, compiled, pointer
 from jigo.samplers.memory import Layout
 from jigo.samplers.metric import fit_metric
 from jigo.samplers.nuts import DEEPEST, Transition, transition
 from jigo.samplers.random import uniform
-from jigo.samplers.warmup import choose_start, search_step_size
+from jigo.samplers.warmup import choose_start, least_depth, search_step_size
 
 #: The settings of a run, and the progress of one chain.
 STATE = np.dtype(
-    [(name, np.int64) for name in ("warmup", "max_depth", "reported")]
+    [(name, np.int64) for name in ("warmup", "min_depth", "max_depth", "reported")]
     + [(name, np.float64) for name in ("target_accept", "gradient_cost", "trajectory_length")]
     + [(name, np.int64) for name in ("phase", "slot", "rank", "tuned", "window", "kept")]
     + [(name, np.int64) for name in ("gradients", "since_refit", "troubles", "retreats")]
-    + [(name, np.float64) for name in ("step_size", "mean_log_step")]
+    + [(name, np.float64) for name in ("step_size", "mean_log_step", "widest")]
 )
 #: What is recorded of each draw. The names are ArviZ's, but for the last.
 STATS = np.dtype(
@@ -83,6 +83,7 @@ def _refit(
     rank = at.largest_rank if full else 0
     rows, eigenvalues = fit_metric(positions, gradients, variances, rank, state.gradient_cost, rng)
     state.rank = set_metric(memory, at, variances, rows, eigenvalues)
+    state.widest = widest(memory, at, state.rank, positions)
     evaluate(memory, at, state.rank, point)
     if state.tuned < 50:
         spare = at.slots + (0 if state.slot else at.slot_size)
@@ -116,6 +117,7 @@ def _tune_step(state: Any, moved: Transition) -> None:
             state.troubles = 0
         else:
             state.phase = SAMPLING
+            state.min_depth = least_depth(state.widest, state.step_size) if state.window else 0
 
 
 @compiled
@@ -170,7 +172,8 @@ def _compile(sources: str) -> Any:
             if length:
                 moved = fixed_transition(memory, at, rank, slot, step_size, depth, length, rng)
             else:
-                moved = transition(memory, at, rank, slot, step_size, depth, spans, rng)
+                least = state.min_depth
+                moved = transition(memory, at, rank, slot, step_size, least, depth, spans, rng)
             state.slot = moved.slot
             state.gradients += moved.steps
             if state.phase == SAMPLING:

@@ -40,6 +40,25 @@ def set_metric(
 
 
 @compiled
+def widest(memory: Any, at: Layout, rank: int, positions: np.ndarray) -> float:
+    """The largest standard deviation of any coordinate, in units of its typical speed."""
+    count, sums, largest = len(positions), np.zeros((2, at.dimension)), 1.0
+    for t in range(count):
+        for i in range(at.dimension):
+            away = positions[t, i] - positions[0, i]
+            sums[0, i] += away / count
+            sums[1, i] += away * away / count
+    for i in range(at.dimension):
+        squared_speed = memory[at.variances + i]
+        column = at.basis + (i - i % WIDTH) * rank + i % WIDTH
+        for k in range(rank):
+            squared_speed += memory[at.excess + k] * memory[column + k * WIDTH] ** 2
+        ratio = (sums[1, i] - sums[0, i] ** 2) / squared_speed
+        largest = ratio if largest < ratio < math.inf else largest
+    return math.sqrt(largest)
+
+
+@compiled
 def _project(memory: Any, at: Layout, rank: int, vector: int, result: int) -> None:
     for k in range(0, rank, GROUP):
         first = second = third = fourth = zeros()

@@ -2,6 +2,10 @@
 
 Each leapfrog step writes to a free slot, and the tree holds only slot numbers, so no vector is
 ever copied. A span of the trajectory has turned when either end moves towards the other.
+
+That test follows the majority of the coordinates, and so stops before the slowest has got far. A
+tree therefore grows to a least depth, and only then ends if any span in it has turned. Whether a
+span ends the tree still depends on that span alone, so the transition stays reversible.
 """
 
 from __future__ import annotations
@@ -20,6 +24,8 @@ from jigo.samplers.random import uniform
 DIVERGENCE = 1000.0
 #: One bit of a 64-bit word says whether each slot is in use.
 DEEPEST = 24
+#: A span that is shorter than this in time seldom turns, once the metric has been fitted.
+_TURNING = 2.0
 
 
 def slots_needed(max_depth: int) -> int:
@@ -71,6 +77,7 @@ def transition(
     rank: int,
     slot: int,
     step_size: float,
+    min_depth: int,
     max_depth: int,
     spans: np.ndarray,
     rng: Any,
@@ -81,6 +88,8 @@ def transition(
     chosen_energy, weight = start_energy, 1.0
     acceptance = balance = largest_error = 0.0
     steps, depth, culprit = 0, 0, -1
+    # The tree goes on past the short spans whatever they do, so their tests can be saved.
+    turned, shortest_tested = False, min(min_depth - 1, int(math.log2(_TURNING / step_size)))
     while depth < max_depth:
         forward = uniform(rng) < 0.5
         near, far, step = (right, left, step_size) if forward else (left, right, -step_size)
@@ -109,12 +118,14 @@ def transition(
             if leaf == 0 or uniform(rng) * new_weight < ratio:
                 candidate, candidate_energy = edge, energy
             # Each trailing one in the leaf's number completes a span.
-            pending = leaf
-            while valid and pending & 1:
-                finished -= 1
-                older = spans[finished, 0]
-                valid = not _join_turned(memory, at, older, spans[finished, 1], first, edge, step)
-                first, pending = older, pending >> 1
+            level = 0
+            while valid and leaf >> level & 1:
+                finished, level = finished - 1, level + 1
+                older, before = spans[finished, 0], spans[finished, 1]
+                if not turned and level >= shortest_tested:
+                    turned = _join_turned(memory, at, older, before, first, edge, step)
+                    valid = not turned or depth < min_depth
+                first = older
             if not valid:
                 break
             spans[finished, 0], spans[finished, 1] = first, edge
@@ -127,7 +138,9 @@ def transition(
             chosen, chosen_energy = candidate, candidate_energy
         weight += new_weight
         left, right = (left, edge) if forward else (edge, right)
-        if _join_turned(memory, at, far, near, first, edge, step):
+        if not turned and depth >= shortest_tested:
+            turned = _join_turned(memory, at, far, near, first, edge, step)
+        if turned and depth >= min_depth:
             break
     return Transition(
         chosen,

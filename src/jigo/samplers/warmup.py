@@ -18,6 +18,8 @@ _STARTS, _START_ATTEMPTS = 5, 200
 _SLACK = 10
 #: The climb is judged after each round of this many steps, which is also how many it remembers.
 _ROUND, _MOST_ROUNDS = 8, 100
+#: A step so small that more are called for says more about a wall than about the width.
+_LONGEST_FORCED = 255
 
 
 @functools.cache
@@ -172,3 +174,16 @@ def search_step_size(
             return step_size / 2 if growing and not small else step_size
         step_size *= 2.0 if growing else 0.5
     return step_size
+
+
+@compiled
+def least_depth(widest: float, step_size: float) -> int:
+    """The depth of tree that lets the slowest coordinate cross its range, `widest` times the usual.
+
+    A Gaussian's coordinates all have width 1, or 1.1 as few draws measure it, and their best
+    trajectory lasts a little over 2. A wider one needs half its period, but its width is measured
+    too low for the very reason that it is slow. A width past 3 is more often a heavy tail.
+    """
+    width = min(widest, 3.0)
+    duration = min(max(2.2, 7 * width - 5.5), 3.5 * width)
+    return math.ceil(math.log2(1 + min(duration / step_size, _LONGEST_FORCED)))
