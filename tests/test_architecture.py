@@ -25,7 +25,7 @@ LAYERS = [
     ["conjugate"],
     ["storage"],
     ["distributions"],
-    ["_look"],
+    ["_look", "devices"],
     ["errors"],
 ]
 DEPTH = {package: depth for depth, layer in enumerate(LAYERS) for package in layer}
