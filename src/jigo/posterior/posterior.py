@@ -33,6 +33,7 @@ class Posterior(Mapping[str, np.ndarray]):
         backend: "native" or "xla".
         method: the name of the method of inference.
         continuation: what `jg.extend` needs to go on, as plain values and arrays.
+        doubts: the messages of the `ConvergenceWarning` that the fit gave, if any.
     """
 
     def __init__(
@@ -47,6 +48,7 @@ class Posterior(Mapping[str, np.ndarray]):
         self.model, self.stats, self.backend, self.method = model, dict(stats), backend, method
         self.parameters = list(draws)
         self.continuation: Mapping[str, Any] | None = None
+        self.doubts: list[str] = []
         self._draws = dict(draws)
         self._diagnostics: dict[str, Diagnostics] = {}
         self.chains, self.draws = next(iter(draws.values())).shape[:2]

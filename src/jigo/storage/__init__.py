@@ -1,0 +1,19 @@
+"""The versioned file format. Each type of result says what it keeps there."""
+
+from jigo.storage.atomic import FilePath, replacing
+from jigo.storage.container import VERSION, Stored, interpreting, read, write
+from jigo.storage.netcdf import Group
+from jigo.storage.trees import Tree, Unstorable
+
+__all__ = [
+    "VERSION",
+    "FilePath",
+    "Group",
+    "Stored",
+    "Tree",
+    "Unstorable",
+    "interpreting",
+    "read",
+    "replacing",
+    "write",
+]
