@@ -1,0 +1,112 @@
+"""Sending models to the workers of an executor. Dask is never imported here."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import hashlib
+import inspect
+import io
+import os
+import pickle
+import pkgutil
+import threading
+import weakref
+from collections.abc import Callable
+from concurrent import futures
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+from jigo.errors import ModelError
+from jigo.modelling.data import Categories, Frame
+from jigo.modelling.models import Model
+
+#: A worker keeps this many of the models that it was last sent, with their compiled code.
+_MOST_KEPT = 4
+
+
+def as_executor(executor: Any) -> futures.Executor:
+    """A `concurrent.futures` executor as it is, or a Dask client as one."""
+    if isinstance(executor, futures.Executor):
+        return executor
+    if hasattr(executor, "get_executor"):
+        return executor.get_executor(pure=False)
+    raise ModelError(
+        f"executor={executor!r:.60} is not valid. Give a dask.distributed.Client, or an executor "
+        "from concurrent.futures."
+    )
+
+
+def _model(function: Callable[..., Any], arguments: Any) -> Model:
+    call = inspect.BoundArguments(inspect.signature(function), arguments)
+    return Model(function, *call.args, **call.kwargs)
+
+
+def _from_recipe(recipe: Any) -> Model:
+    return pkgutil.resolve_name("jigo.formulas:from_recipe")(recipe)
+
+
+def _categories(labels: np.ndarray, order: list[Any]) -> Categories:
+    result = labels.view(Categories)
+    result.order = order
+    return result
+
+
+class _Pickler(cloudpickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, Model):
+            if (recipe := getattr(value, "recipe", None)) is not None:
+                return _from_recipe, (recipe,)
+            return _model, (value.function, value.arguments)
+        # NumPy would drop the attributes of these two.
+        if isinstance(value, Frame) and value.by_name:
+            return Frame.of, (dict(value.by_name),)
+        if isinstance(value, Categories):
+            return _categories, (np.asarray(value), value.order)
+        return super().reducer_override(value)
+
+
+def dumps(value: Any) -> bytes:
+    """`value` for `pickle.loads`. A Model in it goes as its function and its arguments."""
+    file = io.BytesIO()
+    try:
+        _Pickler(file).dump(value)
+    except (pickle.PicklingError, TypeError) as error:
+        raise ModelError(
+            f"The model cannot be sent to a worker: {error}. Keep locks, open files and "
+            "connections out of its arguments and out of the variables that its function uses."
+        ) from error
+    return file.getvalue()
+
+
+class Parcel:
+    """A model on its way to workers. Each builds and compiles it once, however often it arrives."""
+
+    def __init__(self, model: Model) -> None:
+        self._bytes = dumps(model)
+        self._key = hashlib.sha256(self._bytes).digest()
+        # Threads and forked processes find the sender's own model, which is already compiled.
+        _SENT[self._key] = model
+
+    def open(self) -> Model:
+        lock, received = _received(os.getpid())
+        with lock:
+            if (model := _SENT.get(self._key)) is not None:
+                return model
+            if self._key not in received:
+                received[self._key] = pickle.loads(self._bytes)
+            received.move_to_end(self._key)
+            if len(received) > _MOST_KEPT:
+                received.popitem(last=False)
+            return received[self._key]
+
+
+_SENT: weakref.WeakValueDictionary[bytes, Model] = weakref.WeakValueDictionary()
+
+
+@functools.cache
+def _received(process: int) -> tuple[threading.Lock, collections.OrderedDict[bytes, Model]]:
+    """By process, since a fork may copy a lock while it is held."""
+    return threading.Lock(), collections.OrderedDict()
