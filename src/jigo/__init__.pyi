@@ -65,3 +65,6 @@ from .modelling import model as model
 from .modelling import observe as observe
 from .modelling import param as param
 from .posterior import Posterior as Posterior
+from .posterior.comparison import compare as compare
+from .posterior.loo import log_likelihood as log_likelihood
+from .posterior.loo import loo as loo

@@ -13,6 +13,8 @@ from jigo.posterior.posterior import Posterior
 #: The thresholds of Vehtari et al. (2021).
 _LARGEST_R_HAT, _ESS_PER_CHAIN = 1.01, 100
 _MOST_NAMED = 5
+#: The methods whose draws come from an approximation, and not from chains.
+APPROXIMATE = ("laplace", "meanfield", "fullrank")
 
 
 def name_some(names: Sequence[str]) -> str:
@@ -20,14 +22,42 @@ def name_some(names: Sequence[str]) -> str:
     return shown + (f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else "")
 
 
+def verdict(posterior: Posterior) -> list[str]:
+    """What is held against a fit, each with its remedy. The list is empty if nothing is.
+
+    It is what the fit warned of. Chains that bring no such record are checked again.
+    """
+    if posterior.doubts or posterior.method in (*APPROXIMATE, "smc"):
+        return list(posterior.doubts)
+    messages = []
+    if diverged := np.count_nonzero(posterior.stats.get("diverging", 0)):
+        messages.append(
+            f"{diverged:,} of {posterior.chains * posterior.draws:,} draws diverged, so the "
+            "estimates may be biased. Give tighter priors, or raise target_accept."
+        )
+    # Whole numbers may be certain, or have been drawn exactly after the run.
+    parts = [
+        np.array(posterior.diagnostics(name))
+        if posterior[name].dtype.kind == "f"
+        else np.repeat([[1.0], [np.inf], [np.inf]], posterior.flat(name).shape[2], axis=1)
+        for name in posterior.parameters
+    ]
+    return messages + doubts(posterior, Diagnostics(*np.hstack(parts)))
+
+
+def limits(posterior: Posterior, elements: int) -> tuple[float, int]:
+    """The largest R-hat and the smallest effective sample size that pass."""
+    # R-hat is noisy: among thousands of well-mixed elements, a few would pass 1.01 by chance.
+    r_hat = max(_LARGEST_R_HAT, 1 + 2.5 * np.log(elements) / max(1000, posterior.draws))
+    return r_hat, _ESS_PER_CHAIN * posterior.chains
+
+
 def doubts(posterior: Posterior, found: Diagnostics) -> list[str]:
     """What speaks against the chains, given the diagnostics of all parameters' elements."""
     if posterior.draws < MIN_DRAWS:
         return [f"{posterior.draws} draws in each chain are too few to check. Take more draws."]
     ess = np.minimum(found.ess_bulk, found.ess_tail)
-    enough = _ESS_PER_CHAIN * posterior.chains
-    # R-hat is noisy: among thousands of well-mixed elements, a few would pass 1.01 by chance.
-    limit = max(_LARGEST_R_HAT, 1 + 2.5 * np.log(len(ess)) / max(1000, posterior.draws))
+    limit, enough = limits(posterior, len(ess))
     if found.r_hat.max() <= limit and ess.min() >= enough:
         return []
 

@@ -1,0 +1,215 @@
+"""Leave-one-out cross-validation from a single fit (Vehtari, Gelman and Gabry, 2017).
+
+Weighting each draw by 1 / p(row | draw) takes that row out of the posterior. The largest weights
+are Pareto-smoothed, and the shape k of their tail says whether the result can be trusted.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numba
+import numpy as np
+
+from jigo.errors import ConvergenceWarning, ModelError, require_count
+from jigo.modelling.data import printable
+from jigo.modelling.sites import Observation
+from jigo.posterior import pareto
+from jigo.posterior.convergence import APPROXIMATE, name_some, verdict
+from jigo.posterior.diagnostics import ess_mean
+from jigo.posterior.outcomes import outcome, present_rows, require_posterior
+from jigo.posterior.pointwise import visit_blocks
+from jigo.posterior.posterior import Posterior
+from jigo.posterior.summary import spelt
+
+#: `log_likelihood` returns at most this many values, which take 8 GB.
+_MOST_VALUES = 10**9
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LeaveOneOut:
+    """How well a model predicts each row from all the others.
+
+    Attributes:
+        name: the outcome.
+        elpd: the sum of the log predictive densities. Higher is better.
+        se: its standard error, as an estimate for other data sets of this size.
+        p_loo: the effective number of parameters.
+        pointwise: each row's share of `elpd`, in the shape of the outcome, and NaN where missing.
+        pareto_k: likewise. The estimate of a row with more than `good_k` is not reliable.
+        doubts: what speaks against the result, as in the warning.
+    """
+
+    name: str
+    elpd: float
+    se: float
+    p_loo: float
+    pointwise: np.ndarray
+    pareto_k: np.ndarray
+    good_k: float
+    doubts: tuple[str, ...]
+
+    @property
+    def rows(self) -> int:
+        """How many rows were scored."""
+        return int(np.count_nonzero(~np.isnan(self.pareto_k)))
+
+    @property
+    def bad_k(self) -> int:
+        """How many of them are not reliable."""
+        return int(np.count_nonzero(self.pareto_k > self.good_k))
+
+    def __repr__(self) -> str:
+        share = f"above {self.good_k:.2g} in {self.bad_k:,}" if self.bad_k else "good in all"
+        return (
+            f"Leave-one-out of {printable(self.name)}: {self.rows:,} rows\n"
+            f"  elpd      {self.elpd:,.2f} ± {self.se:,.2f}\n"
+            f"  p_loo     {self.p_loo:,.2f}\n"
+            f"  Pareto k  {share} (largest {np.nanmax(self.pareto_k):.2f})"
+        )
+
+
+def loo(post: Posterior, name: str | None = None, *, cores: int | None = None) -> LeaveOneOut:
+    """Estimate how well the model predicts each row of an outcome when that row is left out.
+
+    A row is one draw from the outcome's distribution: a number, a vector or a whole sequence.
+    Rows whose estimate is not reliable give one `ConvergenceWarning`.
+
+    Args:
+        name: the outcome. It can be left out if the model has only one.
+        cores: threads to use, by default all. The result does not depend on it.
+    """
+    require_posterior(post, "jg.loo")
+    result = leave_one_out(post, outcome(post.model, name), cores)
+    if result.doubts:
+        warnings.warn("\n".join(result.doubts), ConvergenceWarning, stacklevel=2)
+    return result
+
+
+def log_likelihood(post: Posterior, name: str | None = None) -> np.ndarray:
+    """The log density of each row of an outcome, with shape (chain, draw, ...); NaN if missing."""
+    require_posterior(post, "jg.log_likelihood")
+    site = outcome(post.model, name)
+    rows, shape = present_rows(site), (post.chains, post.draws, *site.batch_shape)
+    if math.prod(shape) > _MOST_VALUES:
+        raise ModelError(
+            f"The log likelihood of '{site.name}' has shape {shape}, which would take "
+            f"{8e-9 * math.prod(shape):,.0f} GB. Use jg.loo, which never holds all of it."
+        )
+    result = np.full((post.chains * post.draws, math.prod(site.batch_shape)), np.nan)
+
+    def keep(at: slice, block: np.ndarray) -> None:
+        result[:, rows[at]] = block.T
+
+    visit_blocks(post, site, rows, keep, _threads(None))
+    return result.reshape(shape)
+
+
+def leave_one_out(post: Posterior, site: Observation, cores: int | None = None) -> LeaveOneOut:
+    """`loo`, without its warning."""
+    rows, count, threads = present_rows(site), post.chains * post.draws, _threads(cores)
+    if site.event_ndim and len(rows) == 1:
+        raise ModelError(
+            f"'{site.name}' is one joint draw from {type(site.distribution).__name__}, so it has "
+            "no rows to leave out one at a time. Give several independent sequences or vectors, "
+            "or fit part of the data and score the prediction of the rest."
+        )
+    length = pareto.tail_length(count, relative_ess(post, threads))
+    scores = np.full((3, math.prod(site.batch_shape)), np.nan)
+
+    def score(at: slice, block: np.ndarray) -> None:
+        scores[:, rows[at]] = _scores(block, length)
+
+    visit_blocks(post, site, rows, score, threads)
+    elpd, in_sample, k = scores
+    if len(faulty := rows[~np.isfinite(elpd[rows] + in_sample[rows])]):
+        raise ModelError(
+            f"The log likelihood of {name_rows(post, site, faulty)} is not finite in some draws, "
+            "which cannot be so in the posterior. Fit the model to these data with jg.sample."
+        )
+    good_k, doubts = pareto.largest_reliable_k(count), []
+    if len(bad := np.flatnonzero(k > good_k)):
+        named = name_rows(post, site, bad[np.argsort(-k[bad], kind="stable")])
+        remedy = (
+            "Take more draws."
+            if np.nanmax(k) <= pareto.LARGEST_RELIABLE_K or count < 100
+            else "Each of them sways the fit, so elpd is probably too high. Check them for errors, "
+            "allow for outliers (as jg.StudentT does), or refit without them to score them."
+        )
+        doubts.append(
+            f"Leave-one-out is not reliable for {len(bad):,} of {len(rows):,} rows, whose Pareto "
+            f"k is above {good_k:.2g} (up to {np.nanmax(k):.2f}): {named}. {remedy}"
+        )
+    if post.method in APPROXIMATE and verdict(post):
+        doubts.append(
+            "The draws are a poor approximation to the posterior, and the scores are no better. "
+            "Use jg.sample."
+        )
+    return LeaveOneOut(
+        site.name,
+        float(elpd[rows].sum()),
+        standard_error(elpd[rows]),
+        float((in_sample[rows] - elpd[rows]).sum()),
+        elpd.reshape(site.batch_shape),
+        k.reshape(site.batch_shape),
+        good_k,
+        tuple(doubts),
+    )
+
+
+def standard_error(pointwise: np.ndarray) -> float:
+    """Of the sum of these independent terms."""
+    return math.sqrt(len(pointwise) * pointwise.var())
+
+
+def relative_ess(post: Posterior, threads: int = 1) -> float:
+    """The effective share of the draws, averaged over the elements of all parameters."""
+    sizes = np.concatenate([ess_mean(post.flat(name), threads) for name in post.parameters])
+    sizes = sizes[np.isfinite(sizes)]
+    return float(sizes.mean()) / (post.chains * post.draws) if sizes.size else 1.0
+
+
+def name_rows(post: Posterior, site: Observation, rows: np.ndarray) -> str:
+    """The first few of these flat positions in an outcome's batch, as in `y[3], y[AITKIN]`."""
+
+    def label(row: Any) -> str:
+        at = zip(np.unravel_index(row, site.batch_shape), site.dims, strict=False)
+        places = [spelt(post.coords[dim][k] if dim else k) for k, dim in at]
+        return f"{site.name}[{', '.join(places)}]" if places else site.name
+
+    return name_some([*map(label, rows[:10]), *itertools.repeat("", len(rows) - 10)])
+
+
+def _threads(cores: int | None) -> int:
+    cores = numba.config.NUMBA_NUM_THREADS if cores is None else cores
+    require_count("cores", cores)
+    return cores
+
+
+def _scores(block: np.ndarray, length: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The log predictive density of each row when left out and when left in, and Pareto k.
+
+    Outside the tail a weight times its likelihood is a constant, so only the sum of those weights
+    matters, and the draws need no order.
+    """
+    count = block.shape[1]
+    with np.errstate(all="ignore"):
+        highest = block.max(1, keepdims=True)
+        block.partition(length)
+        tail = np.sort(block[:, : length + 1])[:, ::-1]
+        cutoff, lowest = tail[:, 0], tail[:, -1]
+        log_ratios = lowest[:, None] - tail
+        smoothed, k = pareto.smooth_tail(log_ratios)
+        # The floor keeps the quotients below finite. It matters only where the likelihood of a
+        # row spans 300 orders of magnitude, far beyond what any weights can correct.
+        np.exp(np.maximum(np.subtract(block, highest, out=block), -700, out=block), out=block)
+        in_sample = highest[:, 0] + np.log(block.sum(1) / count)
+        body = block[:, length:]
+        weights = np.divide(body[:, :1].copy(), body, out=body).sum(1) * np.exp(lowest - cutoff)
+        weights += np.exp(smoothed).sum(1)
+        weighted = count - length + np.exp(np.minimum(smoothed - log_ratios[:, 1:], 700)).sum(1)
+        return lowest + np.log(weighted / weights), in_sample, k

@@ -1,0 +1,177 @@
+"""The log likelihood of each row under each draw, a few rows at a time.
+
+The whole matrix may be far too large to hold: a million rows by 4,000 draws take 32 GB. So the
+outcome's arguments are read as formulas for one row, and compiled to a kernel that takes row
+numbers and runs along the draws.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jigo.compiler import Kernel, trace
+from jigo.modelling import terms
+from jigo.modelling.forward import in_chunks
+from jigo.modelling.graph import Node, Replay, derive
+from jigo.modelling.rewrites.links import unlinked
+from jigo.modelling.rewrites.rows import Follower, Formula, parts
+from jigo.modelling.sites import Observation
+from jigo.posterior.integrated import label_of, summed_out
+from jigo.posterior.outcomes import pooled
+from jigo.posterior.posterior import Posterior
+
+#: A block has about this many values, so that it stays in cache while it is used.
+_BLOCK = 2**16
+#: Blocks that go to a thread together.
+_TASK = 8
+#: A stretch of rows keeps at most this many values that vary with the draw, and this many rows.
+_TABLE, _LONGEST_STRETCH = 2**24, 2**18
+
+Draws = Mapping[str, np.ndarray]
+#: Gives a new array of shape (row, draw) for a range of the rows in a stretch.
+Reader = Callable[[slice], np.ndarray]
+
+
+def visit_blocks(
+    post: Posterior,
+    site: Observation,
+    rows: np.ndarray,
+    visit: Callable[[slice, np.ndarray], None],
+    threads: int = 1,
+) -> None:
+    """Call `visit(at, block)` with the log likelihood, of shape (row, draw), of all `rows[at]`.
+
+    `rows` are flat positions in the outcome's batch. The block may be overwritten.
+    """
+    count = post.chains * post.draws
+    height = min(max(_BLOCK // count, 1), len(rows))
+    plain = not site.event_ndim and site.shape and label_of(post.model, site) is None
+    stretches = _compiled(post, site, rows, height) if plain else _written(post, site, rows)
+
+    def work(stretch: slice, read: Reader, first: int) -> None:
+        length = stretch.stop - stretch.start
+        for start in range(first, min(first + _TASK * height, length), height):
+            stop = min(start + height, length)
+            visit(slice(stretch.start + start, stretch.start + stop), read(slice(start, stop)))
+
+    with ThreadPoolExecutor(threads) as pool:
+        for stretch, read in stretches:
+            firsts = range(0, stretch.stop - stretch.start, _TASK * height)
+            list(pool.map(functools.partial(work, stretch, read), firsts))
+
+
+def _stretches(rows: int, length: int) -> Iterator[slice]:
+    length = min(max(length, 1), _LONGEST_STRETCH)
+    return (slice(first, min(first + length, rows)) for first in range(0, rows, length))
+
+
+def _table(node: Node, positions: np.ndarray, draws: Draws) -> np.ndarray:
+    """The elements of `node` at flat `positions`, with shape (element, draw)."""
+    count = len(next(iter(draws.values())))
+    if node.step is None:
+        return np.ascontiguousarray(draws[node.name].reshape(count, -1)[:, positions].T)
+    table = np.empty((len(positions), count), node.dtype)
+    for at, values in in_chunks(derive(lambda x: x.ravel()[positions], node), draws, count, 0):
+        table[:, at] = values.T
+    return table
+
+
+def _written(post: Posterior, site: Observation, rows: np.ndarray) -> Iterator[Any]:
+    """The likelihood as the model states it, for rows that cannot be picked out beforehand."""
+    draws, count = pooled(post), post.chains * post.draws
+    parameters, label = post.model.program.parameters, label_of(post.model, site)
+
+    def each(*arrays: Any) -> Any:
+        values = {parameter.name: x for parameter, x in zip(parameters, arrays, strict=True)}
+        if label is None:
+            return terms.pointwise(site, Replay(values))
+        return summed_out(post.model.program, site, label, values)
+
+    value = derive(each, *(parameter.node for parameter in parameters))
+    for stretch in _stretches(len(rows), _TABLE // count):
+        if isinstance(value, Node):
+            yield stretch, _table(value, rows[stretch], draws).__getitem__
+        else:
+            yield stretch, value.reshape(-1, 1)[rows[stretch]].repeat(count, 1).__getitem__
+
+
+def by_row(site: Observation, rows: np.ndarray) -> Any:
+    """The outcome's distribution with a formula for each argument."""
+    follower = Follower()
+    return (unlinked(site.distribution) or site.distribution).map_batch(
+        lambda leaf, trailing: follower.rows(leaf, site.batch_shape, trailing, rows)
+    )
+
+
+def _compiled(post: Posterior, site: Observation, rows: np.ndarray, height: int) -> Iterator[Any]:
+    draws, count = pooled(post), post.chains * post.draws
+    distribution, y = by_row(site, rows), np.ravel(site.value)[rows]  # type: ignore[arg-type]
+    lookups = [part for part in parts(jax.tree.leaves(distribution)) if part.source]
+    large = [x for x in lookups if x.varies and x.source and x.source.size * count > _TABLE // 4]
+    width = sum(int(np.prod(lookup.shape[1:])) for lookup in large)
+    for stretch in _stretches(len(rows), _TABLE // (count * width) if large else len(rows)):
+        yield stretch, _reader(Stretch(distribution, stretch, draws), y[stretch], height, count)
+
+
+class Stretch:
+    """A distribution of formulas on a range of rows, and the draws of what those look up.
+
+    Attributes:
+        tables: for each lookup, the values that it needs, with shape (element, draw).
+    """
+
+    def __init__(self, distribution: Any, rows: slice, draws: Draws) -> None:
+        self._distribution, self.tables = distribution, []
+        self._leaves: dict[Formula, tuple[np.ndarray, int | None]] = {}
+        for part in parts(jax.tree.leaves(distribution)):
+            if part.column is None:
+                continue
+            column = part.column[rows] if part.varies else part.column
+            if part.source is None:
+                self._leaves[part] = column, None
+            else:
+                positions, places = np.unique(column, return_inverse=True)
+                self._leaves[part] = places.reshape(column.shape), len(self.tables)
+                self.tables.append(_table(part.source, positions, draws))
+
+    def distribution(self, rows: Any, tables: list[Any]) -> Any:
+        """At these rows of the stretch, given one draw of each table."""
+
+        @functools.cache
+        def value(formula: Formula) -> Any:
+            if formula.function:
+                return formula.function(*map(value, formula.operands))
+            column, table = self._leaves[formula]
+            column = _pick(column, rows) if len(column) > 1 else column
+            return column if table is None else _pick(tables[table], column)
+
+        return jax.tree.map(value, self._distribution)
+
+
+def _pick(array: Any, index: Any) -> Any:
+    return jnp.asarray(array).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def _reader(stretch: Stretch, y: np.ndarray, height: int, count: int) -> Reader:
+    def block(numbers: Any) -> Any:
+        rows = numbers.astype(int)
+
+        def one(tables: list[Any]) -> Any:
+            return terms.of_data(stretch.distribution(rows, tables), _pick(y, rows))
+
+        return jax.vmap(one, 1, 1, axis_size=count)(stretch.tables)
+
+    kernel = Kernel(trace(block, [(height,)]), 1)
+
+    def read(at: slice) -> np.ndarray:
+        numbers = np.minimum(np.arange(at.start, at.start + height), at.stop - 1)
+        return kernel(numbers)[0][: at.stop - at.start]
+
+    return read
