@@ -56,6 +56,7 @@ from .inference.gaussians import variational as variational
 from .inference.optimization import optimize as optimize
 from .inference.particles import smc as smc
 from .inference.sampling import sample as sample
+from .loading import load as load
 from .modelling import Model as Model
 from .modelling import deterministic as deterministic
 from .modelling import factor as factor

@@ -14,6 +14,7 @@ from typing import Any, ClassVar, Literal, Self, TypeVar
 import numpy as np
 
 from ..errors import ModelError
+from ..storage import FilePath
 from . import arms as comparing
 from .data import Domain, Rows, first_true, numbers, refuse
 from .intervals import credible_interval
@@ -138,7 +139,11 @@ class Conjugate(ABC):
 
     def absorb(self, statistics: Any) -> Self:
         """The state after the data that `statistics` summarise."""
-        statistics, state = self.statistics.merge(statistics), copy.copy(self)
+        return self._after(self.statistics.merge(statistics))
+
+    def _after(self, statistics: Any) -> Self:
+        """The state with the same prior, and with these statistics in place of its own."""
+        state = copy.copy(self)
         state._set(_origin=self.prior, **self.prior._condition(statistics))
         state._spread(statistics, np.shape(statistics.n))
         return state
@@ -194,6 +199,12 @@ class Conjugate(ABC):
     def expected_loss(self, best: Best = "highest", component: Any = None) -> Array:
         """The expected distance between each arm's parameter and the best arm's."""
         return comparing.expected_loss(self._contested(component), best)
+
+    def save(self, path: FilePath) -> None:
+        """Write the prior and what it has learnt to a file, for `jg.load`."""
+        from .saving import save
+
+        save(self, path)
 
     def _contested(self, component: Any) -> comparing.Contest:
         if not self.arms:

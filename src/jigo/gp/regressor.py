@@ -15,6 +15,7 @@ from sklearn.utils.validation import (
 
 from ..distributions.fields import as_array
 from ..errors import ModelError, require_count, require_finite
+from ..storage import FilePath
 from .covariance import Covariance
 from .fitting import Data, fit
 from .hyperparameters import Fixed, checked
@@ -151,6 +152,12 @@ class GPRegressor(RegressorMixin, BaseEstimator):
 
         check_is_fitted(self, "conditioned_")
         return plot_fit(self, X, column, draws, ax)
+
+    def save(self, path: FilePath) -> None:
+        """Write the fitted estimator, with its training data, to a file for `jg.load`."""
+        from .saving import save
+
+        save(self, path)
 
     def _inputs(self, X: Any, fitting: bool = False) -> np.ndarray:
         if not fitting:

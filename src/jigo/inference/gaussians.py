@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import warnings
-from typing import Any, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
@@ -37,6 +37,9 @@ class LaplacePosterior(EvidencePosterior):
         pareto_k: the weight of the tail of posterior / Gaussian. Above 0.7 the fit is poor.
     """
 
+    _TYPE = "laplace"
+    _RESULTS: ClassVar = {"mode": "mode", "pareto_k": "pareto_k", "evidence": "_evidence"}
+
     mode: dict[str, np.ndarray]
     pareto_k: float
 
@@ -50,6 +53,9 @@ class VariationalPosterior(Posterior):
         pareto_k: the weight of the tail of posterior / Gaussian. Above 0.7 the fit is poor.
         batch_size: the rows in each evaluation, or None if all were used.
     """
+
+    _TYPE = "variational"
+    _RESULTS: ClassVar = {name: name for name in ("elbo", "elbo_error", "pareto_k", "batch_size")}
 
     elbo: np.ndarray
     elbo_error: float
@@ -118,6 +124,7 @@ def laplace(
     posterior.pareto_k = check.pareto_k
     refused = refusal(site for site in density.parameters if not normalised(site))
     posterior._evidence = refused or (float(mode.value + fit.log_volume), 0.0)
+    posterior.doubts = check.doubts
     if check.doubts:
         warnings.warn("\n".join(check.doubts), ConvergenceWarning, stacklevel=2)
     return posterior
@@ -176,6 +183,7 @@ def variational(
             "The bound was still rising when the search stopped. Look for parameters that the "
             "data cannot tell apart, and give them tighter priors."
         )
+    posterior.doubts = check.doubts
     if check.doubts:
         warnings.warn("\n".join(check.doubts), ConvergenceWarning, stacklevel=2)
     return posterior

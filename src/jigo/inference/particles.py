@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 import warnings
-from typing import Any
+from typing import Any, ClassVar
 
 import jax.numpy as jnp
 import numpy as np
@@ -37,6 +37,9 @@ class TemperedPosterior(EvidencePosterior):
     Attributes:
         temperatures: the power of the likelihood at each step, from 0 to 1.
     """
+
+    _TYPE = "smc"
+    _RESULTS: ClassVar = {"temperatures": "temperatures", "evidence": "_evidence"}
 
     temperatures: np.ndarray
 
@@ -85,8 +88,9 @@ def smc(
     posterior = TemperedPosterior(model, values, {}, backend=last.kernel.backend, method="smc")
     posterior.temperatures = result.temperatures
     posterior._evidence = refusal(start.replaced) or (result.log_evidence, result.error)
-    if messages := _doubts(density, posterior, result, spread):
-        warnings.warn("\n".join(messages), ConvergenceWarning, stacklevel=2)
+    posterior.doubts = _doubts(density, posterior, result, spread)
+    if posterior.doubts:
+        warnings.warn("\n".join(posterior.doubts), ConvergenceWarning, stacklevel=2)
     return posterior
 
 

@@ -15,6 +15,7 @@ from ..conjugate.data import Domain
 from ..conjugate.statistics import Array, combine
 from ..errors import ConvergenceWarning, require_count
 from ..inference.machine import single_threaded_blas
+from ..storage import FilePath
 from .family import Family, sizes
 from .inputs import generator, read_table, require_above, require_choice
 from .seeding import partition, some_rows
@@ -96,6 +97,12 @@ class Mixture(DensityMixin, BaseEstimator, ABC):
             stages = [(path, [draw]) for draw in draws]
             stages = stages or [(path[: k + 1], []) for k in range(len(path))]
             return [copy.copy(template)._keep(*stage, _by_size(path[-1])) for stage in stages]
+
+    def save(self, path: FilePath) -> None:
+        """Write the fitted estimator to a file, for `jg.load`."""
+        from .saving import save
+
+        save(self, path)
 
     def _run(self, X: Any) -> tuple[list[Fit], list[Draw]]:
         for name in ("n_components", "max_iter", "n_init", "n_draws"):

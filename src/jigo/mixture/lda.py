@@ -13,6 +13,7 @@ from ..conjugate.data import REAL
 from ..conjugate.statistics import Array
 from ..errors import ConvergenceWarning, ModelError, require_count
 from ..inference.machine import single_threaded_blas
+from ..storage import FilePath
 from .inputs import generator, read_table, require_above
 from .topics import Dirichlets, Topics, ascend, infer, warm_up
 
@@ -118,6 +119,12 @@ class LDA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
                 f"{self.n_features_in_} words, in the order of the columns."
             )
         return np.asarray(vocabulary)[np.argsort(-self.components_, kind="stable")[:, :count]]
+
+    def save(self, path: FilePath) -> None:
+        """Write the fitted estimator to a file, for `jg.load`."""
+        from .saving import save
+
+        save(self, path)
 
     def _prior(self, name: str) -> float:
         value = getattr(self, name)

@@ -2,62 +2,95 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import xarray as xr
 
-from jigo.errors import ModelError
+from jigo.modelling.data import printable
 from jigo.modelling.sites import Observation, Program, Site
 from jigo.posterior.summary import spelt
+from jigo.storage import Group
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 _SAMPLES = ("chain", "draw")
+#: netCDF allows a name 256 bytes. Some are left for a suffix.
+_LONGEST = 200
 
 
-def _coordinate(levels: Sequence[Any]) -> Any:
+def _coordinate(levels: Sequence[Any]) -> np.ndarray:
     """Levels as they are if an array can hold them, and otherwise as text."""
     kinds = set(map(type, levels))
     plain = kinds <= {int, float} or kinds in ({bool}, {np.datetime64})
     return np.array(levels if plain else list(map(spelt, levels)))
 
 
-def _axes(site: Site, program: Program) -> dict[str, Any]:
-    """The name and the coordinate of each axis of a site."""
-    axes: dict[str, Any] = {}
-    for axis, (size, group) in enumerate(zip(site.shape, site.dims, strict=True)):
-        # xarray allows a name once among a variable's axes, and not for a variable as well.
-        free = group not in (*axes, *program.sites, *_SAMPLES)
-        name = group if group and free else f"{site.name}_dim_{axis}"
-        axes[_key(name)] = _coordinate(program.levels[group]) if group else np.arange(size)
-    return axes
+def _legal(name: str) -> str:
+    """A name that netCDF takes. The division slash looks like the one that it reserves."""
+    text = printable(name).replace("/", "\u2215").encode()[:_LONGEST].decode(errors="ignore")
+    return text + "_" if text in ("", ".", *_SAMPLES) or text.endswith(" ") else text
 
 
-def _key(name: str) -> str:
-    if "/" in name or name in _SAMPLES:
-        raise ModelError(
-            f"ArviZ cannot hold the name {name!r}: it reserves 'chain', 'draw' and the slash. "
-            "Rename it in the model."
-        )
-    return name
+class _Names:
+    """A distinct, legal name for each variable and axis, which is its own where it can be."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self._given: dict[Any, str] = {name: name for name in names if _legal(name) == name}
+        self._taken = set(self._given)
+
+    def __call__(self, name: str, axis: int | None = None) -> str:
+        key = name if axis is None else (name, axis)
+        if key not in self._given:
+            text = _legal(name) if axis is None else f"{self(name)}_dim_{axis}"
+            while text in self._taken:
+                text += "_"
+            self._taken.add(text)
+            self._given[key] = text
+        return self._given[key]
 
 
-def to_datatree(
+def to_groups(
     program: Program, draws: Mapping[str, np.ndarray], stats: Mapping[str, np.ndarray]
-) -> xr.DataTree:
+) -> dict[str, Group]:
     samples = dict(zip(_SAMPLES, map(np.arange, next(iter(draws.values())).shape), strict=False))
+    names, about = _Names([*program.sites, *program.levels]), {"inference_library": "jigo"}
+    levels = {group: _coordinate(labels) for group, labels in program.levels.items()}
 
-    def variables(arrays: Mapping[str, Any], leading: dict[str, Any]) -> dict[str, Any]:
-        return {
-            _key(name): xr.DataArray(x, [*(leading | _axes(program.sites[name], program)).items()])
-            for name, x in arrays.items()
-        }
+    def axes(site: Site) -> dict[str, np.ndarray]:
+        found = {}
+        for axis, (size, group) in enumerate(zip(site.shape, site.dims, strict=True)):
+            # xarray allows a name once among a variable's axes, and not for a variable as well.
+            free = group not in (*site.dims[:axis], *_SAMPLES) and group not in program.sites
+            name = names(group) if group and free else names(site.name, axis)
+            found[name] = levels[group] if group else np.arange(size)
+        return found
 
-    observed = {s.name: s.value for s in program.of(Observation) if isinstance(s.value, np.ndarray)}
+    def of_sites(arrays: Mapping[str, np.ndarray], leading: dict[str, np.ndarray]) -> Group:
+        variables, coords = {}, {}
+        for name, array in arrays.items():
+            own = leading | axes(program.sites[name])
+            variables[names(name)] = tuple(own), array
+            coords |= own
+        return Group(variables, coords, about)
+
     groups = {
-        "posterior": variables(draws, samples),
-        "sample_stats": {name: xr.DataArray(x, [*samples.items()]) for name, x in stats.items()},
-        "observed_data": variables(observed, {}),
+        "posterior": of_sites(draws, samples),
+        "sample_stats": Group({name: (_SAMPLES, x) for name, x in stats.items()}, samples, about),
+        "observed_data": of_sites(observed(program), {}),
     }
-    about = {"inference_library": "jigo"}
-    return xr.DataTree.from_dict({k: xr.Dataset(x, attrs=about) for k, x in groups.items() if x})
+    return {name: group for name, group in groups.items() if group.variables}
+
+
+def observed(program: Program) -> dict[str, np.ndarray]:
+    """The outcomes that were given as data."""
+    return {s.name: s.value for s in program.of(Observation) if isinstance(s.value, np.ndarray)}
+
+
+def to_datatree(groups: Mapping[str, Group]) -> xr.DataTree:
+    import xarray as xr
+
+    return xr.DataTree.from_dict(
+        {name: xr.Dataset(g.variables, g.coords, dict(g.attrs)) for name, g in groups.items()}
+    )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     import pandas as pd
     import xarray as xr
 
+    from jigo.storage import FilePath
+
 
 class Posterior(Mapping[str, np.ndarray]):
     """Draws by name, each a NumPy array of shape (chain, draw, ...).
@@ -35,6 +37,10 @@ class Posterior(Mapping[str, np.ndarray]):
         continuation: what `jg.extend` needs to go on, as plain values and arrays.
         doubts: the messages of the `ConvergenceWarning` that the fit gave, if any.
     """
+
+    #: A file's name for the class, and for each attribute that a subclass adds.
+    _TYPE: ClassVar[str] = "draws"
+    _RESULTS: ClassVar[Mapping[str, str]] = {}
 
     def __init__(
         self,
@@ -77,6 +83,8 @@ class Posterior(Mapping[str, np.ndarray]):
         if name not in self:
             is_outcome = isinstance(sites.get(name), Observation)
             hint = " Outcomes come from .predict()." if is_outcome else ""
+            if name in getattr(self.model, "left_out", ()):
+                hint = " It was too large to save: jg.load(path, model=my_model) computes it."
             raise KeyError(f"There is no variable {name!r}. Choose from {list(self)}.{hint}")
         return sites[name]
 
@@ -157,10 +165,21 @@ class Posterior(Mapping[str, np.ndarray]):
 
         By default it holds every variable, so every derived quantity is computed.
         """
-        from jigo.posterior.arviz import to_datatree
+        from jigo.posterior.arviz import to_datatree, to_groups
 
         draws = {name: self[name] for name in self.select(self if names is None else names)}
-        return to_datatree(self.model.program, draws, self.stats)
+        return to_datatree(to_groups(self.model.program, draws, self.stats))
+
+    def save(self, path: FilePath, *, derived: str | Iterable[str] | None = None) -> None:
+        """Write the fit and its data to a netCDF file, which `jg.load` and ArviZ open.
+
+        Args:
+            derived: the derived quantities to store. By default, all but those that would more
+                than double a large file. The model can always compute them again.
+        """
+        from jigo.posterior.saving import save
+
+        save(self, path, derived)
 
     def _headline(self) -> str:
         size = f"{_counted(self.chains, 'chain')} of {_counted(self.draws, 'draw')}"

@@ -3,12 +3,13 @@
 from jigo.storage.atomic import FilePath, replacing
 from jigo.storage.container import VERSION, Stored, interpreting, read, write
 from jigo.storage.netcdf import Group
-from jigo.storage.trees import Tree, Unstorable
+from jigo.storage.trees import Record, Tree, Unstorable
 
 __all__ = [
     "VERSION",
     "FilePath",
     "Group",
+    "Record",
     "Stored",
     "Tree",
     "Unstorable",

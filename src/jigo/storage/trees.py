@@ -13,6 +13,7 @@ import math
 import sys
 import uuid
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,18 @@ _DEEPEST = 50
 
 class Unstorable(ModelError):
     """A value that a file cannot hold."""
+
+    @classmethod
+    def of(cls, value: Any) -> Unstorable:
+        return cls(f"A file cannot hold {value!r:.60}, which is a {type(value).__name__}.")
+
+
+@dataclass(frozen=True, eq=False)
+class Record:
+    """An object, as a name and the values that make it. A `Catalogue` says what the name means."""
+
+    name: str
+    fields: dict[str, Any]
 
 
 def _pandas() -> Any:
@@ -96,7 +109,7 @@ def _atom(value: Any) -> tuple[str, list[Any]]:
     for tag, (known, fields, _) in _ATOMS.items():
         if kind is known:
             return tag, fields(value)
-    raise Unstorable(f"A file cannot hold {value!r:.60}, which is a {kind.__name__}.")
+    raise Unstorable.of(value)
 
 
 def _distinct(array: np.ndarray) -> tuple[list[Any], np.ndarray]:
@@ -137,6 +150,8 @@ def flatten(tree: Tree) -> tuple[Any, list[np.ndarray]]:
         if isinstance(value, list | tuple):
             items = [visit(item, depth) for item in value]
             return items if isinstance(value, list) else {"tuple": items}
+        if isinstance(value, Record):
+            return {"object": [value.name, visit(value.fields, depth)]}
         tag, fields = _atom(value)
         return {tag: visit(fields, depth)}
 
@@ -160,6 +175,8 @@ def unflatten(node: Any, arrays: Sequence[np.ndarray]) -> Tree:
             return np.fromiter(levels, object, len(levels))[codes.ravel()].reshape(codes.shape)
         case "dict":
             return dict(body)
+        case "object":
+            return Record(*body)
         case "tuple":
             return tuple(body)
     return (_ATOMS.get(tag) or _PANDAS_ATOMS[tag])[2](*body)

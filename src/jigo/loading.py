@@ -1,0 +1,91 @@
+"""`jg.load`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from jigo import storage
+from jigo.errors import ModelError
+from jigo.storage import Tree, objects
+
+if TYPE_CHECKING:
+    from jigo.posterior import Posterior
+
+
+def load(path: storage.FilePath, model: Any = None) -> Any:
+    """What a `save` method wrote: a posterior, a conjugate state or a fitted estimator.
+
+    A file holds no code, and loading runs none from it. Your own code comes through `model`.
+
+    Args:
+        model: for a posterior, the model function or a Model with the data of the fit. Without it
+            all works but what runs the model, such as `predict`. A formula's fit needs none. For
+            a GP or a network with classes of your own, the kernel or the Equinox module.
+    """
+    stored = storage.read(path)
+    if stored.kind not in _KINDS:
+        raise ModelError(
+            f"{os.fspath(path)!r} holds a {stored.kind!r:.60}, and jg.load opens one of "
+            f"{list(_KINDS)}. A checkpoint is for jg.sample(model, checkpoint=path)."
+        )
+    with storage.interpreting(path):
+        result = _KINDS[stored.kind](stored.contents, model)
+    if stored.kind == "posterior" and model is not None:
+        from jigo.posterior.saving import attach
+
+        # Here the user's code runs, and the file is not to blame for what that raises.
+        attach(result, model)
+    return result
+
+
+def _posterior(contents: Tree, model: Any) -> Posterior:
+    from jigo.posterior import Posterior, saving
+
+    kind: type[Posterior] = Posterior
+    if contents["type"] != kind._TYPE:
+        from jigo.inference.gaussians import LaplacePosterior, VariationalPosterior
+        from jigo.inference.particles import TemperedPosterior
+
+        kinds = LaplacePosterior, VariationalPosterior, TemperedPosterior
+        kind = objects.choose({other._TYPE: other for other in kinds}, contents["type"])
+    post = saving.restore(contents, kind)
+    if model is None and (recipe := contents["model"]["recipe"]) is not None:
+        from jigo.formulas import from_recipe
+
+        saving.attach(post, from_recipe(recipe))
+    return post
+
+
+def _conjugate(contents: Tree, model: Any) -> Any:
+    from jigo.conjugate.saving import restore
+
+    _refuse(model, "A conjugate state")
+    return restore(contents)
+
+
+def _mixture(contents: Tree, model: Any) -> Any:
+    from jigo.mixture.saving import restore
+
+    _refuse(model, "A mixture")
+    return restore(contents)
+
+
+def _gp(contents: Tree, model: Any) -> Any:
+    from jigo.gp.saving import restore
+
+    return restore(contents, model)
+
+
+def _refuse(model: Any, what: str) -> None:
+    if model is not None:
+        raise ModelError(f"{what} is whole in its file, and takes no model=. Leave it out.")
+
+
+_KINDS: dict[str, Callable[[Tree, Any], Any]] = {
+    "posterior": _posterior,
+    "conjugate": _conjugate,
+    "mixture": _mixture,
+    "gp": _gp,
+}
