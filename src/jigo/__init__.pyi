@@ -51,6 +51,7 @@ from .distributions import parameter as parameter
 from .distributions import supports as supports
 from .errors import ConvergenceWarning as ConvergenceWarning
 from .errors import ModelError as ModelError
+from .formulas import formula as formula
 from .inference.gaussians import laplace as laplace
 from .inference.gaussians import variational as variational
 from .inference.optimization import optimize as optimize

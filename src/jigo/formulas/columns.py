@@ -1,0 +1,179 @@
+"""The columns of a table, each as numbers, booleans, or text with None for what is missing."""
+
+from __future__ import annotations
+
+import datetime
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jigo.errors import ModelError
+from jigo.formulas.names import suggestion
+from jigo.modelling.data import as_array, category_order
+
+_PLAIN_NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
+#: With a decimal comma, separators of thousands, a currency or a per cent sign.
+_WRITTEN_NUMBER = re.compile(r"[-+−]?[$€£¥]?[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?[%€円]?")
+_DATE = re.compile(r"\d{4}-\d\d-\d\d(T[\d:.+Z-]+)?")
+
+
+@dataclass(frozen=True)
+class Table:
+    columns: Mapping[str, np.ndarray]
+    #: The categories of each column that declares them.
+    orders: Mapping[str, Sequence[str]]
+    rows: int
+
+
+def label(value: Any) -> str:
+    """One spelling for a level, whether it came as 2, 2.0 or '2 '."""
+    if isinstance(value, datetime.date) and getattr(value, "tzinfo", None) is None:
+        value = np.datetime64(value)
+    if isinstance(value, np.datetime64):
+        return str(np.datetime_as_string(value, unit="auto"))
+    if isinstance(value, float | np.floating) and value.is_integer():
+        value = int(value)
+    return str(value).strip()
+
+
+def is_text(values: np.ndarray) -> bool:
+    return values.dtype == object
+
+
+def distinct(values: np.ndarray) -> tuple[np.ndarray, list[str]]:
+    """Each row's place among the labels, which are sorted. A missing value has the place -1."""
+    places, found = pd.factorize(values, sort=True)
+    return places, [label(value) for value in found]
+
+
+def labelled(places: np.ndarray, labels: Sequence[str]) -> np.ndarray:
+    """The inverse of `distinct`. A blank label is missing."""
+    return np.array([*(text or None for text in labels), None], object)[places]
+
+
+def as_column(value: Any, name: str) -> np.ndarray:
+    try:
+        values = as_array(np.array(value, object) if isinstance(value, list | tuple) else value)
+        if values.ndim != 1 or values.dtype.kind == "c":
+            raise ValueError
+        if values.dtype.kind in "fib" and not category_order(value):
+            return values
+        places, found = pd.factorize(values)
+    except (TypeError, ValueError):
+        raise ModelError(
+            f"The column {name!r:.60} must have one number or label for each row, but it is "
+            f"{value!r:.60}. Give it as a flat list or array."
+        ) from None
+    return labelled(places, [label(item) for item in found])
+
+
+def read_table(data: Any, names: Iterable[str]) -> Table:
+    """Copies of these columns from a pandas or Polars data frame, or from a dict."""
+    if not isinstance(data, Mapping) and not hasattr(data, "columns"):
+        raise ModelError(
+            f"The data are {data!r:.60}, but they must be a data frame or a dict of columns."
+        )
+    keys: dict[str, list[Any]] = {}
+    for key in data if isinstance(data, Mapping) else data.columns:
+        keys.setdefault(str(key), []).append(key)
+    given = {}
+    for name in names:
+        if name not in keys:
+            hint = suggestion(name, keys) if keys else "They have no columns at all."
+            raise ModelError(
+                f"The formula needs the column {name!r:.60}, but the data lack it. {hint}"
+            )
+        if len(keys[name]) > 1:
+            raise ModelError(f"The data have two columns called {name!r:.60}. Rename one of them.")
+        given[name] = data[keys[name][0]]
+    columns = {name: as_column(value, name) for name, value in given.items()}
+    orders = {
+        name: list(dict.fromkeys(map(label, order)))
+        for name, value in given.items()
+        if (order := category_order(value))
+    }
+    if columns or not isinstance(data, Mapping):
+        return Table(columns, orders, count_rows(columns) if columns else len(data))
+    return Table({}, {}, max(map(np.size, data.values()), default=0))
+
+
+def count_rows(columns: Mapping[str, np.ndarray]) -> int:
+    (first, rows), *others = ((name, len(values)) for name, values in columns.items())
+    for name, length in others:
+        if length != rows:
+            raise ModelError(
+                f"The column {name!r:.60} has {length:,} rows, but {first!r:.60} has {rows:,}. "
+                "Give every column one value for each row."
+            )
+    return rows
+
+
+def first_row(faulty: np.ndarray) -> tuple[int, str]:
+    """The first row at fault, and words for it that count the others."""
+    row, others = int(np.argmax(faulty)), int(faulty.sum()) - 1
+    return row, f"row {row}" + (f" (and {others:,} more)" if others else "")
+
+
+def require_complete(values: np.ndarray, name: str) -> None:
+    if (missing := pd.isna(values)).any():
+        raise ModelError(
+            f"The column {name!r:.60} is missing in {first_row(missing)[1]}, and only an outcome "
+            "may be. Drop those rows, or fill them in."
+        )
+
+
+def _matching(pattern: re.Pattern[str], places: np.ndarray, labels: Sequence[str]) -> np.ndarray:
+    return np.array([*(bool(pattern.fullmatch(text)) for text in labels), False])[places]
+
+
+def refuse_text(values: np.ndarray, name: str, remedy: str = "") -> ModelError:
+    """The error for text where numbers are needed. It names the row that keeps it from being so."""
+    places, labels = distinct(values)
+    stray = (places >= 0) & ~_matching(_PLAIN_NUMBER, places, labels)
+    if not stray.any():
+        row = int(np.argmax(places >= 0))
+        fault = f"holds numbers as text or as categories, such as {values[row]!r:.60} in row {row}"
+        return ModelError(f"The column {name!r:.60} {fault}. Convert it to numbers{remedy}.")
+    row, where = first_row(stray)
+    comma = " with a decimal point" if re.fullmatch(r"[-+\d.]*,\d+", values[row]) else ""
+    return ModelError(
+        f"The column {name!r:.60} has {values[row]!r:.60} in {where}, where a number{comma} is "
+        f"expected. Correct it{remedy}."
+    )
+
+
+def require_categories(values: np.ndarray, name: str) -> None:
+    """Refuse text that was surely meant as a quantity."""
+    places, labels = distinct(values)
+    present, remedy = (places >= 0).sum(), f", or write C({name:.60}) if these are categories"
+    if 2 * _matching(_WRITTEN_NUMBER, places, labels).sum() > present:
+        raise refuse_text(values, name, remedy)
+    if 2 * _matching(_DATE, places, labels).sum() > present:
+        raise ModelError(
+            f"The column {name!r:.60} holds dates. Convert them to numbers, such as days since "
+            f"the first{remedy}."
+        )
+
+
+def conformed(values: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """New labels in the type of the `known` ones, so that 7 and '7' are not two groups."""
+    if is_text(values) == is_text(known):
+        return values
+    places, labels = distinct(values)
+    if is_text(known):
+        # A reader of CSV turns 007 into 7 when all the new labels look like numbers.
+        padded = [text for text in distinct(known)[1] if _PLAIN_NUMBER.fullmatch(text)]
+        spellings = {label(float(text)): text for text in padded} | {text: text for text in padded}
+        return labelled(places, [spellings.get(text, text) for text in labels])
+    return np.array([as_value(text) for text in labels], object)[places]
+
+
+def as_value(text: str) -> Any:
+    """The number or boolean that a label spells, or else the label."""
+    if not _PLAIN_NUMBER.fullmatch(text):
+        return {"True": True, "False": False}.get(text, text)
+    return int(text) if re.fullmatch(r"-?\d{1,18}", text) else float(text)

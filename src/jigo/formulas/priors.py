@@ -1,0 +1,114 @@
+"""The prior of each term, whether it was given or is the default, and priors as plain data."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from jigo import distributions as d
+from jigo.errors import ModelError
+from jigo.formulas.families import rounded
+from jigo.formulas.names import storable, suggestion
+
+#: The sd of a coefficient's prior, in units of the linear predictor per spread of its column.
+_WIDTH = 2.5
+_LKJ_CONCENTRATION = 2
+
+
+def normal_prior(centre: Any, unit: Any) -> d.Distribution:
+    return d.Normal(rounded(centre, _WIDTH * np.min(unit)), rounded(_WIDTH * unit))
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\s`]", "", storable(name)).replace("**", "^")
+
+
+class Priors:
+    """Collects the prior of each term in `chosen`, and checks those that were given."""
+
+    def __init__(self, given: Any) -> None:
+        given = {} if given is None else given
+        if not isinstance(given, Mapping) or not all(isinstance(key, str) for key in given):
+            raise ModelError(
+                f"priors={given!r:.60} is not valid. Give a dict from terms to distributions, "
+                "such as {'x': jg.Normal(0, 1)}."
+            )
+        for name, prior in given.items():
+            if not isinstance(prior, d.Distribution) or prior.support.discrete:
+                raise ModelError(
+                    f"The prior of {name!r:.60} is {prior!r:.60}, but it must be a continuous "
+                    "distribution of jigo's, such as jg.Normal(0, 1)."
+                )
+            to_tree(prior)
+        self._given = dict(given)
+        self.chosen: dict[str, d.Distribution] = {}
+        #: The terms whose priors were given.
+        self.own: set[str] = set()
+
+    def choose(self, name: str, default: d.Distribution) -> d.Distribution:
+        # Backticks that set a column apart from a variable of the same name must be written.
+        loose = [key for key in self._given if _plain(key) == _plain(name) and name[0] != "`"]
+        loose = [key for key in loose if key != f"`{name}`" or " " in name]
+        if keys := [name] if name in self._given else loose:
+            self.own.add(name)
+        self.chosen[name] = self._given.pop(keys[0]) if keys else default
+        return self.chosen[name]
+
+    def positive(self, name: str, default: d.Distribution) -> None:
+        prior = self.choose(name, default)
+        if prior.event_shape or np.any(prior.support.limits()[0] < 0):
+            raise ModelError(
+                f"The prior of {name!r:.60} is {prior!r:.60}, but the values must be positive. "
+                "Use one such as jg.HalfNormal(1) or jg.Exponential(1)."
+            )
+
+    def ordered(self, name: str, default: d.Distribution) -> None:
+        prior = self.choose(name, default)
+        self.chosen[name] = prior if isinstance(prior, d.Ordered) else d.Ordered(prior)
+
+    def correlation(self, name: str, size: int) -> None:
+        prior = self.choose(name, d.LKJCholesky(size, _LKJ_CONCENTRATION))
+        if not isinstance(prior, d.LKJCholesky) or prior.event_shape != (size, size):
+            raise ModelError(
+                f"The prior of {name!r:.60} is {prior!r:.60}, but it must be "
+                f"jg.LKJCholesky({size}, concentration)."
+            )
+
+    def require_all_used(self) -> None:
+        for name in self._given:
+            term = name.partition("[")[0]
+            hint = suggestion(name, self.chosen)
+            if term in self.chosen:
+                hint = f"Give one for {term!r}, with a list if its levels should differ."
+            raise ModelError(f"There is a prior for {name!r:.60}, which is no term. {hint}")
+
+
+def to_tree(value: Any) -> Any:
+    """A distribution as the name of its family and its arguments."""
+    if isinstance(value, tuple):
+        return [to_tree(item) for item in value]
+    if not isinstance(value, d.Distribution):
+        return np.asarray(value) if hasattr(value, "shape") else value
+    family, state = type(value), {key.lstrip("_"): item for key, item in vars(value).items()}
+    if getattr(d, family.__name__, None) is not family:
+        raise ModelError(
+            f"A formula cannot have the prior {family.__name__}, which could not be read back from "
+            "a file. Use one of jigo's distributions, or write a model function."
+        )
+    names = [name for name in inspect.signature(family).parameters if state.get(name) is not None]
+    return {"family": family.__name__, "arguments": {key: to_tree(state[key]) for key in names}}
+
+
+def from_tree(tree: Any) -> Any:
+    if isinstance(tree, list):
+        return [from_tree(item) for item in tree]
+    if not isinstance(tree, dict):
+        return tree
+    family = getattr(d, tree["family"], None)
+    if not (isinstance(family, type) and issubclass(family, d.Distribution)):
+        raise ModelError(f"There is no distribution {tree['family']!r:.60}.")
+    return family(**{key: from_tree(item) for key, item in tree["arguments"].items()})

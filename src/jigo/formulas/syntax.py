@@ -1,0 +1,252 @@
+"""The text of a formula as its outcome, terms, offsets and group terms.
+
+formulaic parses the operators between terms. They are multiplied out here, where the size of each
+product can be checked before it is made.
+"""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from formulaic.errors import FormulaicError
+from formulaic.parser.types import ASTNode, FormulaParser, Operator, OperatorResolver, Token
+
+from jigo.errors import ModelError
+from jigo.formulas.expressions import Call, Column, Expression, Words, calls, columns_of
+
+_LONGEST, _DEEPEST, _MOST_TERMS, _MOST_FACTORS, _MOST_GROUP_TERMS = 20_000, 20, 1_000, 8, 50
+_EXAMPLE = "y ~ x + `floor area` + (1 | g)"
+
+#: The factors that are multiplied. The intercept has none.
+Term = tuple[Expression, ...]
+
+
+@dataclass(frozen=True)
+class GroupTerm:
+    terms: tuple[Term, ...]
+    group: Term
+    correlated: bool
+
+
+@dataclass(frozen=True)
+class Formula:
+    outcome: Expression
+    trials: Call | None
+    terms: tuple[Term, ...]
+    offsets: tuple[Expression, ...]
+    groups: tuple[GroupTerm, ...]
+
+    @property
+    def predictors(self) -> list[str]:
+        """The columns that a prediction needs."""
+        grouped = (term for part in self.groups for term in (*part.terms, part.group))
+        parts = [self.trials, *itertools.chain(*self.terms, self.offsets, *grouped)]
+        return list(dict.fromkeys(name for part in parts for name in columns_of(part)))
+
+    @property
+    def columns(self) -> list[str]:
+        return list(dict.fromkeys([*columns_of(self.outcome), *self.predictors]))
+
+
+def spelt(term: Term) -> str:
+    return ":".join(factor.text for factor in term) or "1"
+
+
+def columns_in(text: str) -> list[str]:
+    """The columns that a formula uses, with those of the outcome first."""
+    return parse(text).columns
+
+
+class _Operators(OperatorResolver):
+    @property
+    def operators(self) -> list[Operator]:
+        def in_brackets(context: list[Any]) -> bool:
+            return any(isinstance(item, Token) for item in context)
+
+        ranks = {"+": 1, "-": 1, "*": 2, "/": 2, ":": 3, "**": 4}
+        return [
+            *(Operator(s, arity=2, precedence=n, associativity="left") for s, n in ranks.items()),
+            *(Operator(s, arity=1, precedence=1, fixity="prefix") for s in "+-"),
+            *(Operator(s, arity=2, precedence=0, accepts_context=in_brackets) for s in ("|", "||")),
+        ]
+
+    def resolve(self, token: Token) -> Any:
+        return (self._resolve(token, symbol) for symbol in re.findall(r"\|\||\*\*|.", token.token))
+
+
+def _require_at_most(count: int, most: int, what: str) -> None:
+    if count > most:
+        raise ModelError(
+            f"The formula has more than {most:,} {what}. Simplify it, or write a model function."
+        )
+
+
+def parse(text: str) -> Formula:
+    """The one way in for a formula, whether it comes from code, a command line or a file."""
+    if not isinstance(text, str):
+        raise ModelError(f"The formula is {text!r:.60}, but it must be text, like {_EXAMPLE!r}.")
+    _require_at_most(len(text), _LONGEST, "characters")
+    words = Words(text)
+    depths = itertools.accumulate((c in "([") - (c in ")]") for c in words.skeleton)
+    _require_at_most(max(depths, default=0), _DEEPEST, "brackets inside one another")
+    left, *right = words.skeleton.split("~")
+    if len(right) != 1 or not left.strip() or not right[0].strip():
+        raise ModelError(
+            f"The formula {text!r:.100} needs an outcome, one ~ and then the predictors, as in "
+            f"{_EXAMPLE!r}."
+        )
+    try:
+        tree = FormulaParser(_Operators()).get_ast(right[0])
+    except (FormulaicError, SyntaxError, RecursionError, MemoryError) as error:
+        cause = str(error).partition("\n")[0] if isinstance(error, FormulaicError) else ""
+        raise ModelError(
+            f"The formula {text!r:.100} cannot be read. {words.spell(cause):.200} Group terms need "
+            f"brackets, and a name with spaces needs backticks, as in {_EXAMPLE!r}."
+        ) from None
+    expansion = _Expansion(words)
+    terms = expansion.total(tree, outermost=True)
+    offsets = [term[0] for term in terms if len(term) == 1 and calls(term[0], "offset")]
+    terms = [term for term in terms if len(term) != 1 or term[0] not in offsets]
+    formula = Formula(*_left_side(words, left), (*terms,), (*offsets,), (*expansion.groups,))
+    _check_places(formula)
+    return formula
+
+
+def _left_side(words: Words, code: str) -> tuple[Expression, Call | None]:
+    first, bar, second = code.partition("|")
+    outcome, trials = words.read(first), words.read(second) if bar else None
+    single = isinstance(outcome, Column) or (isinstance(outcome, Call) and first.strip()[-1] == ")")
+    if not single or not any(columns_of(outcome)) or (bar and not calls(trials, "trials")):
+        raise ModelError(
+            f"The formula has {words.spell(code)!r:.100} before the ~, but that must be one "
+            "outcome, such as y, log(y), I(a / b) or successes | trials(n)."
+        )
+    return outcome, trials
+
+
+def _check_places(formula: Formula) -> None:
+    grouped = [term for part in formula.groups for term in (*part.terms, part.group)]
+    for factor in itertools.chain([formula.outcome], *formula.terms, *grouped):
+        if calls(factor, "offset") or calls(factor, "trials"):
+            raise ModelError(
+                f"{factor.text!r:.100} is out of place. Write y | trials(n) ~ x + offset(z)."
+            )
+    if any(formula.outcome in term for term in (*formula.terms, *grouped)):
+        raise ModelError(
+            f"The outcome {formula.outcome.text!r:.60} is also a predictor. Remove it there."
+        )
+
+
+def _distinct(terms: Iterable[Term]) -> list[Term]:
+    found: dict[frozenset[Expression], Term] = {}
+    for term in terms:
+        _require_at_most(len(term), _MOST_FACTORS, "factors in one term")
+        found.setdefault(frozenset(term), term)
+        _require_at_most(len(found), _MOST_TERMS, "terms")
+    return list(found.values())
+
+
+def _operator(node: Any) -> str:
+    return node.operator.symbol if isinstance(node, ASTNode) else ""
+
+
+class _Expansion:
+    def __init__(self, words: Words) -> None:
+        self.words, self._work = words, 0
+        self.groups: list[GroupTerm] = []
+
+    def total(self, node: Any, intercept: bool = True, outermost: bool = False) -> list[Term]:
+        """The terms of a sum, with main effects before interactions."""
+        terms: dict[frozenset[Expression], Term] = {frozenset(): ()} if intercept else {}
+        for adding, part in self._addends(node):
+            if outermost and adding and _operator(part) in ("|", "||"):
+                self._add_groups(part)
+                continue
+            is_zero = self._number(part) == 0
+            for term in [()] if is_zero else self._terms(part):
+                if adding != is_zero:
+                    terms.setdefault(frozenset(term), term)
+                else:
+                    terms.pop(frozenset(term), None)
+            _require_at_most(len(terms), _MOST_TERMS, "terms")
+        return sorted(terms.values(), key=len)
+
+    def _addends(self, node: Any) -> Iterator[tuple[bool, Any]]:
+        pending = [(True, node)]
+        while pending:
+            adding, node = pending.pop()
+            if _operator(node) in ("+", "-"):
+                *left, right = node.args
+                pending.append((adding == (_operator(node) == "+"), right))
+                pending.extend((adding, part) for part in left)
+            else:
+                yield adding, node
+
+    def _add_groups(self, node: ASTNode) -> None:
+        left, right = node.args
+        terms, groups = self.total(left), self.total(right, intercept=False)
+        if not terms or not groups or () in groups:
+            raise ModelError("A group term needs a term and a group, as in (1 + x | g). Add them.")
+        self.groups += [GroupTerm((*terms,), group, _operator(node) == "|") for group in groups]
+        _require_at_most(len(self.groups), _MOST_GROUP_TERMS, "group terms")
+
+    def _number(self, node: Any) -> Any:
+        is_word = isinstance(node, Token) and node.kind is Token.Kind.NAME
+        return self.words.read(node.token) if is_word else None
+
+    def _terms(self, node: Any) -> list[Term]:
+        # Operators of one rank lean left, so a long run of them is a loop and no recursion.
+        steps = []
+        while _operator(node) in ("*", "/", ":", "**"):
+            symbol, (node, right) = _operator(node), node.args
+            steps.append((symbol, right))
+        terms = self._operand(node)
+        for symbol, right in reversed(steps):
+            if symbol == "**":
+                terms = self._power(terms, self._number(right))
+                continue
+            others = self._terms(right)
+            parents = [tuple(itertools.chain(*terms))] if symbol == "/" else terms
+            kept = {"*": terms + others, "/": terms, ":": []}[symbol]
+            terms = _distinct(kept + self._product(parents, others))
+        return terms
+
+    def _operand(self, node: Any) -> list[Term]:
+        if _operator(node) in ("+", "-"):
+            if len(node.args) == 1:
+                raise ModelError("The formula has two operators in a row. Remove one of them.")
+            return self.total(node, intercept=False)
+        if not isinstance(node, Token):
+            raise ModelError(
+                "The formula has empty brackets, or a group term inside another term. Add each "
+                "group term on its own, as in y ~ x + (1 | a) + (1 | b)."
+            )
+        factor = self.words.read(node.token)
+        if factor == 1:
+            return [()]
+        if not isinstance(factor, Column | Call):
+            raise ModelError(
+                f"The formula has {factor!r:.60} as a term. Put arithmetic inside I(), as in "
+                "I(2 * x), and a column's name in backticks, not in quotes."
+            )
+        return [(factor,)]
+
+    def _product(self, left: list[Term], right: list[Term]) -> list[Term]:
+        self._work += len(left) * len(right)
+        _require_at_most(self._work, 50 * _MOST_TERMS, "products to multiply out")
+        return _distinct(tuple(dict.fromkeys(a + b)) for a in left for b in right)
+
+    def _power(self, terms: list[Term], power: Any) -> list[Term]:
+        if type(power) is not int or not 1 <= power <= _MOST_FACTORS or len(terms) < 2:
+            raise ModelError(
+                f"Between terms, ^ takes a sum and a whole number from 1 to {_MOST_FACTORS}: "
+                "(a + b + c)^2 gives every pair. For a square, write I(x^2)."
+            )
+        result = terms
+        for _ in range(power - 1):
+            result = _distinct(result + self._product(result, terms))
+        return result
