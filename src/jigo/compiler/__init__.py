@@ -6,7 +6,8 @@ as LLVM IR, and `link` compiles it. What cannot be read runs through XLA behind 
 
 from jigo.compiler.expressions import postorder
 from jigo.compiler.frame import aligned_zeros
-from jigo.compiler.kernel import Kernel, fold, trace, unpack
+from jigo.compiler.given import fold
+from jigo.compiler.kernel import Kernel, trace, unpack
 from jigo.compiler.read import bind, opened
 from jigo.compiler.rules.arithmetic import ELEMENTWISE
 from jigo.compiler.rules.control import scan_layout

@@ -38,6 +38,10 @@ def aligned_zeros(*shape: int) -> np.ndarray:
     return memory[start : start + size].reshape(shape)
 
 
+class Slot(Buffer):
+    """Room among a kernel's data for an array that arrives after compiling."""
+
+
 class Layout:
     """The memory of one kernel. All known data go into one array, so the code holds none."""
 
@@ -45,6 +49,8 @@ class Layout:
         self.arguments = list(arguments)
         #: The start of scratch space is where helper threads find their work.
         self.scratch_size = 2 * LINE
+        #: Where each slot that the code reads starts in the data.
+        self.slots: dict[Buffer, int] = {}
         self._scratch: dict[Buffer, int] = {}
         self._data: dict[bytes, tuple[int, np.ndarray]] = {}
         self._data_size = 0
@@ -64,6 +70,14 @@ class Layout:
             self._data[key] = start, raw
             self._data_size = start + -(-raw.size // 8)
         return self._data[key][0]
+
+    def slot(self, buffer: Slot) -> int:
+        if buffer not in self.slots:
+            # Zeros follow an array, since its last vector might otherwise meet subnormal numbers.
+            line = LINE if buffer.size > 1 else 0
+            self.slots[buffer] = start = self._data_size + (line and -self._data_size % line)
+            self._data_size = start + buffer.size + line
+        return self.slots[buffer]
 
     def pack(self) -> np.ndarray:
         packed = aligned_zeros(self._data_size)
@@ -112,6 +126,8 @@ class Frame:
             return self._places[buffer]
         if isinstance(buffer, Table):
             return self.data(buffer.values)
+        if isinstance(buffer, Slot):
+            return self.code.arguments[4].offset(self.layout.slot(buffer))
         if buffer in self.layout.arguments:
             return self.code.arguments[self.layout.arguments.index(buffer)]
         if buffer.size > 1:

@@ -6,6 +6,7 @@ group lie end to end in row-major order, as doubles, with `SLACK` readable doubl
 
 from __future__ import annotations
 
+import copy
 import ctypes
 import itertools
 import math
@@ -21,11 +22,12 @@ from jigo.compiler.builder import Processor, host
 from jigo.compiler.emit import Emitter
 from jigo.compiler.expressions import TOP, Buffer, Index, compilation
 from jigo.compiler.frame import POINTERS, Layout, aligned_zeros
+from jigo.compiler.given import Tape
 from jigo.compiler.link import link
-from jigo.compiler.read import Unsupported, read, read_equation, types_of
+from jigo.compiler.read import Unsupported
 from jigo.compiler.routines import Write
 from jigo.compiler.schedule import Loop, schedule
-from jigo.compiler.tensors import Known, Shape, in_memory, row_major
+from jigo.compiler.tensors import Shape, in_memory, row_major
 
 _SIGNATURE = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * POINTERS)
 _CALLBACK_COST = 200_000
@@ -46,6 +48,9 @@ def unpack(packed: np.ndarray, shapes: Sequence[Shape]) -> list[np.ndarray]:
 class Kernel:
     """A compiled function of two groups of float64 arrays, which returns a third.
 
+    If the last `given` arguments of the program are data, `with_data` makes a kernel for each data
+    set. Such a program must have a native form, or else this raises `Unsupported`.
+
     Attributes:
         address: the function pointer, valid for as long as this object lives.
         pointers: that address, and the one to pass as `data`.
@@ -61,10 +66,12 @@ class Kernel:
         program: Any,
         input_count: int,
         *,
+        given: int = 0,
         native: bool = True,
         processor: Processor | None = None,
     ) -> None:
         shapes = [aval.shape for aval in program.in_avals]
+        shapes, data_shapes = shapes[: len(shapes) - given], shapes[len(shapes) - given :]
         self.input_shapes, self.setting_shapes = shapes[:input_count], shapes[input_count:]
         self.output_shapes = [aval.shape for aval in program.out_avals]
         self._groups = [self.input_shapes, self.setting_shapes, self.output_shapes]
@@ -73,17 +80,29 @@ class Kernel:
         self.shares_work, self.cost = False, _CALLBACK_COST
         self.loops: list[tuple[int, ...]] = []
         self._failure: BaseException | None = None
+        self._tape = Tape()
         try:
             if not native:
                 raise Unsupported("XLA was asked for")
             with compilation():
-                self._compile(program, processor or host())
+                self._compile(program, data_shapes, processor or host())
         except (Unsupported, RecursionError) as obstacle:
+            if given:
+                raise
             self.backend, self.obstacle = "xla", str(obstacle)
             self._call_back(program)
         self.pointers = (self.address, self.data.ctypes.data)
 
-    def _compile(self, program: Any, processor: Processor) -> None:
+    def with_data(self, arrays: Sequence[np.ndarray]) -> Kernel:
+        """This kernel's code, reading `arrays` as the given data."""
+        kernel = copy.copy(self)
+        kernel.data = aligned_zeros(self.data.size)
+        kernel.data[:] = self.data
+        self._tape.fill(kernel.data, arrays)
+        kernel.pointers = (self.address, kernel.data.ctypes.data)
+        return kernel
+
+    def _compile(self, program: Any, data_shapes: Sequence[Shape], processor: Processor) -> None:
         # The extra element keeps a lone scalar in its argument, and out of a local.
         buffers = [Buffer(size + 1) for size in self.sizes]
         arguments = [
@@ -92,7 +111,7 @@ class Kernel:
             for shape, start in zip(group, _starts(group), strict=False)
         ]
         with jax.enable_x64(True):
-            outputs = read(program, arguments)
+            outputs = self._tape.read(program, arguments + list(map(self._tape.given, data_shapes)))
         writes = [
             Write(buffers[2], term)
             for output, start in zip(outputs, _starts(self.output_shapes), strict=False)
@@ -100,6 +119,7 @@ class Kernel:
         ]
         layout, block = Layout(buffers), schedule(writes, TOP)
         functions = Emitter(block, layout, processor).functions
+        self._tape.finish(layout.slots)
         self.code = link(functions)
         self.address = self.code.address("kernel")
         self.data, self.scratch_size = layout.pack(), layout.scratch_size
@@ -158,16 +178,3 @@ def trace(function: Callable[..., Any], shapes: Sequence[Shape]) -> Any:
     """The jaxpr of `function` of float64 arrays of these shapes."""
     with jax.enable_x64(True):
         return jax.make_jaxpr(function)(*(jax.ShapeDtypeStruct(s, np.float64) for s in shapes))
-
-
-def fold(equation: core.JaxprEqn, operands: Sequence[Any]) -> list[Any]:
-    """The results of one equation on known operands.
-
-    Where there is a rule it runs in NumPy, since XLA takes tens of milliseconds to compile it.
-    """
-    with jax.enable_x64(True), compilation():
-        tensors = read_equation(equation, list(map(Known, operands)))
-        arrays = [
-            x.array(t.dtype) for x, t in zip(tensors, types_of(equation.outvars), strict=True)
-        ]
-    return [np.asarray(a) if isinstance(a.dtype, np.dtype) else a for a in arrays]

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import functools
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -19,9 +20,10 @@ from jigo.modelling.discrete import Enumeration, refuse_left_over
 from jigo.modelling.graph import Replay, depends
 from jigo.modelling.ranges import starting_values
 from jigo.modelling.reach import terms_with
-from jigo.modelling.rewrites import Hierarchy, rewritten, written
+from jigo.modelling.reuse import shared_kernel
+from jigo.modelling.rewrites import Hierarchy, Term, rewritten, written
 from jigo.modelling.routines import Routine, State
-from jigo.modelling.sites import Parameter, Program
+from jigo.modelling.sites import Parameter, Program, Shape
 from jigo.modelling.starts import start_region
 from jigo.modelling.terms import validity
 
@@ -60,6 +62,7 @@ class Density:
         held: Sequence[Parameter] = (),
     ) -> None:
         self.program, self.native, self.sums, self.held = program, native, sums, held
+        self._reuses = rewrite and native and not sums and not held
         self.parameters = [s for s in program.parameters if not s.discrete and s not in held]
         if not sum(site.node.size for site in program.parameters):
             raise ModelError("The model has nothing to infer. Declare an unknown with jg.param.")
@@ -162,15 +165,17 @@ class Density:
             return total
         return total - (point.log_prior - point.log_plain_prior)
 
+    def _argument_shapes(self) -> list[Shape]:
+        effects = [site.shape for site in self._effect_sites]
+        return self.shapes + effects * 2 + [site.shape for site in self.held]
+
+    def _of_arrays(self, function: Callable[[Point], Any], *arrays: Any) -> Any:
+        return function(self.at(arrays[: len(self.shapes)], arrays[len(self.shapes) :]))
+
     def compile(self, function: Any, *, gradient: bool) -> Kernel:
         """A kernel for `function(point)`. With `gradient`, that follows the value."""
-        count = len(self.shapes)
-        shapes = self.shapes + [site.shape for site in self._effect_sites] * 2
-        shapes += [site.shape for site in self.held]
-
-        def of_arrays(*arrays: Any) -> Any:
-            return function(self.at(arrays[:count], arrays[count:]))
-
+        count, shapes = len(self.shapes), self._argument_shapes()
+        of_arrays = functools.partial(self._of_arrays, function)
         target = jax.value_and_grad(of_arrays, range(count)) if gradient else of_arrays
         try:
             return Kernel(trace(target, shapes), count, native=self.native)
@@ -182,27 +187,41 @@ class Density:
                 "differentiate. Use jax.lax.scan over a fixed number of steps."
             ) from error
 
+    def _shared(self, method: Any, terms: Mapping[str, Term], *, gradient: bool) -> Kernel:
+        """`compile` for a method that reads only these terms, by shared code where it can be."""
+        if self._reuses:
+            # The copy keeps what the method needs, and none of the rows that a rewrite replaced.
+            bare = copy.copy(self)
+            bare.__dict__ = {k: x for k, x in vars(bare).items() if not hasattr(Density, k)}
+            bare.terms = {name: Term(term.log_density) for name, term in terms.items()}
+            del bare.program
+            function = functools.partial(Density._of_arrays, bare, functools.partial(method, bare))
+            shapes, count = self._argument_shapes(), len(self.shapes)
+            if kernel := shared_kernel(self.program, function, shapes, count, gradient=gradient):
+                return kernel
+        return self.compile(functools.partial(method, self), gradient=gradient)
+
+    def _log_posterior(self, point: Point) -> Any:
+        return point.log_plain_prior + self._beyond_plain_prior(point)
+
+    def _reported(self, point: Point) -> list[Any]:
+        values = [point.replay.parameters[site.name] for site in self.parameters]
+        tables = [
+            jnp.broadcast_to(table[column], site.shape)
+            for column in range(4)
+            for site, table in zip(self._effect_sites, point.tables, strict=True)
+        ]
+        return [point.log_jacobian, *values, *tables]
+
     @functools.cached_property
     def posterior(self) -> Kernel:
         """The log posterior density of the position, and its gradient."""
-        return self.compile(
-            lambda at: at.log_plain_prior + self._beyond_plain_prior(at), gradient=True
-        )
+        return self._shared(Density._log_posterior, self.terms, gradient=True)
 
     @functools.cached_property
     def report(self) -> Kernel:
         """The log Jacobian, each parameter's value, and the effects' tables column by column."""
-
-        def outputs(point: Point) -> list[Any]:
-            values = [point.replay.parameters[site.name] for site in self.parameters]
-            tables = [
-                jnp.broadcast_to(table[column], site.shape)
-                for column in range(4)
-                for site, table in zip(self._effect_sites, point.tables, strict=True)
-            ]
-            return [point.log_jacobian, *values, *tables]
-
-        return self.compile(outputs, gradient=False)
+        return self._shared(Density._reported, {}, gradient=False)
 
     @functools.cached_property
     def region(self) -> np.ndarray:

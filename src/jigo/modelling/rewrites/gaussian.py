@@ -9,15 +9,19 @@ expanded into y'y - 2b'X'y + b'X'Xb, which would cancel when the fit is close.
 
 from __future__ import annotations
 
+import functools
+import itertools
 import math
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 
 from jigo.modelling.graph import Replay
-from jigo.modelling.rewrites.rows import Formula, Groups, combine, evaluate, group_rows, keys_of
+from jigo.modelling.reuse import Varying
+from jigo.modelling.rewrites.rows import Formula, Groups, at_rows, combine, group_rows, keys_of
 
 #: Levels of a crossed factor may become shared columns while the design has this few elements.
 _LARGEST_DESIGN = 20_000_000
@@ -52,7 +56,7 @@ def _addends(formula: Formula) -> list[Addend]:
     if formula.op == "div":
         if operands[1].known:
             return _scaled(left, 1 / others[0][0].column)
-        others = [[Addend(np.ones(1), combine("reciprocal", jnp.reciprocal, operands[1]))]]
+        others = [[Addend(np.ones(1), combine("reciprocal", _reciprocal, operands[1]))]]
     if formula.op not in ("mul", "div"):
         return left + _scaled(others[0], -1.0 if formula.op == "sub" else 1.0)
     if len(left) > 1 and len(others[0]) > 1:
@@ -60,6 +64,10 @@ def _addends(formula: Formula) -> list[Addend]:
         return whole
     products = [product for a in left for b in others[0] if (product := _product(a, b))]
     return products if len(products) == len(left) * len(others[0]) else whole
+
+
+def _reciprocal(x: Any) -> Any:
+    return jnp.reciprocal(x)
 
 
 def _floats(formula: Formula) -> np.ndarray:
@@ -74,7 +82,9 @@ def _element(formula: Formula, k: int) -> Formula:
         column = column[:1] if (column == column[:1]).all() else column
         return Formula(column.shape, column, formula.source, formula.gathered)
     if formula.op == "dot" or formula.function is None:
-        return Formula(formula.shape[:-1], function=lambda x: x[..., k], operands=[formula])
+        return Formula(
+            formula.shape[:-1], function=operator.itemgetter((..., k)), operands=[formula]
+        )
     return combine(formula.op, formula.function, *(_element(x, k) for x in formula.operands))
 
 
@@ -92,8 +102,8 @@ def _product(first: Addend, second: Addend) -> Addend | None:
     if atom is None or other is None:
         return Addend(column, atom or other)
     if column.ndim > 1:
-        other = Formula((1, 1), function=lambda x: x[..., None], operands=[other])
-    return Addend(column, combine("mul", jnp.multiply, atom, other))
+        other = Formula((1, 1), function=operator.itemgetter((..., None)), operands=[other])
+    return Addend(column, combine("mul", operator.mul, atom, other))
 
 
 class Reduction(NamedTuple):
@@ -133,30 +143,46 @@ def reduce_gaussian(loc: Formula, scale: Formula, y: np.ndarray) -> Reduction | 
     by_cell = [_project_out(design[:, k:], cells) for k in range(len(local))]
     triangle = np.asarray(np.linalg.qr(design[:, len(local) :], mode="r"))
     cuts = np.cumsum([0, *(block[0].shape[1] for block in blocks)])
-    atoms = [(atom, rows) for _, atom, rows in blocks]
-    local_atoms = [atom for _, atom in local]
-    constant = np.log(weights).sum() - 0.5 * count * math.log(2 * math.pi)
 
-    def log_density(replay: Replay) -> Any:
-        slopes = [evaluate(atom, replay, rows).ravel() for atom, rows in atoms]
-        effects = [evaluate(atom, replay, cells.first) for atom in local_atoms]
+    def parts(matrix: np.ndarray, effects: int) -> list[np.ndarray]:
+        """The target, the columns of the local atoms, and the block of each shared one."""
+        shared = [matrix[:, effects + a : effects + b] for a, b in itertools.pairwise(cuts)]
+        return [matrix[:, -1], *matrix.T[:effects], *shared]
 
-        def squares(matrix: np.ndarray, effects: list[Any]) -> Any:
-            residual = matrix[:, -1]
-            for k, effect in enumerate(effects):
-                residual = residual - matrix[:, k] * effect
-            rest = matrix[:, len(effects) :]
-            for start, stop, slope in zip(cuts, cuts[1:], slopes, strict=False):
-                residual = residual - rest[:, start:stop] @ jnp.broadcast_to(slope, stop - start)
-            return jnp.sum(jnp.square(residual))
-
-        total = squares(triangle, []) + sum(squares(m, effects[k:]) for k, m in enumerate(by_cell))
-        if sigma is None:
-            return constant - 0.5 * total
-        deviation = evaluate(sigma, replay, _FIRST_ROW)[0]
-        return constant - 0.5 * total / jnp.square(deviation) - count * jnp.log(deviation)
-
+    log_density = functools.partial(
+        _log_density,
+        [parts(matrix, len(local) - k) for k, matrix in enumerate([*by_cell, triangle])],
+        [at_rows(atom, cells.first) for _, atom in local],
+        [at_rows(atom, rows) for _, atom, rows in blocks],
+        sigma and at_rows(sigma, _FIRST_ROW),
+        np.array(np.log(weights).sum() - 0.5 * count * math.log(2 * math.pi)),
+        np.array(count, float).view(Varying),
+    )
     return Reduction(log_density, len(triangle) + len(local) * len(cells))
+
+
+def _log_density(
+    matrices: Sequence[Any],
+    local: Any,
+    shared: Any,
+    sigma: Any,
+    constant: Any,
+    count: Any,
+    replay: Replay,
+) -> Any:
+    """Matrix k has columns for the local atoms from the kth on."""
+    slopes, effects = [atom(replay).ravel() for atom in shared], [atom(replay) for atom in local]
+    total: Any = 0.0
+    for k, (residual, *columns) in enumerate(matrices):
+        for column, effect in zip(columns, effects[k:], strict=False):
+            residual = residual - column * effect
+        for block, slope in zip(columns[len(effects) - k :], slopes, strict=True):
+            residual = residual - block @ jnp.broadcast_to(slope, block.shape[1])
+        total = total + jnp.sum(jnp.square(residual))
+    if sigma is None:
+        return constant - 0.5 * total
+    deviation = sigma(replay)[0]
+    return constant - 0.5 * total / jnp.square(deviation) - count * jnp.log(deviation)
 
 
 def _cheapest_split(count: int, local: list[Any], width: int) -> tuple[Groups, Any, Any] | None:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax
@@ -19,16 +19,16 @@ from jigo.modelling.graph import Replay, depends
 from jigo.modelling.rewrites.blocks import cut_into_blocks
 from jigo.modelling.rewrites.gaussian import reduce_gaussian
 from jigo.modelling.rewrites.links import unlinked
-from jigo.modelling.rewrites.pooling import POOLS
+from jigo.modelling.rewrites.pooling import POOLS, Pooled
 from jigo.modelling.rewrites.rows import (
     Follower,
+    at_rows,
     columns,
-    evaluate,
     few_groups,
     group_rows,
     keys_of,
 )
-from jigo.modelling.sites import Factor, Observation
+from jigo.modelling.sites import Factor, Observation, Shape
 
 _FEWEST_ROWS = 12
 #: Merging must leave at most this share of the rows to be worth a weight on each.
@@ -37,18 +37,27 @@ _MERGED_SHARE = 0.6
 
 @dataclass(frozen=True)
 class Term:
-    """One addend of the log density, and what was done to it, in words."""
+    """One addend of the log density, and what was done to it, in words.
+
+    The function is a `partial` of the arrays that it needs, so that `reuse` can see them.
+    """
 
     log_density: Callable[[Replay], Any]
     notes: tuple[str, ...] = ()
 
     def plus(self, constant: float = 0.0, note: str = "") -> Term:
         notes = (note, *self.notes) if note else self.notes
-        return Term(lambda replay: self.log_density(replay) + constant, notes)
+        if not constant:
+            return Term(self.log_density, notes)
+        return Term(partial(_shifted, self.log_density, np.array(constant)), notes)
+
+
+def _shifted(log_density: Callable[[Replay], Any], constant: Any, replay: Replay) -> Any:
+    return log_density(replay) + constant
 
 
 def written(site: Observation | Factor) -> Term:
-    return Term(functools.partial(terms.total, site))
+    return Term(partial(terms.total, site))
 
 
 def rewritten(site: Observation | Factor) -> Term:
@@ -58,8 +67,10 @@ def rewritten(site: Observation | Factor) -> Term:
         note = "computed from the linear predictor, without the link function"
         return rewritten(dataclasses.replace(site, distribution=direct)).plus(note=note)
     whole, some = terms.presence(site)
+    complete = partial(_of_all_rows, site.distribution, site.value, site.batch_shape)
+    unreduced = Term(complete) if whole.all() else written(site)
     if (whole != some).any() or whole.sum() < _FEWEST_ROWS or not depends(site.distribution):
-        return written(site)
+        return unreduced
 
     y = site.value.reshape(whole.size, *site.shape[whole.ndim :])[whole.ravel()]
     by_row, constant = _by_row(site, whole), 0.0
@@ -68,8 +79,14 @@ def rewritten(site: Observation | Factor) -> Term:
         constant = -y.sum()
     term = _statistics(by_row, y) or _pooled(by_row, y) or _merged(by_row, y)
     if term is None:
-        return written(site)
+        return unreduced
     return (term if whole.all() else _also_valid(term, site, ~whole)).plus(constant)
+
+
+def _of_all_rows(distribution: Distribution, y: Any, shape: Shape, replay: Replay) -> Any:
+    distribution = replay(distribution)
+    each = jnp.broadcast_to(terms.of_data(distribution, y), shape)
+    return jnp.sum(each) + terms.validity(distribution)
 
 
 def _by_row(site: Observation, mask: np.ndarray) -> Any:
@@ -84,14 +101,19 @@ def _also_valid(term: Term, site: Observation, missing: np.ndarray) -> Term:
     """As in the written form, an argument must be valid even where the outcome is missing."""
     by_row, count = _by_row(site, missing), int(missing.sum())
     rows = group_rows(count, keys_of(jax.tree.leaves(by_row))).first
-    return Term(
-        lambda replay: term.log_density(replay) + terms.validity(_at(by_row, replay, rows)),
-        term.notes,
-    )
+    return Term(partial(_if_valid, term.log_density, _at(by_row, rows)), term.notes)
 
 
-def _at(by_row: Distribution, replay: Replay, rows: np.ndarray) -> Distribution:
-    return jax.tree.map(lambda formula: evaluate(formula, replay, rows), by_row)
+def _if_valid(log_density: Callable[[Replay], Any], chosen: Distribution, replay: Replay) -> Any:
+    return log_density(replay) + terms.validity(_evaluated(chosen, replay))
+
+
+def _at(by_row: Distribution, rows: np.ndarray) -> Distribution:
+    return jax.tree.map(lambda formula: at_rows(formula, rows), by_row)
+
+
+def _evaluated(chosen: Distribution, replay: Replay) -> Distribution:
+    return jax.tree.map(lambda argument: argument(replay), chosen)
 
 
 def _statistics(by_row: Any, y: np.ndarray) -> Term | None:
@@ -120,13 +142,13 @@ def _pooled(by_row: Any, y: np.ndarray) -> Term | None:
         return None
     # For a continuous family that is only rounding, which is vast if y is far from one half.
     constant = dropped if probe.support.discrete else 0.0
-
-    def log_density(replay: Replay) -> Any:
-        distribution = _at(by_row, replay, groups.first)
-        return jnp.sum(pooled(distribution)) + terms.validity(distribution)
-
     note = f"{len(y):,} rows merged into {len(groups):,} that differ in their predictors"
-    return Term(log_density).plus(constant, note)
+    return Term(partial(_of_groups, pooled, _at(by_row, groups.first))).plus(constant, note)
+
+
+def _of_groups(pooled: Pooled, chosen: Distribution, replay: Replay) -> Any:
+    distribution = _evaluated(chosen, replay)
+    return jnp.sum(pooled(distribution)) + terms.validity(distribution)
 
 
 def _merged(by_row: Distribution, y: np.ndarray) -> Term | None:
@@ -142,10 +164,9 @@ def _merged(by_row: Distribution, y: np.ndarray) -> Term | None:
         notes.append(f"rows sorted by group into {len(rows):,} blocks of {rows.shape[1]}")
     if not notes:
         return None
+    weighted = partial(_weighted, y[rows], weights, real)
+    return Term(partial(_of_groups, weighted, _at(by_row, rows)), tuple(notes))
 
-    def log_density(replay: Replay) -> Any:
-        distribution = _at(by_row, replay, rows)
-        each = weights * terms.of_data(distribution, y[rows])
-        return jnp.sum(jnp.where(real, each, 0.0)) + terms.validity(distribution)
 
-    return Term(log_density, tuple(notes))
+def _weighted(y: Any, weights: Any, real: np.ndarray, distribution: Distribution) -> Any:
+    return jnp.where(real, weights * terms.of_data(distribution, y), 0.0)

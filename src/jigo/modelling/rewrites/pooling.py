@@ -7,48 +7,68 @@ function of the distribution at the groups' first rows. For counts that lacks a 
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from jigo import distributions
+from jigo.distributions import ops
 from jigo.modelling.rewrites.rows import Groups
 
 Pooled = Callable[[Any], Any]
 
 
+def _means(y: np.ndarray, groups: Groups) -> tuple[np.ndarray, np.ndarray]:
+    return groups.sizes.astype(float), groups.sum(y) / groups.sizes
+
+
 def _normal(y: np.ndarray, groups: Groups) -> Pooled:
-    means = groups.sum(y) / groups.sizes
-    scatter = groups.sum((y - means[groups.labels]) ** 2)
-    return lambda d: groups.sizes * d.log_density(means) - 0.5 * scatter / d.scale**2
+    sizes, means = _means(y, groups)
+    return partial(_of_normal, sizes, means, groups.sum((y - means[groups.labels]) ** 2))
+
+
+def _of_normal(sizes: Any, means: Any, scatter: Any, d: Any) -> Any:
+    return _of_means(sizes, means, d) - 0.5 * scatter / d.scale**2
 
 
 def _gamma(y: np.ndarray, groups: Groups) -> Pooled:
-    means = groups.sum(y) / groups.sizes
-    spread = groups.sum(np.log(y / means[groups.labels]))
-    return lambda d: groups.sizes * d.log_density(means) + (d.concentration - 1) * spread
+    sizes, means = _means(y, groups)
+    return partial(_of_gamma, sizes, means, groups.sum(np.log(y / means[groups.labels])))
+
+
+def _of_gamma(sizes: Any, means: Any, spread: Any, d: Any) -> Any:
+    return _of_means(sizes, means, d) + (d.concentration - 1) * spread
 
 
 def _exponential(y: np.ndarray, groups: Groups) -> Pooled:
-    return lambda d: groups.sizes * d.log_density(groups.sum(y) / groups.sizes)
+    return partial(_of_means, *_means(y, groups))
+
+
+def _of_means(sizes: Any, means: Any, d: Any) -> Any:
+    return sizes * d.log_density(means)
 
 
 def _poisson(y: np.ndarray, groups: Groups) -> Pooled:
-    def pooled(d: Any) -> Any:
-        if d.rate is None:
-            return d.replace(log_rate=d.log_rate + np.log(groups.sizes)).log_density(groups.sum(y))
-        return d.replace(rate=d.rate * groups.sizes).log_density(groups.sum(y))
+    return partial(_of_poisson, groups.sizes.astype(float), groups.sum(y))
 
-    return pooled
+
+def _of_poisson(sizes: Any, totals: Any, d: Any) -> Any:
+    if d.rate is None:
+        return d.replace(log_rate=d.log_rate + ops.log(sizes)).log_density(totals)
+    return d.replace(rate=d.rate * sizes).log_density(totals)
 
 
 def _trials(successes: np.ndarray, trials: np.ndarray) -> Pooled:
-    template = distributions.Binomial(trials, 0.5)
-    return lambda d: template.replace(probs=d.probs, logits=d.logits).log_density(successes)
+    return partial(_of_trials, distributions.Binomial(trials, 0.5), successes)
+
+
+def _of_trials(template: Any, successes: Any, d: Any) -> Any:
+    return template.replace(probs=d.probs, logits=d.logits).log_density(successes)
 
 
 def _bernoulli(y: np.ndarray, groups: Groups) -> Pooled:
-    return _trials(groups.sum(y), groups.sizes)
+    return _trials(groups.sum(y), groups.sizes.astype(float))
 
 
 def _geometric(y: np.ndarray, groups: Groups) -> Pooled:

@@ -7,6 +7,7 @@ Whatever cannot be followed row by row becomes a lookup into the array that the 
 
 from __future__ import annotations
 
+import functools
 import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -16,6 +17,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.extend import core
 
 from jigo.compiler import ELEMENTWISE, bind, fold, postorder
 from jigo.modelling.graph import Node, Replay, Step, Value
@@ -68,6 +70,10 @@ def combine(op: str, function: Callable[..., Any], *operands: Formula) -> Formul
     return Formula(
         shape[:-1] if op == "dot" else shape, op=op, function=function, operands=operands
     )
+
+
+def _elementwise(equation: core.JaxprEqn, *operands: Any) -> Any:
+    return bind(equation, jnp.broadcast_arrays(*operands))[0]
 
 
 def _inner_product(left: Any, right: Any) -> Any:
@@ -126,10 +132,7 @@ class Follower:
 
     def _through(self, step: Step, value: Node, index: np.ndarray) -> Formula | None:
         if step.name in ELEMENTWISE:
-
-            def function(*operands: Any) -> Any:
-                return bind(step.equation, jnp.broadcast_arrays(*operands))[0]
-
+            function = functools.partial(_elementwise, step.equation)
             places = [_before_broadcast(index, x.shape, value.shape) for x in step.inputs]
             return combine(step.name, function, *map(self._follow, step.inputs, places))
         if step.name == "reduce_sum" and len(axes := step.equation.params["axes"]) == 1:
@@ -184,14 +187,30 @@ def columns(formulas: Iterable[Formula]) -> list[Formula]:
 
 
 def evaluate(formula: Formula, replay: Replay, rows: np.ndarray) -> Any:
-    """The formula at `rows`, an array of any shape whose axes replace the first one."""
+    return at_rows(formula, rows)(replay)
+
+
+def at_rows(formula: Formula, rows: np.ndarray) -> Callable[[Replay], Any]:
+    """The formula at `rows`, an array of any shape whose axes replace the first one.
+
+    The result holds nothing of the other rows.
+    """
     if formula.function:
-        return formula.function(*(evaluate(part, replay, rows) for part in formula.operands))
+        operands = [at_rows(part, rows) for part in formula.operands]
+        return functools.partial(_applied, formula.function, operands)
     assert formula.column is not None
     column = formula.column[rows if formula.varies else np.zeros((1,) * rows.ndim, int)]
-    if formula.source is None:
+    return functools.partial(_looked_up, formula.source, column)
+
+
+def _applied(function: Callable[..., Any], operands: Sequence[Any], replay: Replay) -> Any:
+    return function(*(operand(replay) for operand in operands))
+
+
+def _looked_up(node: Node | None, column: np.ndarray, replay: Replay) -> Any:
+    if node is None:
         return column
-    source = replay(formula.source)
+    source = replay(node)
     if np.array_equal(column.ravel(), np.arange(source.size)):
         return source.reshape(column.shape)
     by_axis = np.stack(np.unravel_index(column, source.shape or (1,)), -1)
