@@ -78,6 +78,12 @@ def _gp(contents: Tree, model: Any) -> Any:
     return restore(contents, model)
 
 
+def _network(contents: Tree, model: Any) -> Any:
+    from jigo.nn.saving import restore
+
+    return restore(contents, model)
+
+
 def _refuse(model: Any, what: str) -> None:
     if model is not None:
         raise ModelError(f"{what} is whole in its file, and takes no model=. Leave it out.")
@@ -88,4 +94,5 @@ _KINDS: dict[str, Callable[[Tree, Any], Any]] = {
     "conjugate": _conjugate,
     "mixture": _mixture,
     "gp": _gp,
+    "network": _network,
 }

@@ -104,8 +104,8 @@ def test_names_that_would_clash_in_xarray():
     tree = posterior_at(model(["a", "b"]), team=[1, 2], pair=np.eye(2)).to_arviz()
     assert tree.posterior["team"].dims[2:] == ("team_dim_0",)
     assert list(tree.posterior["pair"]["pair_dim_1"]) == ["a", "b"]
-    with refused("'draw'", "Rename"):
-        posterior_at(jg.model(lambda: jg.param("draw", jg.Flat()))(), draw=1).to_arviz()
+    tree = posterior_at(jg.model(lambda: jg.param("draw", jg.Flat()))(), draw=1).to_arviz()
+    assert list(tree.posterior) == ["draw_"]
 
 
 def test_labels_stay_text_in_a_terminal():

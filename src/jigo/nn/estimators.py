@@ -14,6 +14,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 
 from ..errors import ModelError, require_count, require_finite
+from ..storage import FilePath
 from . import predictive
 from .likelihoods import Categorical, Gaussian, Likelihood
 from .methods import METHODS, Fit, Problem
@@ -45,6 +46,12 @@ class _BayesianNetwork(BaseEstimator):
         self.learning_rate = learning_rate
         self.progress = progress
         self.random_state = random_state
+
+    def save(self, path: FilePath) -> None:
+        """Write the fitted estimator to a file, for `jg.load`."""
+        from .saving import save
+
+        save(self, path)
 
     def _fit(self, X: np.ndarray, y: np.ndarray, likelihood: Likelihood) -> Fit:
         if self.method not in list(METHODS):

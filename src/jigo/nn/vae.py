@@ -14,6 +14,7 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from ..errors import ModelError, require_count
+from ..storage import FilePath
 from . import vae_network as network
 from .training import train
 
@@ -194,6 +195,12 @@ class VAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         from .vae_plots import plot_latent
 
         return plot_latent(self._encode(X)[0], labels, axes)
+
+    def save(self, path: FilePath) -> None:
+        """Write the fitted estimator to a file, for `jg.load`."""
+        from .saving import save
+
+        save(self, path)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "network_")

@@ -68,7 +68,7 @@ def to_groups(
         return found
 
     def of_sites(arrays: Mapping[str, np.ndarray], leading: dict[str, np.ndarray]) -> Group:
-        variables, coords = {}, {}
+        variables, coords = {}, dict(leading)
         for name, array in arrays.items():
             own = leading | axes(program.sites[name])
             variables[names(name)] = tuple(own), array

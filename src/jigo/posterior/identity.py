@@ -32,9 +32,9 @@ def _frame(frame: Frame) -> dict[str, Any]:
 
 
 def _categorical(labels: np.ndarray, categories: list[Any]) -> Categories:
-    labels = labels.view(Categories)
-    labels.order = categories
-    return labels
+    column = labels.view(Categories)
+    column.order = categories
+    return column
 
 
 _CATALOGUE = Catalogue(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,9 +12,11 @@ from jigo.modelling.data import printable
 from jigo.modelling.graph import Node
 from jigo.modelling.models import Model
 from jigo.modelling.sites import Deterministic, Observation, Parameter, Program, Site
-from jigo.storage import Tree
 
-_NO_CODE = (
+if TYPE_CHECKING:
+    from jigo.storage import Tree
+
+NO_CODE = (
     "This needs the model's code, which a file does not hold. Load the fit with it: "
     "jg.load(path, model=my_model)."
 )
@@ -31,7 +33,7 @@ class _Bare:
         vars(self).update(known)
 
     def __getattr__(self, name: str) -> Any:
-        raise (NoModelError if name.startswith("_") else ModelError)(_NO_CODE)
+        raise (NoModelError if name.startswith("_") else ModelError)(NO_CODE)
 
     def __repr__(self) -> str:
         return f"<site {self.name!r}>"
@@ -71,7 +73,7 @@ class Outline(Model):
         self.program = Program(sites, levels)
 
     def __getattr__(self, name: str) -> Any:
-        raise NoModelError(_NO_CODE)
+        raise NoModelError(NO_CODE)
 
     def __repr__(self) -> str:
         return "\n".join(map(printable, self.record["description"].split("\n")))

@@ -16,6 +16,7 @@ from jigo.modelling.prediction import program_for
 from jigo.modelling.sites import Deterministic, Observation, Site
 from jigo.posterior import summary
 from jigo.posterior.diagnostics import Diagnostics, diagnose
+from jigo.posterior.outline import NO_CODE, Outline
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -83,7 +84,7 @@ class Posterior(Mapping[str, np.ndarray]):
         if name not in self:
             is_outcome = isinstance(sites.get(name), Observation)
             hint = " Outcomes come from .predict()." if is_outcome else ""
-            if name in getattr(self.model, "left_out", ()):
+            if isinstance(self.model, Outline) and name in self.model.left_out:
                 hint = " It was too large to save: jg.load(path, model=my_model) computes it."
             raise KeyError(f"There is no variable {name!r}. Choose from {list(self)}.{hint}")
         return sites[name]
@@ -151,6 +152,8 @@ class Posterior(Mapping[str, np.ndarray]):
         predictor but no outcome, and other arguments keep the values of the fit. Effects of unseen
         groups are drawn from their population, and are returned too, after those of the known ones.
         """
+        if isinstance(self.model, Outline):
+            raise ModelError(NO_CODE)
         require_count("seed", 0 if seed is None else seed, 0)
         if table is not None:
             data = self.model.arguments_from(table) | data

@@ -50,7 +50,7 @@ def _bits(state: Mapping[str, Any]) -> Any:
 
 def _random_state(state: Mapping[str, Any]) -> np.random.RandomState:
     generator = np.random.RandomState(_bits(state))
-    generator.set_state(dict(state))  # type: ignore[arg-type]
+    generator.set_state(dict(state))
     return generator
 
 
