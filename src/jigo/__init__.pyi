@@ -56,6 +56,7 @@ from .inference.gaussians import laplace as laplace
 from .inference.gaussians import variational as variational
 from .inference.optimization import optimize as optimize
 from .inference.particles import smc as smc
+from .inference.sampling import extend as extend
 from .inference.sampling import sample as sample
 from .loading import load as load
 from .modelling import Model as Model
@@ -67,6 +68,9 @@ from .modelling import model as model
 from .modelling import observe as observe
 from .modelling import param as param
 from .posterior import Posterior as Posterior
+from .posterior.calibration import coverage as coverage
 from .posterior.comparison import compare as compare
 from .posterior.loo import log_likelihood as log_likelihood
 from .posterior.loo import loo as loo
+from .posterior.predictive import check as check
+from .reporting import report as report

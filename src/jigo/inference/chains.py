@@ -1,33 +1,36 @@
-"""What the methods of `jg.sample` share: the request, the run of the chains, and the verdict."""
+"""What the methods of `jg.sample` share: the request that they get, and the sampler they give."""
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Mapping, Sequence
+import abc
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jigo.errors import ConvergenceWarning
+from jigo.errors import ModelError
 from jigo.inference.machine import require_memory
-from jigo.inference.progress import progress_bar
+from jigo.modelling.density import Density
 from jigo.modelling.models import Model
-from jigo.posterior import Posterior
-from jigo.posterior.convergence import doubts
-from jigo.posterior.diagnostics import diagnose
-from jigo.samplers import run_chains
+from jigo.modelling.sites import Parameter
+from jigo.modelling.starts import no_start
+from jigo.samplers.run import AbstractChain
+
+#: A seed, or one followed by numbers that lead to other streams.
+Seed = int | Sequence[int]
 
 
 class Request(NamedTuple):
-    """The arguments of `jg.sample` that every method takes, already checked."""
+    """The arguments of `jg.sample` that decide the draws, already checked."""
 
     model: Model
     method: str
+    #: Those of the method's own options that differ from its defaults.
+    options: Mapping[str, Any]
+    #: The most that a chain may be asked for.
     draws: int
     chains: int
-    seed: int | None
-    cores: int
-    progress: bool | None
+    seed: int
     rewrite: bool
     native: bool
 
@@ -38,77 +41,84 @@ class Request(NamedTuple):
 
     def require_memory(self, stats: int, working: int) -> None:
         """Refuse a run too large for `stats` more numbers a draw and `working` more a chain."""
+        size = self.size
         require_memory(
-            self.chains * (self.draws * (self.size + stats) + working),
-            f"{self.chains:,} chains of {self.draws:,} draws of {self.size:,} parameters",
-            "Take fewer draws or chains.",
+            self.chains * (self.draws * (size + stats) + working),
+            f"{self.chains:,} chains of {self.draws:,} draws of {size:,} parameters",
+            "Take fewer draws or chains, or with target_ess= a lower max_draws=.",
         )
 
 
-class Result(NamedTuple):
-    """What a method returns. Every array has the shape (chain, draw, ...)."""
+class Sampler(NamedTuple):
+    """A method, compiled for one model. It builds chains, and leaves running them to others."""
 
-    draws: Mapping[str, np.ndarray]
-    stats: Mapping[str, np.ndarray]
+    #: The parameters whose values, end to end, make up a draw.
+    sites: Sequence[Parameter]
+    #: The record of each draw.
+    stats: np.dtype
+    #: From a seed and a count to each chain's randomness. The first do not depend on the count.
+    streams: Callable[[Any, int], Any]
+    #: From one of those, and room for values and stats, to a chain.
+    chain: Callable[[Any, np.ndarray, np.ndarray], AbstractChain]
+    #: The length of warm-up, in the unit of a chain's `iterations`.
+    warmup: int
     backend: str
-    #: What the method itself holds against the fit.
-    messages: list[str]
-    #: The draws' elements end to end, if they lie that way already.
-    packed: np.ndarray | None = None
+    #: From the records by field to `Posterior.stats`, and what the method holds against the fit.
+    judge: Callable[[dict[str, np.ndarray]], tuple[dict[str, np.ndarray], list[str]]]
+    #: Whether chains may run on several threads at once.
+    threads: bool = True
+    #: What chains look for a start under, if they can fail to find one.
+    density: Density | None = None
+
+    def no_start(self) -> ModelError:
+        density = self.density
+        assert density is not None
+        return no_start(
+            density.program, density.values(density.region[0] + 0.1 * density.region[1])
+        )
 
 
-def run(request: Request, chains: Sequence[Any], iterations: int) -> tuple[Any, list[str]]:
-    """Run chains of this many iterations each, or until one of them cannot start.
-
-    Returns an index into (chain, draw) for the draws to use, and a message after Ctrl-C.
-    """
-    with progress_bar(
-        lambda: sum(chain.iterations for chain in chains),
-        len(chains) * iterations,
-        request.progress,
-    ) as tick:
-        if run_chains(list(chains), request.cores, tick):
-            return ..., []
-    started = [k for k, chain in enumerate(chains) if chain.state["kept"]]
-    if not started:
-        raise KeyboardInterrupt
-    kept = min(chains[k].state["kept"] for k in started)
-    message = f"Sampling was interrupted after {kept:,} draws in each of {len(started)} chains."
-    return (started, slice(kept)), [message]
+def generators(seed: Seed, count: int) -> list[np.random.Generator]:
+    return np.random.default_rng(seed).spawn(count)
 
 
-def conclude(request: Request, result: Result) -> Posterior:
-    """The Posterior, with one warning, at the caller of `jg.sample`, if anything is amiss."""
-    posterior = Posterior(
-        request.model, result.draws, result.stats, backend=result.backend, method=request.method
-    )
-    packed = result.packed
-    if packed is None:
-        flat = [x.reshape(*x.shape[:2], -1) for x in result.draws.values()]
-        packed = np.concatenate(flat, axis=-1, dtype=np.float64)
-    found = diagnose(packed, threads=request.cores)
-    # A discrete parameter may well be certain, and then it has no diagnostics.
-    sites = [site for site in request.model.program.parameters if site.name in result.draws]
-    discrete = np.repeat([site.discrete for site in sites], [site.node.size for site in sites])
-    for values, perfect in zip(found, (1.0, np.inf, np.inf), strict=True):
-        values[discrete & np.isnan(values)] = perfect
-    if messages := result.messages + doubts(posterior, found):
-        warnings.warn("\n".join(messages), ConvergenceWarning, stacklevel=3)
-    return _completed(request, posterior)
+class PythonChain(AbstractChain):
+    """A chain whose iterations run in Python, on a NumPy generator."""
 
+    native = shares_work = False
+    _STATE = np.dtype([(name, np.int64) for name in ("warmup", "tuned", "kept", "phase")])
 
-def _completed(request: Request, posterior: Posterior) -> Posterior:
-    """With the parameters that were summed out. Their draws are exact, and need no checks."""
-    model, shape = request.model, (posterior.chains, posterior.draws)
-    if len(posterior.parameters) == len(model.program.parameters):
-        return posterior
-    pooled = {
-        n: posterior[n].reshape(np.prod(shape), *posterior[n].shape[2:])
-        for n in posterior.parameters
-    }
-    density = model.density(rewrite=request.rewrite, native=request.native)
-    draws = density.complete(pooled, np.random.default_rng(request.seed))
-    draws = {name: x.reshape(*shape, *x.shape[1:]) for name, x in draws.items()}
-    return Posterior(
-        model, draws, posterior.stats, backend=posterior.backend, method=posterior.method
-    )
+    def __init__(
+        self, warmup: int, rng: np.random.Generator, values: np.ndarray, stats: np.ndarray
+    ) -> None:
+        self.values, self.stats, self._rng, self._budget = values, stats, rng, 1
+        self._states, self._stream = np.zeros(1, self._STATE), np.zeros(6, np.uint64)
+        self.state = self._states[0]
+        self.state["warmup"] = warmup
+
+    @abc.abstractmethod
+    def _own_arrays(self) -> Iterator[np.ndarray]:
+        """The state besides the counters and the generator."""
+
+    def arrays(self) -> Iterator[np.ndarray]:
+        yield from (self._states, self._stream)
+        yield from self._own_arrays()
+
+    def snapshot(self) -> np.ndarray:
+        saved = self._rng.bit_generator.state
+        wide = (divmod(saved["state"][name], 2**64) for name in ("state", "inc"))
+        self._stream[:] = [*next(wide), *next(wide), saved["has_uint32"], saved["uinteger"]]
+        return super().snapshot()
+
+    def restore(self, snapshot: np.ndarray) -> None:
+        super().restore(snapshot)
+        words = self._stream.tolist()
+        self._rng.bit_generator.state = {
+            "bit_generator": "PCG64",
+            "state": {"state": words[0] << 64 | words[1], "inc": words[2] << 64 | words[3] | 1},
+            "has_uint32": words[4] % 2,
+            "uinteger": words[5] % 2**32,
+        }
+
+    def check(self) -> None:
+        """Exceptions are raised as they happen."""

@@ -12,10 +12,12 @@ import numpy as np
 
 from jigo import samplers
 from jigo.compiler import unpack
+from jigo.inference.trajectories import target_of
 from jigo.modelling.routines import Routine, State
 from jigo.modelling.starts import no_start
 from jigo.modelling.sweep import Sweep
-from jigo.samplers import Chain, Settings, Target, streams
+from jigo.samplers import STATS, Chain, Settings, streams
+from jigo.samplers.chain import NEW
 from jigo.samplers.hamiltonian import evaluate
 from jigo.samplers.lanes import call, pointer
 from jigo.samplers.memory import Layout
@@ -46,21 +48,16 @@ class NutsStep:
     """Moves the parameters of `sweep.density` in `state`, and adapts just as NUTS does alone."""
 
     def __init__(
-        self,
-        sweep: Sweep,
-        settings: Settings,
-        state: State,
-        rng: np.random.Generator,
-        stats: np.ndarray,
+        self, sweep: Sweep, settings: Settings, state: State, rng: np.random.Generator
     ) -> None:
         assert sweep.density is not None
         self._density = density = sweep.density
-        self._state, size = state, sum(site.node.size for site in density.parameters)
-        target = Target(
-            density.posterior, density.report, size, density.region, density.effect_coordinates
-        )
+        self._state, target = state, target_of(density)
         stream = streams(int(rng.integers(2**63)), 1)[0]
-        self._chain = chain = Chain(target, settings, stream, np.empty((len(stats), size)), stats)
+        #: It keeps its latest draw alone.
+        self.chain = chain = Chain(
+            target, settings, stream, np.empty((1, target.reported)), np.empty(1, STATS)
+        )
         memory, at = chain.workspace, chain.layout
         held = unpack(memory[at.settings :], density.posterior.setting_shapes)
         self._held = [
@@ -70,33 +67,31 @@ class NutsStep:
         reported = density.split(memory[at.reported + 1 :])
         self._moved = [(state.values[name], value) for name, value in reported.items()]
         self._supports = [(site, Routine(kernel, state)) for site, kernel in sweep.moving_supports]
-        self._started = False
 
     def __call__(self) -> bool:
         """Take one step, and say whether warm-up was over before it."""
-        chain = self._chain
+        chain = self.chain
         for place, value in self._held:
             place[...] = value
-        if self._started:
+        if chain.state["phase"] != NEW:
             self._follow_bounds()
             _refresh(chain.workspace, chain.layout, chain.states, False)
-        self._started, kept = True, chain.state["kept"]
+        chain.state["kept"] = 0
         # A budget of one gradient is spent by any transition.
         chain.run(1)
         if chain.failed:
             program = self._density.program
             raise no_start(program, State.split(program, self._state.packed))
-        if not (keeps := chain.state["kept"] > kept):
+        if not (keeps := chain.kept > 0):
             _refresh(chain.workspace, chain.layout, chain.states, True)
-        chain.target.density.check()
-        chain.target.report.check()
+        chain.check()
         for place, value in self._moved:
             place[...] = value
         return keeps
 
     def _follow_bounds(self) -> None:
         """Where another step has moved a bound, the same value has new coordinates."""
-        chain, density = self._chain, self._density
+        chain, density = self.chain, self._density
         for site, routine in self._supports:
             prior = jax.tree.unflatten(jax.tree.structure(site.distribution), routine())
             point = chain.layout.slots + chain.state["slot"] * chain.layout.slot_size

@@ -1,28 +1,22 @@
-"""`jg.sample`."""
+"""`jg.sample` and `jg.extend`."""
 
 from __future__ import annotations
 
-import numbers
-from collections.abc import Callable
+import os
+import warnings
 from typing import Any, Literal
 
-from jigo.errors import ModelError, require_count
-from jigo.inference.chains import Request, Result, conclude
-from jigo.inference.gibbs import Conditionals, gibbs
-from jigo.inference.machine import available_cores, single_threaded_blas
+from jigo.errors import ConvergenceWarning, ModelError, require_count
+from jigo.inference.continuation import Continuation, resumed, settings_of
+from jigo.inference.course import Course, Goal
+from jigo.inference.fingerprints import difference, first_change
+from jigo.inference.gibbs import Conditionals
+from jigo.inference.machine import single_threaded_blas
+from jigo.inference.methods import request_for
 from jigo.inference.proposals import Proposal
-from jigo.inference.trajectories import hmc, nuts
-from jigo.inference.walks import metropolis
+from jigo.inference.runs import Run
 from jigo.modelling.models import Model, require_model
 from jigo.posterior import Posterior
-
-#: A method's options, and their defaults, are the keyword-only arguments of its function.
-_METHODS: dict[str, Callable[..., Result]] = {
-    "nuts": nuts,
-    "hmc": hmc,
-    "metropolis": metropolis,
-    "gibbs": gibbs,
-}
 
 
 def sample(
@@ -39,6 +33,10 @@ def sample(
     thin: int | None = None,
     proposal: Proposal | None = None,
     conditionals: Conditionals | None = None,
+    target_ess: float | None = None,
+    max_draws: int | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    executor: Any = None,
     cores: int | None = None,
     progress: bool | None = None,
     rewrite: bool = True,
@@ -74,19 +72,28 @@ def sample(
         conditionals: for `method="gibbs"`, a function for each parameter that you update yourself.
             `function(values, rng)` returns one draw, given a dict of all parameters. Other blocks
             get exact draws where they can and NUTS where not, as `model.explain("gibbs")` shows.
-        cores: how many threads to use. By default, all that this process may run on.
+        target_ess: go on after `draws` until every parameter's bulk and tail ESS reach this.
+        max_draws: the most that `target_ess` may take of each chain, by default `20 * draws`.
+        checkpoint: a file that the run is saved to every few seconds, and at the end. If it is
+            there, the run resumes from it, and gives the very draws of an unbroken one.
+        executor: a `dask.distributed.Client` or a `concurrent.futures` executor to run chains on.
+        cores: how many threads to use. By default, all that this process may run on. With an
+            executor it is the number for each chain, by default 1.
         progress: whether a long run shows a bar. By default it does on a terminal or in a notebook.
         rewrite: False runs the model exactly as written. The posterior is the same either way.
         backend: "xla" skips jigo's own compiler, which is otherwise used wherever it can be.
     """
-    model, cores = require_model(model, "sample"), available_cores() if cores is None else cores
-    for name, count in (("draws", draws), ("chains", chains), ("cores", cores)):
-        require_count(name, count)
-    require_count("seed", 0 if seed is None else seed, 0)
-    _require_choice("method", method, list(_METHODS))
-    _require_choice("backend", backend, ["native", "xla"])
-    options = _given(
-        method,
+    model = require_model(model, "sample")
+    require_count("draws", draws)
+    goal = Goal.of(int(draws), target_ess, max_draws)
+    request = request_for(
+        model,
+        goal.most,
+        method=method,
+        chains=chains,
+        seed=seed,
+        rewrite=rewrite,
+        backend=backend,
         warmup=warmup,
         target_accept=target_accept,
         max_depth=max_depth,
@@ -95,32 +102,67 @@ def sample(
         proposal=proposal,
         conditionals=conditionals,
     )
-    native = backend == "native"
-    request = Request(model, method, draws, chains, seed, cores, progress, rewrite, native)
+    course = Course(cores, progress, executor, checkpoint)
     with single_threaded_blas():
-        within_gibbs = method == "nuts" and model.needs_gibbs(rewrite)
-        result = _METHODS["gibbs" if within_gibbs else method](request, **options)
-    return conclude(request, result)
+        run = course.checkpoint.resume(request, seed is None) if course.checkpoint else None
+        return _warned_of(course.follow(run or Run(request, goal.draws), goal))
 
 
-def _require_choice(name: str, value: Any, choices: list[str]) -> None:
-    if value not in choices:
-        raise ModelError(f"{name}={value!r} is not known. Choose from {choices}.")
+def extend(
+    posterior: Posterior,
+    draws: int = 1000,
+    *,
+    proposal: Proposal | None = None,
+    conditionals: Conditionals | None = None,
+    target_ess: float | None = None,
+    max_draws: int | None = None,
+    executor: Any = None,
+    cores: int | None = None,
+    progress: bool | None = None,
+) -> Posterior:
+    """A new Posterior with `draws` more in each chain, just as one longer `jg.sample` would give.
+
+    The other arguments are those of `jg.sample`. `max_draws` counts the earlier draws too. A
+    `proposal` or `conditionals` need be given again only if the posterior came from a file.
+    """
+    if not isinstance(posterior, Posterior):
+        raise ModelError(f"jg.extend needs a result of jg.sample, but got {posterior!r:.60}.")
+    if (saved := posterior.continuation) is None:
+        raise ModelError(
+            f"This posterior, made by the method {posterior.method!r}, has no chains to go on "
+            "from. Only a result of jg.sample has. Fit again with a larger draws=."
+        )
+    require_count("draws", draws)
+    goal = Goal.of(posterior.draws + int(draws), target_ess, max_draws)
+    course = Course(cores, progress, executor)
+    functions = {"proposal": proposal, "conditionals": conditionals}
+    with single_threaded_blas():
+        return _warned_of(course.follow(_taken_up(posterior.model, saved, goal, functions), goal))
 
 
-def _given(method: str, **options: Any) -> dict[str, Any]:
-    """The options that were given. Those that several methods share are checked here."""
-    given = {name: value for name, value in options.items() if value is not None}
-    for name in given:
-        takers = [key for key, taker in _METHODS.items() if name in (taker.__kwdefaults__ or ())]
-        if method not in takers:
+def _taken_up(model: Model, saved: Any, goal: Goal, functions: dict[str, Any]) -> Run:
+    if isinstance(saved, Continuation):
+        functions = {name: x or saved.request.options.get(name) for name, x in functions.items()}
+    from jigo.storage import interpreting
+
+    with interpreting("the file of this posterior"):
+        if not isinstance(saved, Continuation) and (found := difference(model, saved["model"])):
             raise ModelError(
-                f"{name}= is not an option of method={method!r}. Leave it out, or use "
-                f"method={' or '.join(map(repr, takers))}."
+                f"These draws are of {found}. Load them with the model they came from."
             )
-    require_count("warmup", given.get("warmup", 0), 0)
-    if not (
-        isinstance(rate := given.get("target_accept", 0.5), numbers.Real) and 0 < float(rate) < 1
-    ):
-        raise ModelError(f"target_accept={rate!r} is not valid. Give a number between 0 and 1.")
-    return given
+        request = request_for(model, goal.most, **saved["settings"] | functions)
+        if name := first_change(saved["settings"], settings_of(request)):
+            remedy = "Give the same again." if name in saved["settings"] else "Leave it out."
+            had = (
+                f"{name}={saved['settings'][name]!r}"
+                if name in saved["settings"]
+                else f"no {name}="
+            )
+            raise ModelError(f"These draws were made with {had}. {remedy}")
+        return resumed(request, saved)
+
+
+def _warned_of(posterior: Posterior) -> Posterior:
+    if posterior.doubts:
+        warnings.warn("\n".join(posterior.doubts), ConvergenceWarning, stacklevel=3)
+    return posterior

@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import functools
+import math
+from collections.abc import Iterator
 from typing import Any
 
+import jax
 import numpy as np
 
 from jigo.compiler import Kernel
 from jigo.errors import ModelError, require_count
-from jigo.inference.chains import Request, Result, run
+from jigo.inference.chains import PythonChain, Request, Sampler, generators
 from jigo.inference.proposals import Proposal, Proposer
 from jigo.inference.shared import kept
 from jigo.modelling.black_box import BlackBox
 from jigo.modelling.density import Density
-from jigo.modelling.starts import no_start
 from jigo.samplers import Target, streams
 from jigo.samplers.callback import Callback
-from jigo.samplers.metropolis import LARGEST_DENSE, ProposalChain, Schedule, WalkChain
+from jigo.samplers.metropolis import LARGEST_DENSE, Schedule, WalkChain
 from jigo.samplers.walk import STATS
 
 _WARMUP, _WARMUP_PER_AXIS, _ACCEPT = 1000, 40, 0.4
@@ -32,7 +34,7 @@ def metropolis(
     thin: int = 3,
     target_accept: float | None = None,
     proposal: Proposal | None = None,
-) -> Result:
+) -> Sampler:
     require_count("thin", thin, 1, 2**31)
     request.require_memory(STATS.itemsize // 8, 0)
     if proposal is None:
@@ -44,7 +46,7 @@ def metropolis(
     return _proposed(request, Schedule(_WARMUP if warmup is None else warmup, thin), proposal)
 
 
-def _adaptive(request: Request, warmup: int | None, thin: int, target_accept: float) -> Result:
+def _adaptive(request: Request, warmup: int | None, thin: int, target_accept: float) -> Sampler:
     density = request.model.density(rewrite=request.rewrite, centre=False, native=request.native)
     dimension, size = density.region.shape[1], sum(site.node.size for site in density.parameters)
     if warmup is None:
@@ -54,17 +56,25 @@ def _adaptive(request: Request, warmup: int | None, thin: int, target_accept: fl
         Callback(function.evaluate, size) if isinstance(function, BlackBox) else _value(density)
     )
     target = Target(kernel, density.report, size, density.region, density.effect_coordinates)
-    values, stats = _room(request, size)
-    chains = [
-        WalkChain(target, schedule, target_accept, *parts)
-        for parts in zip(streams(request.seed, request.chains), values, stats, strict=True)
-    ]
-    used, messages = _run(request, chains, schedule)
-    if any(chain.failed for chain in chains):
-        start = density.values(density.region[0] + 0.1 * density.region[1])
-        raise no_start(density.program, start)
     remedy = "Take a longer warmup=, or look for a density that is finite at single points alone."
-    return _result(density.split, values[used], stats[used], kernel.backend, messages, remedy)
+    return Sampler(
+        density.parameters,
+        STATS,
+        streams,
+        functools.partial(_AdaptiveChain, target, schedule, target_accept),
+        warmup // thin,
+        kernel.backend,
+        functools.partial(_judge, remedy),
+        # Threads would only queue for the GIL, and a user's function need not be safe for them.
+        threads=not isinstance(kernel, Callback),
+        density=density,
+    )
+
+
+class _AdaptiveChain(WalkChain):
+    def in_bounds(self) -> bool:
+        state = self.state
+        return bool(super().in_bounds() and state["axis"] < len(self.axes) and state["thin"])
 
 
 def _value(density: Density) -> Kernel:
@@ -76,43 +86,79 @@ def _value(density: Density) -> Kernel:
     return kept(density, "value", lambda: density.compile(log_density, gradient=False))
 
 
-def _proposed(request: Request, schedule: Schedule, proposal: Proposal) -> Result:
+def _proposed(request: Request, schedule: Schedule, proposal: Proposal) -> Sampler:
     proposer = Proposer(request.model, proposal, native=request.native)
-    density = Callback(proposer.log_density, request.size)
-    values, stats = _room(request, request.size)
-    rngs = np.random.default_rng(request.seed).spawn(request.chains)
-    chains = [
-        ProposalChain(density, proposer.propose, schedule, proposer.start(rng), rng, *parts)
-        for rng, *parts in zip(rngs, values, stats, strict=True)
-    ]
-    used, messages = _run(request, chains, schedule)
     remedy = (
         "Propose shorter steps that stay within each prior's support, and check the correction."
     )
-    return _result(proposer.split, values[used], stats[used], proposer.backend, messages, remedy)
+    return Sampler(
+        request.model.program.parameters,
+        STATS,
+        generators,
+        functools.partial(_ProposalChain, proposer, schedule),
+        schedule.warmup // schedule.thin,
+        proposer.backend,
+        functools.partial(_judge, remedy),
+        threads=False,
+    )
 
 
-def _room(request: Request, size: int) -> tuple[np.ndarray, np.ndarray]:
-    shape = request.chains, request.draws
-    return np.empty((*shape, size)), np.empty(shape, STATS)
+class _ProposalChain(PythonChain):
+    """One chain that moves by a user's proposal. Its budget counts proposals."""
+
+    def __init__(
+        self,
+        proposer: Proposer,
+        schedule: Schedule,
+        rng: np.random.Generator,
+        values: np.ndarray,
+        stats: np.ndarray,
+    ) -> None:
+        super().__init__(schedule.warmup, rng, values, stats)
+        self._proposer, self._schedule, self._position = proposer, schedule, proposer.start(rng)
+        #: Since the last draw was kept, how many proposals were made and how many accepted.
+        self._counts = np.zeros(2, np.int64)
+        with jax.enable_x64(True), np.errstate(all="ignore"):
+            self._height = np.array([proposer.log_density(self._position.copy())])
+
+    @property
+    def iterations(self) -> int:
+        return int(self.state["tuned"]) // self._schedule.thin + self.kept
+
+    def _own_arrays(self) -> Iterator[np.ndarray]:
+        yield from (self._position, self._height, self._counts)
+
+    def run(self, budget: int) -> None:
+        state, (warmup, thin) = self.state, self._schedule
+        # Proposals often leave the support, where NumPy would warn of the NaN that rejects them.
+        with jax.enable_x64(True), np.errstate(all="ignore"):
+            for _ in range(tuning := max(0, min(budget, warmup - int(state["tuned"])))):
+                self._step()
+                state["tuned"] += 1
+            (made, accepted), kept = self._counts.tolist(), self.kept
+            for _ in range(min(budget - tuning, (len(self.values) - kept) * thin - made)):
+                made, accepted = made + 1, accepted + self._step()
+                if made == thin:
+                    self.values[kept] = self._position
+                    self.stats[kept] = self._height[0], accepted / thin
+                    state["kept"] = kept = kept + 1
+                    made = accepted = 0
+            self._counts[:] = made, accepted
+
+    def _step(self) -> bool:
+        trial, correction = self._proposer.propose(self._position, self._rng)
+        height = self._proposer.log_density(trial.copy())
+        gain = height - self._height.item() + correction
+        if accepted := math.isfinite(height) and gain >= -self._rng.standard_exponential():
+            self._position, self._height[0] = trial, height
+        return bool(accepted)
+
+    def in_bounds(self) -> bool:
+        return bool(super().in_bounds() and 0 <= self._counts[0] < self._schedule.thin)
 
 
-def _run(request: Request, chains: list[Any], schedule: Schedule) -> tuple[Any, list[str]]:
-    # Threads would only queue for the GIL, and a user's function need not be safe for them.
-    if isinstance(chains[0].target.density, Callback):
-        request = request._replace(cores=1)
-    return run(request, chains, schedule.warmup // schedule.thin + request.draws)
-
-
-def _result(
-    split: Callable[[np.ndarray], dict[str, np.ndarray]],
-    values: np.ndarray,
-    stats: np.ndarray,
-    backend: str,
-    messages: list[str],
-    remedy: str,
-) -> Result:
-    if (rate := stats["acceptance_rate"].mean(axis=1).min()) < _LEAST_ACCEPTED:
-        messages = [*messages, f"A chain accepted only {rate:.1%} of its proposals. {remedy}"]
-    recorded = {name: stats[name] for name in STATS.names or ()}
-    return Result(split(values), recorded, backend, messages, values)
+def _judge(remedy: str, stats: dict[str, np.ndarray]) -> tuple[dict[str, np.ndarray], list[str]]:
+    rates = stats["acceptance_rate"]
+    if rates.size and (rate := rates.mean(axis=1).min()) < _LEAST_ACCEPTED:
+        return stats, [f"A chain accepted only {rate:.1%} of its proposals. {remedy}"]
+    return stats, []

@@ -5,10 +5,11 @@ from __future__ import annotations
 import abc
 import contextlib
 import functools
+import math
 import os
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent import futures
 from dataclasses import dataclass
 from typing import Any
@@ -18,7 +19,7 @@ import numpy as np
 from jigo.compiler import Kernel, aligned_zeros, helpers
 from jigo.samplers import chain as compiled_chain
 from jigo.samplers.callback import Callback
-from jigo.samplers.memory import plan_memory
+from jigo.samplers.memory import GROUP, Layout, plan_memory
 from jigo.samplers.metric import largest_rank, step_cost
 from jigo.samplers.nuts import slots_needed
 from jigo.samplers.warmup import windows
@@ -27,6 +28,10 @@ from jigo.samplers.warmup import windows
 _SLICE_SECONDS = 0.05
 _INSTRUCTIONS_PER_SECOND = 5e9
 _MOST_THREADS = 1024
+#: No counter of a chain comes near this, so adding to one that is below it cannot overflow.
+_LARGEST_COUNT = 2**62
+#: A chain's arrays that are results or constants, or of which only a part is state.
+_LEFT_OUT = ("values", "stats", "windows", "workspace", "history")
 
 
 @dataclass(frozen=True)
@@ -61,7 +66,11 @@ class AbstractChain(abc.ABC):
     """A chain that runs in slices of time, and writes its draws to `values` and `stats`."""
 
     target: Target
+    #: Room for the draws that are wanted. Between slices, both may be replaced by longer copies.
     values: np.ndarray
+    stats: np.ndarray
+    layout: Layout
+    workspace: np.ndarray
     #: A record with the fields "warmup", "tuned", "kept" and "phase".
     state: Any
     #: How much work the next slice does.
@@ -77,12 +86,30 @@ class AbstractChain(abc.ABC):
         return int(min(self.state["tuned"], self.state["warmup"]) + self.state["kept"])
 
     @property
+    def kept(self) -> int:
+        return int(self.state["kept"])
+
+    @property
     def failed(self) -> bool:
         return self.state["phase"] == compiled_chain.NO_START
 
     @property
     def finished(self) -> bool:
-        return self.state["kept"] == len(self.values) or self.failed
+        return self.kept >= len(self.values) or self.failed
+
+    @property
+    def native(self) -> bool:
+        """Whether a slice runs no Python, so that Ctrl-C cannot land in the middle of one."""
+        return self.target.density.backend == self.target.report.backend == "native"
+
+    @property
+    def shares_work(self) -> bool:
+        return self.target.density.shares_work
+
+    def check(self) -> None:
+        """Raise the exception, if any, that a slice has met behind native code."""
+        self.target.density.check()
+        self.target.report.check()
 
     def advance(self) -> None:
         """Run for one slice of time."""
@@ -90,6 +117,36 @@ class AbstractChain(abc.ABC):
         self.run(self._budget)
         scale = min(4.0, _SLICE_SECONDS / (time.perf_counter() - began))
         self._budget = 1 + int(self._budget * scale)
+
+    def arrays(self) -> Iterator[np.ndarray]:
+        """All the memory that one slice hands to the next. None of it holds an address."""
+        for name, value in vars(self).items():
+            if isinstance(value, np.ndarray) and name not in _LEFT_OUT:
+                yield value
+        # The kernels' scratch space comes first.
+        yield self.workspace[self.layout.settings :]
+
+    def snapshot(self) -> np.ndarray:
+        """The bytes from which a chain that was built alike goes on exactly as this one would."""
+        return np.concatenate([array.reshape(-1).view(np.uint8) for array in self.arrays()])
+
+    def restore(self, snapshot: np.ndarray) -> None:
+        """Take on a snapshot's state. After a ValueError, the chain must not be run."""
+        used = 0
+        # Which arrays follow may depend on those that are already restored.
+        for array in self.arrays():
+            array[...] = np.frombuffer(snapshot, array.dtype, array.size, used).reshape(array.shape)
+            used += array.nbytes
+        if used != snapshot.nbytes or not self.in_bounds():
+            raise ValueError("no chain of this sampler can be in that state")
+
+    def in_bounds(self) -> bool:
+        """Whether compiled code, which checks no index, stays in its memory from this state."""
+        counts = (value for value in self.state.item() if isinstance(value, int))
+        return all(0 <= count < _LARGEST_COUNT for count in counts)
+
+    def forget_warmup(self) -> None:  # noqa: B027
+        """Free the memory that only warm-up needs, if that is over."""
 
 
 def first_budget(cost: float) -> int:
@@ -109,7 +166,7 @@ class Chain(AbstractChain):
         stats: np.ndarray,
     ) -> None:
         density, report, dimension = target.density, target.report, target.region.shape[1]
-        self.target, self.values, self.stats = target, values, stats
+        self.target, self.settings, self.values, self.stats = target, settings, values, stats
         self.layout = plan_memory(
             dimension,
             largest_rank(dimension, density.cost),
@@ -124,7 +181,7 @@ class Chain(AbstractChain):
         state["target_accept"], state["gradient_cost"] = settings.target_accept, density.cost
         state["reported"], state["trajectory_length"] = target.reported, settings.trajectory_length
         self.windows = windows(settings.warmup)
-        self.history = np.empty((2, settings.warmup + 1, dimension))
+        self.history = np.zeros((2, settings.warmup + 1, dimension))
         self.stream = stream.copy()
         self._budget = first_budget(step_cost.py_func(dimension, 0, density.cost))
 
@@ -143,15 +200,37 @@ class Chain(AbstractChain):
             budget,
         )
 
+    def arrays(self) -> Iterator[np.ndarray]:
+        yield from super().arrays()
+        if self.state["phase"] != compiled_chain.SAMPLING:
+            yield self.history
 
-def run_chains(chains: Sequence[Any], cores: int, tick: Callable[[], None]) -> bool:
-    """Run the chains to their ends, in step with one another. Returns False after Ctrl-C.
+    def in_bounds(self) -> bool:
+        state, settings, ends = self.state, self.settings, [*self.windows[:, 1], math.inf]
+        return bool(
+            super().in_bounds()
+            and state["max_depth"] == settings.max_depth
+            and state["reported"] == self.target.reported
+            and state["slot"] < slots_needed(settings.max_depth)
+            and state["rank"] in range(0, self.layout.largest_rank + GROUP, GROUP)
+            and state["window"] < len(ends)
+            and state["tuned"] < ends[state["window"]]
+        )
 
-    This thread calls `tick` now and then.
+    def forget_warmup(self) -> None:
+        if self.state["phase"] == compiled_chain.SAMPLING:
+            self.history = self.history[:, -1:].copy()
+
+
+def run_chains(
+    chains: Sequence[AbstractChain], cores: int, tick: Callable[[], None], seconds: float = math.inf
+) -> None:
+    """Run unfinished chains in step with one another: to their ends, or for about `seconds`.
+
+    This thread calls `tick` now and then. Even Ctrl-C leaves every chain between two slices.
     """
-    target = chains[0].target
-    workers = min(cores, len(chains))
-    spare = cores // workers - 1 if target.density.shares_work else 0
+    workers, deadline = min(cores, len(chains)), time.monotonic() + seconds
+    spare = cores // workers - 1 if chains[0].shares_work else 0
     waiting, lock = list(chains), threading.Lock()
     stop = False
     failures: list[BaseException] = []
@@ -169,9 +248,8 @@ def run_chains(chains: Sequence[Any], cores: int, tick: Callable[[], None]) -> b
                 waiting.remove(chain)
             with helpers(chain.workspace, spare) if spare else contextlib.nullcontext():
                 chain.advance()
-            target.density.check()
-            target.report.check()
-            if chain.failed:
+            chain.check()
+            if chain.failed or time.monotonic() > deadline:
                 stop = True
             tick()
 
@@ -184,21 +262,20 @@ def run_chains(chains: Sequence[Any], cores: int, tick: Callable[[], None]) -> b
             stop = True
 
     # A callback to XLA or Python on this thread would meet Ctrl-C in the middle of a trajectory.
-    joins_in = target.density.backend == target.report.backend == "native"
-    running = [_shared_pool(os.getpid()).submit(work_apart) for _ in range(workers - joins_in)]
+    joins_in, pool = chains[0].native, _shared_pool(os.getpid())
+    running = []
     try:
+        for _ in range(workers - joins_in):
+            running.append(pool.submit(work_apart))
         if joins_in:
             work(tick)
         while futures.wait(running, timeout=0.1).not_done:
             tick()
-    except KeyboardInterrupt:
-        return False
     finally:
         stop = True
         futures.wait(running)
     if failures:
         raise failures[0]
-    return True
 
 
 @functools.cache

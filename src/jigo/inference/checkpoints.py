@@ -1,0 +1,110 @@
+"""`jg.sample(checkpoint=path)`: a posterior file that is rewritten as the run goes on."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+import time
+import warnings
+
+from jigo import storage
+from jigo.errors import ModelError
+from jigo.inference.chains import Request
+from jigo.inference.continuation import Continuation, resumed, settings_of
+from jigo.inference.fingerprints import difference, first_change
+from jigo.inference.runs import Run
+from jigo.posterior import Posterior
+from jigo.storage.atomic import as_path
+
+#: The time between two writes is at least this, and this many times as long as the last took.
+_LEAST_SECONDS, _PAUSE_PER_WRITE = 5.0, 30.0
+#: Until there are draws, the file holds no posterior.
+_KINDS = "posterior", "warm-up"
+_REMEDY = "Give checkpoint= another path, or delete the file to start again."
+
+
+class Checkpoint:
+    def __init__(self, path: storage.FilePath) -> None:
+        self._path, self._name = as_path(path).resolve(), repr(os.fspath(path))
+        self._require_writable()
+        self._due = time.monotonic() + _LEAST_SECONDS
+        #: The draws in the file that was resumed: in all, and of each chain in its posterior.
+        self._written: tuple[int, int] | None = None
+        self._warned = False
+
+    def _require_writable(self) -> None:
+        path = self._path
+        try:
+            tempfile.TemporaryFile(dir=path.parent).close()
+            if path.is_file():
+                path.open("r+b").close()
+        except OSError as error:
+            raise ModelError(
+                f"checkpoint={self._name} cannot be written: {error.strerror}. Give a file in a "
+                "folder that exists, and that you may write to."
+            ) from None
+
+    def resume(self, request: Request, any_seed: bool) -> Run | None:
+        """The run that the file holds, if there is a file."""
+        # An empty file, such as `tempfile` makes, holds nothing that could be lost.
+        if not self._path.exists() or (self._path.is_file() and not self._path.stat().st_size):
+            return None
+        try:
+            stored = storage.read(self._path)
+        except ModelError as error:
+            raise ModelError(f"checkpoint={self._name} cannot be resumed. {error}") from None
+        with storage.interpreting(self._path):
+            saved = stored.contents["continuation"] if stored.kind in _KINDS else None
+            if saved is None:
+                raise ModelError(f"checkpoint={self._name} holds no run of jg.sample. {_REMEDY}")
+            old = saved["settings"]
+            request = request._replace(seed=old["seed"]) if any_seed else request
+            if name := first_change(old, new := settings_of(request)):
+                was, now = (
+                    f"{name}={x[name]!r}" if name in x else f"the default {name}"
+                    for x in (old, new)
+                )
+                raise ModelError(
+                    f"checkpoint={self._name} holds a run with {was}, but this one has {now}. Use "
+                    f"the same settings to resume it. {_REMEDY}"
+                )
+            if found := difference(request.model, saved["model"]):
+                raise ModelError(f"checkpoint={self._name} holds a run of {found}. {_REMEDY}")
+            run = resumed(request, saved)
+            self._written = sum(run.kept), saved["block"]["stats"]["lp"].shape[1]
+        return run
+
+    @property
+    def seconds_left(self) -> float:
+        return self._due - time.monotonic()
+
+    def write_progress(self, run: Run) -> None:
+        began, block = time.monotonic(), run.block()
+        posterior = run.completed(run.posterior(block))
+        posterior.doubts.insert(
+            0,
+            f"This is the checkpoint of an unfinished run, with {posterior.draws:,} of "
+            f"{run.draws:,} draws in each chain. Call jg.sample again to finish it.",
+        )
+        posterior.continuation = Continuation(run, block, posterior)
+        self._write(posterior, derived=[])
+        now = time.monotonic()
+        self._due = now + max(_LEAST_SECONDS, _PAUSE_PER_WRITE * (now - began))
+
+    def write_result(self, run: Run, posterior: Posterior) -> None:
+        """Unless the file already has these draws, and perhaps more."""
+        if self._written is None or self._written < (sum(run.kept), posterior.draws):
+            self._write(posterior)
+
+    def _write(self, posterior: Posterior, derived: list[str] | None = None) -> None:
+        self._written = None
+        try:
+            if posterior.draws:
+                posterior.save(self._path, derived=derived)
+            else:
+                storage.write(self._path, "warm-up", {"continuation": posterior.continuation})
+        except OSError as error:
+            if not self._warned:
+                self._warned = True
+                message = f"The checkpoint is out of date, but the run goes on. {error.strerror}"
+                warnings.warn(message, RuntimeWarning, stacklevel=1)

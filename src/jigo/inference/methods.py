@@ -1,0 +1,78 @@
+"""The methods of `jg.sample` by name, and the checks of what is asked of them."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from jigo.errors import ModelError, require_count
+from jigo.inference.chains import Request, Sampler
+from jigo.inference.gibbs import gibbs
+from jigo.inference.trajectories import hmc, nuts
+from jigo.inference.walks import metropolis
+from jigo.modelling.models import Model
+
+#: A method's options, and their defaults, are the keyword-only arguments of its function.
+_METHODS: dict[str, Callable[..., Sampler]] = {
+    "nuts": nuts,
+    "hmc": hmc,
+    "metropolis": metropolis,
+    "gibbs": gibbs,
+}
+
+
+def request_for(
+    model: Model,
+    draws: int,
+    *,
+    method: str,
+    chains: int,
+    seed: int | None,
+    rewrite: bool,
+    backend: str,
+    **options: Any,
+) -> Request:
+    require_count("chains", chains)
+    # A run that is resumed needs the seed that was picked for it.
+    chosen: Any = np.random.SeedSequence().entropy if seed is None else seed
+    require_count("seed", chosen, 0)
+    _require_choice("method", method, list(_METHODS))
+    _require_choice("backend", backend, ["native", "xla"])
+    given, native = _given(method, options), backend == "native"
+    return Request(model, method, given, draws, int(chains), int(chosen), bool(rewrite), native)
+
+
+def sampler_for(request: Request) -> Sampler:
+    within_gibbs = request.method == "nuts" and request.model.needs_gibbs(request.rewrite)
+    return _METHODS["gibbs" if within_gibbs else request.method](request, **request.options)
+
+
+def _require_choice(name: str, value: Any, choices: list[str]) -> None:
+    if value not in choices:
+        raise ModelError(f"{name}={value!r} is not known. Choose from {choices}.")
+
+
+def _given(method: str, options: dict[str, Any]) -> dict[str, Any]:
+    """The options that are not at their defaults. Those that methods share are checked here."""
+    given = {name: value for name, value in options.items() if value is not None}
+    for name in given:
+        takers = [key for key, taker in _METHODS.items() if name in (taker.__kwdefaults__ or ())]
+        if method not in takers:
+            raise ModelError(
+                f"{name}= is not an option of method={method!r}. Leave it out, or use "
+                f"method={' or '.join(map(repr, takers))}."
+            )
+    require_count("warmup", given.get("warmup", 0), 0)
+    if not (
+        isinstance(rate := given.get("target_accept", 0.5), numbers.Real) and 0 < float(rate) < 1
+    ):
+        raise ModelError(f"target_accept={rate!r} is not valid. Give a number between 0 and 1.")
+    defaults = _METHODS[method].__kwdefaults__ or {}
+    return {
+        name: value
+        for name, value in given.items()
+        if not (isinstance(value, numbers.Real) and value == defaults[name])
+    }
