@@ -1,19 +1,5 @@
 """Pictures of a posterior. Each is a Matplotlib figure, made without touching global state."""
 
-from .chains import rank, trace
-from .checks import predictive
-from .curves import regression
-from .intervals import forest
-from .marginals import density, prior_posterior
-from .pairs import pair
+import lazy_loader
 
-__all__ = [
-    "density",
-    "forest",
-    "pair",
-    "predictive",
-    "prior_posterior",
-    "rank",
-    "regression",
-    "trace",
-]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -8,11 +8,13 @@ from matplotlib.collections import LineCollection
 from matplotlib.patches import Patch
 
 from .. import _look
-from ..errors import ModelError, require_count
-from ..modelling.sites import Observation
+from ..modelling import Model
 from ..posterior import Posterior
+from ..posterior.calibration import calibrate
+from ..posterior.outcomes import outcome, require_posterior
+from ..posterior.predictive import evaluated, model_of, observed_values, replicates
 from . import panels
-from .elements import is_discrete, require_posterior
+from .elements import is_discrete
 from .panels import Entry, Style
 from .smoothing import Span, bar_edges, is_point, masses, smooth, span
 
@@ -25,7 +27,7 @@ _MOST_VALUES = 10_000_000
 
 
 def predictive(
-    post: Posterior,
+    post: Posterior | Model,
     name: str | None = None,
     *,
     statistic: Callable[[np.ndarray], float] | None = None,
@@ -35,25 +37,18 @@ def predictive(
     """The distribution of an outcome in the data, and in data sets simulated from the posterior.
 
     Args:
-        post: The posterior.
+        post: The posterior, or a model to simulate from its prior.
         name: The outcome. It can be left out if the model has only one.
         statistic: A function of a flat data set, such as `np.max`, to compare instead.
         draws: Data sets to simulate: by default 50 for curves, and up to 500 otherwise.
         seed: For the simulation. Rows whose outcome is missing are left out of it.
     """
-    site = outcome(post, name)
-    observed = np.broadcast_to(np.asarray(site.value, float), site.shape).ravel()
-    present = ~np.isnan(observed)
-    if not present.any():
-        raise ModelError(f"Every value of '{site.name}' is missing, so there is nothing to check.")
-    # Measurements may be whole numbers too, so it is the model that says whether these are counts.
-    counts = is_discrete(observed) and is_discrete(thinned(post, 20).predict(seed=0)[site.name])
+    site = outcome(model_of(post, "A plot"), name)
+    observed, counts = observed_values(site), site.distribution.support.discrete
     if draws is None:
         many = int(np.clip(_MOST_VALUES // observed.size, 20, _DATA_SETS))
         draws = many if counts or statistic else min(many, _CURVES)
-    require_count("draws", draws)
-    replicated = thinned(post, draws).predict(seed=seed)[site.name].reshape(-1, observed.size)
-    observed, replicated = observed[present], replicated[:, present].astype(float)
+    replicated = np.concatenate(list(replicates(post, site, draws, np.random.default_rng(seed))))
 
     figure, axes = panels.single(6.0, 3.1)
     label = site.name
@@ -69,25 +64,34 @@ def predictive(
     return panels.footer(figure, entries)
 
 
-def outcome(post: Posterior, name: str | None) -> Observation:
-    """The observed variable of that name, or the only one."""
-    require_posterior(post)
-    sites = post.model.program.of(Observation)
-    known = {s.name: s for s in sites if isinstance(s.value, np.ndarray | np.generic | float | int)}
-    if not known:
-        raise ModelError("The model has no observed data to draw. Give jg.observe its values.")
-    if name is None and len(known) == 1:
-        return known.popitem()[1]
-    if name not in known:
-        raise ModelError(f"The outcome is {name!r}; expected one of {list(known)}. Name it.")
-    return known[name]
+def calibration(post: Posterior, name: str | None = None, *, seed: int | None = 0) -> _look.Figure:
+    """Whether predictions of left-out rows are as sure as they should be.
 
-
-def thinned(post: Posterior, count: int) -> Posterior:
-    """`count` evenly spaced draws as one chain, repeated if there are fewer."""
-    at = np.arange(count) * (post.chains * post.draws) // count
-    draws = {name: post[name][np.divmod(at, post.draws)][None] for name in post.parameters}
-    return Posterior(post.model, draws, {}, backend=post.backend, method=post.method)
+    For numbers it draws how far the share of rows below each predicted quantile is from what it
+    should be, within a band that holds the whole curve 95% of the time. For categories it draws
+    how often one occurs against its predicted probability.
+    """
+    require_posterior(post, "A plot")
+    found = calibrate(post, outcome(post.model, name), np.random.default_rng(seed))
+    figure, axes = panels.single(6.0, 3.1)
+    if found.probabilities is None:
+        quantiles, excess, reach = found.excess()
+        axes.fill_between(quantiles, -reach, reach, **_BAR)
+        axes.axhline(0, **panels.REFERENCE)
+        axes.plot(quantiles, excess, **_OBSERVED)
+        axes.set(xlabel="predicted quantile", ylabel="excess share of rows below it")
+        band = "95% of calibrated models"
+    else:
+        predicted, seen, low, high = found.reliability()
+        axes.vlines(predicted, low, high, linewidth=5, color=_look.BLUE, alpha=0.25)
+        axes.plot([0, 1], [0, 1], **panels.REFERENCE)
+        axes.plot(predicted, seen, marker="o", ms=4, **_OBSERVED)
+        axes.set(xlabel="predicted probability", ylabel="observed frequency")
+        band = "95% range, if calibrated"
+    axes.set_xlim(0, 1)
+    entries = [(panels.line(**_OBSERVED), f"{len(found.pit):,} rows"), (Patch(**_BAR), band)]
+    note = f"Pareto k is too high in {found.unreliable:,} of them" if found.unreliable else ""
+    return panels.footer(figure, entries, note)
 
 
 def _joint_view(observed: np.ndarray, replicated: np.ndarray) -> Span:
@@ -137,13 +141,8 @@ def _compare_counts(axes: Axes, observed: np.ndarray, replicated: np.ndarray) ->
 def _compare_statistic(
     axes: Axes, observed: np.ndarray, replicated: np.ndarray, statistic: Callable[..., float]
 ) -> list[Entry]:
-    found = np.asarray(statistic(observed) if callable(statistic) else None)
-    if found.shape or found.dtype.kind not in "biuf" or not np.isfinite(found):
-        raise ModelError(
-            f"statistic gives {found!r:.60} for the data; expected a function that returns one "
-            "finite number, such as np.std."
-        )
-    value, values = float(found), np.array([statistic(row) for row in replicated], float)
+    value = evaluated("statistic", statistic, observed)
+    values = np.array([statistic(row) for row in replicated], float)
     discrete, (low, high) = is_discrete(values), span(values)
     panels.draw_marginal(axes, values, discrete, fill=0.2)
     axes.axvline(value, **_OBSERVED)

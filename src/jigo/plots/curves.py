@@ -19,8 +19,8 @@ from ..modelling.graph import Replay
 from ..modelling.prediction import program_for
 from ..modelling.sites import Observation, Program
 from ..posterior import Posterior
+from ..posterior.outcomes import outcome, require_posterior, thinned
 from . import panels
-from .checks import outcome, thinned
 from .elements import is_discrete, require_probability
 from .panels import Entry, Style
 from .smoothing import padded, span
@@ -56,7 +56,8 @@ def regression(
         seed: For the simulation.
     """
     require_probability(prob)
-    site = outcome(post, y)
+    require_posterior(post, "A plot")
+    site = outcome(post.model, y)
     if len(site.shape) != 1:
         raise ModelError(
             f"'{site.name}' has the shape {site.shape}; expected one value for each row. Use "

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..errors import ModelError, require_count
 from ..posterior import Posterior
+from ..posterior.outcomes import require_posterior
 
 Names = str | Iterable[str] | None
 #: A positive element whose 95% quantile is this many times its median is drawn as a logarithm.
@@ -44,14 +45,6 @@ def is_discrete(values: np.ndarray) -> bool:
     return bool(np.all((finite == np.round(finite)) & (np.abs(finite) < 1e12)))
 
 
-def require_posterior(post: Any) -> None:
-    if not isinstance(post, Posterior):
-        raise ModelError(
-            f"A plot needs a Posterior, but got a {type(post).__name__}. Pass the result of "
-            "jg.sample(model)."
-        )
-
-
 def require_probability(prob: Any) -> None:
     if not (isinstance(prob, float | np.floating) and 0 < prob < 1):
         raise ModelError(f"prob={prob!r} is not valid. Give a number between 0 and 1, like 0.95.")
@@ -65,7 +58,7 @@ def choose(
     The variables share the places evenly. Each gives its first elements, or with `worst` those of
     the smallest effective sample size.
     """
-    require_posterior(post)
+    require_posterior(post, "A plot")
     groups = [_find(post, name) for name in post.select(names)]
     total = sum(len(indices) for _, indices in groups)
     if not total:

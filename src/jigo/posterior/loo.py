@@ -185,7 +185,7 @@ def name_rows(post: Posterior, site: Observation, rows: np.ndarray) -> str:
 
 
 def _threads(cores: int | None) -> int:
-    cores = numba.config.NUMBA_NUM_THREADS if cores is None else cores
+    cores = numba.config.NUMBA_NUM_THREADS if cores is None else cores  # type: ignore[attr-defined]
     require_count("cores", cores)
     return cores
 

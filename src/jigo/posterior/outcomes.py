@@ -1,13 +1,18 @@
-"""The observed variables that a check can be about."""
+"""The observed variables that a check can be about, and subsets of their rows and of the draws."""
 
 from __future__ import annotations
 
+import dataclasses
 from typing import Any
 
+import jax
 import numpy as np
 
 from jigo.errors import ModelError
 from jigo.modelling import Model, terms
+from jigo.modelling.graph import Value, derive
+from jigo.modelling.rewrites.links import unlinked
+from jigo.modelling.rewrites.rows import Follower, Formula, evaluate, parts
 from jigo.modelling.sites import Observation
 from jigo.posterior.posterior import Posterior
 
@@ -50,3 +55,41 @@ def pooled(post: Posterior) -> dict[str, np.ndarray]:
     """Each parameter's draws, with the chains end to end."""
     count = post.chains * post.draws
     return {name: post[name].reshape(count, *post[name].shape[2:]) for name in post.parameters}
+
+
+def thinned(post: Posterior, count: int) -> Posterior:
+    """`count` evenly spaced draws as one chain, repeated if there are fewer."""
+    at = np.arange(count) * (post.chains * post.draws) // count
+    draws = {name: post[name][np.divmod(at, post.draws)][None] for name in post.parameters}
+    return Posterior(post.model, draws, {}, backend=post.backend, method=post.method)
+
+
+def by_row(site: Observation, rows: np.ndarray) -> Any:
+    """The outcome's distribution at these flat positions, with a formula for each argument."""
+    follower = Follower()
+    return (unlinked(site.distribution) or site.distribution).map_batch(
+        lambda leaf, trailing: follower.rows(leaf, site.batch_shape, trailing, rows)
+    )
+
+
+def at_most(site: Observation, count: int, rng: np.random.Generator) -> Observation:
+    """The outcome, or a random `count` of its rows, which cost no more to evaluate than those."""
+    rows = present_rows(site)
+    if len(rows) <= count:
+        return site
+    rows = np.sort(rng.choice(rows, count, replace=False))
+
+    def argument(formula: Formula) -> Value:
+        sources = list(dict.fromkeys(part.source for part in parts([formula]) if part.source))
+
+        def compute(*arrays: Any) -> Any:
+            lookup: Any = dict(zip(sources, arrays, strict=True)).get
+            return evaluate(formula, lookup, np.arange(count))
+
+        return derive(compute, *sources)
+
+    value = np.reshape(site.value, (-1, *site.shape[len(site.batch_shape) :]))[rows]  # type: ignore[arg-type]
+    distribution = jax.tree.map(argument, by_row(site, rows))
+    return dataclasses.replace(
+        site, shape=value.shape, dims=(None,) * value.ndim, distribution=distribution, value=value
+    )

@@ -20,11 +20,10 @@ from jigo.compiler import Kernel, trace
 from jigo.modelling import terms
 from jigo.modelling.forward import in_chunks
 from jigo.modelling.graph import Node, Replay, derive
-from jigo.modelling.rewrites.links import unlinked
-from jigo.modelling.rewrites.rows import Follower, Formula, parts
+from jigo.modelling.rewrites.rows import Formula, parts
 from jigo.modelling.sites import Observation
 from jigo.posterior.integrated import label_of, summed_out
-from jigo.posterior.outcomes import pooled
+from jigo.posterior.outcomes import by_row, pooled
 from jigo.posterior.posterior import Posterior
 
 #: A block has about this many values, so that it stays in cache while it is used.
@@ -102,14 +101,6 @@ def _written(post: Posterior, site: Observation, rows: np.ndarray) -> Iterator[A
             yield stretch, value.reshape(-1, 1)[rows[stretch]].repeat(count, 1).__getitem__
 
 
-def by_row(site: Observation, rows: np.ndarray) -> Any:
-    """The outcome's distribution with a formula for each argument."""
-    follower = Follower()
-    return (unlinked(site.distribution) or site.distribution).map_batch(
-        lambda leaf, trailing: follower.rows(leaf, site.batch_shape, trailing, rows)
-    )
-
-
 def _compiled(post: Posterior, site: Observation, rows: np.ndarray, height: int) -> Iterator[Any]:
     draws, count = pooled(post), post.chains * post.draws
     distribution, y = by_row(site, rows), np.ravel(site.value)[rows]  # type: ignore[arg-type]
@@ -117,10 +108,10 @@ def _compiled(post: Posterior, site: Observation, rows: np.ndarray, height: int)
     large = [x for x in lookups if x.varies and x.source and x.source.size * count > _TABLE // 4]
     width = sum(int(np.prod(lookup.shape[1:])) for lookup in large)
     for stretch in _stretches(len(rows), _TABLE // (count * width) if large else len(rows)):
-        yield stretch, _reader(Stretch(distribution, stretch, draws), y[stretch], height, count)
+        yield stretch, _reader(_Stretch(distribution, stretch, draws), y[stretch], height, count)
 
 
-class Stretch:
+class _Stretch:
     """A distribution of formulas on a range of rows, and the draws of what those look up.
 
     Attributes:
@@ -128,7 +119,8 @@ class Stretch:
     """
 
     def __init__(self, distribution: Any, rows: slice, draws: Draws) -> None:
-        self._distribution, self.tables = distribution, []
+        self._distribution = distribution
+        self.tables: list[np.ndarray] = []
         self._leaves: dict[Formula, tuple[np.ndarray, int | None]] = {}
         for part in parts(jax.tree.leaves(distribution)):
             if part.column is None:
@@ -159,7 +151,7 @@ def _pick(array: Any, index: Any) -> Any:
     return jnp.asarray(array).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
-def _reader(stretch: Stretch, y: np.ndarray, height: int, count: int) -> Reader:
+def _reader(stretch: _Stretch, y: np.ndarray, height: int, count: int) -> Reader:
     def block(numbers: Any) -> Any:
         rows = numbers.astype(int)
 

@@ -1,0 +1,9 @@
+from .chains import rank as rank
+from .chains import trace as trace
+from .checks import calibration as calibration
+from .checks import predictive as predictive
+from .curves import regression as regression
+from .intervals import forest as forest
+from .marginals import density as density
+from .marginals import prior_posterior as prior_posterior
+from .pairs import pair as pair

@@ -1,0 +1,126 @@
+"""Whether the predictions of left-out rows are as sure as they should be.
+
+The probability integral transform (PIT) of a row is the chance that its prediction falls below
+it. Over the rows of a calibrated model it is uniform. Ties are broken at random, which keeps that
+true of discrete outcomes.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from jigo.errors import ModelError
+from jigo.modelling.sites import Observation
+from jigo.posterior import pareto
+from jigo.posterior.integrated import label_of
+from jigo.posterior.loo import relative_ess
+from jigo.posterior.outcomes import at_most, outcome, present_rows, require_posterior, thinned
+from jigo.posterior.pointwise import visit_blocks
+from jigo.posterior.posterior import Posterior
+from jigo.posterior.predictive import categories, observed_values, replicates
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+MOST_ROWS, _MOST_DRAWS = 2000, 4000
+_BINS, _GRID, _SIMULATIONS = 10, 100, 1000
+
+
+@dataclass(frozen=True, eq=False)
+class Calibration:
+    """Leave-one-out predictions of some rows.
+
+    Attributes:
+        unreliable: how many rows have too high a Pareto k.
+        probabilities: of each category, with shape (row, category), if the outcome has those.
+    """
+
+    observed: np.ndarray
+    pit: np.ndarray
+    unreliable: int
+    probabilities: np.ndarray | None
+
+    def coverage(self) -> pd.DataFrame:
+        import pandas as pd
+
+        nominal = np.array([0.5, 0.8, 0.95])
+        inside = (np.abs(2 * self.pit[:, None] - 1) <= nominal).mean(0)
+        low, high = _by_chance(len(self.pit), nominal)
+        columns = {"covered": inside, "2.5%": low, "97.5%": high}
+        return pd.DataFrame(columns, pd.Index(nominal, name="interval"))
+
+    def excess(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Quantiles, the excess share of rows below each, and a 95% bound on the whole curve."""
+        quantiles, rows = np.linspace(0, 1, _GRID + 1), len(self.pit)
+        below = np.searchsorted(np.sort(self.pit), quantiles[1:-1]) / rows
+        spread = np.sqrt(quantiles * (1 - quantiles) / rows)
+        uniform = np.random.default_rng(0).multinomial(rows, [1 / _GRID] * _GRID, _SIMULATIONS)
+        scores = np.abs(uniform.cumsum(1)[:, :-1] / rows - quantiles[1:-1]) / spread[1:-1]
+        reach = np.quantile(scores.max(1), 0.95) * spread
+        return quantiles, np.r_[0, below, 1] - quantiles, reach
+
+    def reliability(self) -> tuple[np.ndarray, ...]:
+        """In bins of like predictions: their mean, the frequency seen, and its range by chance."""
+        assert self.probabilities is not None
+        happened = self.observed[:, None] == np.arange(self.probabilities.shape[1])
+        # Of two categories, the first only mirrors the second.
+        first = int(happened.shape[1] == 2)
+        predicted, happened = self.probabilities[:, first:].ravel(), happened[:, first:].ravel()
+        bins = np.unique(np.minimum(predicted * _BINS, _BINS - 1).astype(int), return_inverse=True)
+        sizes = np.bincount(bins[1])
+        mean, seen = (np.bincount(bins[1], x) / sizes for x in (predicted, happened))
+        return mean, seen, *_by_chance(sizes, mean)
+
+
+def coverage(post: Posterior, name: str | None = None, *, seed: int | None = 0) -> pd.DataFrame:
+    """How often the central 50%, 80% and 95% predictive intervals hold a row that was left out.
+
+    The other two columns give the range that chance allows a calibrated model. Of more than 2,000
+    rows, a random 2,000 are used.
+    """
+    require_posterior(post, "jg.coverage")
+    return calibrate(post, outcome(post.model, name), np.random.default_rng(seed)).coverage()
+
+
+def calibrate(post: Posterior, site: Observation, rng: np.random.Generator) -> Calibration:
+    if site.event_ndim:
+        raise ModelError(
+            f"A row of '{site.name}' is a vector, which has no quantiles. Use jg.check instead."
+        )
+    if label := label_of(post.model, site):
+        raise ModelError(
+            f"The draws of '{label.name}' have seen the very rows that would be left out. State "
+            "the model with jg.Mixture, or use jg.check instead."
+        )
+    site, count = at_most(site, MOST_ROWS, rng), min(post.chains * post.draws, _MOST_DRAWS)
+    post = thinned(post, count) if count < post.chains * post.draws else post
+    rows, observed, efficiency = present_rows(site), observed_values(site), relative_ess(post)
+    simulated = np.concatenate(list(replicates(post, site, count, rng))).T
+    pit, k, ties = np.empty(len(rows)), np.empty(len(rows)), rng.uniform(size=len(rows))
+    probabilities = np.empty((len(rows), categories(site)))
+
+    def weigh(at: slice, block: np.ndarray) -> None:
+        log_weights, k[at] = pareto.smooth(-block, efficiency)
+        weights, values, y = np.exp(log_weights), simulated[at].copy(), observed[at, None]
+        pit[at] = (weights * (values < y)).sum(1) + ties[at] * (weights * (values == y)).sum(1)
+        if probabilities.size:
+            for row, codes, shares in zip(probabilities[at], values, weights, strict=True):
+                row[:] = np.bincount(codes.astype(int), shares, len(row))
+
+    visit_blocks(post, site, rows, weigh)
+    unreliable = np.count_nonzero(~(k <= pareto.largest_reliable_k(count)))
+    return Calibration(
+        observed, pit.clip(0, 1), int(unreliable), probabilities if probabilities.size else None
+    )
+
+
+def _by_chance(trials: int | np.ndarray, chance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The central 95% range of a binomial share."""
+    from scipy.special import bdtrik
+
+    inner = np.clip(chance, 1e-12, 1 - 1e-12)
+    low, high = (np.ceil(np.nan_to_num(bdtrik(p, trials, inner))) / trials for p in (0.025, 0.975))
+    return low, high

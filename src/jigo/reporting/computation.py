@@ -1,0 +1,103 @@
+"""Whether the method did its job: the numbers behind the verdict, and the slowest chains."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import NamedTuple
+
+import numpy as np
+
+from jigo.errors import ModelError
+from jigo.plots.smoothing import padded
+from jigo.posterior import Posterior
+from jigo.posterior.convergence import APPROXIMATE, limits, verdict
+from jigo.posterior.pareto import LARGEST_RELIABLE_K
+from jigo.reporting.charts import Chart
+from jigo.reporting.wording import Finding, number, shortened
+
+_TRACES, _POINTS, _CHAINS = 4, 300, 4
+
+
+class Figure(NamedTuple):
+    label: str
+    value: str
+    remark: str
+    doubtful: bool = False
+
+
+class Computation(NamedTuple):
+    finding: Finding
+    figures: list[Figure]
+    traces: list[Chart]
+    diverged: bool = False
+
+
+def computation(post: Posterior) -> Computation:
+    doubts, approximate = verdict(post), post.method in APPROXIMATE
+    praise = "The chains agree with one another, and hold enough effective draws."
+    if approximate:
+        praise = "The Gaussian approximation passed its check against the exact density."
+    elif post.chains == 1:
+        praise = "The halves of the chain agree. Several chains would be a stronger test."
+    finding = Finding("bad" if doubts else "good", "Computation", doubts or [praise], "computation")
+    if approximate:
+        return Computation(finding, _estimates_of_quality(post, bool(doubts)), [])
+
+    found = [post.diagnostics(name) for name in post.parameters]
+    r_hat, bulk, tail = np.hstack([np.array(each) for each in found])
+    largest, enough = limits(post, len(r_hat))
+    worst = np.fmax.reduce(r_hat)
+    figures = [
+        Figure("Largest R-hat", number(worst, 0.01), f"up to {largest:.3g} passes", worst > largest)
+    ]
+    for part, size in ("bulk", np.fmin.reduce(bulk)), ("tail", np.fmin.reduce(tail)):
+        label = f"Smallest {part} ESS"
+        figures.append(Figure(label, number(size, 1, 1), f"{enough:,} are wanted", size < enough))
+    diverged = np.nonzero(post.stats.get("diverging", np.zeros((1, 1))))[1]
+    if "diverging" in post.stats:
+        figures.append(
+            Figure("Divergences", f"{len(diverged):,}", "none are wanted", diverged.size > 0)
+        )
+    figures += _estimates_of_quality(post, bool(doubts))
+    # Particles have no order, so they have no path to draw.
+    traces = [] if post.method == "smc" else _traces(post, diverged)
+    return Computation(finding, figures, traces, diverged.size > 0)
+
+
+def _estimates_of_quality(post: Posterior, doubted: bool) -> list[Figure]:
+    figures = []
+    if (k := getattr(post, "pareto_k", None)) is not None:
+        remark = f"up to {LARGEST_RELIABLE_K} is reliable"
+        figures.append(
+            Figure("Pareto k", number(k, 0.1), remark, doubted and k > LARGEST_RELIABLE_K)
+        )
+    if (elbo := getattr(post, "elbo", None)) is not None:
+        figures.append(Figure("ELBO", number(elbo[-1], 1), "a lower bound on the log evidence"))
+    # Improper priors leave the evidence undefined.
+    with contextlib.suppress(ModelError):
+        if (evidence := getattr(post, "log_evidence", None)) is not None:
+            figures.append(Figure("Log evidence", number(evidence, 1), "higher is better"))
+    return figures
+
+
+def _traces(post: Posterior, diverged: np.ndarray) -> list[Chart]:
+    """The slowest element of each of the slowest variables. A stuck one is slowest of all."""
+    slowest = []
+    for name in post.parameters:
+        if (sizes := post.diagnostics(name).ess_bulk).size:
+            k = int(np.argmin(np.nan_to_num(sizes, nan=np.inf)))
+            stuck = 0 if post[name].dtype.kind == "f" else np.inf
+            slowest.append((np.nan_to_num(sizes[k], nan=stuck), name, k))
+    charts = []
+    for _, name, k in sorted(slowest)[:_TRACES]:
+        draws = post.flat(name)[:_CHAINS, :, k].astype(float)
+        finite = draws[np.isfinite(draws)]
+        view = padded((finite.min(), finite.max()) if finite.size else (0.0, 0.0))
+        chart = Chart((0, max(post.draws - 1, 1)), view, shortened(post.labels(name)[k]))
+        at = np.unique(np.linspace(0, post.draws - 1, _POINTS).astype(int))
+        for chain, path in enumerate(draws):
+            chart.line(f"chain chain{chain}", at, path[at])
+        at = np.unique(diverged * _POINTS // post.draws) * post.draws / _POINTS
+        chart.segments("alarm", at, view[0], at, view[0] + 0.07 * (view[1] - view[0]))
+        charts.append(chart.axes(5, 4, whole=True))
+    return charts

@@ -1,0 +1,40 @@
+"""Findings, and numbers as people read them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+_LONGEST_LABEL = 70
+
+
+class Finding(NamedTuple):
+    #: "none" if the check could not be made.
+    level: Literal["good", "warn", "bad", "none"]
+    title: str
+    messages: Sequence[str]
+    #: The section that has the evidence.
+    anchor: str = ""
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
+def number(value: float, scale: float = 0.0, digits: int = 2) -> str:
+    """`value` to this many digits of `scale`, or without a scale to three of its own."""
+    if not math.isfinite(value):
+        return "–" if math.isnan(value) else "∞" if value > 0 else "−∞"
+    if not 0 < scale < math.inf:
+        return format(value, ",.0f" if 1e3 <= abs(value) < 1e9 else ".3g").replace("-", "−")
+    places = digits - 1 - math.floor(math.log10(scale))
+    if places > 6 or abs(value) >= 1e9:
+        known = places + math.floor(math.log10(abs(value))) if value else 0
+        return f"{value:.{min(max(known, 0), 9)}e}".replace("-", "−") if value else "0"
+    return f"{value:z,.{max(places, 0)}f}".replace("-", "−")
+
+
+def shortened(label: str) -> str:
+    half = _LONGEST_LABEL // 2
+    return label if len(label) <= _LONGEST_LABEL else f"{label[:half]}…{label[1 - half :]}"
