@@ -54,6 +54,7 @@ from .errors import ModelError as ModelError
 from .formulas import formula as formula
 from .inference.gaussians import laplace as laplace
 from .inference.gaussians import variational as variational
+from .inference.many import sample_many as sample_many
 from .inference.optimization import optimize as optimize
 from .inference.particles import smc as smc
 from .inference.sampling import extend as extend

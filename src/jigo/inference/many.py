@@ -1,0 +1,193 @@
+"""`jg.sample_many`: one fit for each of many data sets, on threads or on an executor."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import queue
+import threading
+import time
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from concurrent import futures
+from typing import Any
+
+import numpy as np
+
+from jigo.errors import ModelError, require_count
+from jigo.inference.errands import Fit, Job, Plan, attempt, fit_apart, received, sent
+from jigo.inference.machine import available_cores
+from jigo.inference.remote import as_executor, dumps
+from jigo.modelling.models import Model
+
+Source = Model | Callable[[], Model]
+
+#: Fits go to another process in batches of about this much work, and of at most so many.
+_BATCH_SECONDS, _LARGEST_BATCH = 0.2, 32
+
+
+def sample_many(
+    models: Mapping[Any, Source] | Iterable[Source],
+    executor: Any = None,
+    *,
+    seed: int | None = None,
+    cores: int | None = None,
+    **options: Any,
+) -> Iterator[Fit]:
+    """Run `jg.sample` on each model, and yield a `Fit` for each as it finishes.
+
+    Models are taken only as workers need them, and those that differ only in their data share
+    compiled code. Nothing is warned of, and a model that fails ends no other fit: look at each
+    fit's `error` and `doubts`.
+
+    Args:
+        models: a mapping from keys, or an iterable, whose keys are then 0, 1, 2 and so on. Each
+            item is a Model or a function of no arguments that builds one. A function is called
+            on a worker, and its failure is one fit's error.
+        executor: a `dask.distributed.Client` or a `concurrent.futures` executor. By default the
+            fits run on threads of this process.
+        seed: each fit's own seed follows from this and from its place among the models.
+        cores: how many threads to use. By default, all that this process may run on. With an
+            executor it is the number for each fit, by default 1.
+        options: those of `jg.sample`, except `checkpoint` and `progress`.
+    """
+    if not isinstance(models, Iterable) or isinstance(models, str | bytes):
+        raise ModelError(
+            f"jg.sample_many needs a dict or a list of models, but got {models!r:.60}. For a "
+            "single one, use jg.sample."
+        )
+    require_count("seed", 0 if seed is None else seed, 0)
+    require_count("cores", 1 if cores is None else cores)
+    if executor is not None:
+        workers: Any = _Workers(as_executor(executor), _capacity_of(executor))
+    else:
+        cores = cores or available_cores()
+        threads = max(1, min(cores, len(models))) if isinstance(models, Sized) else cores
+        workers, cores = _Workers.local(threads), cores // threads
+    plan = Plan.of(cores or 1, options)
+    return _fits(_jobs(models, np.random.SeedSequence(seed).entropy), plan, workers)
+
+
+def _jobs(models: Any, root: Any) -> Iterator[Job]:
+    is_mapping = isinstance(models, Mapping)
+    for place, item in enumerate(models):
+        state = np.random.SeedSequence(root, spawn_key=(place,)).generate_state(1, np.uint64)
+        job = Job(item if is_mapping else place, int(state[0]) >> 1, item)
+        try:
+            job = job._replace(source=models[item]) if is_mapping else job
+        except Exception as error:
+            job = job._replace(source=error)
+        yield job
+
+
+def _capacity_of(executor: Any) -> Callable[[], int]:
+    """How many tasks an executor runs at once. A Dask cluster may change its size."""
+    if hasattr(executor, "nthreads"):
+        by_second = functools.lru_cache(1)(lambda second: sum(executor.nthreads().values()))
+        return lambda: max(1, by_second(int(time.monotonic())))
+    return lambda: getattr(executor, "_max_workers", None) or available_cores()
+
+
+class _Workers:
+    """An executor, which is shut down afterwards if it is `owned`."""
+
+    def __init__(
+        self, executor: futures.Executor, capacity: Callable[[], int], owned: bool = False
+    ) -> None:
+        self.executor, self.capacity, self.owned = executor, capacity, owned
+        self.apart = not isinstance(executor, futures.ThreadPoolExecutor)
+
+    @classmethod
+    def local(cls, threads: int) -> _Workers:
+        return cls(futures.ThreadPoolExecutor(threads, "jigo-many"), lambda: threads, owned=True)
+
+
+def _fits(jobs: Iterator[Job], plan: Plan, workers: _Workers) -> Iterator[Fit]:
+    dispatch, failure = _Dispatch(plan, workers), None
+    try:
+        while True:
+            while dispatch.has_room:
+                batch: list[Job] = []
+                try:
+                    batch.extend(itertools.islice(jobs, dispatch.batch_size))
+                except Exception as error:
+                    failure = error
+                if not batch:
+                    break
+                dispatch.submit(batch)
+            if not dispatch.under_way:
+                break
+            yield from dispatch.collect()
+    finally:
+        dispatch.close()
+    if failure is not None:
+        failure.add_note(
+            "The iterable of models raised this, and so it has ended. To go on past a bad data "
+            "set, yield functions that build the models: functools.partial(my_model, x, y)."
+        )
+        raise failure
+
+
+class _Dispatch:
+    """Keeps two batches under way for each worker, so that none waits for its next."""
+
+    def __init__(self, plan: Plan, workers: _Workers) -> None:
+        self._plan, self._workers, self._stop = plan, workers, threading.Event()
+        self._packed_plan = dumps(plan) if workers.apart else b""
+        self._finished: queue.SimpleQueue[futures.Future[Any]] = queue.SimpleQueue()
+        #: The jobs of each future, and whether they left this process.
+        self.under_way: dict[futures.Future[Any], tuple[list[Job], bool]] = {}
+        self.batch_size = 1
+
+    @property
+    def has_room(self) -> bool:
+        return len(self.under_way) < 2 * self._workers.capacity()
+
+    def submit(self, batch: list[Job]) -> None:
+        executor, apart = self._workers.executor, self._workers.apart
+        try:
+            if apart:
+                future: Any = executor.submit(fit_apart, self._packed_plan, list(map(sent, batch)))
+            else:
+                future = executor.submit(self._fit_here, batch)
+        except futures.BrokenExecutor as error:
+            future = futures.Future()
+            future.set_exception(error)
+        self.under_way[future] = batch, apart
+        future.add_done_callback(self._finished.put)
+
+    def _fit_here(self, batch: list[Job]) -> list[Fit]:
+        return [attempt(job, self._plan, self._stop) for job in batch]
+
+    def collect(self) -> Iterator[Fit]:
+        """The fits of the next batch to finish. One that was lost is submitted again."""
+        future = self._finished.get()
+        batch, apart = self.under_way.pop(future)
+        error = future.exception()
+        if error is None and not apart:
+            yield from future.result()
+        elif error is None:
+            replies, seconds = future.result()
+            if self._workers.apart:
+                fitting = int(_BATCH_SECONDS * len(batch) / max(seconds, 1e-6))
+                self.batch_size = max(1, min(fitting, 2 * self.batch_size, _LARGEST_BATCH))
+            yield from map(received, batch, replies)
+        elif not apart:
+            raise error
+        elif isinstance(error, futures.BrokenExecutor) or len(batch) > 1:
+            if isinstance(error, futures.BrokenExecutor) and self._workers.apart:
+                # Unlike Dask, a process pool takes no more work once it has lost a worker.
+                message = f"The executor broke, so the fits go on in this process. {error}"
+                warnings.warn(message, RuntimeWarning, stacklevel=3)
+                self._workers, self.batch_size = _Workers.local(available_cores()), 1
+            for job in batch:
+                self.submit([job])
+        else:
+            yield batch[0].failed(error)
+
+    def close(self) -> None:
+        self._stop.set()
+        for future in self.under_way:
+            future.cancel()
+        if self._workers.owned:
+            self._workers.executor.shutdown(wait=False)
