@@ -82,10 +82,10 @@ def calibration(post: Posterior, name: str | None = None, *, seed: int | None = 
         axes.set(xlabel="predicted quantile", ylabel="excess share of rows below it")
         band = "95% of calibrated models"
     else:
-        predicted, seen, low, high = found.reliability()
-        axes.vlines(predicted, low, high, linewidth=5, color=_look.BLUE, alpha=0.25)
+        bins = found.reliability()
+        axes.vlines(bins.expected, *bins.by_chance(), linewidth=5, color=_look.BLUE, alpha=0.25)
         axes.plot([0, 1], [0, 1], **panels.REFERENCE)
-        axes.plot(predicted, seen, marker="o", ms=4, **_OBSERVED)
+        axes.plot(bins.expected, bins.seen, marker="o", ms=4, **_OBSERVED)
         axes.set(xlabel="predicted probability", ylabel="observed frequency")
         band = "95% range, if calibrated"
     axes.set_xlim(0, 1)

@@ -8,9 +8,10 @@ true of discrete outcomes.
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+from scipy import special
 
 from jigo.errors import ModelError
 from jigo.modelling.sites import Observation
@@ -29,6 +30,27 @@ MOST_ROWS, _MOST_DRAWS = 2000, 4000
 _BINS, _GRID, _SIMULATIONS = 10, 100, 1000
 
 
+class Frequencies(NamedTuple):
+    """The shares of some numbers of trials that should succeed, and those that did."""
+
+    expected: np.ndarray
+    seen: np.ndarray
+    trials: np.ndarray
+
+    def by_chance(self) -> tuple[np.ndarray, np.ndarray]:
+        """The central 95% range of each share."""
+        inner = np.clip(self.expected, 1e-12, 1 - 1e-12)
+        counts = (np.nan_to_num(special.bdtrik(p, self.trials, inner)) for p in (0.025, 0.975))
+        low, high = (np.ceil(count - 1e-9).clip(0) / self.trials for count in counts)
+        return low, high
+
+    def tail(self) -> np.ndarray:
+        """The chance of a share at least as far out, on its side, as the one seen."""
+        count, chance = np.rint(self.seen * self.trials), self.expected.clip(0, 1)
+        below = special.bdtr(count, self.trials, chance)
+        return np.minimum(below, special.bdtr(self.trials - count, self.trials, 1 - chance))
+
+
 @dataclass(frozen=True, eq=False)
 class Calibration:
     """Leave-one-out predictions of some rows.
@@ -43,14 +65,11 @@ class Calibration:
     unreliable: int
     probabilities: np.ndarray | None
 
-    def coverage(self) -> pd.DataFrame:
-        import pandas as pd
-
+    def coverage(self) -> Frequencies:
+        """How often the central intervals hold their row."""
         nominal = np.array([0.5, 0.8, 0.95])
         inside = (np.abs(2 * self.pit[:, None] - 1) <= nominal).mean(0)
-        low, high = _by_chance(len(self.pit), nominal)
-        columns = {"covered": inside, "2.5%": low, "97.5%": high}
-        return pd.DataFrame(columns, pd.Index(nominal, name="interval"))
+        return Frequencies(nominal, inside, np.full(len(nominal), len(self.pit)))
 
     def excess(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Quantiles, the excess share of rows below each, and a 95% bound on the whole curve."""
@@ -62,8 +81,8 @@ class Calibration:
         reach = np.quantile(scores.max(1), 0.95) * spread
         return quantiles, np.r_[0, below, 1] - quantiles, reach
 
-    def reliability(self) -> tuple[np.ndarray, ...]:
-        """In bins of like predictions: their mean, the frequency seen, and its range by chance."""
+    def reliability(self) -> Frequencies:
+        """How often a category occurs, in bins of its predicted probability."""
         assert self.probabilities is not None
         happened = self.observed[:, None] == np.arange(self.probabilities.shape[1])
         # Of two categories, the first only mirrors the second.
@@ -72,7 +91,7 @@ class Calibration:
         bins = np.unique(np.minimum(predicted * _BINS, _BINS - 1).astype(int), return_inverse=True)
         sizes = np.bincount(bins[1])
         mean, seen = (np.bincount(bins[1], x) / sizes for x in (predicted, happened))
-        return mean, seen, *_by_chance(sizes, mean)
+        return Frequencies(mean, seen, sizes)
 
 
 def coverage(post: Posterior, name: str | None = None, *, seed: int | None = 0) -> pd.DataFrame:
@@ -81,8 +100,13 @@ def coverage(post: Posterior, name: str | None = None, *, seed: int | None = 0) 
     The other two columns give the range that chance allows a calibrated model. Of more than 2,000
     rows, a random 2,000 are used.
     """
+    import pandas as pd
+
     require_posterior(post, "jg.coverage")
-    return calibrate(post, outcome(post.model, name), np.random.default_rng(seed)).coverage()
+    found = calibrate(post, outcome(post.model, name), np.random.default_rng(seed)).coverage()
+    low, high = found.by_chance()
+    columns = {"covered": found.seen, "2.5%": low, "97.5%": high}
+    return pd.DataFrame(columns, pd.Index(found.expected, name="interval"))
 
 
 def calibrate(post: Posterior, site: Observation, rng: np.random.Generator) -> Calibration:
@@ -115,12 +139,3 @@ def calibrate(post: Posterior, site: Observation, rng: np.random.Generator) -> C
     return Calibration(
         observed, pit.clip(0, 1), int(unreliable), probabilities if probabilities.size else None
     )
-
-
-def _by_chance(trials: int | np.ndarray, chance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The central 95% range of a binomial share."""
-    from scipy.special import bdtrik
-
-    inner = np.clip(chance, 1e-12, 1 - 1e-12)
-    low, high = (np.ceil(np.nan_to_num(bdtrik(p, trials, inner))) / trials for p in (0.025, 0.975))
-    return low, high

@@ -45,9 +45,10 @@ def check(
         statistics: functions of a flat data set, by name. The default suits the outcome's kind.
         draws: data sets to simulate, a few at a time. By default 1,000, or 200 for large data.
     """
-    site = outcome(model_of(source, "jg.check"), name)
+    model = model_of(source, "jg.check")
+    site = outcome(model, name)
     observed = observed_values(site)
-    statistics = usual_statistics(site) if statistics is None else statistics
+    statistics = usual_statistics(model, site) if statistics is None else statistics
     if not isinstance(statistics, Mapping) or not statistics:
         raise ModelError(
             f"statistics={statistics!r:.60} is not valid. Give a dict of functions by name, such "
@@ -80,14 +81,15 @@ def categories(site: Observation) -> int:
     return int(site.distribution.support.limits()[1]) + 1
 
 
-def usual_statistics(site: Observation) -> dict[str, Statistic]:
+def usual_statistics(model: Model, site: Observation) -> dict[str, Statistic]:
     def share(value: int, values: np.ndarray) -> float:
         return np.count_nonzero(values == value) / len(values)
 
     if count := categories(site):
         sizes = np.bincount(observed_values(site).astype(int), minlength=count)
         shown = [1] if count == 2 else np.sort(np.argsort(-sizes)[:_MOST_CATEGORIES]).tolist()
-        return {f"share of {k}": functools.partial(share, k) for k in shown}
+        labels = getattr(model, "levels", None) or range(count)
+        return {f"share of {labels[k]}": functools.partial(share, k) for k in shown}
     common: dict[str, Statistic] = {"mean": np.mean, "sd": np.std, "skewness": _skewness}
     if site.distribution.support.discrete or site.distribution.has_point_mass:
         common["share of 0"] = functools.partial(share, 0)

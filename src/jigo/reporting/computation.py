@@ -43,12 +43,14 @@ def computation(post: Posterior) -> Computation:
     if approximate:
         return Computation(finding, _estimates_of_quality(post, bool(doubts)), [])
 
-    found = [post.diagnostics(name) for name in post.parameters]
-    r_hat, bulk, tail = np.hstack([np.array(each) for each in found])
-    largest, enough = limits(post, len(r_hat))
+    # Whole numbers that passed may be all but certain, and then their diagnostics are noise.
+    names = [name for name in post.parameters if doubts or post[name].dtype.kind == "f"]
+    names = names or post.parameters
+    r_hat, bulk, tail = np.hstack([np.array(post.diagnostics(name)) for name in names])
+    largest, enough = limits(post, sum(post[name][0, 0].size for name in post.parameters))
     worst = np.fmax.reduce(r_hat)
     figures = [
-        Figure("Largest R-hat", number(worst, 0.01), f"up to {largest:.3g} passes", worst > largest)
+        Figure("Largest R-hat", number(worst, 0.01), f"up to {largest:.4g} passes", worst > largest)
     ]
     for part, size in ("bulk", np.fmin.reduce(bulk)), ("tail", np.fmin.reduce(tail)):
         label = f"Smallest {part} ESS"
@@ -60,7 +62,8 @@ def computation(post: Posterior) -> Computation:
         )
     figures += _estimates_of_quality(post, bool(doubts))
     # Particles have no order, so they have no path to draw.
-    traces = [] if post.method == "smc" else _traces(post, diverged)
+    traces = [] if post.method == "smc" else _traces(post, names, diverged)
+    figures = [each._replace(doubtful=each.doubtful and bool(doubts)) for each in figures]
     return Computation(finding, figures, traces, diverged.size > 0)
 
 
@@ -80,10 +83,10 @@ def _estimates_of_quality(post: Posterior, doubted: bool) -> list[Figure]:
     return figures
 
 
-def _traces(post: Posterior, diverged: np.ndarray) -> list[Chart]:
+def _traces(post: Posterior, names: list[str], diverged: np.ndarray) -> list[Chart]:
     """The slowest element of each of the slowest variables. A stuck one is slowest of all."""
     slowest = []
-    for name in post.parameters:
+    for name in names:
         if (sizes := post.diagnostics(name).ess_bulk).size:
             k = int(np.argmin(np.nan_to_num(sizes, nan=np.inf)))
             stuck = 0 if post[name].dtype.kind == "f" else np.inf

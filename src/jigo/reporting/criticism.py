@@ -11,7 +11,7 @@ from jigo.errors import ModelError
 from jigo.modelling.sites import Observation
 from jigo.plots.smoothing import bar_edges, padded, span
 from jigo.posterior import Posterior
-from jigo.posterior.calibration import Calibration, calibrate
+from jigo.posterior.calibration import Calibration, Frequencies, calibrate
 from jigo.posterior.convergence import name_some
 from jigo.posterior.loo import leave_one_out
 from jigo.posterior.outcomes import at_most, outcome, outcomes, present_rows
@@ -24,8 +24,6 @@ _MOST_OUTCOMES, _MOST_ROWS, _MOST_POINTS = 4, 10_000, 1500
 _DATA_SETS, _PRIOR_SETS, _BINS = 1000, 200, 30
 #: The tail probability that counts as a misfit. It is small because several statistics are tried.
 _RARE = 0.005
-#: Coverage is a misfit if it is this many times as far out as the edge of the 95% range.
-_FAR = 1.5
 #: Beyond this share of unreliable rows, leave-one-out predictions say little about calibration.
 _MOST_UNRELIABLE = 0.2
 
@@ -108,8 +106,9 @@ def _fit(checks: list[Checks]) -> Finding:
         rows = [] if isinstance(simulation, str) else simulation.rows
         if missed := [row[0] for row in rows if row[-1]]:
             doubts.append(
-                f"Data simulated from the fit do not reproduce the {name_some(missed)} of {name}. "
-                "Look for outliers, a missing predictor, or a family that suits the outcome better."
+                f"Data simulated from the fit do not reproduce some statistics of {name}: "
+                f"{name_some(missed)}. Look for outliers, a missing predictor, or a family that "
+                "suits the outcome better."
             )
         doubts += [] if isinstance(coverage, str) else coverage.doubts
     reasons = [each.simulation for each in checks if isinstance(each.simulation, str)]
@@ -120,7 +119,7 @@ def _fit(checks: list[Checks]) -> Finding:
 def _influence(checks: list[Checks]) -> Finding:
     doubts = [x for each in checks if not isinstance(each.scores, str) for x in each.scores.doubts]
     reasons = [each.scores for each in checks if isinstance(each.scores, str)]
-    return _finding("Influence of single rows", doubts, reasons, "No row sways the fit.", "scores")
+    return _finding("Influential rows", doubts, reasons, "No single row sways the fit.", "scores")
 
 
 def _finding(
@@ -155,7 +154,8 @@ def _simulation(post: Posterior, whole: Observation) -> Simulation:
     rng, rows = np.random.default_rng(0), len(present_rows(whole))
     site = at_most(whole, _MOST_ROWS, rng)
     observed, discrete = observed_values(site), site.distribution.support.discrete
-    edges, counts = np.empty(0), []
+    edges = np.empty(0)
+    counts: list[np.ndarray] = []
 
     def counting() -> Any:
         nonlocal edges
@@ -167,18 +167,25 @@ def _simulation(post: Posterior, whole: Observation) -> Simulation:
                     counts.append(np.histogram(values, edges)[0])
                 yield values
 
-    table = tabulate(usual_statistics(site), observed, counting())
+    table = tabulate(usual_statistics(post.model, site), observed, counting())
     seen = np.histogram(observed, edges)[0]
     low, high = np.quantile(counts, [0.025, 0.975], axis=0)
     top = 1.06 * max(high.max(), seen.max(), 1)
     chart = Chart((edges[0], edges[-1]), (0, top), f"Observed and simulated {site.name}")
-    middles, half = (edges[1:] + edges[:-1]) / 2, 0.42 * (edges[1] - edges[0])
+    middles, half = (edges[1:] + edges[:-1]) / 2, min(0.42, len(seen) / 16) * (edges[1] - edges[0])
     for middle, bottom, ceiling in zip(middles, low, high, strict=True):
         chart.band("pale", [middle - half, middle + half], bottom, ceiling)
     chart.dots("dot ink", middles, seen).axes(7, 4, whole=discrete)
+    if (levels := getattr(post.model, "levels", None)) and len(seen) == len(levels) <= 5:
+        places = np.round(100 * (np.arange(len(seen)) + 0.5) / len(seen), 2)
+        chart.x_ticks = [
+            (x, shortened(str(k), 40 // len(seen))) for x, k in zip(places, levels, strict=True)
+        ]
     caption = f"{_DATA_SETS:,} data sets were simulated from the fit"
     if site is not whole:
         caption += f", at a random {_MOST_ROWS:,} of the {rows:,} rows"
+    if hidden := len(observed) - seen.sum():
+        caption += f". The chart leaves out {counted(hidden, 'extreme value')} of the data"
     return Simulation(chart, caption + ".", [_statistic(k, *x) for k, *x in table.itertuples()])
 
 
@@ -207,31 +214,45 @@ def _coverage(post: Posterior, site: Observation) -> Coverage:
             f"The predictions of {found.unreliable:,} of {count:,} left-out rows are not reliable."
         )
     note = f"A random {count:,} of the {total:,} rows were used." if count < total else ""
-    if found.probabilities is not None:
-        return Coverage(_reliability(found), True, [], note, [])
+    categorical = found.probabilities is not None
+    shares = found.reliability() if categorical else found.coverage()
+    tail = shares.tail() * len(shares.seen)
+    rows = [
+        (f"{expected:.0%}", f"{seen:.0%}", f"{low:.0%} to {high:.0%}", chance < _RARE)
+        for expected, seen, low, high, chance in zip(
+            *shares[:2], *shares.by_chance(), tail, strict=True
+        )
+    ]
+    expected, seen = shares.expected[tail.argmin()], shares.seen[tail.argmin()]
+    if categorical:
+        doubt = (
+            f"Where the fit gives a value of {site.name} a probability near {expected:.0%}, it "
+            f"occurs in {seen:.0%} of the rows. Look for a missing curve or interaction."
+        )
+    else:
+        doubt = (
+            f"The {expected:.0%} predictive intervals of {site.name} hold {seen:.0%} of the rows, "
+            f"so they are too {'wide' if seen > expected else 'narrow'}. Try a family with other "
+            "tails or another spread."
+        )
+    chart = _reliability(shares) if categorical else _excess(found)
+    return Coverage(chart, categorical, rows, note, [doubt] if tail.min() < _RARE else [])
+
+
+def _excess(found: Calibration) -> Chart:
     quantiles, excess, reach = found.excess()
     top = 1.15 * max(reach.max(), np.abs(excess).max())
     chart = Chart((0, 1), (-top, top), "Calibration of the predicted quantiles")
     chart.band("pale", quantiles, -reach, reach).line("reference", [0, 1], 0)
-    chart.line("curve", quantiles, excess).axes(6, 5)
-    rows, doubts = [], []
-    for level, covered, low, high in found.coverage().itertuples():
-        far = not _FAR * (low - level) <= covered - level <= _FAR * (high - level)
-        rows.append((f"{level:.0%}", f"{covered:.0%}", f"{low:.0%} to {high:.0%}", far))
-        if far and not doubts:
-            doubts.append(
-                f"The {level:.0%} predictive intervals of {site.name} hold {covered:.0%} of the "
-                f"rows, so they are too {'wide' if covered > level else 'narrow'}. Try a family "
-                "with other tails or another spread."
-            )
-    return Coverage(chart, False, rows, note, doubts)
+    return chart.line("curve", quantiles, excess).axes(6, 5)
 
 
-def _reliability(found: Calibration) -> Chart:
-    predicted, seen, low, high = found.reliability()
+def _reliability(bins: Frequencies) -> Chart:
     chart = Chart((0, 1), (0, 1), "Observed frequency against predicted probability")
-    chart.segments("bar", predicted, low, predicted, high).line("reference", [0, 1], [0, 1])
-    return chart.dots("dot ink", predicted, seen).axes(6, 6)
+    low, high = bins.by_chance()
+    chart.segments("bar", bins.expected, low, bins.expected, high)
+    chart.line("reference", [0, 1], [0, 1])
+    return chart.dots("dot ink", bins.expected, bins.seen).axes(6, 6)
 
 
 def _scores(post: Posterior, site: Observation) -> Scores:
@@ -239,7 +260,8 @@ def _scores(post: Posterior, site: Observation) -> Scores:
     k, rows = result.pareto_k.ravel(), present_rows(site)
     if len(rows) > _MOST_POINTS:
         even = rows[np.linspace(0, len(rows) - 1, _MOST_POINTS).astype(int)]
-        rows = np.union1d(even, rows[np.argsort(-k[rows])[: _MOST_POINTS // 5]])
+        worst = np.argsort(-k[rows])[: np.clip(result.bad_k, 5, _MOST_POINTS)]
+        rows = np.union1d(even, rows[worst])
     finite = k[np.isfinite(k)]
     view = padded((max(finite.min(initial=0), -0.5), min(finite.max(initial=0.9), 3)))
     chart = Chart(padded((0, max(len(k) - 1, 1)), 0.01), view, "Pareto k of each row")
@@ -249,9 +271,9 @@ def _scores(post: Posterior, site: Observation) -> Scores:
     remark = f"of {counted(result.rows, 'row')}, with k over {result.good_k:.2g}"
     figures = [
         Figure(
-            "Predictive score (elpd)",
+            "Predictive score",
             number(result.elpd, 1),
-            f"± {number(result.se, 1)}; higher is better",
+            f"elpd, ± {number(result.se, 1)}",
         ),
         Figure("Effective parameters", number(result.p_loo, 1), "p_loo"),
         Figure("Influential rows", f"{result.bad_k:,}", remark, result.bad_k > 0),

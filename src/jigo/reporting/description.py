@@ -26,8 +26,7 @@ class Statement(NamedTuple):
 
 
 class Description(NamedTuple):
-    formula: str
-    family: str
+    facts: list[tuple[str, str]]
     statements: list[Statement]
     note: str
 
@@ -40,29 +39,39 @@ class _Spelt(str):
 
 def describe(post: Posterior) -> Description:
     model, program = post.model, post.model.program
-    formula, family = getattr(model, "formula", ""), getattr(model, "family", "")
-    sites, note = list(program.sites.values()), ""
+    if hasattr(model, "formula"):
+        return _printed(repr(model).split("\n"), "")
+    sites = list(program.sites.values())
     try:
         statements = [_statement(site, program) for site in sites[:_MOST_LINES]]
-        count = len(sites)
     except ModelError:
-        lines = [line.strip().partition(" ~ ") for line in repr(model).split("\n")[1:]]
-        statements = [Statement(name, sign.strip(), rest, "") for name, sign, rest in lines]
-        count, note = len(lines), "The fit was loaded without its model, so this is an outline. "
-    if formula:
-        priors = getattr(model, "priors", {}).items()
-        statements = [Statement(str(term), "~", repr(prior), "") for term, prior in priors]
-        count = len(statements)
-    if count > _MOST_LINES:
-        note += f"Only the first {_MOST_LINES} of {count:,} lines are shown."
-    return Description(formula, family, statements[:_MOST_LINES], note)
+        note = "The fit was loaded without its model, so this is an outline. "
+        return _printed(repr(model).split("\n")[1:], note)
+    return Description([], statements, _cut(len(sites)))
+
+
+def _printed(lines: list[str], note: str) -> Description:
+    """From a model's own account of itself, where the indented lines define variables."""
+    split = (line.partition(": ") for line in lines if not line.startswith(" "))
+    facts = [(key, value) for key, _, value in split if value]
+    statements = []
+    for line in (line.strip() for line in lines if line.startswith(" ")):
+        name, sign, rest = line.rpartition(" ~ ")
+        statements.append(Statement(name, "~", rest, "") if sign else Statement(rest, "", "", ""))
+    return Description(facts, statements[:_MOST_LINES], note + _cut(len(statements)))
+
+
+def _cut(count: int) -> str:
+    return f"Only {_MOST_LINES} of {count:,} lines are shown." if count > _MOST_LINES else ""
 
 
 def _statement(site: Site, program: Program) -> Statement:
     sizes = [
-        f"{n:,} of {dim}" if dim else f"{n:,}" for n, dim in zip(site.shape, site.dims, strict=True)
+        f"{dim}: {n:,}" if dim else f"{n:,}" for n, dim in zip(site.shape, site.dims, strict=True)
     ]
     remark = " × ".join(sizes)
+    if sizes and not any(site.dims) and not isinstance(site, Observation):
+        remark += " values"
     if isinstance(site, Deterministic):
         return Statement(site.name, "=", _argument(site.value, program, site), remark)
     if isinstance(site, Factor):
@@ -71,8 +80,8 @@ def _statement(site: Site, program: Program) -> Statement:
     assert isinstance(site, Parameter | Observation)
     if isinstance(site, Observation):
         missing = np.isnan(site.value).sum() if isinstance(site.value, np.ndarray) else 0
-        state = "not given" if site.value is None else "observed"
-        remark = ", ".join(filter(None, [remark, state, missing and f"{missing:,} missing"]))
+        remark = "not given" if site.value is None else f"{remark} observed".lstrip()
+        remark += f", {missing:,} missing" if missing else ""
     return Statement(site.name, "~", _distribution(site.distribution, program), remark)
 
 

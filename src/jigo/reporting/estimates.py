@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,15 +12,16 @@ from jigo.plots.elements import is_discrete
 from jigo.plots.smoothing import Span, bar_edges, is_point, masses, padded, smooth, span
 from jigo.posterior import Posterior
 from jigo.posterior.convergence import APPROXIMATE, limits
-from jigo.posterior.summary import LARGEST_DERIVED
+from jigo.posterior.summary import LARGEST_DERIVED, spelt
 from jigo.reporting.charts import Chart
 from jigo.reporting.wording import counted, number, shortened
 
 #: A variable with more elements shows so many at each extreme, and so many that mixed badly.
 _FEW, _EXTREMES = 30, 4
-#: Limits on the whole page: tables, rows in the folded lists, and intervals in an overview.
-_MOST_TABLES, _MOST_FOLDED, _MOST_INTERVALS = 24, 1200, 200
-_BLOCK = 256
+#: A long matrix with at most this many named columns gets a table for each.
+_MOST_COLUMNS = 4
+#: Limits on the whole page: variables, rows in the folded lists, and intervals in an overview.
+_MOST_ARRAYS, _MOST_FOLDED, _MOST_INTERVALS = 24, 1200, 200
 
 
 class Row(NamedTuple):
@@ -51,25 +53,23 @@ class Estimates(NamedTuple):
     diagnosed: bool
 
 
-class _Variable:
-    """The summary of each element of a variable."""
+class _Elements:
+    """Some rows of the summary. `passing` holds the limits on R-hat and on the ESS."""
 
-    def __init__(self, post: Posterior, name: str, passing: tuple[float, int]) -> None:
-        self.labels, flat = post.labels(name), post.flat(name)
-        self.draws = flat.reshape(post.chains * post.draws, -1)
-        starts = range(0, len(self.labels), _BLOCK)
-        found = np.hstack([_summary(self.draws[:, k : k + _BLOCK]) for k in starts])
-        self.mean, self.sd, self.low, self.lower, self.median, self.upper, self.high = found
-        self.r_hat = self.ess = np.full(len(self.labels), np.nan)
-        if post.method not in APPROXIMATE:
-            self.r_hat, *sizes = post.diagnostics(name)
-            self.ess = np.minimum(*sizes)
+    def __init__(self, summary: Any, passing: tuple[float, float]) -> None:
+        self.labels = list(summary.index)
+        columns = ["mean", "sd", "2.5%", "97.5%", "r_hat"]
+        self.mean, self.sd, self.low, self.high, self.r_hat = summary[columns].to_numpy().T
+        self.ess = summary[["ess_bulk", "ess_tail"]].to_numpy().min(1)
         self.doubtful = (self.r_hat > passing[0]) | (self.ess < passing[1])
 
     def row(self, k: int, chart: Chart | None = None) -> Row:
-        numbers = (number(x[k], self.sd[k]) for x in (self.mean, self.sd, self.low, self.high))
-        mixing = number(self.ess[k], 1, 1), number(self.r_hat[k], 0.01, 2)
-        return Row(shortened(self.labels[k]), *numbers, *mixing, self.doubtful[k], chart)  # type: ignore[call-arg, arg-type]
+        label, scale = shortened(self.labels[k]), self.sd[k]
+        mean, sd, low, high = (
+            number(x[k], scale) for x in (self.mean, self.sd, self.low, self.high)
+        )
+        ess, r_hat = number(self.ess[k], 10), number(self.r_hat[k], 0.01)
+        return Row(label, mean, sd, low, high, ess, r_hat, self.doubtful[k], chart)
 
     def view(self) -> Span:
         ends = np.r_[self.low, self.high]
@@ -77,25 +77,22 @@ class _Variable:
         return padded((ends.min(), ends.max()) if ends.size else (0.0, 0.0))
 
     def interval(self, k: int, view: Span) -> Chart:
-        chart = _with_zero(Chart(view))
-        chart.line("thin", [self.low[k], self.high[k]], 0.5)
-        chart.line("thick", [self.lower[k], self.upper[k]], 0.5)
-        return chart.dots("dot", self.median[k], 0.5)
+        chart = _with_zero(Chart(view)).line("interval", [self.low[k], self.high[k]], 0.5)
+        return chart.dots("dot ink", self.mean[k], 0.5)
 
-    def density(self) -> Chart:
-        """Of the first element, darker within its interval."""
-        values = self.draws[:, 0].astype(float)
-        view = span(values)
+    def density(self, k: int, draws: np.ndarray) -> Chart:
+        """Darker within the interval."""
+        values = draws[np.isfinite(draws)].astype(float)
+        view, discrete = span(values), is_discrete(values)
         if is_point(view):
-            return Chart(padded(view)).dots("dot", view[0], 0.5)
-        if is_discrete(values):
+            return Chart(padded(view)).dots("dot ink", values[:1], 0.5)
+        if discrete:
             edges = bar_edges(view)
             x, y = np.repeat(edges, 2)[1:-1], np.repeat(masses(values, edges), 2)
         else:
-            x, y = (each[::6] for each in smooth(values[np.isfinite(values)], view)[:2])
-        chart, half = Chart((x[0], x[-1]), (0, y.max())), 0.5 * is_discrete(values)
-        inside = (x >= self.low[0] - half) & (x <= self.high[0] + half)
-        chart.band("pale", x, 0, y)
+            x, y = (each[::6] for each in smooth(values, view)[:2])
+        chart = Chart((x[0], x[-1]), (0, y.max())).band("pale", x, 0, y)
+        inside = (x >= self.low[k] - discrete / 2) & (x <= self.high[k] + discrete / 2)
         if inside.any():
             chart.band("solid", x[inside], 0, y[inside])
         return _with_zero(chart)
@@ -107,65 +104,75 @@ class _Variable:
         chart.segments("hair", places, self.low[at], places, self.high[at])
         if chart.y[0] < 0 < chart.y[1]:
             chart.line("reference", chart.x, 0)
-        return chart.dots("speck ink", places, self.mean[at]).axes(y=5)
-
-
-def _summary(draws: np.ndarray) -> np.ndarray:
-    block = draws.T.astype(float, order="C")
-    block.sort()
-    below, share = np.divmod(np.array([0.025, 0.25, 0.5, 0.75, 0.975]) * (len(draws) - 1), 1)
-    low, high = (block[:, np.minimum(below.astype(int) + k, len(draws) - 1)] for k in (0, 1))
-    quantiles = np.where(low == high, low, low + share * (high - low))
-    sd = block.std(1, ddof=int(len(draws) > 1))
-    return np.vstack([block.mean(1), sd, quantiles.T])
+        return chart.dots("speck ink", places, self.mean[at]).axes(y=6)
 
 
 def _with_zero(chart: Chart) -> Chart:
     return chart.line("reference", 0, chart.y) if chart.x[0] < 0 < chart.x[1] else chart
 
 
-def estimates(post: Posterior) -> Estimates:
+def estimates(post: Posterior, doubted: bool) -> Estimates:
+    """With `doubted`, the elements that mixed badly are marked."""
     sizes = {name: math.prod(post.model.program.sites[name].shape) for name in post}
-    passing = limits(post, max(sum(sizes[name] for name in post.parameters), 1))
-    names = [name for name in post.select() if sizes[name]]
+    diagnosed, passing = post.method not in APPROXIMATE, (math.inf, 0)
+    if doubted and diagnosed:
+        passing = limits(post, sum(sizes[name] for name in post.parameters))
+    # A formula says which of its variables people read.
+    wanted = getattr(post.model, "estimates", None)
+    names = post.select(wanted)
     scalars = [name for name in names if sizes[name] == 1]
     arrays = [name for name in names if sizes[name] > 1]
-    tables, room = [], _MOST_FOLDED
-    if scalars:
-        variables = [_Variable(post, name, passing) for name in scalars[:room]]
-        rows: list[Any] = [each.row(0, each.density()) for each in variables[:_FEW]]
-        tables.append(Table("", "", rows, folded=tuple(each.row(0) for each in variables[_FEW:])))
-    for name in arrays[:_MOST_TABLES]:
-        tables.append(_table(name, _Variable(post, name, passing), room))
-        room -= len(tables[-1].folded)
+    tables = []
+    if shown := scalars[:_MOST_FOLDED]:
+        found = _Elements(post.summary(shown), passing)
+        charts = [found.density(k, post[name]) for k, name in enumerate(shown[:_FEW])]
+        folded = tuple(map(found.row, range(_FEW, len(shown))))
+        tables.append(Table("", "", [found.row(*x) for x in enumerate(charts)], folded=folded))
+    for name in arrays[:_MOST_ARRAYS]:
+        for title, summary in _parts(post, name):
+            room = _MOST_FOLDED - sum(len(table.folded) for table in tables)
+            tables.append(_table(shortened(title), _Elements(summary, passing), room))
     notes = []
-    if hidden := len(arrays[_MOST_TABLES:]) + len(scalars[_MOST_FOLDED:]):
+    if hidden := len(arrays[_MOST_ARRAYS:]) + len(scalars[_MOST_FOLDED:]):
         notes.append(f"There is no room for {counted(hidden, 'more variable')}.")
-    if any(size > LARGEST_DERIVED for name, size in sizes.items() if name not in post.parameters):
+    if wanted is None and len(names) < len(sizes):
         notes.append(f"Derived quantities of more than {LARGEST_DERIVED} numbers are left out.")
-    return Estimates(tables, " ".join(notes), post.method not in APPROXIMATE)
+    return Estimates(tables, " ".join(notes), diagnosed)
 
 
-def _table(name: str, variable: _Variable, room: int) -> Table:
-    count, view = len(variable.labels), variable.view()
-    axis, title = Chart(view).axes(x=4), shortened(name)
+def _parts(post: Posterior, name: str) -> Iterator[tuple[str, Any]]:
+    """A title and a summary for the variable, or for each column: slopes are not intercepts."""
+    site, summary = post.model.program.sites[name], post.summary(name)
+    if len(site.shape) == 2 and all(site.dims) and site.shape[1] <= _MOST_COLUMNS < site.shape[0]:
+        rows, columns = (list(map(spelt, post.coords[str(dim)])) for dim in site.dims)
+        for k, column in enumerate(columns):
+            yield f"{name}: {column}", summary.iloc[k :: len(columns)].set_axis(rows)
+    elif any(site.dims):
+        yield name, summary.rename(lambda label: label[len(name) + 1 : -1])
+    else:
+        yield name, summary
+
+
+def _table(title: str, found: _Elements, room: int) -> Table:
+    count, view = len(found.labels), found.view()
+    axis = Chart(view).axes(x=5)
 
     def row(k: int) -> Row:
-        return variable.row(k, variable.interval(k, view))
+        return found.row(k, found.interval(k, view))
 
     if count <= _FEW:
         return Table(title, counted(count, "value"), list(map(row, range(count))), axis)
-    order = np.argsort(variable.mean, kind="stable")
-    worst = np.argsort(np.where(variable.doubtful, variable.ess, np.inf))[:_EXTREMES]
-    shown = np.isin(order, worst[variable.doubtful[worst]])
+    order = np.argsort(found.mean, kind="stable")
+    worst = np.argsort(np.where(found.doubtful, found.ess, np.inf))[:_EXTREMES]
+    shown = np.isin(order, worst[found.doubtful[worst]])
     shown[:_EXTREMES] = shown[-_EXTREMES:] = True
     rows: list[Row | None] = []
-    for place in np.flatnonzero(shown):
+    for place in np.flatnonzero(shown).tolist():
         rows += [row(order[place])] if shown[max(place - 1, 0)] else [None, row(order[place])]
     note = f"{count:,} values, from the lowest to the highest"
     if count > _MOST_INTERVALS:
         note += f"; the chart shows {_MOST_INTERVALS} evenly spaced ones"
-    if doubtful := variable.doubtful.sum():
+    if doubtful := found.doubtful.sum():
         note += f"; {doubtful:,} mixed badly"
-    folded = tuple(map(variable.row, range(count))) if count <= room else ()
-    return Table(title, note, rows, axis, variable.overview(order), folded)
+    folded = tuple(map(found.row, range(count))) if count <= room else ()
+    return Table(title, note, rows, axis, found.overview(order), folded)

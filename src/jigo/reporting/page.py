@@ -52,7 +52,7 @@ def report(post: Posterior, path: storage.FilePath, *, title: str | None = None)
 def render(post: Posterior, title: str | None = None) -> str:
     with np.errstate(all="ignore"):
         model, computed, criticism = describe(post), computation(post), criticise(post)
-        groups = estimates(post)
+        groups = estimates(post, computed.finding.level == "bad")
     findings = [computed.finding, *criticism.findings]
     style = resources.files(__package__).joinpath("templates/style.css").read_text("utf-8")
     pages = jinja2.Environment(
@@ -64,7 +64,7 @@ def render(post: Posterior, title: str | None = None) -> str:
         lstrip_blocks=True,
     )
     return pages.get_template("page.html").render(
-        title=str(title or model.formula or post.model.name),
+        title=str(title or post.model.name),
         facts=_facts(post),
         verdict=_verdict(findings),
         findings=findings,

@@ -6,8 +6,6 @@ import math
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-_LONGEST_LABEL = 70
-
 
 class Finding(NamedTuple):
     #: "none" if the check could not be made.
@@ -35,6 +33,6 @@ def number(value: float, scale: float = 0.0, digits: int = 2) -> str:
     return f"{value:z,.{max(places, 0)}f}".replace("-", "−")
 
 
-def shortened(label: str) -> str:
-    half = _LONGEST_LABEL // 2
-    return label if len(label) <= _LONGEST_LABEL else f"{label[:half]}…{label[1 - half :]}"
+def shortened(label: str, longest: int = 70) -> str:
+    half = longest // 2
+    return label if len(label) <= longest else f"{label[:half]}…{label[1 - half :]}"
