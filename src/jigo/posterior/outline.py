@@ -82,7 +82,11 @@ class Outline(Model):
 def _site(name: str, about: Tree, draws: Mapping[str, np.ndarray], levels: Tree) -> Site:
     shape, dims, role = tuple(about["shape"]), tuple(about["dims"]), about["role"]
     sizes = tuple(len(levels[dim]) if dim else n for n, dim in zip(shape, dims, strict=True))
-    if sizes != shape or (role != "observed" and draws[name].shape[2:] != shape):
+    if role == "observed":
+        found = shape if about["value"] is None else about["value"].shape
+    else:
+        found = draws[name].shape[2:]
+    if not shape == sizes == found:
         raise ValueError(f"{name!r} does not have the shape {shape}")
     known = {"name": name, "shape": shape, "dims": dims}
     if role == "derived":

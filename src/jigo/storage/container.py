@@ -30,6 +30,8 @@ _HDF5, _MARK, _VERSION_ATTRIBUTE = b"\x89HDF\r\n\x1a\n", b"jigoseal", "jigo_form
 _SEAL = struct.Struct("<QQI8s")
 _PLACE = struct.Struct("<QQ")
 _HEAD = 8192
+#: An axis of length 0 takes no room in a file, but the array's other axes would still cost memory.
+_LARGEST_EMPTY = 2**26
 
 
 class Stored(NamedTuple):
@@ -48,17 +50,18 @@ def write(
     tree, arrays = flatten(contents)
     layout = Layout({_VERSION_ATTRIBUTE: VERSION, "jigo_kind": kind})
     with contextlib.closing(layout):
-        offsets: dict[int, int] = {}
+        shared: dict[int, int] = {}
         for name, group in (groups or {}).items():
-            offsets |= layout.add(name, group)
-        if rest := [array for array in arrays if id(array) not in offsets]:
-            sizes = [-(-array.nbytes // ALIGNMENT) * ALIGNMENT for array in rest]
+            shared |= layout.add(name, group)
+        offsets = {k: shared.pop(id(x)) for k, x in enumerate(arrays) if id(x) in shared}
+        if rest := [k for k in range(len(arrays)) if k not in offsets]:
+            sizes = [-(-arrays[k].nbytes // ALIGNMENT) * ALIGNMENT for k in rest]
             first = layout.block("jigo", "arrays", max(1, sum(sizes)))
-            for array, offset in zip(rest, itertools.accumulate([first, *sizes]), strict=False):
-                offsets[id(array)] = layout.fill(offset, array)
+            for k, offset in zip(rest, itertools.accumulate([first, *sizes]), strict=False):
+                offsets[k] = layout.fill(offset, arrays[k])
         places = [
-            {"dtype": np.lib.format.dtype_to_descr(x.dtype), "shape": x.shape, "at": offsets[id(x)]}
-            for x in arrays
+            {"dtype": np.lib.format.dtype_to_descr(x.dtype), "shape": x.shape, "at": offsets[k]}
+            for k, x in enumerate(arrays)
         ]
         index = {"version": VERSION, "kind": kind, "arrays": places, "contents": tree}
         text = np.frombuffer(json.dumps(index, separators=(",", ":")).encode(), np.uint8)
@@ -81,7 +84,9 @@ def read(path: FilePath) -> Stored:
                 f"{os.fspath(path)!r} has format version {version}, but this release of jigo "
                 f"reads up to version {VERSION}. Upgrade jigo."
             )
-        arrays = [_array(data, **place) for place in index["arrays"]]
+        arrays = {k: _array(data, **place) for k, place in enumerate(index["arrays"])}
+        if sum(array.nbytes for array in arrays.values()) > len(data):
+            raise ValueError("the arrays overlap")
         return Stored(str(index["kind"]), unflatten(index["contents"], arrays), version)
 
 
@@ -101,7 +106,7 @@ def interpreting(path: FilePath) -> Iterator[None]:
 
 def _unsealed(path: FilePath) -> tuple[np.ndarray, bytes]:
     """The bytes of a file whose seal is unbroken, and its index."""
-    name, source = repr(os.fspath(path)), as_path(path)
+    source, name = as_path(path), repr(os.fspath(path))
     if source.exists() and not source.is_file():
         raise ModelError(f"{name} is not a regular file. Give a file that jigo saved.")
     with source.open("rb") as file:
@@ -136,6 +141,7 @@ def _why_unsealed(head: bytes) -> str:
 
 def _array(data: np.ndarray, dtype: Any, shape: list[int], at: int) -> np.ndarray:
     kind = np.lib.format.descr_to_dtype(dtype)
-    if kind.hasobject or not kind.itemsize or min([at, *shape]) < 0:
+    absurd = math.prod(filter(None, shape)) > max(len(data), _LARGEST_EMPTY)
+    if kind.hasobject or not kind.itemsize or min([at, *shape]) < 0 or absurd:
         raise ValueError(f"no array has the type {kind} and the shape {shape}")
     return np.frombuffer(data, kind, math.prod(shape), at).reshape(shape)

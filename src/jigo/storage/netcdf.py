@@ -17,6 +17,8 @@ import numpy as np
 ALIGNMENT = 64
 _PAGE = 4096
 _BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable."
+#: A dimension lists its variables in an attribute. With this, that may hold more than 4,000.
+_SCALE = {"track_order": True}
 _UNITS = {"D": "days", "s": "seconds", "us": "microseconds", "ns": "nanoseconds"}
 
 
@@ -156,13 +158,13 @@ class Layout:
             texts = (str(text).replace("\0", "\\x00") for text in values.tolist())
             encoded = [text.encode(errors="backslashreplace") for text in texts]
             values = np.array(encoded, self._h5py.string_dtype())
-        scale = node.create_dataset(name, data=values)
+        scale = node.create_dataset(name, data=values, **_SCALE)
         scale.attrs.update(attrs)
         scale.make_scale(name)
         return scale
 
 
 def _dimension(node: Any, name: str, size: int) -> Any:
-    scale = node.create_dataset(name, (size,), ">f4")
+    scale = node.create_dataset(name, (size,), ">f4", **_SCALE)
     scale.make_scale(f"{_BARE_DIMENSION}{size:10}")
     return scale

@@ -12,7 +12,7 @@ import importlib
 import math
 import sys
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -124,7 +124,7 @@ def _distinct(array: np.ndarray) -> tuple[list[Any], np.ndarray]:
 
 def flatten(tree: Tree) -> tuple[Any, list[np.ndarray]]:
     """`tree` as JSON can hold it, and the arrays that it refers to by number."""
-    arrays: dict[int, tuple[int, np.ndarray]] = {}
+    arrays: list[np.ndarray] = []
     jax_array = getattr(sys.modules.get("jax"), "Array", np.ndarray)
 
     def visit(value: Any, depth: int) -> Any:
@@ -144,7 +144,8 @@ def flatten(tree: Tree) -> tuple[Any, list[np.ndarray]]:
                 return {"objects": [visit(levels, depth), visit(codes, depth)]}
             if array.dtype.hasobject or (array.dtype.kind == "V" and not array.dtype.names):
                 raise Unstorable(f"A file cannot hold an array of type {array.dtype}.")
-            return {"array": arrays.setdefault(id(array), (len(arrays), array))[0]}
+            arrays.append(array)
+            return {"array": len(arrays) - 1}
         if isinstance(value, Mapping):
             return {"dict": [[visit(k, depth), visit(x, depth)] for k, x in value.items()]}
         if isinstance(value, list | tuple):
@@ -155,10 +156,11 @@ def flatten(tree: Tree) -> tuple[Any, list[np.ndarray]]:
         tag, fields = _atom(value)
         return {tag: visit(fields, depth)}
 
-    return visit(tree, 0), [array for _, array in arrays.values()]
+    return visit(tree, 0), arrays
 
 
-def unflatten(node: Any, arrays: Sequence[np.ndarray]) -> Tree:
+def unflatten(node: Any, arrays: dict[int, np.ndarray]) -> Tree:
+    """The inverse of `flatten`. An array is used up, so a small file cannot make a huge tree."""
     if isinstance(node, list):
         return [unflatten(item, arrays) for item in node]
     if not isinstance(node, dict):
@@ -167,7 +169,7 @@ def unflatten(node: Any, arrays: Sequence[np.ndarray]) -> Tree:
     body = unflatten(body, arrays)
     match tag:
         case "array":
-            return arrays[body]
+            return arrays.pop(body)
         case "scalar":
             return body[()]
         case "objects":
