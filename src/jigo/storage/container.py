@@ -84,10 +84,17 @@ def read(path: FilePath) -> Stored:
                 f"{os.fspath(path)!r} has format version {version}, but this release of jigo "
                 f"reads up to version {VERSION}. Upgrade jigo."
             )
-        arrays = {k: _array(data, **place) for k, place in enumerate(index["arrays"])}
-        if sum(array.nbytes for array in arrays.values()) > len(data):
-            raise ValueError("the arrays overlap")
-        return Stored(str(index["kind"]), unflatten(index["contents"], arrays), version)
+        room = 2 * len(data)
+
+        def array(number: int) -> np.ndarray:
+            # What is made from an array may copy it, so using one many times would swell a file.
+            nonlocal room
+            found = _array(data, **index["arrays"][number])
+            if (room := room - found.nbytes) < 0:
+                raise ValueError("the arrays are larger than the file")
+            return found
+
+        return Stored(str(index["kind"]), unflatten(index["contents"], array), version)
 
 
 @contextlib.contextmanager

@@ -115,6 +115,9 @@ class Catalogue:
         """The arguments of a scikit-learn estimator's constructor."""
         packed = {}
         for name, value in estimator.get_params(deep=False).items():
+            if name == "device":
+                # It belongs to this machine, and the file may be opened on one without it.
+                continue
             if isinstance(value, range) or hasattr(value, "to_numpy"):
                 value = np.asarray(value)
             try:

@@ -159,17 +159,17 @@ def flatten(tree: Tree) -> tuple[Any, list[np.ndarray]]:
     return visit(tree, 0), arrays
 
 
-def unflatten(node: Any, arrays: dict[int, np.ndarray]) -> Tree:
-    """The inverse of `flatten`. An array is used up, so a small file cannot make a huge tree."""
+def unflatten(node: Any, array: Callable[[int], np.ndarray]) -> Tree:
+    """The inverse of `flatten`. `array` gives the array with a number."""
     if isinstance(node, list):
-        return [unflatten(item, arrays) for item in node]
+        return [unflatten(item, array) for item in node]
     if not isinstance(node, dict):
         return node
     [(tag, body)] = node.items()
-    body = unflatten(body, arrays)
+    body = unflatten(body, array)
     match tag:
         case "array":
-            return arrays.pop(body)
+            return array(body)
         case "scalar":
             return body[()]
         case "objects":
