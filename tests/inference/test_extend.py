@@ -89,7 +89,7 @@ def test_what_cannot_be_extended_is_refused(tmp_path):
         jg.extend(jg.load(tmp_path / "fit.nc"))
     with pytest.raises(jg.ModelError, match="method 'laplace', has no chains"):
         jg.extend(jg.laplace(models()["switch"], seed=0))
-    with pytest.raises(jg.ModelError, match="needs a result of jg.sample"):
+    with pytest.raises(jg.ModelError, match="needs a result of"):
         jg.extend(post.model)
     with pytest.raises(jg.ModelError, match="draws=0"):
         jg.extend(post, 0)

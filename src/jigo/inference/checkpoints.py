@@ -70,15 +70,17 @@ class Checkpoint:
                 )
             if found := difference(request.model, saved["model"]):
                 raise ModelError(f"checkpoint={self._name} holds a run of {found}. {_REMEDY}")
-            run = resumed(request, saved)
-            self._written = sum(run.kept), saved["block"]["stats"]["lp"].shape[1]
+            draws, stats = stored.contents["draws"], stored.contents["stats"]
+            run = resumed(request, draws, stats, saved)
+            self._written = sum(run.kept), stats["lp"].shape[1]
         return run
 
     @property
     def seconds_left(self) -> float:
         return self._due - time.monotonic()
 
-    def write_progress(self, run: Run) -> None:
+    def write_progress(self, run: Run, stall: float = 0.0) -> None:
+        """`stall` is the time that it took to bring all chains to a halt."""
         began, block = time.monotonic(), run.block()
         posterior = run.completed(run.posterior(block))
         posterior.doubts.insert(
@@ -89,7 +91,7 @@ class Checkpoint:
         posterior.continuation = Continuation(run, block, posterior)
         self._write(posterior, derived=[])
         now = time.monotonic()
-        self._due = now + max(_LEAST_SECONDS, _PAUSE_PER_WRITE * (now - began))
+        self._due = now + max(_LEAST_SECONDS, _PAUSE_PER_WRITE * (now - began + stall))
 
     def write_result(self, run: Run, posterior: Posterior) -> None:
         """Unless the file already has these draws, and perhaps more."""
@@ -102,7 +104,12 @@ class Checkpoint:
             if posterior.draws:
                 posterior.save(self._path, derived=derived)
             else:
-                storage.write(self._path, "warm-up", {"continuation": posterior.continuation})
+                contents = {
+                    "draws": {name: posterior[name] for name in posterior.parameters},
+                    "stats": posterior.stats,
+                    "continuation": posterior.continuation,
+                }
+                storage.write(self._path, "warm-up", contents)
         except OSError as error:
             if not self._warned:
                 self._warned = True

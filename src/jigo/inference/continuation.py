@@ -1,4 +1,4 @@
-"""All that a run needs to go on, as plain values and arrays, and going on from it.
+"""What a run needs besides its posterior to go on, as plain values and arrays, and going on.
 
 Only "states" is tied to a release of jigo, by "tag". Everything else is stored by name.
 """
@@ -39,6 +39,9 @@ class Continuation(Mapping[str, Any]):
     def __init__(self, run: Run, block: Block, posterior: Posterior) -> None:
         self.request, self._run, self._block = run.request, run, block
         self._draws = {name: posterior[name] for name in posterior.parameters}
+        self._unshown = {
+            k: x for k, x in block.columns["stats"].items() if k not in posterior.stats
+        }
 
     def __getitem__(self, key: str) -> Any:
         return self._PARTS[key](self)
@@ -68,9 +71,9 @@ class Continuation(Mapping[str, Any]):
         "settings": lambda self: settings_of(self.request),
         "model": _fingerprint,
         "kept": lambda self: self._run.kept,
-        # The posterior's own arrays, which a file holds once, and the chains that they are from.
-        "block": lambda self: self._block.columns,
+        # The chains that the posterior's draws are from, and the stats of those that it lacks.
         "chains": lambda self: self._block.chains,
+        "stats": lambda self: self._unshown,
         # The draws beyond those, one chain's after another's.
         "ahead": _ahead,
         "tag": lambda self: layout_tag(self._run.sampler, self.request.seed),
@@ -83,10 +86,20 @@ def _spans(kept: list[int], chains: list[int], count: int) -> list[tuple[int, sl
     return [(k, slice(count if k in chains else 0, end)) for k, end in enumerate(kept)]
 
 
-def resumed(request: Request, saved: Mapping[str, Any]) -> Run:
-    """The run that `saved` is the continuation of. Nothing in that is trusted."""
-    kept, chains, block, ahead = (saved[key] for key in ("kept", "chains", "block", "ahead"))
-    count = block["stats"]["lp"].shape[1]
+def resumed(
+    request: Request,
+    draws: Mapping[str, np.ndarray],
+    stats: Mapping[str, np.ndarray],
+    saved: Mapping[str, Any],
+) -> Run:
+    """The run that has this posterior and this continuation. Nothing in them is trusted."""
+    block = {"draws": draws, "stats": {**stats, **saved["stats"]}}
+    kept, chains, ahead, count = (
+        saved["kept"],
+        saved["chains"],
+        saved["ahead"],
+        stats["lp"].shape[1],
+    )
     spans = _spans(kept, chains, count)
     lengths = [span.stop - span.start for _, span in spans]
     if (

@@ -103,16 +103,14 @@ class Course:
                     break
         except KeyboardInterrupt:
             block = run.block()
+            if self.checkpoint:
+                self.checkpoint.write_progress(run)
             chains, count = block.packed.shape[:2]
             if not count:
-                if self.checkpoint:
-                    self.checkpoint.write_progress(run)
                 raise
             messages = [
                 f"Sampling was interrupted after {count:,} draws in each of {chains} chains."
             ]
-            if self.checkpoint:
-                self.checkpoint.write_progress(run)
             found = diagnose(block.packed, threads=self._cores)
         finally:
             if self._relay:
@@ -135,12 +133,14 @@ class Course:
             )
         total = len(chains) * (run.sampler.warmup + run.draws)
         with progress_bar(lambda: sum(c.iterations for c in chains), total, self._progress) as tick:
-            finished = run.finished
-            while not finished:
+            stall = 0.0
+            while not run.finished:
                 self._advance(run, tick, checkpoint.seconds_left if checkpoint else math.inf)
-                finished = run.finished
-                if checkpoint and checkpoint.seconds_left <= 0 and not finished:
-                    checkpoint.write_progress(run)
+                if checkpoint and (late := -checkpoint.seconds_left) >= 0 and not run.finished:
+                    # Threads idle until the slowest has ended its trajectory, but workers do not.
+                    # A stall that comes only once is compilation.
+                    checkpoint.write_progress(run, 0.0 if self._executor else min(late, stall))
+                    stall = late
 
     def _advance(self, run: Run, tick: Any, seconds: float) -> None:
         if self._executor is None:

@@ -7,6 +7,7 @@ import warnings
 from typing import Any, Literal
 
 from jigo.errors import ConvergenceWarning, ModelError, require_count
+from jigo.inference.chains import Request
 from jigo.inference.continuation import Continuation, resumed, settings_of
 from jigo.inference.course import Course, Goal
 from jigo.inference.fingerprints import difference, first_change
@@ -127,7 +128,7 @@ def extend(
     """
     if not isinstance(posterior, Posterior):
         raise ModelError(f"jg.extend needs a result of jg.sample, but got {posterior!r:.60}.")
-    if (saved := posterior.continuation) is None:
+    if posterior.continuation is None:
         raise ModelError(
             f"This posterior, made by the method {posterior.method!r}, has no chains to go on "
             "from. Only a result of jg.sample has. Fit again with a larger draws=."
@@ -137,29 +138,36 @@ def extend(
     course = Course(cores, progress, executor)
     functions = {"proposal": proposal, "conditionals": conditionals}
     with single_threaded_blas():
-        return _warned_of(course.follow(_taken_up(posterior.model, saved, goal, functions), goal))
+        return _warned_of(course.follow(_taken_up(posterior, goal, functions), goal))
 
 
-def _taken_up(model: Model, saved: Any, goal: Goal, functions: dict[str, Any]) -> Run:
-    if isinstance(saved, Continuation):
-        functions = {name: x or saved.request.options.get(name) for name, x in functions.items()}
+def _taken_up(posterior: Posterior, goal: Goal, functions: dict[str, Any]) -> Run:
     from jigo.storage import interpreting
 
+    model, saved = posterior.model, posterior.continuation or {}
+    if isinstance(saved, Continuation):
+        functions = {name: x or saved.request.options.get(name) for name, x in functions.items()}
+        request = _same_request(model, goal, saved["settings"], functions)
+        return resumed(request, posterior, posterior.stats, saved)
     with interpreting("the file of this posterior"):
-        if not isinstance(saved, Continuation) and (found := difference(model, saved["model"])):
+        if found := difference(model, saved["model"]):
+            raise ModelError(f"These draws are of {found}. Load them with the model of the fit.")
+        request = _same_request(model, goal, saved["settings"], functions)
+        return resumed(request, posterior, posterior.stats, saved)
+
+
+def _same_request(
+    model: Model, goal: Goal, settings: dict[str, Any], functions: dict[str, Any]
+) -> Request:
+    request = request_for(model, goal.most, **settings | functions)
+    if name := first_change(settings, settings_of(request)):
+        if name in settings:
             raise ModelError(
-                f"These draws are of {found}. Load them with the model they came from."
+                f"These draws were made with {name}={settings[name]!r}. Give the same again, "
+                "since no file holds a function."
             )
-        request = request_for(model, goal.most, **saved["settings"] | functions)
-        if name := first_change(saved["settings"], settings_of(request)):
-            remedy = "Give the same again." if name in saved["settings"] else "Leave it out."
-            had = (
-                f"{name}={saved['settings'][name]!r}"
-                if name in saved["settings"]
-                else f"no {name}="
-            )
-            raise ModelError(f"These draws were made with {had}. {remedy}")
-        return resumed(request, saved)
+        raise ModelError(f"These draws were made without {name}=. Leave it out.")
+    return request
 
 
 def _warned_of(posterior: Posterior) -> Posterior:
