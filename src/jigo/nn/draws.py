@@ -7,8 +7,12 @@ import equinox as eqx
 import jax
 import numpy as np
 
+from ..devices import find_device
+from .engines import is_small, natively, placed
+from .plain_keys import in_doubles, seeded_key
+
 #: Rows go through in blocks of one size, so that predicting compiles once.
-_BLOCK = 256
+_BLOCK = 128
 
 
 class Draws(eqx.Module):
@@ -21,16 +25,30 @@ class Draws(eqx.Module):
     def __call__(self, X: np.ndarray) -> np.ndarray:
         """The outputs in float64, of shape (draws, rows, outputs)."""
         padded = np.pad(X.astype(np.float32), ((0, -len(X) % _BLOCK), (0, 0)))
-        blocks = [_outputs(self, block) for block in np.split(padded, len(padded) // _BLOCK)]
-        return np.concatenate(blocks, axis=1, dtype=np.float64)[:, : len(X)]
+        blocks = np.split(padded, len(padded) // _BLOCK)
+        shared, varying = (_count(part) for part in (self.shared, self.varying))
+        weights = shared + varying // len(jax.tree.leaves(self.varying)[0])
+        found, device = None, find_device()
+        if is_small(weights, _BLOCK, self, device):
+            found = natively(_outputs, [(self, block, in_doubles) for block in blocks])
+        if found is None:
+            draws = placed(self, device)
+            found = [_through_xla(draws, block) for block in blocks]
+        return np.concatenate(found, axis=1, dtype=np.float64)[:, : len(X)]
 
 
-@eqx.filter_jit
-def _outputs(draws: Draws, X: Any) -> jax.Array:
+def _outputs(draws: Draws, X: Any, adapt: Any = lambda function: function) -> jax.Array:
     def one(varying: Any) -> jax.Array:
         return jax.vmap(lambda x: draws.evaluate(draws.shared, varying, x))(X)
 
-    return jax.lax.map(one, draws.varying)
+    return jax.lax.map(adapt(one), draws.varying)
+
+
+_through_xla = eqx.filter_jit(_outputs)
+
+
+def _count(tree: Any) -> int:
+    return sum(leaf.size for leaf in jax.tree.leaves(tree) if eqx.is_array(leaf))
 
 
 def of_members(networks: Any) -> Draws:
@@ -49,4 +67,4 @@ def _with_weights(skeleton: Any, weights: Any, x: jax.Array) -> jax.Array:
 
 
 def _with_seed(network: Any, seed: jax.Array, x: jax.Array) -> jax.Array:
-    return network(x, jax.random.key(seed))
+    return network(x, seeded_key(seed))

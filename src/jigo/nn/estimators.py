@@ -13,6 +13,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 
+from ..devices import find_device
 from ..errors import ModelError, require_count, require_finite
 from ..storage import FilePath
 from . import predictive
@@ -31,21 +32,25 @@ class _BayesianNetwork(BaseEstimator):
         network: Any = None,
         members: int = 8,
         draws: int = 200,
+        dropout_rate: float | None = None,
         epochs: int | None = None,
         batch_size: int | None = None,
         learning_rate: float = 0.01,
         progress: bool | None = None,
         random_state: Any = 0,
+        device: Any = None,
     ) -> None:
         self.method = method
         self.network = network
         self.members = members
         self.draws = draws
+        self.dropout_rate = dropout_rate
         self.epochs = epochs
         self.batch_size = batch_size
         self.learning_rate = learning_rate
         self.progress = progress
         self.random_state = random_state
+        self.device = device
 
     def save(self, path: FilePath) -> None:
         """Write the fitted estimator to a file, for `jg.load`."""
@@ -59,6 +64,14 @@ class _BayesianNetwork(BaseEstimator):
         require_count("members", self.members, 2)
         require_count("draws", self.draws, 2)
         require_count("batch_size", 1 if self.batch_size is None else self.batch_size)
+        rate = self.dropout_rate
+        if rate is not None and not (isinstance(rate, numbers.Real) and 0 < float(rate) < 1):
+            raise ModelError(f"dropout_rate={rate!r} is not valid. Give a number between 0 and 1.")
+        if rate is not None and (self.method != "dropout" or isinstance(self.network, eqx.Module)):
+            raise ModelError(
+                'dropout_rate is for method="dropout" with the sizes of the layers as network. '
+                "Leave it out. Your own module keeps its own rates."
+            )
         seed = self.random_state
         if isinstance(seed, np.random.RandomState):
             seed = seed.randint(2**31)
@@ -72,12 +85,14 @@ class _BayesianNetwork(BaseEstimator):
             rng,
             self.members,
             self.draws,
+            rate,
             self.epochs,
             self.batch_size,
             self.learning_rate,
             self.progress,
         )
-        fit = METHODS[self.method][0](problem)
+        with jax.default_device(find_device(self.device)):
+            fit = METHODS[self.method][0](problem)
         self.X_centre_, self.X_scale_, self.details_ = centre, scale, fit.details
         self.draws_ = jax.tree.map(lambda a: np.asarray(a) if eqx.is_array(a) else a, fit.draws)
         return fit
@@ -101,7 +116,7 @@ class _BayesianNetwork(BaseEstimator):
 
     def _outputs(self, X: Any) -> np.ndarray:
         check_is_fitted(self, "draws_")
-        with np.errstate(over="ignore"):
+        with np.errstate(over="ignore"), jax.default_device(find_device(self.device)):
             scaled = (self._inputs(X) - self.X_centre_) / self.X_scale_
             outputs = self.draws_(scaled)
         if not np.isfinite(outputs).all():
@@ -141,9 +156,11 @@ class BayesianRegressor(RegressorMixin, _BayesianNetwork):
             row to a mean, or to a mean and a noise level. The default depends on the method.
         members: how many networks an ensemble has.
         draws: how many functions the other methods keep.
+        dropout_rate: for "dropout". By default four are trained, and held-out rows choose one.
         epochs, batch_size: by default they follow from the number of rows.
         learning_rate: the peak of Adam's schedule.
         progress: whether a long fit shows a bar. By default it does on a terminal or in a notebook.
+        device: "cpu" or "gpu", for training and prediction. By default it is as JAX finds it.
 
     Attributes:
         calibration_: the correction of the noise, and the degrees of freedom.

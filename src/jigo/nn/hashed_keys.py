@@ -16,7 +16,7 @@ from jax.extend.random import define_prng_impl
 _SPLIT, _FOLD, _HIGH, _LOW = np.array([0x243F6A88, 0x85A308D3, 0x13198A2E, 0x03707344], np.uint32)
 
 
-def _mix(word: jax.Array) -> jax.Array:
+def mix(word: jax.Array) -> jax.Array:
     word = (word ^ (word >> 16)) * np.uint32(0x85EBCA6B)
     word = (word ^ (word >> 13)) * np.uint32(0xC2B2AE35)
     return word ^ (word >> 16)
@@ -24,7 +24,7 @@ def _mix(word: jax.Array) -> jax.Array:
 
 def _words(key: jax.Array, stream: Any, shape: tuple[int, ...]) -> jax.Array:
     counter = jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape)
-    return _mix(_mix(counter + key[0]) ^ (key[1] ^ stream))
+    return mix(mix(counter + key[0]) ^ (key[1] ^ stream))
 
 
 def _bits(key: jax.Array, width: int, shape: tuple[int, ...]) -> jax.Array:
@@ -33,7 +33,7 @@ def _bits(key: jax.Array, width: int, shape: tuple[int, ...]) -> jax.Array:
 
 
 def _fold_in(key: jax.Array, data: Any) -> jax.Array:
-    return _words(key, _FOLD ^ _mix(jnp.asarray(data, jnp.uint32)), (2,))
+    return _words(key, _FOLD ^ mix(jnp.asarray(data, jnp.uint32)), (2,))
 
 
 _HASHED = define_prng_impl(

@@ -9,7 +9,13 @@ from ..errors import ModelError, require_count
 
 
 def mc_dropout(
-    net: Any, x: Any, samples: int = 100, *, seed: int | None = None, state: Any = None
+    net: Any,
+    x: Any,
+    samples: int = 100,
+    *,
+    seed: int | None = None,
+    state: Any = None,
+    device: Any = None,
 ) -> Any:
     """The outputs of `net` under random dropout masks, of shape (samples, rows, ...).
 
@@ -24,6 +30,8 @@ def mc_dropout(
         samples: how many masks to draw for each row.
         seed: fixes the masks.
         state: the `equinox.nn.State` of a stateful network, called as `net(row, state, key=key)`.
+        device: "cpu" or "gpu". By default the network runs where its weights are. A PyTorch module
+            that is elsewhere is copied for the call.
 
     Returns:
         A NumPy array, or a tuple or dict of them if that is what the network returns.
@@ -39,11 +47,11 @@ def mc_dropout(
         if state is not None:
             raise ModelError("state= is for Equinox. A PyTorch module holds its own, so omit it.")
         _check_inputs(mc_dropout_torch.to_numpy(x) if torch.is_tensor(x) else x)
-        outputs = mc_dropout_torch.draw(net, x, int(samples), rng)
+        outputs = mc_dropout_torch.draw(net, x, int(samples), rng, device)
     else:
         from . import mc_dropout_equinox
 
-        outputs = mc_dropout_equinox.draw(net, _check_inputs(x), int(samples), rng, state)
+        outputs = mc_dropout_equinox.draw(net, _check_inputs(x), int(samples), rng, state, device)
     _check_outputs(outputs)
     return outputs
 

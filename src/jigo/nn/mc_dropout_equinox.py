@@ -10,17 +10,23 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Literal
 
+from ..devices import find_device
 from ..errors import ModelError
+from .engines import placed
 from .hashed_keys import hashed_key
 
 #: Rows that pass through the network together: enough for fast products, few enough for the cache.
 _BLOCK = 1024
 
 
-def draw(net: Any, x: np.ndarray, samples: int, rng: np.random.Generator, state: Any) -> Any:
+def draw(
+    net: Any, x: np.ndarray, samples: int, rng: np.random.Generator, state: Any, device: Any
+) -> Any:
     """See `mc_dropout`."""
     if not callable(net):
         raise ModelError(f"net is a {type(net).__name__}. Give an Equinox or a PyTorch module.")
+    if device is not None:
+        net, state, x = placed((net, state, x), find_device(device))
     total = samples * len(x)
     blocks = -(-total // _BLOCK)
     words = rng.integers(2**32, size=(blocks, 2), dtype=np.uint32)

@@ -1,5 +1,6 @@
 """Monte Carlo dropout in PyTorch. Imported only once a PyTorch module has been passed."""
 
+import copy
 import inspect
 import itertools
 from collections.abc import Iterator
@@ -39,9 +40,11 @@ class _ForceDropout(TorchFunctionMode):
         return func(*args, **kwargs)
 
 
-def draw(net: Any, x: Any, samples: int, rng: np.random.Generator) -> Any:
+def draw(net: Any, x: Any, samples: int, rng: np.random.Generator, device: Any) -> Any:
     """See `mc_dropout`."""
     x = _as_input(net, x)
+    if device is not None:
+        net, x = _moved(net, x, device)
     devices = [] if x.device.type == "cpu" else [x.device]
     device_type = x.device.type if devices else None
     forced = _ForceDropout()
@@ -63,6 +66,20 @@ def draw(net: Any, x: Any, samples: int, rng: np.random.Generator) -> Any:
 
 def to_numpy(tensor: Any) -> np.ndarray:
     return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(force=True)
+
+
+def _moved(net: Any, x: Any, device: Any) -> tuple[Any, Any]:
+    """`x` is where the weights are. PyTorch has its own GPUs, which JAX need not see."""
+    if device not in ("cpu", "gpu"):
+        raise ModelError(f'device={device!r} is not valid. Give "cpu", "gpu" or None.')
+    if (x.device.type == "cpu") == (device == "cpu"):
+        return net, x
+    if device == "gpu" and not torch.cuda.is_available():
+        raise ModelError(
+            'device="gpu", but PyTorch finds no GPU. Install its CUDA build, or use device="cpu".'
+        )
+    target = "cuda" if device == "gpu" else "cpu"
+    return copy.deepcopy(net).to(target), x.to(target)
 
 
 def _as_input(net: Any, x: Any) -> Any:

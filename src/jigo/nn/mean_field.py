@@ -46,7 +46,8 @@ class MeanField(eqx.Module):
         sizes = [
             len(p.weight) if _is_linear(p) else 0 if sd is None else sd.size for p, sd in pairs
         ]
-        noise = jnp.split(jax.random.normal(key, (sum(sizes),), jnp.float32), np.cumsum(sizes)[:-1])
+        real = jax.tree.leaves(self.spread)[0].dtype
+        noise = jnp.split(jax.random.normal(key, (sum(sizes),), real), np.cumsum(sizes)[:-1])
         drawn = [_drawn(*pair, z) for pair, z in zip(pairs, noise, strict=True)]
         return jax.tree.unflatten(structure, drawn)(x)
 

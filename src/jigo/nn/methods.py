@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import numpy as np
-import optax
 
 from ..errors import ConvergenceWarning, ModelError
 from ..modelling import model, observe
@@ -25,7 +24,7 @@ _DROPOUT_RATES = (0.005, 0.02, 0.08, 0.25)
 #: The share of the steps over which the KL term's weight rises to 1.
 _KL_WARM_UP = 0.5
 _CHAINS = 4
-_ADAMW = optax.chain(optax.scale_by_adam(b2=0.99), optax.add_decayed_weights(0.02))
+_DECAY = 0.02
 #: The default number of steps for up to 1,000 rows.
 _STEPS = 3000
 
@@ -40,6 +39,7 @@ class Problem(NamedTuple):
     rng: np.random.Generator
     members: int
     draws: int
+    dropout_rate: float | None
     epochs: int | None
     batch_size: int | None
     learning_rate: float
@@ -63,7 +63,7 @@ def ensemble(problem: Problem) -> Fit:
     pairs = np.arange(problem.members) // 2
     rows, held_out = _split(problem, pairs)
     networks = stacked([problem.new_network() for _ in pairs])
-    trained = _train(problem, networks, rows, held_out, optimizer=_ADAMW)
+    trained = _train(problem, networks, rows, held_out, weight_decay=_DECAY)
     found = draws.of_members(trained.model)
     if not held_out.size:
         return Fit(found, held_out[0], None, _history(trained))
@@ -73,11 +73,12 @@ def ensemble(problem: Problem) -> Fit:
 
 
 def dropout(problem: Problem) -> Fit:
-    """Several rates are trained together, and the held-out rows choose one."""
+    """Unless one is given, several rates are trained together, and the held-out rows choose one."""
     network = problem.new_network()
     candidates = [network]
+    rates = _DROPOUT_RATES if problem.dropout_rate is None else (problem.dropout_rate,)
     if isinstance(network, MLP):
-        candidates = [MLP(network.layers, np.array(rate, np.float32)) for rate in _DROPOUT_RATES]
+        candidates = [MLP(network.layers, np.array(rate, np.float32)) for rate in rates]
     passes = draws.of_noise(candidates[-1], problem.draws, np.random.default_rng(0))
     if not np.ptp(passes(np.ones_like(problem.X[:1])), axis=0).any():
         raise ModelError(
@@ -91,7 +92,7 @@ def dropout(problem: Problem) -> Fit:
     network = member(trained.model, best)
     details = {name: values[best] for name, values in _history(trained).items()}
     if isinstance(network, MLP):
-        details["dropout_rate"] = _DROPOUT_RATES[best]
+        details["dropout_rate"] = rates[best]
     return _single(
         problem, draws.of_noise(network, problem.draws, problem.rng), held_out[0], details
     )
@@ -109,7 +110,7 @@ def variational(problem: Problem) -> Fit:
 def laplace(problem: Problem) -> Fit:
     (rows,), (held_out,) = _split(problem, np.zeros(1, int))
     loss = _PerRow(problem.likelihood, "loss", noisy=False)
-    trained = _train(problem, problem.new_network(), rows, held_out, loss=loss, optimizer=_ADAMW)
+    trained = _train(problem, problem.new_network(), rows, held_out, loss=loss, weight_decay=_DECAY)
     found, precision = linearised(
         trained.model, problem.likelihood, problem.X[rows], problem.draws, problem.rng
     )

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..errors import ModelError
+from .plain_keys import seeded_key
 
 
 class MLP(eqx.Module):
@@ -21,22 +22,21 @@ class MLP(eqx.Module):
     rate: Any = None
 
     def __call__(self, x: jax.Array, key: jax.Array | None = None) -> jax.Array:
-        masks: list[Any] = [1] * (len(self.layers) - 1)
-        if self.rate is not None and key is not None and masks:
-            sizes = [len(layer.weight) for layer in self.layers[:-1]]
-            keep = 1 - jax.lax.stop_gradient(self.rate)
-            kept = jax.random.uniform(key, (sum(sizes),), jnp.float32) < keep
-            masks = jnp.split(kept / keep, np.cumsum(sizes)[:-1])
-        for layer, mask in zip(self.layers, masks, strict=False):
-            x = jax.nn.silu(layer(x)) * mask
-        return self.layers[-1](x)
+        *hidden, last = self.layers
+        keys = None if self.rate is None or key is None else jax.random.split(key, len(hidden))
+        for position, layer in enumerate(hidden):
+            x = jax.nn.silu(layer(x))
+            if keys is not None:
+                keep = 1 - jax.lax.stop_gradient(self.rate)
+                x *= jax.random.bernoulli(keys[position], keep, x.shape) / keep
+        return last(x)
 
 
 def random_mlp(sizes: Sequence[int], rng: np.random.Generator) -> MLP:
     """Drawn with NumPy, because JAX would compile a generator for each shape."""
 
     def layer(inputs: int, outputs: int, gain: float, bias: float) -> eqx.nn.Linear:
-        empty = eqx.filter_eval_shape(eqx.nn.Linear, inputs, outputs, key=jax.random.key(0))
+        empty = eqx.filter_eval_shape(lambda: eqx.nn.Linear(inputs, outputs, key=seeded_key(0)))
         weight = rng.normal(0, gain / math.sqrt(inputs), (outputs, inputs))
         drawn = np.float32(weight), np.float32(rng.normal(0, bias, outputs))
         return eqx.tree_at(lambda linear: (linear.weight, linear.bias), empty, drawn)

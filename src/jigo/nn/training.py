@@ -2,28 +2,20 @@
 
 import math
 import numbers
-from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
-import optax
 
+from ..devices import find_device
 from ..errors import ModelError, require_count
 from ..inference.progress import progress_bar
-
-#: (model, batch, key, fraction of the steps done) -> a loss for each row of the batch.
-Loss = Callable[[Any, Any, jax.Array, jax.Array], jax.Array]
-#: (model, fraction of the steps done) -> one number, counted once for the whole data set.
-Penalty = Callable[[Any, jax.Array], jax.Array]
+from .engines import is_small, placed
+from .epochs import Draw, Loss, Penalty, Plan, Task, advance, advance_natively, start
 
 #: Between compiled calls Python moves the bar, hears Ctrl-C and looks for divergence.
 _STEPS_PER_CALL = 256
-#: The share of the steps over which the learning rate rises from zero.
-_RAMP = 0.02
 
 
 class Trained(NamedTuple):
@@ -36,28 +28,6 @@ class Trained(NamedTuple):
     held_out_loss: np.ndarray
     #: The epoch, from 0, whose weights `model` has.
     best_epoch: np.ndarray
-
-
-class _State(NamedTuple):
-    weights: Any
-    moments: Any
-    best_weights: Any
-    best_score: Any
-    best_epoch: Any
-
-
-class _Task(NamedTuple):
-    """What the compiled code depends on. Equal tasks and shapes share one compilation."""
-
-    skeleton: Any
-    loss: Loss
-    score: Loss
-    penalty: Penalty | None
-    optimizer: optax.GradientTransformation
-    anneal: bool
-
-
-_ADAM = optax.scale_by_adam(b2=0.99)
 
 
 def train(
@@ -74,9 +44,10 @@ def train(
     held_out: np.ndarray | None = None,
     score: Loss | None = None,
     patience: int | None = None,
-    optimizer: optax.GradientTransformation = _ADAM,
+    weight_decay: float = 0.0,
     seed: Any = 0,
     progress: bool | None = None,
+    device: Any = None,
 ) -> Trained:
     """Minimise (the sum of `loss` over the rows + `penalty`) / rows, whatever the batch size.
 
@@ -91,15 +62,16 @@ def train(
         held_out: the indices to score after each epoch. The best epoch's weights are returned.
         score: the loss of held-out rows, by default `loss`. It always gets one key and fraction 1.
         patience: stop once no member has improved for this many epochs.
-        optimizer: turns gradients into a direction, which the learning rate then scales.
+        weight_decay: as in AdamW.
         seed: an integer or a NumPy generator.
+        device: "cpu" or "gpu". By default it is as JAX finds it.
     """
     require_count("epochs", epochs)
     require_count("batch_size", batch_size)
     if not isinstance(learning_rate, numbers.Real) or not 0 < learning_rate < math.inf:
         raise ModelError(f"learning_rate={learning_rate!r} is not valid. Give a positive number.")
-    rng = np.random.default_rng(seed)
-    data = jax.tree.map(_on_device, data)
+    device, rng = find_device(device), np.random.default_rng(seed)
+    data = jax.tree.map(_single_precision, data)
     if rows is None:
         everything = np.arange(len(jax.tree.leaves(data)[0]))
         rows = everything if held_out is None else np.setdiff1d(everything, held_out)
@@ -112,17 +84,24 @@ def train(
     per_call = math.ceil(_STEPS_PER_CALL / steps)
 
     weights, skeleton = eqx.partition(model, eqx.is_inexact_array)
-    task = _Task(skeleton, loss, score or loss, penalty, optimizer, anneal)
-    state = _start(optimizer, weights, members)
-    seeds = rng.integers(2**31, size=members, dtype=np.int32)
+    task = Task(skeleton, loss, score or loss, penalty, float(weight_decay), anneal)
+    state = start(weights, members)
+    size = sum(leaf.size for leaf in jax.tree.leaves(weights)) // math.prod(members)
+    native = is_small(size, slots.shape[1], (model, data), device)
+    held_out_seed = rng.integers(2**31, size=members, dtype=np.int32)
     history, done = [], 0
     with progress_bar(lambda: done, epochs, progress, "Training") as tick:
         while done < epochs:
             todo = min(per_call, epochs - done)
             order = rng.permuted(np.repeat(rows[..., None, :], per_call, axis=-2), axis=-1)
-            own = state, seeds, order[..., slots].astype(np.int32), held_out
-            counts = np.array([done, todo, epochs, count], np.int32)
-            state, losses = _advance(task, own, data, counts, np.array(learning_rate, np.float32))
+            seeds = rng.integers(2**31, size=(*members, per_call, steps), dtype=np.int32)
+            draw = Draw(order[..., slots].astype(np.int32), seeds, held_out, held_out_seed)
+            plan = Plan(*np.int32([done, todo]), *np.float32([epochs, count, learning_rate]))
+            found = native and advance_natively(task, data, plan, state, draw)
+            if not found:
+                native, (task, data, state) = False, placed((task, data, state), device)
+                found = advance(task, data, plan, state, draw)
+            state, losses = found
             history.append(np.asarray(losses)[..., :todo, :])
             _require_finite(history[-1][..., 0], done, learning_rate)
             done += todo
@@ -136,12 +115,12 @@ def train(
     if best_epoch.min() < 0 or not all(np.isfinite(w).all() for w in jax.tree.leaves(weights)):
         _require_finite(np.array([np.nan]), done - 1, learning_rate)
     losses, scores = np.moveaxis(np.concatenate(history, axis=-2), -1, 0)
-    return Trained(eqx.combine(weights, skeleton), losses, scores, best_epoch)
+    return Trained(placed(eqx.combine(weights, skeleton), device), losses, scores, best_epoch)
 
 
-def _on_device(array: Any) -> jax.Array:
+def _single_precision(array: Any) -> Any:
     floating = np.issubdtype(array.dtype, np.floating)
-    return jax.device_put(array.astype(np.float32, copy=False) if floating else array)
+    return array.astype(np.float32, copy=False) if floating else array
 
 
 def _require_finite(losses: np.ndarray, first_epoch: int, learning_rate: float) -> None:
@@ -153,61 +132,3 @@ def _require_finite(losses: np.ndarray, first_epoch: int, learning_rate: float) 
             f"Try a learning_rate below {learning_rate:g}, and check the data for extreme values "
             "and the network for a log, root or division that can fail."
         )
-
-
-@eqx.filter_jit
-def _start(optimizer: Any, weights: Any, members: tuple[int, ...]) -> _State:
-    moments = (jax.vmap(optimizer.init) if members else optimizer.init)(weights)
-    never = jnp.full(members, jnp.inf, jnp.float32), jnp.full(members, -1, jnp.int32)
-    return _State(weights, moments, weights, *never)
-
-
-@eqx.filter_jit
-def _advance(task: _Task, own: Any, data: Any, counts: Any, rate: Any) -> tuple[_State, jax.Array]:
-    """Some epochs. `own` is what differs between members: state, seed, batches, held-out rows."""
-    run = partial(_epochs, task, data, counts, rate)
-    return (jax.vmap(run) if own[1].ndim else run)(*own)
-
-
-def _epochs(
-    task: _Task, data: Any, counts: Any, rate: Any, state: _State, seed: Any, order: Any, held: Any
-) -> tuple[_State, jax.Array]:
-    first, todo, epochs, rows = counts
-    steps = order.shape[1]
-    key = jax.random.key(seed)
-
-    def take(indices: jax.Array) -> Any:
-        return jax.tree.map(lambda array: array.at[indices].get(mode="promise_in_bounds"), data)
-
-    def objective(weights: Any, batch: Any, key: jax.Array, fraction: jax.Array) -> jax.Array:
-        model = eqx.combine(weights, task.skeleton)
-        value = task.loss(model, batch, key, fraction).mean()
-        return value if task.penalty is None else value + task.penalty(model, fraction) / rows
-
-    def step(carry: Any, given: Any) -> Any:
-        (weights, moments), (number, indices) = carry, given
-        fraction = ((number + 0.5) / (epochs * steps)).astype(jnp.float32)
-        noise = jax.random.fold_in(key, number)
-        value, gradient = jax.value_and_grad(objective)(weights, take(indices), noise, fraction)
-        direction, moments = task.optimizer.update(gradient, moments, weights)
-        size = rate
-        if task.anneal:
-            size *= jnp.minimum(fraction / _RAMP, 1) * jnp.cos(jnp.pi / 2 * fraction) ** 2
-        return (jax.tree.map(lambda w, d: w - size * d, weights, direction), moments), value
-
-    def epoch(index: jax.Array, carry: Any) -> Any:
-        state, history = carry
-        number = (first + index).astype(jnp.int32)
-        batches = number * steps + jnp.arange(steps), order[index]
-        (weights, moments), values = jax.lax.scan(step, state[:2], batches)
-        if held is None:
-            score, best = jnp.float32(jnp.nan), (state.best_weights, state.best_score, number)
-        else:
-            model = eqx.combine(weights, task.skeleton)
-            score = task.score(model, take(held), key, jnp.float32(1)).mean().astype(jnp.float32)
-            keep = partial(jnp.where, score < state.best_score)
-            best = jax.tree.map(keep, (weights, score, number), state[2:])
-        record = jnp.stack([values.mean(), score]).astype(jnp.float32)
-        return _State(weights, moments, *best), history.at[index].set(record)
-
-    return jax.lax.fori_loop(0, todo, epoch, (state, jnp.zeros((len(order), 2), jnp.float32)))

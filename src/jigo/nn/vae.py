@@ -13,9 +13,11 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
+from ..devices import find_device
 from ..errors import ModelError, require_count
 from ..storage import FilePath
 from . import vae_network as network
+from .engines import placed
 from .training import train
 
 #: Rows that are evaluated together. Fewer are padded to a power of four, so few shapes compile.
@@ -53,6 +55,7 @@ class VAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         validation_fraction: the share of rows held out to choose the best epoch.
         patience: stop after this many epochs, plus the warm-up's, without a better one.
         progress: whether to show a bar, by default only to a person.
+        device: "cpu" or "gpu", for training and every method. By default it is as JAX finds it.
 
     Attributes:
         encoder_, decoder_: the trained modules.
@@ -79,6 +82,7 @@ class VAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         patience: int | None = 20,
         random_state: Any = 0,
         progress: bool | None = None,
+        device: Any = None,
     ) -> None:
         self.latent = latent
         self.hidden = hidden
@@ -95,6 +99,7 @@ class VAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         self.patience = patience
         self.random_state = random_state
         self.progress = progress
+        self.device = device
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fit to the rows of X."""
@@ -117,6 +122,7 @@ class VAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             patience=self.patience and self.patience + math.ceil(self.warmup * epochs),
             seed=rng,
             progress=self.progress,
+            device=self.device,
         )
         self.network_ = eqx.nn.inference_mode(trained.model)
         self.encoder_, self.decoder_ = self.network_.encoder, self.network_.decoder
@@ -141,7 +147,7 @@ class VAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
                 f"Z has {Z.shape[1]} columns, but the latent space has {self._n_features_out}. "
                 "Give rows like those that transform returns."
             )
-        (means,) = _in_blocks(partial(network.decode, self.network_), Z)
+        (means,) = self._evaluate(network.decode, Z)
         return (means * self.scale_ + self.location_).reshape(-1, *self.row_shape_)
 
     def reconstruct(self, X: Any) -> np.ndarray:
@@ -213,7 +219,11 @@ class VAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
 
     def _encode(self, X: Any) -> list[np.ndarray]:
         X = self._standardised(self._rows(X))
-        return _in_blocks(partial(network.encode, self.network_), X)
+        return self._evaluate(network.encode, X)
+
+    def _evaluate(self, function: Callable[..., Any], *arrays: np.ndarray) -> list[np.ndarray]:
+        device = find_device(self.device)
+        return _in_blocks(partial(function, placed(self.network_, device)), *arrays)
 
     def _bounds(self, X: Any, samples: int, random_state: Any) -> tuple[np.ndarray, ...]:
         require_count("samples", samples)
@@ -221,8 +231,8 @@ class VAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         # Seeded by its own values, a row scores the same whichever rows come with it.
         seed = _rng(random_state).integers(2**32)
         seeds = np.array([(seed, zlib.crc32(row.tobytes())) for row in X], np.uint32)
-        bounds = partial(network.bounds, self.network_, np.array(samples, np.int32))
-        fit, kl, weighted = (part.astype(float) for part in _in_blocks(bounds, X, seeds))
+        bounds = partial(network.bounds, samples=np.array(samples, np.int32))
+        fit, kl, weighted = (part.astype(float) for part in self._evaluate(bounds, X, seeds))
         log_jacobian = np.log(self.scale_).sum()
         return fit - log_jacobian, kl, weighted - log_jacobian
 

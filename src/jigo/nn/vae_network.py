@@ -109,7 +109,6 @@ def divergence(mean: jax.Array, log_variance: jax.Array) -> jax.Array:
 def loss(net: Autoencoder, batch: jax.Array, key: jax.Array, fraction: jax.Array) -> jax.Array:
     """Minus the bound of each row, from one draw of z, with the KL weight of this moment."""
     weight = net.kl_weight * (jnp.minimum(fraction / net.warmup, 1) if net.warmup else 1)
-    key = hashed_key(jax.random.key_data(key)[-2:])
     keys = jax.random.split(key, (2, len(batch)))
     mean, log_variance = jax.vmap(net.encode)(batch, keys[0])
     noise = jax.random.normal(key, mean.shape, mean.dtype)
@@ -136,7 +135,7 @@ def decode(net: Autoencoder, Z: jax.Array) -> tuple[jax.Array]:
 
 
 @eqx.filter_jit
-def bounds(net: Autoencoder, samples: Any, X: jax.Array, seeds: jax.Array) -> tuple[jax.Array, ...]:
+def bounds(net: Autoencoder, X: jax.Array, seeds: jax.Array, samples: Any) -> tuple[jax.Array, ...]:
     """For each row: E log p(x | z), the KL term, and log mean p(x, z) / q(z | x), over z ~ q."""
 
     def one(x: jax.Array, seed: jax.Array) -> tuple[jax.Array, ...]:
