@@ -28,7 +28,7 @@ def load(path: storage.FilePath, model: Any = None) -> Any:
     if stored.kind not in _KINDS:
         raise ModelError(
             f"{os.fspath(path)!r} holds a {stored.kind!r:.60}, and jg.load opens one of "
-            f"{list(_KINDS)}. A checkpoint is for jg.sample(model, checkpoint=path)."
+            f"{list(_KINDS)}. A later release may know it."
         )
     with storage.interpreting(path):
         result = _KINDS[stored.kind](stored.contents, model)
