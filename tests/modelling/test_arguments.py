@@ -66,7 +66,7 @@ def test_settings_and_containers_pass_through():
     assert (seen["degree"], seen["link"], seen["priors"]) == (2, jnp.exp, priors)
     assert seen["options"]["shape"] == (2, 3)
     arrays = [*seen["blocks"], seen["options"]["x"], seen["more"]["z"]]
-    assert all(type(array) is np.ndarray for array in arrays)
+    assert all(isinstance(array, np.ndarray) for array in arrays)
 
 
 def test_later_changes_to_the_callers_arrays_do_not_reach_the_model():

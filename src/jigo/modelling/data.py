@@ -226,7 +226,7 @@ def _convert_list(value: list[Any] | range, name: str) -> Any:
 
 
 def map_arrays(function: Callable[[str, np.ndarray], Any], arguments: Any, name: str = "") -> Any:
-    """`arguments` with `function(name, array)` for each array, in dicts and data frames too."""
+    """`arguments` with `function(name, array)` for each array, in containers too."""
     if isinstance(arguments, dict):
         return {
             key: map_arrays(function, item, f"{name}[{key!r}]" if name else key)
@@ -236,6 +236,8 @@ def map_arrays(function: Callable[[str, np.ndarray], Any], arguments: Any, name:
         columns = map_arrays(function, dict(arguments.by_name), name)
         unchanged = all(columns[key] is column for key, column in arguments.by_name.items())
         return arguments if unchanged else Frame.of(columns)
+    if type(arguments) is tuple:
+        return tuple(map_arrays(function, x, f"{name}[{k}]") for k, x in enumerate(arguments))
     return function(name, arguments) if isinstance(arguments, np.ndarray) else arguments
 
 

@@ -20,11 +20,12 @@ from jigo.modelling.density import Density
 from jigo.modelling.discrete import Enumeration, left_over, summable
 from jigo.modelling.forward import run_forward
 from jigo.modelling.graph import Replay
+from jigo.modelling.lookups import check_indices
 from jigo.modelling.primitives import factor, param, recording
-from jigo.modelling.ranges import check_indices
 from jigo.modelling.sites import Deterministic, Factor, Observation, Parameter, Program, Site
 from jigo.modelling.sweep import Sweep
 from jigo.modelling.tracing import trace_model
+from jigo.modelling.wrapping import Watch
 
 
 class Model:
@@ -44,7 +45,10 @@ class Model:
 
     def _trace(self, arguments: dict[str, Any], fitted: Program | None = None) -> Program:
         call = inspect.BoundArguments(self._signature, arguments)
-        return trace_model(self.function, call, fitted)
+        watch = Watch(arguments)
+        program = trace_model(watch.around(self.function), call, fitted)
+        watch.check(self.function, self._signature, fitted)
+        return program
 
     def for_prediction(self, changes: Mapping[str, Any]) -> Program:
         """The program with some arguments replaced, and with the groups' known levels kept."""

@@ -7,6 +7,7 @@ extended, and compare the distributions at one draw of the parameters.
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import warnings
 from collections.abc import Iterable, Mapping
@@ -77,6 +78,8 @@ class _Prediction:
         self.settings_changed = any(
             name not in self.old and not isinstance(x, dict | Frame) for name, x in given.items()
         )
+        #: Whether a new argument may hold rows out of reach, as a sparse matrix does.
+        self.opaque = _is_opaque(given)
 
     def program(self) -> Program:
         if not self.replaced:
@@ -92,7 +95,13 @@ class _Prediction:
                 return program
         # A fault in the data that were given is reported as such.
         filled = {name: _resized(self.old[name], count) for name in needed}
-        self._trace(filled)
+        try:
+            self._trace(filled)
+        except Exception as error:
+            # What NumPy or JAX says of shapes may have a cause that it cannot know.
+            if not isinstance(error, ModelError) or error.__cause__:
+                self._require_rows_in_arguments(warn=False)
+            raise
         culprits = [
             name for name in needed if not self._attempt(filled | self._blank([name], count))
         ]
@@ -140,16 +149,14 @@ class _Prediction:
         """Warn unless the old rows and the new ones, passed together, fare as they do apart."""
         pairs = {name: (self.old[name], self.new[name]) for name in self.replaced}
         extends = all(_starts_with(new, old) for old, new in pairs.values())
-        together: Program | None = program
-        if not extends:
-            if _calls_back(program):
-                return
-            try:
+        together = program if extends else None
+        if not extends and not _calls_back(program):
+            with contextlib.suppress(ValueError, TypeError):
                 joined = {name: np.concatenate(pair) for name, pair in pairs.items()}
-            except (ValueError, TypeError):
-                return
-            together = self._attempt(joined | self._blank(absent, len(joined[self.replaced[0]])))
+                count = len(joined[self.replaced[0]])
+                together = self._attempt(joined | self._blank(absent, count))
         if together is None:
+            self._require_rows_in_arguments(warn=True)
             return
         for site in together.parameters:
             require_same_meaning(site, self.draw[site.name].shape)
@@ -164,6 +171,42 @@ class _Prediction:
                 "like inside the model: compute such statistics once, outside, and pass them in.",
                 stacklevel=5,
             )
+
+    def _require_rows_in_arguments(self, warn: bool) -> None:
+        """Refuse a model that has a value for each row from elsewhere, such as a global array.
+
+        The signs are that it takes no other number of rows, and that its results do not move with
+        the rows when those are put in another order.
+        """
+        fitted, rows, kinds = self.model.program, self.rows, Observation | Deterministic
+        sites = [site.name for site in fitted.of(kinds) if rows in site.shape]
+        if rows < 2 or not sites or self.opaque:
+            return
+
+        def with_rows(order: np.ndarray) -> Program | None:
+            changes = {name: self.old[name][order] for name in self.replaced + self.stale}
+            return self._attempt(changes, _recounted(self.model.arguments, rows, len(order)))
+
+        order, calls_back = np.arange(rows), _calls_back(fitted)
+        if not calls_back and with_rows(np.tile(order, 2)):
+            return
+        if moved := None if calls_back else with_rows(np.roll(order, 1)):
+            before, after = self._at(fitted, kinds), self._at(moved, kinds)
+            sites = [name for name in sites if not _move_along(before[name], after[name], rows)]
+        # One row would be broadcast, and so shows nothing.
+        tied = rows == 2 or not with_rows(order[:-1])
+        if not sites or not (tied or (moved and warn)):
+            return
+        names = _outer_arrays(self.model.function, rows)
+        message = (
+            f"'{sites[0]}' is computed from something that has a value for each of the {rows:,} "
+            f"fitted rows but is no argument of the model{f', such as {names}' if names else ''}, "
+            "so new rows would get the values of the old ones. Make it an argument, and pass it to "
+            "predict. Declare a parameter that has an element for each row along a jg.group."
+        )
+        if tied:
+            raise ModelError(message)
+        warnings.warn(message, stacklevel=6)
 
     def _at(self, program: Program, kinds: Any) -> dict[str, list[np.ndarray]]:
         """The arrays that define each site of these kinds, at the one draw."""
@@ -191,6 +234,48 @@ def _calls_back(program: Program) -> bool:
 
     nodes = ancestors(nodes_in([site.distribution for site in program.of(Observation)]))
     return any(inside(step.equation) for step in {node.step for node in nodes} if step)
+
+
+def _is_opaque(value: Any) -> bool:
+    if isinstance(value, dict | tuple):
+        return any(map(_is_opaque, value.values() if isinstance(value, dict) else value))
+    return not (value is None or np.isscalar(value) or isinstance(value, np.ndarray))
+
+
+def _recounted(settings: Any, old: int, new: int) -> Any:
+    """The settings, with a new value for any that counts the rows."""
+    if isinstance(settings, dict):
+        return {name: _recounted(item, old, new) for name, item in settings.items()}
+    return new if isinstance(settings, int | np.integer) and settings == old else settings
+
+
+def _move_along(before: list[np.ndarray], after: list[np.ndarray], rows: int) -> bool:
+    """Whether each array went along when the rows were rolled by one, or stood still if all did."""
+
+    def same(old: np.ndarray, new: np.ndarray) -> bool:
+        return old.shape == new.shape and np.allclose(old, new, 1e-7, 1e-10, equal_nan=True)
+
+    def moved(old: np.ndarray, new: np.ndarray) -> bool:
+        axes: list[Any] = [k for k, size in enumerate(old.shape) if size == rows]
+        return any(same(np.roll(old, 1, axis), new) for axis in [*axes, tuple(axes)] if axes)
+
+    pairs = list(zip(before, after, strict=True))
+    if all(same(*pair) for pair in pairs):
+        return True
+    return all(moved(old, new) for old, new in pairs if rows in old.shape)
+
+
+def _outer_arrays(function: Any, rows: int) -> list[str]:
+    """The global and closed-over variables of a function that have this many rows."""
+    try:
+        outer = inspect.getclosurevars(function)
+    except (TypeError, ValueError):
+        return []
+    variables = {**outer.globals, **outer.nonlocals}
+    sizes = {
+        n: (len(x),) if type(x) is list else getattr(x, "shape", ()) for n, x in variables.items()
+    }
+    return [name for name, shape in sizes.items() if type(shape) is tuple and rows in shape]
 
 
 def _resized(array: np.ndarray, count: int) -> np.ndarray:

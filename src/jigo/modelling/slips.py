@@ -82,7 +82,7 @@ _SLIPS: list[tuple[type[Exception], str, str]] = [
     ),
     (
         AttributeError,
-        "ndarray' object has no attribute",
+        "(ndarray|watched)' object has no attribute",
         "Inside a model, data are NumPy arrays ({error}). Leave out .values and .to_numpy(), do "
         "other work with pandas beforehand, and write jnp.asarray(x).at[i] for x.at[i].",
     ),
@@ -119,19 +119,24 @@ _SLIPS: list[tuple[type[Exception], str, str]] = [
 ]
 
 
-def explain(error: Exception, arrays: Mapping[str, np.ndarray]) -> ModelError | None:
-    """A common slip as a message that shows the line and the fix."""
+def place_of(error: Exception) -> str:
+    """The user's line that raised an error, as the opening of a message."""
     frames = traceback.extract_tb(error.__traceback__)
     own = [frame for frame in frames if not frame.filename.startswith(_LIBRARIES)]
     line = f", `{own[-1].line}`" if own and own[-1].line else ""
-    place = f"In line {own[-1].lineno}{line}: " if own else ""
+    return f"In line {own[-1].lineno}{line}: " if own else ""
+
+
+def explain(error: Exception, arrays: Mapping[str, np.ndarray]) -> ModelError | None:
+    """A common slip as a message that shows the line and the fix."""
+    place, frames = place_of(error), traceback.extract_tb(error.__traceback__)
     if isinstance(error, ModelError):
         # A distribution is built before jg.param or jg.observe learns its name.
         in_distribution = "distributions" in Path(frames[-1].filename).parts
         return ModelError(place + with_gaps(error, arrays)) if in_distribution else None
     for kind, words, advice in _SLIPS:
         if isinstance(error, kind) and re.search(words, str(error).lower()):
-            found = str(error).splitlines()[0].rstrip(". ")
+            found = str(error).splitlines()[0].rstrip(". ").replace("Watched", "numpy.ndarray")
             shapes = ", ".join(f"{name!r} {x.shape}" for name, x in arrays.items())
             return ModelError(place + advice.format(error=found, shapes=shapes))
     if isinstance(error, TypeError) and (family := _family_named_in(error)):

@@ -1,0 +1,215 @@
+"""Negative codes in the data, which NumPy would count from the end before JAX sees anything.
+
+An argument that is indexed can look at the index. A plain array offers no such hook, so where
+integers from the arguments are negative, the function runs once more with those moved far out of
+range: if one is used as an index, NumPy itself then refuses it.
+"""
+
+from __future__ import annotations
+
+import contextvars
+import inspect
+import re
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend import core
+
+from jigo.errors import ModelError
+from jigo.modelling.data import Frame, convert, first_true, named_arrays, position
+from jigo.modelling.indices import NEGATIVE_CODES, counts_from_the_end, source_of
+from jigo.modelling.primitives import Recording, recording
+from jigo.modelling.sites import Program
+from jigo.modelling.slips import place_of
+
+#: A negative number of suspect k is stored as itself less (_FIRST + k) * _STRIDE. It is moved no
+#: further, and only a few are moved, because np.take(mode="wrap") walks back one length at a time.
+_STRIDE, _FIRST, _MOST_MOVED = 2**14, 2**10, 4
+_PLAIN_TAKES = ("take", "take_along_axis", "_wrapfunc")
+_LIBRARIES = ("numpy", "scipy", "pandas", "jax")
+
+
+@dataclass
+class Watch:
+    """Runs a model function with its arguments watched."""
+
+    arguments: Mapping[str, Any]
+    #: Arrays of integers, from the arguments or computed from them, that no index should be.
+    suspects: list[np.ndarray] = field(default_factory=list)
+    displacing: bool = False
+
+    def around(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        def run(*args: Any, **kwargs: Any) -> Any:
+            token = _watch.set(self)
+            try:
+                return function(
+                    *map(_argument, args), **{k: _argument(x) for k, x in kwargs.items()}
+                )
+            finally:
+                _watch.reset(token)
+
+        return run
+
+    def check(
+        self, function: Callable[..., Any], signature: inspect.Signature, fitted: Program | None
+    ) -> None:
+        """After a run, refuse a suspect that is an index into a plain array."""
+        if not self.suspects:
+            return
+        self.displacing = True
+        copies = {name: convert(value, name) for name, value in self.arguments.items()}
+        call = inspect.BoundArguments(signature, copies)
+        current = Recording(fitted, dict(fitted.levels) if fitted else {})
+
+        def run() -> None:
+            current.trace_state = core.get_opaque_trace_state()
+            self.around(function)(*call.args, **call.kwargs)
+
+        token = recording.set(current)
+        try:
+            with jax.enable_x64(True), np.errstate(all="ignore"):
+                jax.make_jaxpr(run)()
+        except Exception as error:
+            # The model is the user's code, and may refuse these made-up data in any other way.
+            if found := re.match(r"index (-\d+) is out of bounds", str(error)):
+                k, value = divmod(-int(found[1]), _STRIDE)
+                index = dict(enumerate(self.suspects, _FIRST)).get(k)
+                if index is not None and -value in index[index < 0]:
+                    raise ModelError(place_of(error) + self.complaint(index)) from None
+        finally:
+            recording.reset(token)
+
+    def suspects_index(self, index: Any) -> bool:
+        if not isinstance(index, np.ndarray) or index.dtype.kind != "i":
+            return False
+        index = _plain(index)
+        if not index.ndim or index.min(initial=0) >= 0:
+            return False
+        if index.size < 4 and source_of(index, named_arrays(self.arguments)):
+            return True
+        return not (counts_from_the_end(index) or _is_panel_lag(index))
+
+    def complaint(self, index: np.ndarray) -> str:
+        source, where = source_of(index, named_arrays(self.arguments)), first_true(index < 0)
+        return (
+            f"{f'The index {source!r}' if source else 'An index'} is {index[where]}"
+            f"{position(where)}, which NumPy would count from the end of the array. "
+            f"{NEGATIVE_CODES} To count from the end on purpose, write index % len(array)."
+        )
+
+
+_watch: contextvars.ContextVar[Watch] = contextvars.ContextVar("watch")
+
+
+def _is_panel_lag(index: np.ndarray) -> bool:
+    """Whether this is `t - 1` or the like, for a time that starts again with each series."""
+    flat = index.ravel()
+    rises, restarts = np.diff(flat) == 1, flat[1:] == flat[0]
+    return bool(flat[0] < 0 and rises[0] and (rises | restarts).all())
+
+
+def _argument(value: Any) -> Any:
+    if isinstance(value, Frame):
+        value.by_name = _argument(dict(value.by_name))
+        return value
+    if type(value) is dict:
+        return {key: _argument(item) for key, item in value.items()}
+    return tuple(map(_argument, value)) if type(value) is tuple else _watched(value)
+
+
+def _watched(value: Any) -> Any:
+    """An argument, or a result that was computed from one, in the form that the function sees."""
+    watch = _watch.get(None)
+    if watch is None or type(value) not in (np.ndarray, Watched) or not value.ndim:
+        return value
+    if watch.suspects_index(value):
+        value = np.asarray(value)
+        watch.suspects.append(value.copy())
+        if watch.displacing and value.dtype == np.int64 and value.min() > -_STRIDE:
+            offset = (_FIRST + len(watch.suspects) - 1) * _STRIDE
+            moved = value.copy()
+            moved.flat[np.flatnonzero(value < 0)[:_MOST_MOVED]] -= offset
+            return moved.view(_Displaced)
+    return value.view(Watched)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, _Displaced) and value.dtype == np.int64:
+        stored = np.asarray(value)
+        return np.where(stored < -_STRIDE, stored % _STRIDE - _STRIDE, stored)
+    if type(value) in (list, tuple):
+        return type(value)(map(_plain, value))
+    return np.asarray(value) if isinstance(value, Watched | _Displaced) else value
+
+
+def check_key(key: Any) -> None:
+    """Refuse a negative code among the indices, unless a library wrote them for its own ends."""
+    watch = _watch.get(None)
+    for index in key if type(key) is tuple else (key,):
+        if watch is not None and watch.suspects_index(index):
+            frame: Any = sys._getframe(2)
+            while frame.f_code.co_name in _PLAIN_TAKES:
+                frame = frame.f_back
+            if frame.f_globals.get("__name__", "").partition(".")[0] not in _LIBRARIES:
+                raise ModelError(f"In line {frame.f_lineno}: {watch.complaint(_plain(index))}")
+
+
+class Watched(np.ndarray):
+    """An argument, or an array computed from one, which looks at what it is indexed with."""
+
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, np.ndarray | tuple):
+            check_key(key)
+        return super().__getitem__(key)
+
+    def take(self, indices: Any, axis: Any = None, out: Any = None, mode: Any = "raise") -> Any:
+        if mode == "raise":
+            check_key(indices)
+        return super().take(indices, axis, out, mode)
+
+    def astype(self, *args: Any, **options: Any) -> Any:
+        return _watched(np.asarray(self).astype(*args, **options))
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        if not array.ndim:
+            return np.asarray(array)[()]
+        return _watched(array)
+
+    def __repr__(self) -> str:
+        return repr(np.asarray(self))
+
+
+class _Displaced(np.ndarray):
+    """Integers that have their true values in arithmetic, and are out of range as an index."""
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        out = options.pop("out", None)
+        result = _watched(getattr(ufunc, method)(*_plain(inputs), **options))
+        if out is None:
+            return result
+        out[0][...] = result
+        return result
+
+    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+        if function is np.take_along_axis:
+            return function(np.asarray(args[0]), np.asarray(args[1]), *args[2:], **options)
+        return _watched(function(*_plain(args), **{k: _plain(x) for k, x in options.items()}))
+
+    def __getitem__(self, key: Any) -> Any:
+        part = super().__getitem__(key)
+        if isinstance(part, np.ndarray):
+            return part
+        return _plain(np.asarray(part).view(_Displaced))[()]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(_plain(self))
+
+    def astype(self, *args: Any, **options: Any) -> Any:
+        return _watched(_plain(self).astype(*args, **options))
+
+    def tolist(self) -> Any:
+        return _plain(self).tolist()
