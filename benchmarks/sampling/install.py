@@ -13,6 +13,7 @@ PYTHON = WORK / "env" / "bin" / "python"
 CONDA = WORK / "cmdstan"
 PACKAGES = (
     "arviz-stats",
+    "bambi",
     "blackjax",
     "cmdstanpy",
     "diffrax",

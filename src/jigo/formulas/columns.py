@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import datetime
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from jigo.errors import ModelError
-from jigo.formulas.names import suggestion
+from jigo.formulas.names import suggestion, written
 from jigo.modelling.data import as_array, category_order
 
 _PLAIN_NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
@@ -26,6 +26,8 @@ class Table:
     columns: Mapping[str, np.ndarray]
     #: The categories of each column that declares them.
     orders: Mapping[str, Sequence[str]]
+    #: The columns whose categories are ordered, or at least not in the order of the alphabet.
+    ranked: Container[str]
     rows: int
 
 
@@ -96,12 +98,22 @@ def read_table(data: Any, names: Iterable[str]) -> Table:
         for name, value in given.items()
         if (order := category_order(value))
     }
+    ranked = {
+        name
+        for name in orders
+        if getattr(given[name].dtype, "ordered", True)
+        or not _alphabetical(category_order(given[name]))
+    }
     if columns or not isinstance(data, Mapping):
-        return Table(columns, orders, count_rows(columns) if columns else len(data))
-    return Table({}, {}, max(map(np.size, data.values()), default=0))
+        return Table(columns, orders, ranked, _count_rows(columns) if columns else len(data))
+    return Table({}, {}, (), max(map(np.size, data.values()), default=0))
 
 
-def count_rows(columns: Mapping[str, np.ndarray]) -> int:
+def _alphabetical(order: list[Any]) -> bool:
+    return all(isinstance(level, str) for level in order) and order == sorted(order)
+
+
+def _count_rows(columns: Mapping[str, np.ndarray]) -> int:
     (first, rows), *others = ((name, len(values)) for name, values in columns.items())
     for name, length in others:
         if length != rows:
@@ -149,7 +161,7 @@ def refuse_text(values: np.ndarray, name: str, remedy: str = "") -> ModelError:
 def require_categories(values: np.ndarray, name: str) -> None:
     """Refuse text that was surely meant as a quantity."""
     places, labels = distinct(values)
-    present, remedy = (places >= 0).sum(), f", or write C({name:.60}) if these are categories"
+    present, remedy = (places >= 0).sum(), f", or write C({written(name)}) if these are categories"
     if 2 * _matching(_WRITTEN_NUMBER, places, labels).sum() > present:
         raise refuse_text(values, name, remedy)
     if 2 * _matching(_DATE, places, labels).sum() > present:
@@ -159,17 +171,14 @@ def require_categories(values: np.ndarray, name: str) -> None:
         )
 
 
-def conformed(values: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """New labels in the type of the `known` ones, so that 7 and '7' are not two groups."""
-    if is_text(values) == is_text(known):
+def spelt_like(values: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """New values of a column that was text. A reader of CSV may have turned its 007 into 7."""
+    if is_text(values) or not is_text(known):
         return values
+    numeric = [text for text in distinct(known)[1] if _PLAIN_NUMBER.fullmatch(text)]
+    spellings = {label(as_value(text)): text for text in numeric} | {text: text for text in numeric}
     places, labels = distinct(values)
-    if is_text(known):
-        # A reader of CSV turns 007 into 7 when all the new labels look like numbers.
-        padded = [text for text in distinct(known)[1] if _PLAIN_NUMBER.fullmatch(text)]
-        spellings = {label(float(text)): text for text in padded} | {text: text for text in padded}
-        return labelled(places, [spellings.get(text, text) for text in labels])
-    return np.array([as_value(text) for text in labels], object)[places]
+    return labelled(places, [spellings.get(text, text) for text in labels])
 
 
 def as_value(text: str) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -10,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from jigo.errors import ModelError
-from jigo.formulas.expressions import Expression
+from jigo.formulas.expressions import Expression, columns_of
 from jigo.formulas.factors import Columns, Factors
 from jigo.formulas.syntax import Term, spelt
 
@@ -31,6 +32,10 @@ class Block:
     @property
     def text(self) -> str:
         return spelt(self.term)
+
+    @functools.cached_property
+    def sources(self) -> set[str]:
+        return {name for factor in self.term for name in columns_of(factor)}
 
     @property
     def columns(self) -> list[str]:

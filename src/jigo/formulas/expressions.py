@@ -49,6 +49,10 @@ def calls(expression: Any, function: str) -> bool:
     return isinstance(expression, Call) and expression.function == function
 
 
+def without_c(factor: Expression) -> Expression:
+    return factor.arguments[0] if isinstance(factor, Call) and factor.function == "C" else factor
+
+
 def columns_of(expression: Any) -> Iterator[str]:
     if isinstance(expression, Column):
         yield expression.text
@@ -110,6 +114,7 @@ class Words:
         return self.spell(ast.unparse(node))
 
     def _copy(self, node: ast.expr, outermost: bool = False) -> Any:
+        op: ast.AST
         match node:
             case ast.Name(placeholder):
                 return self._leaf(self._words[placeholder])
@@ -120,7 +125,7 @@ class Words:
             case ast.UnaryOp(op, operand):
                 operands = [operand]
             case _:
-                op = None
+                op = node
         if type(op).__name__ not in ARITHMETIC:
             raise ModelError(
                 f"{self._show(node)!r:.100} is not allowed in a formula. Use columns, numbers, "
@@ -168,7 +173,7 @@ class Words:
         if name == "C":
             text = f"C({self._show(operands[0])})"
         call = Call(name, arguments, tuple(sorted(options.items())), text)
-        if (outermost or function.learns) and not any(columns_of(call)):
+        if (outermost or function.learns) and name != "trials" and not any(columns_of(call)):
             raise ModelError(f"{text!r:.100} names no column. Give it one, without quotes.")
         return call
 

@@ -6,15 +6,20 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from jigo.errors import ModelError
 from jigo.formulas import columns
 from jigo.formulas.columns import Table, first_row, is_text, label
-from jigo.formulas.expressions import Call, Column, Expression, calls, columns_of
+from jigo.formulas.expressions import Call, Column, Expression, calls, columns_of, without_c
 from jigo.formulas.functions import ARITHMETIC, FUNCTIONS
 from jigo.formulas.names import listed, suggestion
 
 Columns = Mapping[str, np.ndarray]
+
+
+def _options(factor: Expression) -> dict[str, Any]:
+    return dict(factor.options) if isinstance(factor, Call) else {}
 
 
 class Factors:
@@ -26,9 +31,9 @@ class Factors:
         self._levels: dict[Expression, list[str]] = {}
 
     def is_categorical(self, factor: Expression) -> bool:
-        return calls(factor, "C") or self._is_text(factor)
+        return calls(factor, "C") or self.is_text(factor)
 
-    def _is_text(self, expression: Any) -> bool:
+    def is_text(self, expression: Any) -> bool:
         return isinstance(expression, Column) and is_text(self.table.columns[expression.text])
 
     def numbers(self, factor: Expression, data: Columns) -> np.ndarray:
@@ -54,7 +59,7 @@ class Factors:
         return values
 
     def _apply(self, call: Call, data: Columns) -> Any:
-        if call.function in ("Eq", "NotEq") and any(map(self._is_text, call.arguments)):
+        if call.function in ("Eq", "NotEq") and any(map(self.is_text, call.arguments)):
             return self._compare_text(call, data)
         arguments = [self._numbers(argument, data) for argument in call.arguments]
         if call.function in ARITHMETIC:
@@ -85,7 +90,7 @@ class Factors:
         return state
 
     def _compare_text(self, call: Call, data: Columns) -> np.ndarray:
-        column, other = sorted(call.arguments, key=self._is_text, reverse=True)
+        column, other = sorted(call.arguments, key=self.is_text, reverse=True)
         if isinstance(other, Column | Call):
             raise ModelError(f"{call.text!r:.100} must compare its text with a label in quotes.")
         known = columns.distinct(self.table.columns[column.text])[1]
@@ -101,11 +106,13 @@ class Factors:
         sources = {name: data[name] for name in columns_of(expression)}
         faulty = ~np.isfinite(values).reshape(*values.shape[:1], -1).all(-1)
         for source in sources.values():
-            faulty &= columns.distinct(source)[0] >= 0
+            faulty &= pd.notna(source)
         if faulty.any():
             row, where = first_row(faulty)
             found = listed(source.item(row) for source in sources.values())
-            cause = f", where the data have {found}" if isinstance(expression, Call) else ""
+            cause = (
+                f", where the data have {found}" if found and isinstance(expression, Call) else ""
+            )
             remedy = "Drop or correct those rows, or change the term."
             if calls(expression, "bs"):
                 remedy = "bs ends at its bounds: set lower_bound and upper_bound, or use cr."
@@ -115,7 +122,7 @@ class Factors:
 
     def labels(self, factor: Expression, data: Columns) -> np.ndarray:
         """The values that tell a factor's levels apart."""
-        inner = factor.arguments[0] if isinstance(factor, Call) and calls(factor, "C") else factor
+        inner = without_c(factor)
         values = data[inner.text] if isinstance(inner, Column) else self.numbers(inner, data)
         if values.ndim > 1:
             raise ModelError(f"{factor.text!r:.100} gives several columns, where one is needed.")
@@ -123,12 +130,18 @@ class Factors:
 
     def declared_levels(self, factor: Expression) -> Sequence[str]:
         """The order that C(levels=) or a categorical column gives, if any."""
-        if isinstance(factor, Call) and calls(factor, "C"):
-            given = dict(factor.options).get("levels", ())
-            return list(dict.fromkeys(map(label, given))) or self.declared_levels(
-                factor.arguments[0]
-            )
-        return self.table.orders.get(factor.text, ()) if isinstance(factor, Column) else ()
+        given, inner = _options(factor).get("levels", ()), without_c(factor)
+        order = self.table.orders.get(inner.text, ()) if isinstance(inner, Column) else ()
+        return list(dict.fromkeys(map(label, given))) or order
+
+    def is_ranked(self, factor: Expression) -> bool:
+        """Whether the levels have an order that somebody chose, and not just the alphabet's."""
+        inner = without_c(factor)
+        return (
+            not self.is_text(inner)
+            or "levels" in _options(factor)
+            or inner.text in self.table.ranked
+        )
 
     def levels(self, factor: Expression, keep_unused: bool = False) -> list[str]:
         """The levels in order. The first is the reference."""
@@ -139,8 +152,7 @@ class Factors:
             levels = (
                 [level for level in declared if keep_unused or level in used] if declared else found
             )
-            options = dict(factor.options) if isinstance(factor, Call) else {}
-            if "ref" in options:
+            if "ref" in (options := _options(factor)):
                 if (reference := label(options["ref"])) not in levels:
                     hint = suggestion(reference, levels)
                     raise ModelError(f"{factor.text!r:.60} has no level {reference!r:.60}. {hint}")
@@ -149,7 +161,7 @@ class Factors:
         return self._levels[factor]
 
     def require_categories(self, factor: Expression) -> None:
-        if self._is_text(factor) and factor.text not in self.table.orders:
+        if self.is_text(factor) and factor.text not in self.table.orders:
             columns.require_categories(self.table.columns[factor.text], factor.text)
 
     def codes(self, factor: Expression, data: Columns) -> np.ndarray:

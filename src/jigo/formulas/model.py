@@ -14,12 +14,14 @@ from jigo.distributions import Distribution
 from jigo.errors import ModelError
 from jigo.formulas import columns, priors
 from jigo.formulas.columns import Table
-from jigo.formulas.effects import Fixed, Setup, Varying
 from jigo.formulas.factors import Columns, Factors
 from jigo.formulas.families import FAMILIES, choose_link
+from jigo.formulas.fixed import Fixed
 from jigo.formulas.names import Names, suggestion
 from jigo.formulas.outcome import Outcome
+from jigo.formulas.parts import Setup
 from jigo.formulas.syntax import parse
+from jigo.formulas.varying import Varying
 from jigo.modelling import Model, deterministic, group, observe
 from jigo.modelling.data import printable
 
@@ -36,7 +38,7 @@ class FormulaModel(Model):
         outcome: the name of the observed variable.
         levels: the label of each code of a bernoulli, ordinal or categorical outcome, else None.
         priors: the distribution of each term.
-        estimates: the variables that people read, in order. It leaves out the centred intercept,
+        estimates: the variables that people read, in order. It leaves out centred intercepts,
             Cholesky factors and the mean of each row.
     """
 
@@ -79,28 +81,24 @@ class FormulaModel(Model):
     def _checked(self, table: Table) -> dict[str, np.ndarray]:
         if not table.rows:
             raise ModelError("The data have no rows. Give at least one.")
+        checked = {}
         for name in self._predictors:
             columns.require_complete(table.columns[name], name)
-        return {name: table.columns[name] for name in self._predictors} or {
-            _ROWS: np.zeros(table.rows)
-        }
+            checked[name] = columns.spelt_like(table.columns[name], self._table.columns[name])
+        return checked or {_ROWS: np.zeros(table.rows)}
 
     def _regression(self, /, **data: Any) -> None:
         if unknown := [name for name in data if name not in (self._predictors or [_ROWS])]:
             hint = suggestion(unknown[0], self._predictors or [_ROWS])
             raise ModelError(f"The formula has no predictor {unknown[0]!r:.60}. {hint}")
         table = columns.read_table(data, data)
-        data, rows, setup = (
-            self._checked(table) if self._predictors else {},
-            table.rows,
-            self._setup,
-        )
+        data, rows, setup = self._checked(table), table.rows, self._setup
         for dim, labels in setup.axes.items():
             group(dim, labels)
         eta, extras = self._predictor(data, rows)
         extras |= {name: setup.param(name) for name in self._family.extras}
         if self.family == "binomial":
-            extras["trials"] = self._outcome.trials(data)
+            extras["trials"] = self._outcome.trials(data, rows)
         distribution, mean = self._family.likelihood(eta, self.link, **extras)
         deterministic("mean", mean, dims=self._mean_dims)
         observe(self.outcome, distribution, self._outcome.values)
@@ -158,9 +156,8 @@ class FormulaModel(Model):
         lines.append("Priors:")
         for name, prior in self.priors.items():
             centred = name == self._fixed.intercept and self._fixed.dims
-            lines.append(
-                f"  {name} ~ {prior!r}" + (", at the predictors' means" if centred else "")
-            )
+            note = ", at the predictors' means" if centred else ""
+            lines.append(f"  {name} ~ {priors.shown(priors.to_tree(prior))}{note}")
         return "\n".join(map(printable, lines))
 
 
@@ -201,4 +198,4 @@ def from_recipe(recipe: Any) -> FormulaModel:
             f"The stored formula is damaged ({error!r:.100}). Fit the model and save it again."
         ) from None
     table = columns.read_table(data, parse(text).columns)
-    return FormulaModel(text, Table(table.columns, orders, table.rows), family, link, given)
+    return FormulaModel(text, Table(table.columns, orders, orders, table.rows), family, link, given)

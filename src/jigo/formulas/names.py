@@ -32,6 +32,11 @@ def suggestion(wrong: Any, choices: Iterable[Any]) -> str:
     return f"Choose from {listed(choices)}."
 
 
+def written(name: str) -> str:
+    """A column's name as a formula has it."""
+    return name[:60] if name.isidentifier() else f"`{printable(name[:60])}`"
+
+
 def storable(name: str) -> str:
     """A netCDF file would read a slash in a name as a path."""
     return printable(name).replace("/", "÷")

@@ -8,10 +8,10 @@ import numpy as np
 
 from jigo.errors import ModelError
 from jigo.formulas.columns import as_value, distinct, first_row, labelled, refuse_text
-from jigo.formulas.expressions import Call, calls
+from jigo.formulas.expressions import without_c
 from jigo.formulas.factors import Columns, Factors
 from jigo.formulas.families import FAMILIES, LINKS, is_count
-from jigo.formulas.names import listed
+from jigo.formulas.names import listed, written
 from jigo.formulas.syntax import Formula
 
 _MOST_LEVELS = 100
@@ -30,9 +30,7 @@ class Outcome:
     def __init__(self, formula: Formula, factors: Factors, family: str, link: str) -> None:
         self._formula, self._factors, self.family, self.link = formula, factors, family, link
         factor, data = formula.outcome, factors.table.columns
-        self.text = (
-            factor.arguments[0] if isinstance(factor, Call) and calls(factor, "C") else factor
-        ).text
+        self.text = without_c(factor).text
         if (formula.trials is None) == (family == "binomial"):
             raise ModelError(
                 "The binomial family, and no other, needs the number of trials, as in "
@@ -56,7 +54,11 @@ class Outcome:
             faulty = ~np.isnan(values) & ~family.admits(values)
         if faulty.any():
             row, where = first_row(faulty)
-            other = f"write C({self.text:.60})" if self.family == "bernoulli" else "mark it missing"
+            other = (
+                f"write C({written(self.text)})"
+                if self.family == "bernoulli"
+                else "mark it missing"
+            )
             raise ModelError(
                 f"The outcome {self.text!r:.60} is {values[row]:.12g} in {where}, but in the "
                 f"{self.family} family it must be {family.expected}. Correct it, {other}, or "
@@ -81,10 +83,10 @@ class Outcome:
                 f"The outcome {self.text!r:.60} has the levels [{listed(levels)}], but the "
                 f"{family} family needs {needed} of them. Correct it, or change the family."
             )
-        if family == "ordinal" and raw.dtype == object and not factors.declared_levels(factor):
+        if family == "ordinal" and not factors.is_ranked(factor):
             raise ModelError(
                 f"The outcome {self.text!r:.60} is text with no order. List its levels from lowest "
-                f"to highest, as in C({self.text:.60}, levels=[{listed(levels)}]) ~ x, or make the "
+                f"to highest, as in C({written(self.text)}, levels=[{listed(levels)}]) ~ x, or make the "
                 "column an ordered Categorical."
             )
         codes = factors.codes(factor, factors.table.columns)
@@ -94,9 +96,9 @@ class Outcome:
     def offset(self, data: Columns) -> Any:
         return sum(self._factors.numbers(part, data) for part in self._formula.offsets)
 
-    def trials(self, data: Columns) -> np.ndarray:
+    def trials(self, data: Columns, rows: int) -> np.ndarray:
         assert self._formula.trials is not None
-        trials = self._factors.numbers(self._formula.trials, data)
+        trials = np.broadcast_to(self._factors.numbers(self._formula.trials, data), rows)
         if not is_count(trials).all():
             row, where = first_row(~is_count(trials))
             raise ModelError(
@@ -136,7 +138,7 @@ class Outcome:
         return link(size) - offset.mean(), unit, spread
 
     def _total_trials(self, data: Columns) -> float:
-        trials = self.trials(data)
+        trials = self.trials(data, len(self.values))
         if (faulty := self.values > trials).any():
             row, where = first_row(faulty)
             raise ModelError(

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import inspect
-import re
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from jigo import distributions as d
+from jigo.distributions.fields import show
 from jigo.errors import ModelError
 from jigo.formulas.families import rounded
 from jigo.formulas.names import storable, suggestion
@@ -17,6 +17,7 @@ from jigo.formulas.names import storable, suggestion
 #: The sd of a coefficient's prior, in units of the linear predictor per spread of its column.
 _WIDTH = 2.5
 _LKJ_CONCENTRATION = 2
+_MOST_SHOWN = 9
 
 
 def normal_prior(centre: Any, unit: Any) -> d.Distribution:
@@ -24,7 +25,9 @@ def normal_prior(centre: Any, unit: Any) -> d.Distribution:
 
 
 def _plain(name: str) -> str:
-    return re.sub(r"[\s`]", "", storable(name)).replace("**", "^")
+    """Spaces do not matter inside a call, and a power may be written either way."""
+    name = storable(name)
+    return name.replace(" ", "").replace("**", "^") if "(" in name else name
 
 
 class Priors:
@@ -44,19 +47,17 @@ class Priors:
                     "distribution of jigo's, such as jg.Normal(0, 1)."
                 )
             to_tree(prior)
-        self._given = dict(given)
+        self._given = {_plain(name): (name, prior) for name, prior in given.items()}
         self.chosen: dict[str, d.Distribution] = {}
         #: The terms whose priors were given.
         self.own: set[str] = set()
 
     def choose(self, name: str, default: d.Distribution) -> d.Distribution:
-        # Backticks that set a column apart from a variable of the same name must be written.
-        loose = [key for key in self._given if _plain(key) == _plain(name) and name[0] != "`"]
-        loose = [key for key in loose if key != f"`{name}`" or " " in name]
-        if keys := [name] if name in self._given else loose:
+        key, prior = self._given.pop(_plain(name), (None, default))
+        if key is not None:
             self.own.add(name)
-        self.chosen[name] = self._given.pop(keys[0]) if keys else default
-        return self.chosen[name]
+        self.chosen[name] = prior
+        return prior
 
     def positive(self, name: str, default: d.Distribution) -> None:
         prior = self.choose(name, default)
@@ -79,7 +80,7 @@ class Priors:
             )
 
     def require_all_used(self) -> None:
-        for name in self._given:
+        for name, _ in self._given.values():
             term = name.partition("[")[0]
             hint = suggestion(name, self.chosen)
             if term in self.chosen:
@@ -101,6 +102,18 @@ def to_tree(value: Any) -> Any:
         )
     names = [name for name in inspect.signature(family).parameters if state.get(name) is not None]
     return {"family": family.__name__, "arguments": {key: to_tree(state[key]) for key in names}}
+
+
+def shown(tree: Any) -> str:
+    """A tree as the call that makes it. A long array is given by its range."""
+    if isinstance(tree, dict):
+        arguments = (f"{key}={shown(item)}" for key, item in tree["arguments"].items())
+        return f"{tree['family']}({', '.join(arguments)})"
+    if isinstance(tree, list):
+        return f"[{', '.join(map(shown, tree))}]"
+    if np.size(tree) > _MOST_SHOWN:
+        return f"<{tree.size:,} values from {show(tree.min())} to {show(tree.max())}>"
+    return show(np.squeeze(tree))
 
 
 def from_tree(tree: Any) -> Any:

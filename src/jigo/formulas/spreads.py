@@ -8,7 +8,6 @@ import numpy as np
 
 from jigo.errors import ModelError
 from jigo.formulas.design import Block, Design
-from jigo.formulas.expressions import columns_of
 from jigo.formulas.names import listed
 
 #: A column is collinear if the others leave less than this share of its spread unexplained.
@@ -43,8 +42,7 @@ class Spreads:
         In `year * treated`, the coefficient of `treated` is the effect in the year 0. It has to be
         large to cancel that of `year:treated`, and its prior must let it.
         """
-        own = _sources(block)
-        others = [b for b in self._design.blocks if b is not block and own & _sources(b)]
+        others = [b for b in self._design.blocks if b is not block and b.sources & block.sources]
         columns = self._triangle[:, _places([block, *others])]
         if not others or columns.shape[1] >= self._rows - 1:
             return self._sizes[block.span]
@@ -75,10 +73,6 @@ class Spreads:
                 "computed from them, so the data cannot tell their effects apart. Remove one of "
                 "these terms, or give it a prior of your own."
             )
-
-
-def _sources(block: Block) -> set[str]:
-    return {name for factor in block.term for name in columns_of(factor)}
 
 
 def _places(blocks: Sequence[Block]) -> list[int]:

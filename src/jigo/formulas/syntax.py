@@ -17,6 +17,8 @@ from formulaic.parser.types import ASTNode, FormulaParser, Operator, OperatorRes
 
 from jigo.errors import ModelError
 from jigo.formulas.expressions import Call, Column, Expression, Words, calls, columns_of
+from jigo.formulas.functions import FUNCTIONS
+from jigo.modelling.data import printable
 
 _LONGEST, _DEEPEST, _MOST_TERMS, _MOST_FACTORS, _MOST_GROUP_TERMS = 20_000, 20, 1_000, 8, 50
 _EXAMPLE = "y ~ x + `floor area` + (1 | g)"
@@ -103,10 +105,9 @@ def parse(text: str) -> Formula:
         tree = FormulaParser(_Operators()).get_ast(right[0])
     except (FormulaicError, SyntaxError, RecursionError, MemoryError) as error:
         cause = str(error).partition("\n")[0] if isinstance(error, FormulaicError) else ""
-        raise ModelError(
-            f"The formula {text!r:.100} cannot be read. {words.spell(cause):.200} Group terms need "
-            f"brackets, and a name with spaces needs backticks, as in {_EXAMPLE!r}."
-        ) from None
+        remedy = f"Group terms need brackets, and a name with spaces backticks, as in {_EXAMPLE!r}."
+        sentences = f"The formula {text!r:.100} cannot be read.", words.spell(cause)[:200], remedy
+        raise ModelError(printable(" ".join(filter(None, sentences)))) from None
     expansion = _Expansion(words)
     terms = expansion.total(tree, outermost=True)
     offsets = [term[0] for term in terms if len(term) == 1 and calls(term[0], "offset")]
@@ -119,7 +120,7 @@ def parse(text: str) -> Formula:
 def _left_side(words: Words, code: str) -> tuple[Expression, Call | None]:
     first, bar, second = code.partition("|")
     outcome, trials = words.read(first), words.read(second) if bar else None
-    single = isinstance(outcome, Column) or (isinstance(outcome, Call) and first.strip()[-1] == ")")
+    single = isinstance(outcome, Column) or getattr(outcome, "function", None) in FUNCTIONS
     if not single or not any(columns_of(outcome)) or (bar and not calls(trials, "trials")):
         raise ModelError(
             f"The formula has {words.spell(code)!r:.100} before the ~, but that must be one "

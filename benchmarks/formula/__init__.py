@@ -1,0 +1,1 @@
+"""Formula models against Bambi: speed in `__main__`, and agreement in `reference`."""
