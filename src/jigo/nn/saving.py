@@ -224,7 +224,7 @@ def _unpack(tree: Tree, given: dict[str, Any], role: str) -> Any:
             )
         numbers, ours = stored["numbers"], _numbers(module)
         for key in ours | numbers:
-            shape, fitted = np.shape(ours.get(key)), np.shape(numbers.get(key))
+            shape, fitted = np.shape(ours.get(key, 0)), np.shape(numbers.get(key, 0))
             # The members of an ensemble lie along one more axis.
             if key not in ours or key not in numbers or shape not in (fitted, fitted[1:]):
                 raise ModelError(
