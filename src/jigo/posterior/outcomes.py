@@ -1,0 +1,95 @@
+"""The observed variables that a check can be about, and subsets of their rows and of the draws."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+import jax
+import numpy as np
+
+from jigo.errors import ModelError
+from jigo.modelling import Model, terms
+from jigo.modelling.graph import Value, derive
+from jigo.modelling.rewrites.links import unlinked
+from jigo.modelling.rewrites.rows import Follower, Formula, evaluate, parts
+from jigo.modelling.sites import Observation
+from jigo.posterior.posterior import Posterior
+
+
+def require_posterior(post: Any, caller: str) -> None:
+    if not isinstance(post, Posterior):
+        raise ModelError(
+            f"{caller} needs a Posterior, but got a {type(post).__name__}. Pass the result of "
+            "jg.sample(model)."
+        )
+
+
+def outcomes(model: Model) -> dict[str, Observation]:
+    """The observed variables whose values are data."""
+    return {s.name: s for s in model.program.of(Observation) if isinstance(s.value, np.ndarray)}
+
+
+def outcome(model: Model, name: str | None) -> Observation:
+    """The observed variable of that name, or the only one."""
+    if not (known := outcomes(model)):
+        raise ModelError(
+            "The model has no observed data to check. State its likelihood with jg.observe, and "
+            "give that the values."
+        )
+    if name is None and len(known) == 1:
+        (name,) = known
+    if name not in known:
+        raise ModelError(f"The outcome is {name!r}; expected one of {list(known)}. Name it.")
+    if not terms.presence(known[name])[1].any():
+        raise ModelError(f"Every value of '{name}' is missing, so there is nothing to check.")
+    return known[name]
+
+
+def present_rows(site: Observation) -> np.ndarray:
+    """The flat positions, in the outcome's batch, of the rows that have data."""
+    return np.flatnonzero(terms.presence(site)[1])
+
+
+def pooled(post: Posterior) -> dict[str, np.ndarray]:
+    """Each parameter's draws, with the chains end to end."""
+    count = post.chains * post.draws
+    return {name: post[name].reshape(count, *post[name].shape[2:]) for name in post.parameters}
+
+
+def thinned(post: Posterior, count: int) -> Posterior:
+    """`count` evenly spaced draws as one chain, repeated if there are fewer."""
+    at = np.arange(count) * (post.chains * post.draws) // count
+    draws = {name: post[name][np.divmod(at, post.draws)][None] for name in post.parameters}
+    return Posterior(post.model, draws, {}, backend=post.backend, method=post.method)
+
+
+def by_row(site: Observation, rows: np.ndarray) -> Any:
+    """The outcome's distribution at these flat positions, with a formula for each argument."""
+    follower = Follower()
+    return (unlinked(site.distribution) or site.distribution).map_batch(
+        lambda leaf, trailing: follower.rows(leaf, site.batch_shape, trailing, rows)
+    )
+
+
+def at_most(site: Observation, count: int, rng: np.random.Generator) -> Observation:
+    """The outcome, or a random `count` of its rows, which cost no more to evaluate than those."""
+    rows = present_rows(site)
+    if len(rows) <= count:
+        return site
+    rows = np.sort(rng.choice(rows, count, replace=False))
+
+    def argument(formula: Formula) -> Value:
+        sources = list(dict.fromkeys(part.source for part in parts([formula]) if part.source))
+
+        def compute(*arrays: Any) -> Any:
+            lookup: Any = dict(zip(sources, arrays, strict=True)).get
+            return evaluate(formula, lookup, np.arange(count))
+
+        return derive(compute, *sources)
+
+    value = np.reshape(site.value, (-1, *site.shape[len(site.batch_shape) :]))[rows]  # type: ignore[arg-type]
+    distribution = jax.tree.map(argument, by_row(site, rows))
+    return dataclasses.replace(
+        site, shape=value.shape, dims=(None,) * value.ndim, distribution=distribution, value=value
+    )

@@ -1,0 +1,109 @@
+"""The model and its priors, in the notation of a paper."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jigo.distributions import Distribution
+from jigo.errors import ModelError
+from jigo.modelling.graph import Node, ancestors
+from jigo.modelling.sites import Deterministic, Factor, Observation, Parameter, Program, Site
+from jigo.posterior import Posterior
+from jigo.posterior.convergence import name_some
+from jigo.reporting.wording import counted
+
+_MOST_LINES = 40
+
+
+class Statement(NamedTuple):
+    name: str
+    relation: str
+    definition: str
+    remark: str
+
+
+class Description(NamedTuple):
+    facts: list[tuple[str, str]]
+    statements: list[Statement]
+    note: str
+
+
+class _Spelt(str):
+    """Prints without quotes, as an argument in the `repr` of a distribution."""
+
+    __repr__ = str.__str__
+
+
+def describe(post: Posterior) -> Description:
+    model, program = post.model, post.model.program
+    if hasattr(model, "formula"):
+        return _printed(repr(model).split("\n"), "")
+    sites = list(program.sites.values())
+    try:
+        statements = [_statement(site, program) for site in sites[:_MOST_LINES]]
+    except ModelError:
+        note = "The fit was loaded without its model, so this is an outline. "
+        return _printed(repr(model).split("\n")[1:], note)
+    return Description([], statements, _cut(len(sites)))
+
+
+def _printed(lines: list[str], note: str) -> Description:
+    """From a model's own account of itself, where the indented lines define variables."""
+    split = (line.partition(": ") for line in lines if not line.startswith(" "))
+    facts = [(key, value) for key, _, value in split if value]
+    statements = []
+    for line in (line.strip() for line in lines if line.startswith(" ")):
+        name, sign, rest = line.rpartition(" ~ ")
+        statements.append(Statement(name, "~", rest, "") if sign else Statement(rest, "", "", ""))
+    return Description(facts, statements[:_MOST_LINES], note + _cut(len(statements)))
+
+
+def _cut(count: int) -> str:
+    return f"Only {_MOST_LINES} of {count:,} lines are shown." if count > _MOST_LINES else ""
+
+
+def _statement(site: Site, program: Program) -> Statement:
+    sizes = [
+        f"{dim}: {n:,}" if dim else f"{n:,}" for n, dim in zip(site.shape, site.dims, strict=True)
+    ]
+    remark = " × ".join(sizes)
+    if sizes and not any(site.dims) and not isinstance(site, Observation):
+        remark += " values"
+    if isinstance(site, Deterministic):
+        return Statement(site.name, "=", _argument(site.value, program, site), remark)
+    if isinstance(site, Factor):
+        definition = _argument(site.value, program)
+        return Statement(site.name, "=", definition, "added to the log density")
+    assert isinstance(site, Parameter | Observation)
+    if isinstance(site, Observation):
+        missing = np.isnan(site.value).sum() if isinstance(site.value, np.ndarray) else 0
+        remark = "not given" if site.value is None else f"{remark} observed".lstrip()
+        remark += f", {missing:,} missing" if missing else ""
+    return Statement(site.name, "~", _distribution(site.distribution, program), remark)
+
+
+def _distribution(distribution: Distribution, program: Program) -> str:
+    return repr(jax.tree.map(lambda leaf: _Spelt(_argument(leaf, program)), distribution))
+
+
+def _argument(value: Any, program: Program, own: Site | None = None) -> str:
+    """A number, a variable's name, or the variables that it is a function of."""
+    if not isinstance(value, Node):
+        flat = np.ravel(value)
+        if flat.size and (flat == flat[0]).all():
+            return f"{flat[0]:.4g}"
+        shown = f"[{', '.join(f'{x:.4g}' for x in flat[:6])}]"
+        return shown if flat.size <= 6 else f"⟨{counted(flat.size, 'value')}⟩"
+    named = {
+        site.value: site.name
+        for site in program.of(Deterministic)
+        if isinstance(site.value, Node) and site is not own
+    }
+    if name := value.name or named.get(value):
+        return name
+    sources = [node.name or named.get(node, "") for node in ancestors([value], named)]
+    order = [name for name in program.sites if name in sources]
+    return f"f({name_some(order)})"

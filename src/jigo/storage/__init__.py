@@ -1,0 +1,20 @@
+"""The versioned file format. Each type of result says what it keeps there."""
+
+from jigo.storage.atomic import FilePath, replacing
+from jigo.storage.container import VERSION, Stored, interpreting, read, write
+from jigo.storage.netcdf import Group
+from jigo.storage.trees import Record, Tree, Unstorable
+
+__all__ = [
+    "VERSION",
+    "FilePath",
+    "Group",
+    "Record",
+    "Stored",
+    "Tree",
+    "Unstorable",
+    "interpreting",
+    "read",
+    "replacing",
+    "write",
+]
