@@ -338,7 +338,14 @@ def effects_from(family):
     return lambda t: jg.param("a", family(real("mu"), positive("tau")), t.G)[t.g]
 
 
+def random_walk(t):
+    level = jg.param("level", jg.Flat(), 12)
+    jg.factor("walk", jg.Normal(level[:-1], positive("step")).log_prob(level[1:]))
+    return level[np.arange(t.n) % 12]
+
+
 EFFECTS = {
+    "field": random_walk,
     "nested": nested_effects,
     "crossed": crossed_effects,
     "non-centred": lambda t: (real("mu") + positive("tau") * real("raw", t.G))[t.g],

@@ -118,7 +118,9 @@ def test_the_compiled_transition_matches_the_plain_one(rank, step, least):
     at = plan_memory(DIMENSION, DIMENSION, slots_needed(DEPTH), (kernel.pointers,) * 2, sizes)
     workspace, found = aligned_zeros(at.size), np.empty((20, DIMENSION + 1))
     workspace[at.slots :][:DIMENSION] = x
-    compiled_chain(workspace, at, variances, rows, eigenvalues, step, least, streams(0, 1)[0], found)
+    compiled_chain(
+        workspace, at, variances, rows, eigenvalues, step, least, streams(0, 1)[0], found
+    )
 
     stretch = np.eye(DIMENSION) + rows.T * (np.sqrt(eigenvalues) - 1) @ rows
     root = np.sqrt(variances)[:, None] * stretch

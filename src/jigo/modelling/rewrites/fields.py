@@ -21,7 +21,7 @@ import numpy as np
 from jax import lax
 
 from jigo.compiler import Kernel, trace
-from jigo.distributions import Flat, ops
+from jigo.distributions import Flat
 from jigo.distributions.special import log_sigmoids
 from jigo.modelling.graph import Replay, depends
 from jigo.modelling.rewrites.centring import Mapped, Settings, noise_of
@@ -49,7 +49,7 @@ class Field:
         penalised = (self.eigenvalues > 0).reshape(u.shape)
         stiffness = self._strength(replay.parameters) * self.eigenvalues.reshape(u.shape)
         # The floor keeps the map a bijection even where the factor vanishes.
-        spread = lax.rsqrt(stiffness + np.where(penalised, 1e-100, 1.0))
+        spread = lax.rsqrt(stiffness + jnp.where(penalised, 1e-100, 1.0))
         noise, log_jacobian = noise_of(u, 0.0, spread, *settings[self.site.name])
         free = ((spread * noise).ravel() @ self.eigenvectors).reshape(u.shape)
         value, constraining = _constrain(self.site, free)
@@ -72,24 +72,31 @@ def _constrain(site: Parameter, u: Any) -> tuple[Any, Any]:
     A logistic curve would bend every ridge that the field's level shares with other parameters.
     """
     support = site.distribution.support
-    if support.low is None or support.high is None:
-        return support.constrain(u)
-    width, sharp = support.high - support.low, _SHARPNESS
-    (above_low, past_low), (past_high, below_high) = (log_sigmoids(sharp * (u + k)) for k in (0.5, -0.5))
-    log_slope = np.log(-np.expm1(-sharp) * width) + above_low + below_high
-    return support.low + width * (below_high - past_low) / sharp, ops.sum(log_slope)
+    if support.low is None:
+        return u, 0.0
+    width = support.high - support.low
+    above_low, below_low = log_sigmoids(_SHARPNESS * (u + 0.5))
+    _, below_high = log_sigmoids(_SHARPNESS * (u - 0.5))
+    value = support.low + width * (below_high - below_low) / _SHARPNESS
+    log_slope = jnp.log(-np.expm1(-_SHARPNESS) * width) + above_low + below_high
+    return jnp.clip(value, support.low, support.high), jnp.sum(log_slope)
 
 
 def _origin(site: Parameter) -> tuple[np.ndarray, np.ndarray]:
     """The value at the origin of the unconstrained coordinates, and its slope there."""
-    below, at, above = (_constrain(site, np.full(site.shape, u))[0] for u in (-0.01, 0.0, 0.01))
-    return np.asarray(at), np.asarray(above - below) / 0.02
+    support, ones = site.distribution.support, np.ones(site.shape)
+    if support.low is None:
+        return 0 * ones, ones
+    return ones * (support.low + support.high) / 2, ones * (support.high - support.low)
 
 
 def as_field(site: Parameter, factor: Factor, others: Sequence[Parameter]) -> Field | None:
     """`site` as a field, if `factor` is a quadratic penalty on it that some of `others` scale."""
     prior, size, bits = site.distribution, site.node.size, depends(factor.value)
     if type(prior) is not Flat or depends(prior) or not _SMALLEST <= size <= _LARGEST:
+        return None
+    if (prior.support.low is None) != (prior.support.high is None):
+        # One bound means a log scale, on which the penalty is nowhere near quadratic.
         return None
     scales = [s for s in others if s.node.depends & bits and s.node.size < _SMALLEST]
     if not scales or bits != depends([s.node for s in (site, *scales)]):
@@ -136,10 +143,10 @@ def _penalty_matrix(
 
 
 def _somewhere(sites: Sequence[Parameter], rng: np.random.Generator) -> list[np.ndarray]:
-    """Values that are likely to be valid: any in a fixed support, and otherwise positive ones."""
+    """Values that are likely to be valid: from a fixed prior's support, or else positive."""
     return [
         rng.uniform(0.2, 0.8, site.shape)
-        if not site.distribution.support.fixed or depends(site.distribution.support)
+        if depends(site.distribution)
         else site.distribution.support.constrain(rng.uniform(0.2, 0.8, site.free_shape))[0]
         for site in sites
     ]

@@ -50,7 +50,9 @@ class Hierarchy:
         others = [site for site in free if site.name not in self.effects]
         self.means = {s.name: mean for s in others if (mean := self._as_mean(s))}
         factors = program.of(Factor)
-        self.fields = {s.name: field for s in others if (field := self._as_field(s, factors, sites))}
+        self.fields = {
+            s.name: field for s in others if (field := self._as_field(s, factors, sites))
+        }
 
     def order(self) -> list[Parameter]:
         """All parameters, in an order in which they can be computed."""
