@@ -180,10 +180,8 @@ def _checksums(model: Model) -> list[float]:
     values = jax.tree.leaves([inputs_of(site) for site in model.program.sites.values()])
     values += [x for node in ancestors(nodes_in(values)) if node.step for x in node.step.inputs]
     arrays = (np.asarray(x, float).ravel() for x in values if isinstance(x, np.ndarray))
-    return [
-        np.arcsinh(x, where=np.isfinite(x), out=np.ones(len(x))) @ np.arange(1, len(x) + 1)
-        for x in arrays
-    ]
+    tamed = (np.arcsinh(x, where=np.isfinite(x), out=np.ones(len(x))) for x in arrays)
+    return [x @ np.arange(1, len(x) + 1) for x in tamed]
 
 
 class _Continuation(Mapping[str, Any]):
