@@ -252,6 +252,13 @@ def test_a_state_that_would_lead_out_of_bounds_is_refused(path, kind, field, val
     refused(path, "is damaged", models()[name], **options)
 
 
+def test_a_discrete_value_that_is_no_number_is_refused(path):
+    post = sample("gibbs within nuts", 10)
+    post.continuation._run.chains[0]._current.values["n"][...] = np.nan
+    post.save(path)
+    refused(path, "is damaged", post.model, warmup=60)
+
+
 @pytest.mark.parametrize(
     "change",
     [

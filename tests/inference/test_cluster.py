@@ -21,8 +21,12 @@ import jigo as jg
 SCALE = 2.0
 
 @jg.model
+def part():
+    return jg.param("mu", jg.Normal(0, SCALE))
+
+@jg.model
 def in_a_notebook(y):
-    jg.observe("y", jg.Normal(jg.param("mu", jg.Normal(0, SCALE)), 1), y)
+    jg.observe("y", jg.Normal(part(), 1), y)
 """
 
 
@@ -104,6 +108,25 @@ def test_a_worker_that_would_build_another_model_says_so(client, notebook):
         jg.sample(model, chains=1, executor=client)
 
 
+def test_large_data_travel_without_a_warning(client):
+    model = jg.model(lambda y: jg.observe("y", jg.Normal(jg.param("mu", jg.Flat()), 1), y))
+    bound = model(np.random.default_rng(0).normal(size=1_500_000))
+    settings = {"chains": 1, "seed": 0}
+    assert_same(jg.sample(bound, executor=client, **settings), jg.sample(bound, **settings))
+
+
+def test_many_models_are_fitted_on_a_cluster(client, notebook):
+    model = notebook["in_a_notebook"]
+    shops = {"a": model([1.0, 2.0]), "b": lambda: model([np.inf]), "c": lambda: model([5.0, 7.0])}
+    fits = {fit.key: fit for fit in jg.sample_many(shops, executor=client, seed=0)}
+    assert isinstance(fits["b"].error, jg.ModelError)
+    for key, y in {"a": [1.0, 2.0], "c": [5.0, 7.0]}.items():
+        assert fits[key].error is None
+        post, seed = fits[key].posterior, fits[key].seed
+        assert_same(post, jg.sample(model(y), seed=seed))
+        assert_same(jg.extend(post, 100), jg.sample(model(y), 1100, seed=seed))
+
+
 def test_a_killed_worker_costs_only_time(client, short_legs, tmp_path):
     client.run(die_midway, tmp_path / "killed")
     assert_same(sample("nuts", 1000, executor=client), sample("nuts", 1000))
@@ -117,6 +140,15 @@ def test_a_process_pool_gives_the_local_draws_even_if_it_breaks(short_legs, tmp_
         with pytest.warns(RuntimeWarning, match="goes on in this process"):
             post = sample("nuts", 1000, executor=pool)
     assert_same(post, sample("nuts", 1000))
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_worker_refuses_what_would_hang_it():
+    with futures.ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+        assert isinstance(pool.submit(remote.refuse_fork, "xla").exception(), jg.ModelError)
+        assert pool.submit(remote.refuse_fork, "native").exception() is None
+    remote.refuse_fork("xla")
 
 
 @pytest.fixture

@@ -120,5 +120,9 @@ class PythonChain(AbstractChain):
             "uinteger": words[5] % 2**32,
         }
 
+    def in_bounds(self) -> bool:
+        # A discrete value may serve as an index.
+        return super().in_bounds() and not any(np.isnan(x).any() for x in self._own_arrays())
+
     def check(self) -> None:
         """Exceptions are raised as they happen."""

@@ -104,6 +104,9 @@ class _Chain(PythonChain):
             if proposals := inspect.getclosurevars(step).nonlocals.get("proposals"):
                 proposals._scales = np.asarray(proposals._scales)
                 yield proposals._scales
+
+    def arrays(self) -> Iterator[np.ndarray]:
+        yield from super().arrays()
         if self._nuts:
             yield from self._nuts.chain.arrays()
 

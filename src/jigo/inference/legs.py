@@ -6,6 +6,7 @@ The run itself stays with the caller, so a worker holds nothing that cannot be c
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 import pickle
@@ -13,7 +14,7 @@ import threading
 import time
 import warnings
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent import futures
 from typing import NamedTuple
 
@@ -24,7 +25,7 @@ from jigo.inference.chains import Request, Sampler
 from jigo.inference.fingerprints import difference, fingerprint
 from jigo.inference.machine import single_threaded_blas
 from jigo.inference.methods import sampler_for
-from jigo.inference.remote import Parcel, dumps
+from jigo.inference.remote import Parcel, dumps, refuse_fork
 from jigo.inference.runs import Run, layout_tag, room
 from jigo.modelling.models import Model
 from jigo.samplers import run_chains
@@ -32,6 +33,8 @@ from jigo.samplers import run_chains
 #: Each leg of a chain is twice as long as its last, within these limits. A lost worker, or
 #: Ctrl-C, loses one leg.
 _FIRST_SECONDS, _MOST_SECONDS = 1.0, 16.0
+#: A leg lasts at least a second for each so many bytes that go with it.
+_LARGE = 5_000_000
 
 
 class _Job(NamedTuple):
@@ -41,6 +44,7 @@ class _Job(NamedTuple):
     #: The request without its model, and the model's fingerprint.
     rest: bytes
     tag: str
+    backend: str
     cores: int
 
 
@@ -56,7 +60,8 @@ class Relay:
     def __init__(self, run: Run, executor: futures.Executor, cores: int) -> None:
         request, model = run.request, run.request.model
         rest = dumps((request._replace(model=None), fingerprint(model)))  # type: ignore[arg-type]
-        self._job = _Job(Parcel(model), rest, layout_tag(run.sampler, request.seed), cores)
+        tag = layout_tag(run.sampler, request.seed)
+        self._job = _Job(Parcel(model), rest, tag, run.sampler.backend, cores)
         self._run, self._executor = run, executor
         self._seconds = [_FIRST_SECONDS] * request.chains
         self._under_way: dict[int, futures.Future[_Leg]] = {}
@@ -77,11 +82,13 @@ class Relay:
     def _send(self) -> None:
         for k, chain in enumerate(self._run.chains):
             if not chain.finished and k not in self._under_way:
-                leg = self._job, k, chain.snapshot(), self._run.draws, self._seconds[k]
-                with warnings.catch_warnings():
-                    # Dask would have large data scattered, but those are lost with their worker.
-                    warnings.filterwarnings("ignore", "Sending large graph")
-                    self._under_way[k] = self._executor.submit(run_leg, *leg)
+                snapshot = chain.snapshot()
+                size = len(self._job.model) + snapshot.nbytes
+                seconds = max(self._seconds[k], size // _LARGE)
+                with _large_task() if size > _LARGE else contextlib.nullcontext():
+                    self._under_way[k] = self._executor.submit(
+                        run_leg, self._job, k, snapshot, self._run.draws, seconds
+                    )
                 self._seconds[k] = min(2 * self._seconds[k], _MOST_SECONDS)
 
     def _receive(self, number: int, leg: _Leg) -> None:
@@ -100,6 +107,14 @@ class Relay:
             future.cancel()
 
 
+@contextlib.contextmanager
+def _large_task() -> Iterator[None]:
+    """Dask advises scattering large data, but those would be lost with their worker."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sending large graph")
+        yield
+
+
 #: The models in this process that are known to be as their sender has them.
 _CHECKED: weakref.WeakSet[Model] = weakref.WeakSet()
 
@@ -110,6 +125,7 @@ def _compiling(process: int) -> threading.Lock:
 
 
 def _prepared(job: _Job, draws: int) -> tuple[Request, Sampler]:
+    refuse_fork(job.backend)
     request, known = pickle.loads(job.rest)
     request = request._replace(model=job.model.open(), draws=draws, chains=1)
     with _compiling(os.getpid()):

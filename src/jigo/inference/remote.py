@@ -7,10 +7,13 @@ import functools
 import hashlib
 import inspect
 import io
+import multiprocessing
 import os
 import pickle
 import pkgutil
+import sys
 import threading
+import types
 import weakref
 from collections.abc import Callable
 from concurrent import futures
@@ -22,6 +25,7 @@ import numpy as np
 from jigo.errors import ModelError
 from jigo.modelling.data import Categories, Frame
 from jigo.modelling.models import Model
+from jigo.modelling.models import model as decorate
 
 #: A worker keeps this many of the models that it was last sent, with their compiled code.
 _MOST_KEPT = 4
@@ -39,6 +43,16 @@ def as_executor(executor: Any) -> futures.Executor:
     )
 
 
+def refuse_fork(backend: str) -> None:
+    """XLA would wait for ever in a forked worker, for threads that only the parent has."""
+    forked = multiprocessing.parent_process() and multiprocessing.get_start_method(True) == "fork"
+    if forked and backend != "native":
+        raise ModelError(
+            "This model runs through JAX, which hangs in a forked process. Start the workers "
+            'afresh: ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")).'
+        )
+
+
 def _model(function: Callable[..., Any], arguments: Any) -> Model:
     call = inspect.BoundArguments(inspect.signature(function), arguments)
     return Model(function, *call.args, **call.kwargs)
@@ -54,12 +68,24 @@ def _categories(labels: np.ndarray, order: list[Any]) -> Categories:
     return result
 
 
+_DECORATED = decorate(lambda: None).__code__
+
+
+def _importable(function: types.FunctionType) -> bool:
+    found = getattr(sys.modules.get(function.__module__), function.__qualname__, None)
+    return found is function and function.__module__ != "__main__"
+
+
 class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, Model):
             if (recipe := getattr(value, "recipe", None)) is not None:
                 return _from_recipe, (recipe,)
             return _model, (value.function, value.arguments)
+        # What `@jg.model` returns would otherwise take the state of tracing along.
+        decorated = isinstance(value, types.FunctionType) and value.__code__ is _DECORATED
+        if decorated and not _importable(value):
+            return decorate, (value.__wrapped__,)
         # NumPy would drop the attributes of these two.
         if isinstance(value, Frame) and value.by_name:
             return Frame.of, (dict(value.by_name),)
@@ -89,6 +115,9 @@ class Parcel:
         self._key = hashlib.sha256(self._bytes).digest()
         # Threads and forked processes find the sender's own model, which is already compiled.
         _SENT[self._key] = model
+
+    def __len__(self) -> int:
+        return len(self._bytes)
 
     def open(self) -> Model:
         lock, received = _received(os.getpid())
