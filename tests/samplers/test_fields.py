@@ -41,8 +41,9 @@ def exact(noise):
 @pytest.mark.parametrize(("noise", "bounds"), [(1.0, ()), (0.1, ()), (1.0, (-9, 12))])
 def test_weak_and_strong_data_give_the_exact_posterior_efficiently(noise, bounds):
     model = local_level(noise, bounds=bounds)
-    assert "level: centring" in model.explain()
     post, (mean, sd, level) = jg.sample(model, 3000, seed=0), exact(noise)
+    assert ("posterior" in vars(model.density())) == (noise == 1), "only weak data need rotating"
+    assert "level: centring" in model.explain()
     assert_moments(np.log(post["step"]), mean, sd)
     assert_mean(post["level"], level)
     # As written, weak data give about 0.0001.

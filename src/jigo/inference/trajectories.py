@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import numbers
+import weakref
 
 import numpy as np
 
@@ -12,9 +13,13 @@ from jigo.errors import ModelError, require_count
 from jigo.inference.chains import Request, Sampler
 from jigo.modelling.density import Density
 from jigo.posterior.convergence import name_some
-from jigo.samplers import DEEPEST, STATS, Chain, Settings, Target, streams
+from jigo.posterior.diagnostics import diagnose
+from jigo.samplers import DEEPEST, STATS, Chain, Settings, Target, run_chains, streams
 
 _WARMUP, _ACCEPT, _DEPTH = 300, 0.8, 10
+#: Rotating a field makes a step about ten times as dear, and a draw nearly independent.
+_TRIAL, _TRIAL_DRAWS, _TRIAL_ESS = Settings(150, _ACCEPT, 6), 300, 25
+_TRIALS: weakref.WeakKeyDictionary[Density, bool] = weakref.WeakKeyDictionary()
 
 
 def nuts(
@@ -46,6 +51,9 @@ def hmc(
 def _follow(request: Request, settings: Settings) -> Sampler:
     request.require_memory(STATS.itemsize // 8, 3 * settings.warmup * request.size)
     density = request.model.density(rewrite=request.rewrite, native=request.native)
+    if density.fields:
+        as_written = request.model.density(fields=False, native=request.native)
+        density = as_written if _mixes_well(as_written) else density
     target = target_of(density)
     return Sampler(
         density.parameters,
@@ -57,6 +65,21 @@ def _follow(request: Request, settings: Settings) -> Sampler:
         functools.partial(judge_trajectories, density, settings),
         density=density,
     )
+
+
+def _mixes_well(density: Density) -> bool:
+    """Whether a short trial finds that the data pin the fields down, which saves their rotation.
+
+    Its seed is fixed, so that every run of a model, wherever it is resumed, has one set of
+    coordinates.
+    """
+    if density not in _TRIALS:
+        target = target_of(density)
+        values, stats = np.empty((_TRIAL_DRAWS, target.reported)), np.empty(_TRIAL_DRAWS, STATS)
+        chain = Chain(target, _TRIAL, streams(0, 1)[0], values, stats)
+        run_chains([chain], 1, lambda: None)
+        _TRIALS[density] = chain.failed or not (diagnose(values[None]).ess_bulk < _TRIAL_ESS).any()
+    return _TRIALS[density]
 
 
 def target_of(density: Density) -> Target:

@@ -23,7 +23,7 @@ from jigo.modelling.reach import terms_with
 from jigo.modelling.reuse import shared_kernel
 from jigo.modelling.rewrites import Hierarchy, Term, rewritten, written
 from jigo.modelling.routines import Routine, State
-from jigo.modelling.sites import Parameter, Program, Shape
+from jigo.modelling.sites import Factor, Parameter, Program, Shape
 from jigo.modelling.starts import start_region
 from jigo.modelling.terms import validity
 
@@ -49,6 +49,7 @@ class Density:
 
     With `centre`, hierarchical effects get coordinates that depend on settings, which the
     sampler fits. The settings are then the precisions of all effects followed by their intercepts.
+    With `fields` too, smooth fields count as effects.
     """
 
     def __init__(
@@ -58,6 +59,7 @@ class Density:
         rewrite: bool,
         centre: bool,
         native: bool,
+        fields: bool = True,
         sums: Sequence[Enumeration] = (),
         held: Sequence[Parameter] = (),
     ) -> None:
@@ -75,8 +77,9 @@ class Density:
         self._in_sums = {site for enumeration in sums for site in enumeration.terms}
         self._others = [site for site in program.parameters if site.discrete or site in held]
         self.shapes = [site.free_shape or () for site in self.parameters]
-        hierarchy = self._hierarchy(self.parameters if centre else [])
-        self.effects = hierarchy.effects | hierarchy.fields
+        hierarchy = self._hierarchy(self.parameters if centre else [], fields)
+        self.fields = hierarchy.fields
+        self.effects = hierarchy.effects | self.fields
         self._order = [site for site in hierarchy.order() if site not in self._others]
         #: The parameters whose coordinates depend on the settings.
         self.mapped = self.effects | hierarchy.means
@@ -92,11 +95,11 @@ class Density:
                 if site not in self._in_sums
             }
 
-    def _hierarchy(self, sites: Sequence[Parameter]) -> Hierarchy:
+    def _hierarchy(self, sites: Sequence[Parameter], fields: bool) -> Hierarchy:
         """The effects among `sites`, with maps that depend on nothing summed out or held."""
         others = depends([site.node for site in self._others])
         sites = [site for site in sites if not depends(site.distribution) & others]
-        hierarchy = Hierarchy(self.program, sites)
+        hierarchy = Hierarchy(self.program, sites, self.program.of(Factor) if fields else [])
         for name, effect in hierarchy.effects.items() if others else ():
             path = itertools.takewhile(lambda step: not depends(step) & others, effect.path)
             hierarchy.effects[name] = dataclasses.replace(effect, path=list(path))

@@ -39,7 +39,7 @@ class Model:
         self.arguments = {name: convert(value, name) for name, value in given.items()}
         self.program = self._trace(self.arguments)
         check_indices(self.program)
-        self._densities: dict[tuple[bool, bool, bool], Density] = {}
+        self._densities: dict[tuple[bool, ...], Density] = {}
         self._sweeps: dict[tuple[Any, ...], Sweep] = {}
         self._lock = threading.Lock()
 
@@ -68,14 +68,22 @@ class Model:
             )
         return {name: table[name] for name in names}
 
-    def density(self, *, rewrite: bool = True, centre: bool = True, native: bool = True) -> Density:
+    def density(
+        self, *, rewrite: bool = True, centre: bool = True, fields: bool = True, native: bool = True
+    ) -> Density:
         """The unconstrained form of the model that inference works on."""
-        key = rewrite, rewrite and centre, native
+        centre = rewrite and centre
+        key = rewrite, centre, centre and fields, native
         with self._lock:
             if key not in self._densities:
                 sums = self.sums if rewrite else ()
                 self._densities[key] = Density(
-                    self.program, rewrite=key[0], centre=key[1], native=native, sums=sums
+                    self.program,
+                    rewrite=rewrite,
+                    centre=centre,
+                    fields=fields,
+                    native=native,
+                    sums=sums,
                 )
             return self._densities[key]
 
@@ -192,7 +200,12 @@ def _running(density: Density, sums: Sequence[Enumeration] = ()) -> list[str]:
     kernel = density.posterior
     notes = [f"{', '.join(site.name for site in e.parameters)}: {e.summary}" for e in sums]
     notes += [f"{name}: {note}" for name, term in density.terms.items() for note in term.notes]
-    notes += [f"{name}: centring fitted for each element in warm-up" for name in density.effects]
+    elements = "for each element in warm-up"
+    components = "for each component of its factor, unless a trial shows that it mixes as written"
+    for name in density.effects:
+        notes.append(
+            f"{name}: centring fitted {components if name in density.fields else elements}"
+        )
     backend = kernel.backend + (f", because {kernel.obstacle}" if kernel.obstacle else "")
     if kernel.backend == "native":
         notes.append("terms that depend on the data alone are computed once")

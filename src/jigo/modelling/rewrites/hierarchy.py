@@ -27,9 +27,11 @@ _LONGEST_VECTOR = 10
 
 
 class Hierarchy:
-    """The effects, the population means and the smooth fields among `sites`, by name."""
+    """The effects, the population means and the fields of `factors` among `sites`, by name."""
 
-    def __init__(self, program: Program, sites: Sequence[Parameter]) -> None:
+    def __init__(
+        self, program: Program, sites: Sequence[Parameter], factors: Sequence[Factor]
+    ) -> None:
         self._parameters = program.parameters
         terms = [*program.parameters, *program.likelihood]
         roots = nodes_in([[getattr(s, f, None) for f in ("distribution", "value")] for s in terms])
@@ -49,7 +51,6 @@ class Hierarchy:
         self.effects = {s.name: effect for s in free if (effect := self._as_effect(s))}
         others = [site for site in free if site.name not in self.effects]
         self.means = {s.name: mean for s in others if (mean := self._as_mean(s))}
-        factors = program.of(Factor)
         self.fields = {
             s.name: field for s in others if (field := self._as_field(s, factors, sites))
         }
