@@ -18,6 +18,8 @@ _STARTS, _START_ATTEMPTS = 5, 200
 _SLACK = 10
 #: The climb is judged after each round of this many steps, which is also how many it remembers.
 _ROUND, _MOST_ROUNDS = 8, 100
+#: A rise of less than this share of the height would be lost in rounding.
+_NEGLIGIBLE = 1e-13
 #: A step so small that more are called for says more about a wall than about the width.
 _LONGEST_FORCED = 255
 
@@ -72,6 +74,17 @@ def _add(target: np.ndarray, factor: float, source: np.ndarray) -> None:
 
 
 @compiled
+def _dot(left: np.ndarray, right: np.ndarray) -> float:
+    """For a short vector, the call to BLAS would take longer than the sum."""
+    if len(left) > 64:
+        return np.dot(left, right)
+    total = 0.0
+    for i in range(len(left)):
+        total += left[i] * right[i]
+    return total
+
+
+@compiled
 def climb(memory: Any, at: Layout, point: int) -> None:
     """Move uphill by L-BFGS for as long as that gains more than a typical draw lies below the mode.
 
@@ -99,18 +112,21 @@ def climb(memory: Any, at: Layout, point: int) -> None:
             direction[i] = gradient[i]
         for back in range(1, _ROUND + 1):
             k = (iteration - back) % _ROUND
-            shares[k] = inverses[k] * np.dot(moves[k], direction)
+            shares[k] = inverses[k] * _dot(moves[k], direction)
             _add(direction, -shares[k], changes[k])
         for i in range(dimension):
             direction[i] *= scale
         for back in range(_ROUND, 0, -1):
             k = (iteration - back) % _ROUND
-            _add(direction, shares[k] - inverses[k] * np.dot(changes[k], direction), moves[k])
+            _add(direction, shares[k] - inverses[k] * _dot(changes[k], direction), moves[k])
         longest = 1e-300
         for i in range(dimension):
             longest = max(longest, abs(direction[i]))
         length, new_height = min(1.0, reach / longest), -math.inf
+        promise = abs(_dot(gradient, direction))
         for _ in range(30):
+            if length * promise < _NEGLIGIBLE * abs(height):
+                break
             for i in range(dimension):
                 memory[point + i] = position[i] + length * direction[i]
             new_height = evaluate(memory, at, 0, point)
@@ -129,9 +145,9 @@ def climb(memory: Any, at: Layout, point: int) -> None:
                 gradient[i] - memory[point + at.gradient + i],
             )
             position[i], gradient[i] = memory[point + i], memory[point + at.gradient + i]
-        curvature = np.dot(moves[k], changes[k])
+        curvature = _dot(moves[k], changes[k])
         if 0 < curvature < math.inf:
-            inverses[k], scale = 1 / curvature, curvature / np.dot(changes[k], changes[k])
+            inverses[k], scale = 1 / curvature, curvature / _dot(changes[k], changes[k])
         else:
             scale *= 4
     for i in range(dimension):
