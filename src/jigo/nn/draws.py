@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from ..devices import find_device
-from .engines import is_small, natively, placed
+from .engines import is_small, natively, placed, through_xla
 from .plain_keys import in_doubles, seeded_key
 
 #: Rows go through in blocks of one size, so that predicting compiles once.
@@ -26,10 +26,9 @@ class Draws(eqx.Module):
         """The outputs in float64, of shape (draws, rows, outputs)."""
         padded = np.pad(X.astype(np.float32), ((0, -len(X) % _BLOCK), (0, 0)))
         blocks = np.split(padded, len(padded) // _BLOCK)
-        shared, varying = (_count(part) for part in (self.shared, self.varying))
-        weights = shared + varying // len(jax.tree.leaves(self.varying)[0])
+        weights = _count(self.shared) * len(jax.tree.leaves(self.varying)[0]) + _count(self.varying)
         found, device = None, find_device()
-        if is_small(weights, _BLOCK, self, device):
+        if is_small(weights * len(X), self, device):
             found = natively(_outputs, [(self, block, in_doubles) for block in blocks])
         if found is None:
             draws = placed(self, device)
@@ -44,7 +43,7 @@ def _outputs(draws: Draws, X: Any, adapt: Any = lambda function: function) -> ja
     return jax.lax.map(adapt(one), draws.varying)
 
 
-_through_xla = eqx.filter_jit(_outputs)
+_through_xla = through_xla(_outputs)
 
 
 def _count(tree: Any) -> int:

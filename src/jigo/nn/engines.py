@@ -1,8 +1,8 @@
 """Two ways to compile one JAX function.
 
-XLA takes about a second to compile a training loop, and then spends more on starting each small
-operation than on doing it. jigo's own compiler takes a fifth of that and has no such cost, but it
-works in doubles on one thread. So small networks on a CPU use it, and the rest use XLA.
+XLA takes about a second to compile a training loop. jigo's own compiler takes a quarter of that,
+but it works in doubles, so its large products take twice as long. Short jobs on a CPU use it, and
+the rest use XLA.
 """
 
 import functools
@@ -17,19 +17,41 @@ import numpy as np
 from ..compiler import Kernel, trace
 from ..inference.machine import available_cores, single_threaded_blas
 
-#: In weights times rows. Beyond it, XLA's single precision and threads repay their cost.
-_MOST_PRODUCTS = 4_000_000
+#: Weights times the rows that pass through them, over a whole job. Beyond this, XLA's single
+#: precision repays its compilation.
+_MOST_PRODUCTS = 8e9
 #: Native code copies its arguments into doubles at each call.
 _MOST_ARGUMENTS = 2**22
+#: XLA otherwise keeps to half the width of AVX-512. Other processors ignore this.
+_WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}
 
 
-def is_small(weights: int, rows: int, arguments: Any, device: jax.Device) -> bool:
-    """Whether to try native code for a network that takes so many rows at a time."""
+def through_xla(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`eqx.filter_jit`, with wide vectors if this release of XLA has that option."""
+    options: Any = {"compiler_options": _WIDE_VECTORS}
+    compiled = eqx.filter_jit(function, **options)
+
+    @functools.wraps(function)
+    def call(*arguments: Any, **named: Any) -> Any:
+        nonlocal compiled
+        try:
+            return compiled(*arguments, **named)
+        except jax.errors.JaxRuntimeError as error:
+            if not any(option in str(error) for option in _WIDE_VECTORS):
+                raise
+        compiled = eqx.filter_jit(function)
+        return compiled(*arguments, **named)
+
+    return call
+
+
+def is_small(products: float, arguments: Any, device: jax.Device) -> bool:
+    """Whether to try native code for a job of this size."""
     arrays = jax.tree.leaves(eqx.filter(arguments, eqx.is_array))
     floats = (jax.dtypes.canonicalize_dtype(a.dtype) for a in arrays if eqx.is_inexact_array(a))
     return (
         device.platform == "cpu"
-        and 0 < weights * rows <= _MOST_PRODUCTS
+        and 0 < products <= _MOST_PRODUCTS
         and sum(array.size for array in arrays) <= _MOST_ARGUMENTS
         and all(dtype == np.float32 for dtype in floats)
         and all(isinstance(array.dtype, np.dtype) for array in arrays)

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from .engines import natively
+from .engines import natively, through_xla
 from .plain_keys import in_doubles, seeded_key
 
 #: (model, batch, key, fraction of the steps done) -> a loss for each row of the batch.
@@ -93,7 +93,7 @@ def advance_natively(task: Task, data: Any, plan: Plan, state: State, draw: Draw
     return _converted(state, partial(layout.unravel, split=np.split)), losses
 
 
-@eqx.filter_jit
+@through_xla
 def advance(task: Task, data: Any, plan: Plan, state: State, draw: Draw) -> Any:
     """The same, through XLA."""
     run = partial(_epochs, lambda function: function, task, data, plan)
@@ -134,7 +134,12 @@ def _epochs(adapt: Any, task: Task, data: Any, plan: Plan, state: State, draw: D
     steps, real = draw.seeds.shape[1], plan.learning_rate.dtype
 
     def take(indices: jax.Array) -> Any:
-        return jax.tree.map(lambda array: array.at[indices].get(mode="promise_in_bounds"), data)
+        return jax.tree.map(
+            lambda array: array.at[indices].get(
+                mode="promise_in_bounds", wrap_negative_indices=False
+            ),
+            data,
+        )
 
     @adapt
     def objective(weights: Any, batch: Any, seed: Any, fraction: Any) -> jax.Array:

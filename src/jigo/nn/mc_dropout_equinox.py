@@ -12,7 +12,7 @@ from jax.extend.core import Literal
 
 from ..devices import find_device
 from ..errors import ModelError
-from .engines import placed
+from .engines import placed, through_xla
 from .hashed_keys import hashed_key
 
 #: Rows that pass through the network together: enough for fast products, few enough for the cache.
@@ -39,7 +39,7 @@ def draw(
     return jax.tree.map(unblock, outputs)
 
 
-@eqx.filter_jit
+@through_xla
 def _draw(net: Any, state: Any, x: Any, words: Any, size: int) -> Any:
     """Outputs of shape (blocks, size, ...), cycling through the rows of x."""
     net = _with_only_dropout(net, state, x[0], hashed_key(words[0]))

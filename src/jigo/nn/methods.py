@@ -90,9 +90,9 @@ def dropout(problem: Problem) -> Fit:
     trained = _train(problem, stacked(candidates), rows, held_out)
     best = np.nan_to_num(trained.held_out_loss, nan=np.inf).min(axis=1).argmin()
     network = member(trained.model, best)
-    details = {name: values[best] for name, values in _history(trained).items()}
+    details = {name: v[best] if np.ndim(v) else v for name, v in _history(trained).items()}
     if isinstance(network, MLP):
-        details["dropout_rate"] = rates[best]
+        details |= {"dropout_rate": rates[best], "tried_rates": rates}
     return _single(
         problem, draws.of_noise(network, problem.draws, problem.rng), held_out[0], details
     )
@@ -104,7 +104,9 @@ def variational(problem: Problem) -> Fit:
     loss = _PerRow(problem.likelihood, "surprise", noisy=True)
     trained = _train(problem, MeanField(problem.new_network()), rows, None, loss=loss, penalty=_kl)
     found = draws.of_noise(trained.model, problem.draws, problem.rng)
-    return _single(problem, found, held_out, {"loss": trained.loss})
+    return _single(
+        problem, found, held_out, {"loss": trained.loss, "batch_size": trained.batch_size}
+    )
 
 
 def laplace(problem: Problem) -> Fit:

@@ -19,7 +19,7 @@ _STEPS_PER_CALL = 256
 
 
 class Trained(NamedTuple):
-    """A trained model. With members, every field has them on its first axis."""
+    """A trained model. With members, every array has them on its first axis."""
 
     model: Any
     #: The mean loss per row in each epoch, with the penalty's share.
@@ -28,6 +28,8 @@ class Trained(NamedTuple):
     held_out_loss: np.ndarray
     #: The epoch, from 0, whose weights `model` has.
     best_epoch: np.ndarray
+    #: The most rows in a batch, as it was asked for.
+    batch_size: int
 
 
 def train(
@@ -72,11 +74,19 @@ def train(
         raise ModelError(f"learning_rate={learning_rate!r} is not valid. Give a positive number.")
     device, rng = find_device(device), np.random.default_rng(seed)
     data = jax.tree.map(_single_precision, data)
+    total, *others = (len(array) for array in jax.tree.leaves(data))
+    if set(others) - {total}:
+        raise ModelError(f"The arrays in data have {[total, *others]} rows. Give each the same.")
     if rows is None:
-        everything = np.arange(len(jax.tree.leaves(data)[0]))
+        everything = np.arange(total)
         rows = everything if held_out is None else np.setdiff1d(everything, held_out)
     if held_out is not None and not held_out.size:
         held_out = None
+    for name, indices in ("rows", rows), ("held_out", held_out):
+        if indices is not None and (
+            not indices.size or indices.min() < 0 or indices.max() >= total
+        ):
+            raise ModelError(f"{name} must hold some row numbers, from 0 to {total - 1}.")
     members, count = rows.shape[:-1], rows.shape[-1]
     steps = math.ceil(count / batch_size)
     # Equal batches compile once. Fewer than `steps` rows are seen twice to fill the last.
@@ -86,8 +96,9 @@ def train(
     weights, skeleton = eqx.partition(model, eqx.is_inexact_array)
     task = Task(skeleton, loss, score or loss, penalty, float(weight_decay), anneal)
     state = start(weights, members)
-    size = sum(leaf.size for leaf in jax.tree.leaves(weights)) // math.prod(members)
-    native = is_small(size, slots.shape[1], (model, data), device)
+    # Native members run side by side, which on two cores makes each count for half.
+    size = sum(leaf.size for leaf in jax.tree.leaves(weights)) / min(math.prod(members), 2)
+    native = is_small(size * count * epochs, (model, data), device)
     held_out_seed = rng.integers(2**31, size=members, dtype=np.int32)
     history, done = [], 0
     with progress_bar(lambda: done, epochs, progress, "Training") as tick:
@@ -115,7 +126,9 @@ def train(
     if best_epoch.min() < 0 or not all(np.isfinite(w).all() for w in jax.tree.leaves(weights)):
         _require_finite(np.array([np.nan]), done - 1, learning_rate)
     losses, scores = np.moveaxis(np.concatenate(history, axis=-2), -1, 0)
-    return Trained(placed(eqx.combine(weights, skeleton), device), losses, scores, best_epoch)
+    return Trained(
+        placed(eqx.combine(weights, skeleton), device), losses, scores, best_epoch, batch_size
+    )
 
 
 def _single_precision(array: Any) -> Any:

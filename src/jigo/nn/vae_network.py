@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from .engines import through_xla
 from .hashed_keys import hashed_key
 
 #: In standardised units. Without a floor, a column that can be fitted exactly has infinite density.
@@ -121,20 +122,20 @@ def held_out_loss(net: Autoencoder, *arguments: Any) -> jax.Array:
     return loss(eqx.nn.inference_mode(net), *arguments)
 
 
-@eqx.filter_jit
+@through_xla
 def encode(net: Autoencoder, X: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The mean and the sd of q(z | x) for each row."""
     mean, log_variance = jax.vmap(net.encode, (0, None))(X, jax.random.key(0))
     return mean, jnp.exp(0.5 * log_variance)
 
 
-@eqx.filter_jit
+@through_xla
 def decode(net: Autoencoder, Z: jax.Array) -> tuple[jax.Array]:
     """The mean of x given each row of Z."""
     return (net.likelihood.mean(jax.vmap(net.decode, (0, None))(Z, jax.random.key(0))),)
 
 
-@eqx.filter_jit
+@through_xla
 def bounds(net: Autoencoder, X: jax.Array, seeds: jax.Array, samples: Any) -> tuple[jax.Array, ...]:
     """For each row: E log p(x | z), the KL term, and log mean p(x, z) / q(z | x), over z ~ q."""
 
