@@ -1,0 +1,3 @@
+from jigo.cli import app
+
+app(prog_name="jigo")

@@ -1,0 +1,173 @@
+"""The cells of a column as numbers or as labels. What could be either is refused."""
+
+from __future__ import annotations
+
+import enum
+import re
+import unicodedata
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+
+from jigo.cli.console import tell
+from jigo.cli.tables import TEXT, Table
+from jigo.errors import ModelError
+
+#: Among numbers these mean missing. Among labels they are labels: NA is Namibia.
+_GAPS = ["NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "None", "#N/A", "<NA>"]
+_TRUTHS = {"true": True, "false": False}
+#: A number in any convention, perhaps with a currency, a per cent sign or an accountant's brackets.
+_WRITTEN = r"\(?[-+]?[$€£¥]?\s?[-+]?[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?\s?[-%€円]?\)?"
+_DATE = r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}([ T].*)?"
+_PADDED = r"0\d+"
+_MOST_SHOWN = 5
+
+
+class Use(enum.Enum):
+    """What a model does with a column."""
+
+    NUMBERS = enum.auto()
+    #: A group or a factor. Its labels are numbers if that loses nothing, so that 2 comes before 10.
+    LABELS = enum.auto()
+    #: Labels that were text in the fit.
+    TEXT = enum.auto()
+    #: A plain term, for which the cells decide.
+    EITHER = enum.auto()
+
+
+def read_columns(table: Table, uses: Mapping[str, Use]) -> pd.DataFrame:
+    """These columns, with NaN or None for what is missing."""
+    columns = {name: _Column(table, name).read(use) for name, use in uses.items()}
+    return pd.DataFrame(columns, pd.RangeIndex(len(table.lines)))
+
+
+def _matches(cells: pd.Series, pattern: str) -> np.ndarray:
+    return cells.str.fullmatch(f"(?:{pattern})").to_numpy(bool)
+
+
+def _number(decimal: str, thousands: str | None) -> str:
+    whole, mark = "[0-9]+", re.escape(decimal)
+    if thousands:
+        whole = f"(?:[1-9][0-9]{{0,2}}(?:[{thousands}][0-9]{{3}})+|[0-9]+)"
+    return f"[-+]?(?:{whole}(?:{mark}[0-9]*)?|{mark}[0-9]+)(?:[eE][-+]?[0-9]+)?"
+
+
+class _Column:
+    def __init__(self, table: Table, name: str) -> None:
+        self.table, self.name, self.cells = table, name, table.column(name)
+        self.decimal, self.thousands = table.dialect.decimal or ".", table.dialect.thousands
+
+    def read(self, use: Use) -> np.ndarray | pd.Series:
+        cells, missing = self.cells, list(self.table.dialect.missing or ())
+        if cells.dtype != TEXT:
+            return (
+                cells.mask(cells.astype(str).str.removesuffix(".0").isin(missing))
+                if missing
+                else cells
+            )
+        blank = cells.isin(["", *missing]).to_numpy()
+        if use is Use.TEXT:
+            return self._labels(blank)
+        gaps = blank if use is Use.LABELS else blank | cells.isin(_GAPS).to_numpy()
+        plain, pattern = cells, _number(self.decimal, self.thousands)
+        stray = ~gaps & ~_matches(plain, pattern)
+        if stray.any():
+            if (truths := cells.str.lower()).isin(_TRUTHS).to_numpy()[~gaps].all():
+                values = (truths == "true").to_numpy(bool)
+                return np.where(gaps, np.nan, values) if gaps.any() else values
+            # Full-width digits, a true minus sign and a no-break space have plain twins.
+            plain = cells.str.normalize("NFKC").astype(TEXT).str.replace("−", "-")
+            stray = ~gaps & ~_matches(plain, pattern)
+        if use is Use.LABELS:
+            lossy = stray.any() or _matches(plain[~gaps], r"[-+]?0\d.*|.*[eE].*|.{16,}").any()
+            if not lossy:
+                values = self._numbers(plain, gaps)
+                if len(np.unique(values[~gaps])) == cells[~gaps].nunique():
+                    return values
+            return self._labels(blank)
+        if not stray.any():
+            self._require_unambiguous(plain, use)
+            return self._numbers(plain, gaps)
+        if use is Use.NUMBERS or _matches(plain[~gaps], f"{_WRITTEN}|{_DATE}").any():
+            raise self._no_number(plain, stray, use)
+        labels = self._labels(blank)
+        levels = sorted(pd.unique(labels[~blank]))
+        shown = ", ".join(f"{level!r:.40}" for level in levels[:_MOST_SHOWN])
+        rest = ", ..." * (len(levels) > _MOST_SHOWN)
+        tell(f"The column {self.name!r} is read as {len(levels):,} categories: {shown}{rest}")
+        return labels
+
+    def _numbers(self, cells: pd.Series, gaps: np.ndarray) -> np.ndarray:
+        cells = cells.str.replace(self.thousands, "") if self.thousands else cells
+        cells = cells.str.replace(",", ".") if self.decimal == "," else cells
+        values = cells.mask(gaps).astype("float64[pyarrow]").to_numpy(float, na_value=np.nan)
+        whole = (
+            ((values % 1 == 0) & (np.abs(values) < 2**53)).all()
+            if np.isfinite(values).all()
+            else False
+        )
+        return values.astype(np.int64) if whole else values
+
+    def _labels(self, blank: np.ndarray) -> np.ndarray:
+        for word in self.cells[self.cells.isin(_GAPS).to_numpy() & ~blank].unique():
+            first = self._has((self.cells == word).to_numpy(bool))
+            tell(f"{first}, read as a label. If it is a gap, give --missing {word}")
+        places, labels = pd.factorize(self.cells)
+        found = np.array([*pd.Series(labels).str.normalize("NFC"), None], object)
+        spellings: dict[str, str] = {}
+        for k, label in enumerate(found[:-1]):
+            key = " ".join(unicodedata.normalize("NFKC", label).casefold().rstrip(".").split())
+            if key and (first := spellings.setdefault(key, label)) != label:
+                tell(f"Warning: {self._has(places == k)}, which counts apart from {first!r:.60}.")
+                break
+        return found[np.where(blank, -1, places)]
+
+    def _has(self, rows: np.ndarray) -> str:
+        row, others = int(np.argmax(rows)), int(rows.sum()) - 1
+        rest = f" (and {others:,} more)" if others else ""
+        cell, place = self.cells.iloc[row], self.table.place(row)
+        return f"The column {self.name!r:.60} has {cell!r:.60} in {place}{rest}"
+
+    def _require_unambiguous(self, cells: pd.Series, use: Use) -> None:
+        if use is Use.EITHER and (padded := _matches(cells, _PADDED)).any():
+            raise ModelError(
+                f"{self._has(padded)}, which could be a code or a number. In the formula, write "
+                f"C({self._term}) for categories, or I({self._term}) for a quantity."
+            )
+        if self.table.sep == ";" and self.table.dialect.decimal is None:
+            dotted = cells.str.contains(".", regex=False).to_numpy(bool)
+            if dotted.any() and _matches(cells[dotted], r"[-+]?[1-9]\d{0,2}\.\d{3}").all():
+                raise ModelError(
+                    f"{self._has(dotted)}, and in a file with semicolons the point may separate "
+                    "thousands. If so give --decimal , --thousands . and if not give --decimal ."
+                )
+
+    @property
+    def _term(self) -> str:
+        return self.name if self.name.isidentifier() else f"`{self.name}`"
+
+    def _no_number(self, cells: pd.Series, stray: np.ndarray, use: Use) -> ModelError:
+        cell = cells.iloc[np.argmax(stray)]
+        conventions = [(".", None), (",", None), (".", ","), (",", ".")]
+        conventions += [(decimal, mark) for decimal in ".," for mark in " '"]
+        fitting = [
+            f"--decimal {decimal}" + (f' --thousands "{mark}"' if mark else "")
+            for decimal, mark in conventions
+            if re.fullmatch(_number(decimal, mark), cell)
+        ]
+        if fitting:
+            remedy = f"If the file writes its numbers so, give {' or else '.join(fitting[:2])}"
+        elif re.fullmatch(r"\([\d.,]+\)|[\d.,]+-", cell):
+            remedy = "Write a negative number with its minus sign in front."
+        elif re.fullmatch(_DATE, cell):
+            remedy = "Convert dates to numbers, such as days since the first."
+        elif not cells.str.contains(r"\d").any():
+            remedy = "Labels can be a plain term, a group, or with a suitable --family an outcome."
+        else:
+            remedy = "Correct it, or give it to --missing if it means that there is no value."
+        if len(stray) > 1 and not stray[1:].any() and not fitting:
+            remedy += f" If that {self.table.unit} holds units, delete it."
+        if use is Use.EITHER and not fitting:
+            remedy += f" If these are categories, write C({self._term}) in the formula."
+        return ModelError(f"{self._has(stray)}, where a number is expected. {remedy}")

@@ -1,0 +1,101 @@
+"""What a command prints, and how it ends."""
+
+from __future__ import annotations
+
+import functools
+import io
+import json
+import math
+import re
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import typer
+
+FAILED, BAD_INPUT, DOUBTFUL, INTERRUPTED = 1, 2, 3, 130
+#: Characters that steer a terminal or reverse the text around them, but for tabs and new lines.
+CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]")
+_KEYWORDS = re.compile(
+    r"\b(target_accept\b|(?:family|link|draws|chains|seed|warmup|checkpoint|target_ess|max_draws"
+    r"|prob)=)"
+)
+
+
+def visible(text: str) -> str:
+    return CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def show(text: str) -> None:
+    """Print a result."""
+    print(visible(text))
+
+
+def tell(text: str) -> None:
+    """Print a message."""
+    print(visible(text), file=sys.stderr)
+
+
+def as_json(value: Any, indent: int | None = None) -> str:
+    """Strict JSON, with null for NaN and the infinities."""
+
+    def finite(item: Any) -> Any:
+        if isinstance(item, dict):
+            return {key: finite(x) for key, x in item.items()}
+        if isinstance(item, list):
+            return [finite(x) for x in item]
+        return None if isinstance(item, float) and not math.isfinite(item) else item
+
+    return json.dumps(finite(value), allow_nan=False, indent=indent, default=str)
+
+
+def in_options(message: str) -> str:
+    """A message of the library, with the command line's options in place of its keywords."""
+
+    def option(found: re.Match[str]) -> str:
+        has_value = found[0].endswith("=") and re.match(r"[-\w']", message[found.end() :])
+        return "--" + found[0].rstrip("=").replace("_", "-") + " " * bool(has_value)
+
+    return re.sub(r"\bjg\.(?=[A-Z])", "", _KEYWORDS.sub(option, message))
+
+
+def finish(doubts: Sequence[str]) -> None:
+    """End a command whose outputs are written, with what speaks against its fit."""
+    for doubt in doubts:
+        tell(f"Warning: {in_options(doubt)}")
+    if doubts:
+        raise typer.Exit(DOUBTFUL)
+
+
+def command(function: Callable[..., None]) -> Callable[..., None]:
+    """Turn warnings and the errors that a user can cause into messages and exit codes."""
+
+    @functools.wraps(function)
+    def run(**options: Any) -> None:
+        from jigo.errors import ConvergenceWarning, ModelError
+
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            # What is piped on or kept must not lose the letters that the locale lacks.
+            encoding = None if sys.stdout.isatty() else "utf-8"
+            sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
+        try:
+            with warnings.catch_warnings():
+                # Doubts are read from the fit, and come after the results.
+                warnings.simplefilter("ignore", ConvergenceWarning)
+                warnings.showwarning = lambda message, *_, **__: tell(f"Warning: {message}")
+                return function(**options)
+        except BrokenPipeError:
+            raise
+        except ModelError as error:
+            message, code = in_options(str(error)), BAD_INPUT
+        except OSError as error:
+            message, code = error.strerror or str(error), FAILED
+        except MemoryError:
+            message, code = "Memory ran out. Take fewer draws, or fewer rows.", FAILED
+        except KeyboardInterrupt:
+            message, code = "Interrupted.", INTERRUPTED
+        tell(f"Error: {message}")
+        raise typer.Exit(code)
+
+    return run

@@ -1,0 +1,209 @@
+"""However a table was saved, it gives the clean file's columns or a message with the cause."""
+
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from jigo import ModelError
+from jigo.cli import tables
+from jigo.cli.cells import Use, read_columns
+from jigo.cli.tables import Dialect, read_table
+from jigo.cli.uses import uses_in
+from tests.modelling.helpers import refused
+
+CLEAN = "y,x,g\n1.5,2000,NA\n-0.25,31000,007\n3,4,None\n"
+EXPECTED = {"y": [1.5, -0.25, 3], "x": [2000, 31000, 4], "g": ["NA", "007", "None"]}
+USES = {"y": Use.NUMBERS, "x": Use.EITHER, "g": Use.LABELS}
+SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")
+
+
+@pytest.fixture
+def read(tmp_path):
+    def columns(content, uses=USES, name="table.csv", **options):
+        path = tmp_path / name
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        table = read_table(path, list(uses), Dialect(**options))
+        return read_columns(table, uses).to_dict("list")
+
+    return columns
+
+
+def workbook(**sheets):
+    file = io.BytesIO()
+    with pd.ExcelWriter(file) as book:
+        for name, rows in sheets.items():
+            pd.DataFrame([pd.Series(row, dtype=object) for row in rows]).to_excel(
+                book, sheet_name=name, header=False, index=False
+            )
+    return file.getvalue()
+
+
+ROWS = [list(EXPECTED), *map(list, zip(*EXPECTED.values(), strict=True))]
+SAME = {
+    "clean": (CLEAN, {}),
+    "byte-order mark": ("\ufeff" + CLEAN, {}),
+    "CRLF": (CLEAN.replace("\n", "\r\n"), {}),
+    "CR": (CLEAN.replace("\n", "\r"), {}),
+    "tabs": (CLEAN.replace(",", "\t"), {"name": "TABLE.TSV"}),
+    "colons": (CLEAN.replace(",", ":"), {"sep": ":"}),
+    "decimal commas": (SEMICOLONS, {"decimal": ","}),
+    "thousands": (CLEAN.replace("31000", '"31,000"'), {"thousands": ","}),
+    "German": (SEMICOLONS.replace("000", ".000"), {"decimal": ",", "thousands": "."}),
+    "French": (SEMICOLONS.replace("000", "\u202f000"), {"decimal": ",", "thousands": " "}),
+    "blank rows": ("\n" + CLEAN.replace("\n", "\n,,\n \n"), {}),
+    "padding": (CLEAN.replace(",", " ,\u3000").replace("\n", "\xa0\n"), {}),
+    "title": ('Sales, by "shop", in 2024, all\n\n' + CLEAN, {}),
+    "trailing commas": (CLEAN.replace("\n", ",\n").replace("g,", "g"), {}),
+    "other columns": (CLEAN.replace("\n", ',n,"n"\n').replace('NA,n,"n"', 'NA,,"a,\nb"'), {}),
+    "full width": (CLEAN.replace("2000", "２０００").replace("-", "−"), {}),
+    "UTF-16": (CLEAN.encode("utf-16"), {"encoding": "utf-16"}),
+}
+
+
+@pytest.mark.parametrize("form", SAME)
+def test_the_same_table(read, form):
+    content, options = SAME[form]
+    assert read(content, **options) == EXPECTED
+
+
+def test_batches_are_joined(read, monkeypatch):
+    monkeypatch.setattr(tables, "_BATCH", 2)
+    assert read(CLEAN) == EXPECTED
+    with refused("'z' in line 4"):
+        read(CLEAN.replace("3,4", "z,4"))
+
+
+def test_excel(read):
+    book = workbook(Notes=[["Read me"]], Data=[[], ["Title"], *ROWS])
+    assert read(book, name="A.XLSX") == read(book, name="a.xlsx", decimal=",") == EXPECTED
+    book = workbook(Old=[[], *ROWS, ["?", 1, "a"]], New=ROWS)
+    assert read(book, name="a.xlsx", sheet="New") == EXPECTED
+    for sheet, words in (None, "--sheet"), ("new", "mean 'New'"), ("Old", "'?' in row 6"):
+        with refused(words):
+            read(book, name="a.xlsx", sheet=sheet)
+
+
+def test_parquet(read):
+    frame = pd.DataFrame(EXPECTED)
+    assert read(frame.to_parquet(), name="a.PARQUET") == EXPECTED
+    assert read(frame.set_index("g").to_parquet(), name="a.parquet") == EXPECTED
+    with refused("'two' in row 2"):
+        read(frame.assign(x=["1", "two", "3"]).to_parquet(), name="a.parquet")
+    gaps = read(frame.to_parquet(), name="a.parquet", missing=["4"])["x"]
+    np.testing.assert_array_equal(gaps, [2000, 31000, np.nan])
+
+
+def test_japanese_headers(read):
+    text, uses = "売上\u3000高, 店 名\n1,大阪\n2,神戸\n", uses_in("`売上 高` ~ `店 名`", "gaussian")
+    expected = {"売上 高": [1, 2], "店 名": ["大阪", "神戸"]}
+    assert read(text, uses) == read(text.encode("cp932"), uses, encoding="cp932") == expected
+    with refused("Line 1", "--encoding"):
+        read(text.encode("cp932"), uses)
+
+
+REFUSED = {
+    "decimal commas": (SEMICOLONS, "'1,5' in line 2", "--decimal ,"),
+    "bare decimal comma": (CLEAN.replace("-0.25", "-0,25"), "Line 3", "4 cells", "--decimal"),
+    "thousands": (CLEAN.replace("31000", '"31,000"'), "'31,000' in line 3", "--thousands"),
+    "points": ("y;x;g\n1;2.000;a\n", "'2.000' in line 2", "--thousands ."),
+    "stray word": (CLEAN.replace("31000", "many"), "'x' has 'many' in line 3", "C(x)"),
+    "mostly words": ("y,x,g\n1,low,a\n2,7,a\n3,low,a\n", "'low' in line 2", "C(x)"),
+    "per cent": ("y,x,g\n1,5%,a\n2,7%,a\n", "'5%' in line 2"),
+    "brackets": (CLEAN.replace("-0.25", "(0.25)"), "line 3", "minus sign"),
+    "dates": ("y,x,g\n1,01/02/2024,a\n", "line 2", "dates"),
+    "codes": (CLEAN.replace("2000", "02000"), "'02000' in line 2", "C(x)", "I(x)"),
+    "units": (CLEAN.replace("g\n", "g\nkg,cm,\n"), "'kg' in line 2", "units"),
+    "lines, not rows": ('T\n\ny,x,g\n1,2,"a\nb"\n\nz,2,c\n', "'z' in line 7"),
+    "short row": (CLEAN.replace("31000,", ""), "Line 3", "2 cells", "header has 3"),
+    "open quote": (CLEAN.replace("007", '"007'), "Line 3", "quote"),
+    "two stray quotes": (CLEAN.replace("007", '"').replace("None", '"'), "Line 3", "quote"),
+    "duplicate": ("y,x,g,x\n1,2,a,3\n", "line 1", "columns 2 and 4"),
+    "header again": (CLEAN + CLEAN, "Line 5", "repeats the header"),
+    "total": (CLEAN.replace("y,x,g", "g,y,x").replace("3,4,None", "Total,1,2"), "line 4", "Total"),
+    "misspelt": ("Title\n" + CLEAN.replace("g", "G"), "'g' in line 2", "Did you mean 'G'?"),
+    "spaces": (CLEAN.replace("x", "x axis"), "backticks"),
+    "other separator": (CLEAN.replace(",", ":"), "--sep"),
+    "Latin-1": (CLEAN.replace("007", "é").encode("cp1252"), "Line 3", "--encoding"),
+    "UTF-16": (CLEAN.encode("utf-16-le"), "Line 1", "--encoding"),
+    "empty": ("", "empty"),
+    "no rows": ("y,x,g\n\n", "no rows"),
+}
+
+
+@pytest.mark.parametrize("fault", REFUSED)
+def test_the_cause_is_named(read, fault):
+    content, *words = REFUSED[fault]
+    with refused(*words):
+        read(content)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"sep": ";;"},
+        {"decimal": ";"},
+        {"thousands": "."},
+        {"encoding": "rot13"},
+        {"sheet": "A"},
+        {"name": "a.xlsx"},
+        {"name": "a.parquet"},
+    ],
+)
+def test_bad_options(read, options):
+    ((key, value),) = options.items()
+    with refused(value if key == "name" else f"--{key}"):
+        read(CLEAN, **options)
+
+
+@pytest.mark.parametrize(
+    ("cells", "use", "expected"),
+    [
+        ("10 2 2", Use.LABELS, [10, 2, 2]),
+        ("1.1 1.10", Use.LABELS, ["1.1", "1.10"]),
+        ("1e3 7", Use.LABELS, ["1e3", "7"]),
+        ("9007199254740993 1", Use.LABELS, ["9007199254740993", "1"]),
+        ("10 2", Use.TEXT, ["10", "2"]),
+        ("NA DE", Use.EITHER, ["NA", "DE"]),
+        ("TRUE false", Use.EITHER, [True, False]),
+        ("1 NA -99 +.5", Use.EITHER, [1, np.nan, np.nan, 0.5]),
+        ("007 0.1", Use.NUMBERS, [7, 0.1]),
+    ],
+)
+def test_numbers_and_labels(read, cells, use, expected):
+    found = read("\n".join(["a", *cells.split()]), {"a": use}, missing=["-99"])["a"]
+    np.testing.assert_equal(found, expected)
+
+
+def test_what_is_left_out_or_doubtful_is_told(read, capsys):
+    read("Title\ny,x,g\n1,low,NA\n2,Low,a\n")
+    told = capsys.readouterr().err
+    assert "header of" in told and "in line 2, and the line above it is left out" in told
+    assert "'x' is read as 2 categories" in told and "--missing NA" in told
+    assert "'Low' in line 4, which counts apart from 'low'" in told
+
+
+def test_the_formula_says_how_each_column_is_read():
+    uses = uses_in("y | trials(n) ~ a + log(b) + C(c) + I(d == 'x') + (e | f:a)", "binomial")
+    found = {use: "".join(sorted(x for x in uses if uses[x] is use)) for use in uses.values()}
+    assert found == {Use.NUMBERS: "bny", Use.EITHER: "ae", Use.LABELS: "cdf"}
+
+
+PIECES = st.sampled_from([*',,,;\n\n\r"  .-e10\t\\é\ufeff', "NA", "y", "1e999", "1,2,a\n"])
+
+
+@settings(max_examples=150, derandomize=True, deadline=None, database=None)
+@given(st.lists(PIECES, max_size=14).map("".join), st.booleans())
+def test_malformed_text_is_read_or_refused(tmp_path_factory, text, headed):
+    path = tmp_path_factory.getbasetemp() / "malformed.csv"
+    path.write_bytes((CLEAN * headed + text).encode())
+    try:
+        table = read_table(path, list(USES), Dialect())
+        columns = read_columns(table, USES)
+    except ModelError as error:
+        assert "line" in str(error).lower() or "no rows" in str(error)
+    else:
+        assert columns["y"].tolist()[:3] == EXPECTED["y"] and len(columns) == len(table.lines)
