@@ -13,6 +13,7 @@ from scipy import stats
 import jigo as jg
 from jigo.compiler import link, unpack
 from jigo.modelling import reuse
+from jigo.modelling.starts import start_region
 
 
 def real(name, shape=()):
@@ -118,6 +119,19 @@ def test_a_reduced_regression_shares_code_across_numbers_of_rows(compiled):
         prior = stats.norm(0, 2).logpdf([0.5, 1, -1, 1]).sum() + np.log(2)
         assert value == pytest.approx(prior + stats.norm(0.5 + X @ [1, -1]).logpdf(y).sum())
     assert len(compiled) == 1
+
+
+def test_formulas_share_code_though_their_priors_follow_the_data(compiled):
+    for seed in range(3):
+        X, y = table(seed)
+        assert_agrees_with_its_own_code(jg.formula("y ~ x", {"x": X[:, 0], "y": 70 + 9 * y}))
+    assert len(compiled) == 2
+
+
+def test_a_starting_region_is_remembered_only_for_the_same_priors():
+    for loc in (0, 10, 100, 10, 55.5, 66.6):
+        density = jg.model(lambda loc=loc: jg.param("x", jg.Normal(loc, 1)))().density()
+        np.testing.assert_array_equal(density.region, start_region(density.parameters, ()))
 
 
 def scanned(step):

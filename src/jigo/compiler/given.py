@@ -124,8 +124,9 @@ class Tape:
 
 def _in_numpy(equation: core.JaxprEqn) -> Callable[[Sequence[Any]], list[Any]]:
     """`fold` for one equation, with a short cut for arithmetic on floats."""
-    name, kinds = equation.primitive.name, types_of([*equation.invars, *equation.outvars])
-    if name not in OPERATIONS or any(kind.dtype != np.float64 for kind in kinds):
+    name, kinds = equation.primitive.name, types_of(equation.invars)
+    plain = name in OPERATIONS and all(option is None for option in equation.params.values())
+    if not plain or any(kind.dtype != np.float64 for kind in kinds):
         return functools.partial(fold, equation)
     # Importing SciPy's log gamma function would take longer than a small fit.
     function = ops.lgamma if name == "lgamma" else OPERATIONS[name].fold

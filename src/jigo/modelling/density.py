@@ -20,7 +20,7 @@ from jigo.modelling.discrete import Enumeration, refuse_left_over
 from jigo.modelling.graph import Replay, depends
 from jigo.modelling.ranges import starting_values
 from jigo.modelling.reach import terms_with
-from jigo.modelling.reuse import shared_kernel
+from jigo.modelling.reuse import remembered, shared_kernel
 from jigo.modelling.rewrites import Hierarchy, Term, rewritten, written
 from jigo.modelling.routines import Routine, State
 from jigo.modelling.sites import Parameter, Program, Shape
@@ -135,7 +135,9 @@ class Density:
             else:
                 prior = replay(site.distribution)
                 values[site.name], density = prior.unconstrained(u)
-                density, jacobian = density + validity(prior), prior.support.constrain(u)[1]
+                jacobian = prior.support.constrain(u)[1]
+                # Arguments that are data may be traced here, but they have been checked.
+                density = density + (validity(prior) if depends(site.distribution) else 0.0)
             log_prior, log_jacobian = log_prior + density, log_jacobian + jacobian
         whole = sum(self._summed_priors(values), log_prior)
         return Point(
@@ -231,7 +233,7 @@ class Density:
             if depends([s.distribution for s in sites]) & depends([s.node for s in self._others]):
                 replay = Replay(starting_values(self.program, np.random.default_rng(0)))
                 sites = [dataclasses.replace(s, distribution=replay(s.distribution)) for s in sites]
-            return start_region(sites, self.mapped)
+            return remembered(functools.partial(start_region, sites, list(self.mapped)))
 
     def arguments(self, position: np.ndarray) -> list[Any]:
         """A kernel's arguments for one position, with every effect non-centred."""

@@ -31,6 +31,8 @@ from jigo.modelling.sites import Observation, Program, Shape, Variable
 MOST_NUMBERS = 20_000
 #: How many kernels are kept.
 MOST_KERNELS = 128
+#: Numbers that are likelier to be written in a model than to come from its data.
+_USUAL = {0, 0.5, 1, 2, 2.5, 3, 4, 5, 10, 100}
 #: Code from elsewhere, such as a user's own distribution, may read state that no outline holds.
 _PACKAGES = {"jigo", "numpy", "builtins", "copyreg", "functools", "operator", "_operator"}
 _CODE = (type, types.FunctionType, types.BuiltinFunctionType)
@@ -109,16 +111,29 @@ class _Outliner(pickle.Pickler):
         return NotImplemented
 
 
+def _outlined(function: Any, kept: set[int]) -> tuple[_Outline, list[np.ndarray]] | None:
+    """The outline of a function and its data, if it has one."""
+    file = io.BytesIO()
+    outliner = _Outliner(file, kept)
+    try:
+        outliner.dump(function)
+        hash(forms := tuple(map(_form, outliner.equations)))
+    except (_NotShared, pickle.PicklingError, AttributeError, TypeError):
+        # The last three are how pickling and hashing refuse an object.
+        return None
+    shapes = tuple(array.shape for array in outliner.data)
+    return _Outline(file.getvalue(), shapes, forms, outliner.equations), outliner.data
+
+
 def _is_data(array: np.ndarray) -> bool:
     """Whether an array is likely to change between data sets. A wrong guess costs only speed.
 
-    Indices, masks and infinities shape the code, and one round number, like the 0 and the 2.5 of a
-    prior, simplifies it.
+    Indices, masks and infinities shape the code, and a usual constant simplifies it.
     """
     if array.dtype != np.float64 or not array.size:
         return False
     low, high = (array.item(),) * 2 if array.size == 1 else (array.min(), array.max())
-    return math.isfinite(low) and math.isfinite(high) and not low == high == float(f"{low:.3g}")
+    return math.isfinite(low) and math.isfinite(high) and (low < high or abs(low) not in _USUAL)
 
 
 def _form(item: Any) -> tuple[Any, ...]:
@@ -182,16 +197,20 @@ def shared_kernel(
     others = [s for s in program.of(Variable) if type(s.distribution).__module__ not in _PLAIN]
     if any(isinstance(site, Observation) for site in others):
         return None
-    file = io.BytesIO()
-    outliner = _Outliner(file, set(map(id, jax.tree.leaves([s.distribution for s in others]))))
-    try:
-        outliner.dump(function)
-        data, equations = outliner.data, outliner.equations
-        data_shapes, forms = tuple(array.shape for array in data), tuple(map(_form, equations))
-        outline = _Outline(file.getvalue(), data_shapes, forms, equations)
-        with _compiling:
-            template = _template(outline, tuple(shapes), count, gradient)
-    except (_NotShared, pickle.PicklingError, AttributeError, TypeError):
-        # The last three are how pickling and hashing refuse an object.
+    kept = set(map(id, jax.tree.leaves([site.distribution for site in others])))
+    if (found := _outlined(function, kept)) is None:
         return None
-    return template and template.with_data(data)
+    with _compiling:
+        template = _template(found[0], tuple(shapes), count, gradient)
+    return template and template.with_data(found[1])
+
+
+def remembered(function: Callable[[], np.ndarray]) -> np.ndarray:
+    """`function()`, which is worked out only once if it holds no data."""
+    found = _outlined(function, set())
+    return function() if found is None or found[1] else _result(found[0]).copy()
+
+
+@functools.lru_cache(MOST_KERNELS)
+def _result(outline: _Outline) -> np.ndarray:
+    return outline.rebuilt([])()
