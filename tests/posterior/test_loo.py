@@ -9,10 +9,12 @@ import xarray as xr
 from scipy import special, stats
 
 import jigo as jg
+from jigo.modelling.rewrites.rows import parts
 from jigo.posterior import pareto, pointwise
 from jigo.posterior.comparison import stacking_weights
 from jigo.posterior.convergence import verdict
 from jigo.posterior.loo import relative_ess
+from jigo.posterior.outcomes import by_row
 
 FIVE = np.array([-1, 0, 0.5, 1, 2])
 
@@ -124,7 +126,9 @@ def test_agrees_with_arviz(fit, data):
     theirs, ours = arviz_stats.loo(tree, pointwise=True), jg.loo(fit)
     np.testing.assert_allclose(ours.pointwise, theirs.elpd_i, 1e-9)
     np.testing.assert_allclose(ours.pareto_k, theirs.pareto_k, atol=1e-8)
-    assert (ours.elpd, ours.se, ours.p_loo) == pytest.approx((theirs.elpd, theirs.se, theirs.p))
+    assert (ours.elpd, ours.p_loo) == pytest.approx((theirs.elpd, theirs.p))
+    # Older releases divide the variance by the number of rows, and not by one less.
+    assert theirs.se in (pytest.approx(ours.se), pytest.approx(ours.se * np.sqrt(89 / 90)))
     assert ours.good_k == theirs.good_k
 
 
@@ -146,7 +150,7 @@ def test_agrees_with_the_obvious_way_from_light_tails_to_hopeless_ones(draws):
 def test_blocks_stretches_and_threads_change_nothing(fit, monkeypatch):
     whole = jg.loo(fit, cores=1)
     monkeypatch.setattr(pointwise, "_BLOCK", 3 * 4000)
-    monkeypatch.setattr(pointwise, "_TABLE", 23 * 4000)
+    monkeypatch.setattr(pointwise, "_TABLE", 2 * 4000)
     monkeypatch.setattr(pointwise, "_TASK", 2)
     np.testing.assert_allclose(jg.loo(fit, cores=3).pointwise, whole.pointwise, 1e-12)
 
@@ -181,6 +185,15 @@ def _categories(x):
     b, y = jg.param("b", jg.Normal(0, 1), shape=3), np.arange(7) % 3
     jg.observe("y", jg.Categorical(logits=x[:, None] * b), y)
     return lambda p: special.log_softmax(x[:, None] * p["b"], 1)[np.arange(7), y]
+
+
+def _stacked(x):
+    b, y = jg.param("b", jg.Normal(0, 1), shape=2), np.arange(7) % 4
+    logits = jnp.concatenate([np.zeros((7, 1)), x[:, None] * b, jnp.full((7, 1), b[0])], 1)
+    jg.observe("y", jg.Categorical(logits=logits), y)
+    return lambda p: special.log_softmax(np.c_[0 * x, np.outer(x, p["b"]), 0 * x + p["b"][0]], 1)[
+        np.arange(7), y
+    ]
 
 
 def _ordinal(x):
@@ -234,7 +247,17 @@ def _occupancy(_):
     return truth
 
 
-KINDS = [_links, _categories, _ordinal, _matrix, _vectors, _scanned, _labelled, _occupancy]
+KINDS = [
+    _links,
+    _categories,
+    _stacked,
+    _ordinal,
+    _matrix,
+    _vectors,
+    _scanned,
+    _labelled,
+    _occupancy,
+]
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -244,6 +267,12 @@ def test_the_log_likelihood_of_each_kind_of_outcome(kind):
     found = jg.log_likelihood(post)
     for at in np.ndindex(2, 3):
         np.testing.assert_allclose(found[at], truths[0]({n: post[n][at] for n in post}), 1e-10)
+
+
+def test_stacked_columns_need_no_array_as_long_as_the_data():
+    site = jg.Model(_stacked, np.linspace(-1, 1, 7)).program.sites["y"]
+    formulas = jax.tree.leaves(by_row(site, np.arange(7)))
+    assert max(part.source.size for part in parts(formulas) if part.source) == 2
 
 
 def test_what_cannot_be_left_out_is_refused():
@@ -283,7 +312,7 @@ def test_compare_ranks_and_pairs_the_differences():
     assert (list(table.index), list(table["rank"])) == (order, [1, 2, 3])
     difference = scores[3.0].pointwise - scores[order[0]].pointwise
     assert table.loc[3.0, "elpd_diff"] == pytest.approx(difference.sum())
-    assert table.loc[3.0, "se_diff"] == pytest.approx(difference.std() * 200**0.5)
+    assert table.loc[3.0, "se_diff"] == pytest.approx(difference.std(ddof=1) * 200**0.5)
     assert table["weight"].sum() == pytest.approx(1) and not table["bad_k"].any()
 
 

@@ -188,6 +188,9 @@ def test_in_a_browser(browser, name, request, tmp_path):
         page.set_viewport_size({"width": width, "height": 700})
         assert page.evaluate("document.documentElement.scrollWidth") == width
         assert page.locator("#verdict h2").bounding_box()["y"] < 250
+        tables = page.locator("table.model tr:first-child, #estimates > table thead")
+        for box in (table.bounding_box() for table in tables.all()):
+            assert box["width"] > min(width, 900) - 40 and box["height"] < 45
     # The policy names the style sheet by its hash, so this shows that the two agree.
     assert page.evaluate("getComputedStyle(document.body).margin") == "0px"
     assert page.locator("script, img, u, s, [style], [onerror]").count() == 0

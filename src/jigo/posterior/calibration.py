@@ -126,13 +126,13 @@ def calibrate(post: Posterior, site: Observation, rng: np.random.Generator) -> C
     pit, k, ties = np.empty(len(rows)), np.empty(len(rows)), rng.uniform(size=len(rows))
     probabilities = np.empty((len(rows), categories(site)))
 
-    def weigh(at: slice, block: np.ndarray) -> None:
+    def weigh(at: np.ndarray, block: np.ndarray) -> None:
         log_weights, k[at] = pareto.smooth(-block, efficiency)
-        weights, values, y = np.exp(log_weights), simulated[at].copy(), observed[at, None]
+        weights, values, y = np.exp(log_weights), simulated[at], observed[at, None]
         pit[at] = (weights * (values < y)).sum(1) + ties[at] * (weights * (values == y)).sum(1)
         if probabilities.size:
-            for row, codes, shares in zip(probabilities[at], values, weights, strict=True):
-                row[:] = np.bincount(codes.astype(int), shares, len(row))
+            for row, codes, shares in zip(at, values, weights, strict=True):
+                probabilities[row] = np.bincount(codes.astype(int), shares, probabilities.shape[1])
 
     visit_blocks(post, site, rows, weigh)
     unreliable = np.count_nonzero(~(k <= pareto.largest_reliable_k(count)))

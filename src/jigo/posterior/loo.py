@@ -102,7 +102,7 @@ def log_likelihood(post: Posterior, name: str | None = None) -> np.ndarray:
         )
     result = np.full((post.chains * post.draws, math.prod(site.batch_shape)), np.nan)
 
-    def keep(at: slice, block: np.ndarray) -> None:
+    def keep(at: np.ndarray, block: np.ndarray) -> None:
         result[:, rows[at]] = block.T
 
     visit_blocks(post, site, rows, keep, _threads(None))
@@ -121,7 +121,7 @@ def leave_one_out(post: Posterior, site: Observation, cores: int | None = None) 
     length = pareto.tail_length(count, relative_ess(post, threads))
     scores = np.full((3, math.prod(site.batch_shape)), np.nan)
 
-    def score(at: slice, block: np.ndarray) -> None:
+    def score(at: np.ndarray, block: np.ndarray) -> None:
         scores[:, rows[at]] = _scores(block, length)
 
     visit_blocks(post, site, rows, score, threads)
@@ -138,7 +138,7 @@ def leave_one_out(post: Posterior, site: Observation, cores: int | None = None) 
             "Take more draws."
             if np.nanmax(k) <= pareto.LARGEST_RELIABLE_K or count < 100
             else "Each of them sways the fit, so elpd is probably too high. Check them for errors, "
-            "allow for outliers (as jg.StudentT does), or refit without them to score them."
+            "try a family with heavier tails, or refit without them to score them."
         )
         doubts.append(
             f"Leave-one-out is not reliable for {len(bad):,} of {len(rows):,} rows, whose Pareto "
@@ -163,7 +163,7 @@ def leave_one_out(post: Posterior, site: Observation, cores: int | None = None) 
 
 def standard_error(pointwise: np.ndarray) -> float:
     """Of the sum of these independent terms."""
-    return math.sqrt(len(pointwise) * pointwise.var())
+    return math.sqrt(len(pointwise) * pointwise.var(ddof=1)) if len(pointwise) > 1 else math.nan
 
 
 def relative_ess(post: Posterior, threads: int = 1) -> float:

@@ -6,11 +6,12 @@ import dataclasses
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jigo.errors import ModelError
 from jigo.modelling import Model, terms
-from jigo.modelling.graph import Value, derive
+from jigo.modelling.graph import Node, Step, Value, derive
 from jigo.modelling.rewrites.links import unlinked
 from jigo.modelling.rewrites.rows import Follower, Formula, evaluate, parts
 from jigo.modelling.sites import Observation
@@ -64,9 +65,36 @@ def thinned(post: Posterior, count: int) -> Posterior:
     return Posterior(post.model, draws, {}, backend=post.backend, method=post.method)
 
 
+class _Follower(Follower):
+    """Also follows columns that were stacked, as the logits of categories often are."""
+
+    def _through(self, step: Step, value: Node, index: np.ndarray) -> Formula | None:
+        if step.name != "concatenate" or index.ndim != 2:
+            return super()._through(step, value, index)
+        axis, places = step.equation.params["dimension"], np.unravel_index(index, value.shape)
+        starts = np.cumsum([0, *(piece.shape[axis] for piece in step.inputs)])
+        owners = np.searchsorted(starts, places[axis], "right") - 1
+        if (owners != owners[0]).any() or (np.diff(owners[0]) < 0).any():
+            return None
+        pieces = []
+        for k in np.unique(owners[0]):
+            at = [x[:, owners[0] == k] - starts[k] * (n == axis) for n, x in enumerate(places)]
+            piece = step.inputs[k]
+            pieces.append(self._follow(piece, np.ravel_multi_index(at, piece.shape)))
+        widths = np.unique(owners[0], return_counts=True)[1].tolist()
+
+        def join(*columns: Any) -> Any:
+            rows = np.broadcast_shapes(*(x.shape[:-1] for x in columns))
+            whole = (jnp.broadcast_to(x, (*rows, n)) for x, n in zip(columns, widths, strict=True))
+            return jnp.concatenate(list(whole), -1)
+
+        shape = max(piece.shape[0] for piece in pieces), index.shape[1]
+        return Formula(shape, op=step.name, function=join, operands=pieces)
+
+
 def by_row(site: Observation, rows: np.ndarray) -> Any:
     """The outcome's distribution at these flat positions, with a formula for each argument."""
-    follower = Follower()
+    follower = _Follower()
     return (unlinked(site.distribution) or site.distribution).map_batch(
         lambda leaf, trailing: follower.rows(leaf, site.batch_shape, trailing, rows)
     )

@@ -8,6 +8,7 @@ numbers and runs along the draws.
 from __future__ import annotations
 
 import functools
+import gc
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -15,23 +16,24 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import threadpoolctl
 
 from jigo.compiler import Kernel, trace
 from jigo.modelling import terms
 from jigo.modelling.forward import in_chunks
 from jigo.modelling.graph import Node, Replay, derive
-from jigo.modelling.rewrites.rows import Formula, parts
+from jigo.modelling.rewrites.rows import Formula, columns, parts
 from jigo.modelling.sites import Observation
 from jigo.posterior.integrated import label_of, summed_out
 from jigo.posterior.outcomes import by_row, pooled
 from jigo.posterior.posterior import Posterior
 
 #: A block has about this many values, so that it stays in cache while it is used.
-_BLOCK = 2**16
+_BLOCK = 2**17
 #: Blocks that go to a thread together.
-_TASK = 8
+_TASK = 4
 #: A stretch of rows keeps at most this many values that vary with the draw, and this many rows.
-_TABLE, _LONGEST_STRETCH = 2**24, 2**18
+_TABLE, _LONGEST_STRETCH = 2**23, 2**18
 
 Draws = Mapping[str, np.ndarray]
 #: Gives a new array of shape (row, draw) for a range of the rows in a stretch.
@@ -42,7 +44,7 @@ def visit_blocks(
     post: Posterior,
     site: Observation,
     rows: np.ndarray,
-    visit: Callable[[slice, np.ndarray], None],
+    visit: Callable[[np.ndarray, np.ndarray], None],
     threads: int = 1,
 ) -> None:
     """Call `visit(at, block)` with the log likelihood, of shape (row, draw), of all `rows[at]`.
@@ -54,21 +56,17 @@ def visit_blocks(
     plain = not site.event_ndim and site.shape and label_of(post.model, site) is None
     stretches = _compiled(post, site, rows, height) if plain else _written(post, site, rows)
 
-    def work(stretch: slice, read: Reader, first: int) -> None:
-        length = stretch.stop - stretch.start
-        for start in range(first, min(first + _TASK * height, length), height):
-            stop = min(start + height, length)
-            visit(slice(stretch.start + start, stretch.start + stop), read(slice(start, stop)))
+    def work(at: np.ndarray, read: Reader, first: int) -> None:
+        for start in range(first, min(first + _TASK * height, len(at)), height):
+            block = slice(start, min(start + height, len(at)))
+            visit(at[block], read(block))
 
     with ThreadPoolExecutor(threads) as pool:
-        for stretch, read in stretches:
-            firsts = range(0, stretch.stop - stretch.start, _TASK * height)
-            list(pool.map(functools.partial(work, stretch, read), firsts))
-
-
-def _stretches(rows: int, length: int) -> Iterator[slice]:
-    length = min(max(length, 1), _LONGEST_STRETCH)
-    return (slice(first, min(first + length, rows)) for first in range(0, rows, length))
+        for at, read in stretches:
+            # The threads of BLAS would fight with these, and make a small product far slower.
+            with threadpoolctl.threadpool_limits(1, "blas"):
+                list(pool.map(functools.partial(work, at, read), range(0, len(at), _TASK * height)))
+            del read
 
 
 def _table(node: Node, positions: np.ndarray, draws: Draws) -> np.ndarray:
@@ -94,7 +92,9 @@ def _written(post: Posterior, site: Observation, rows: np.ndarray) -> Iterator[A
         return summed_out(post.model.program, site, label, values)
 
     value = derive(each, *(parameter.node for parameter in parameters))
-    for stretch in _stretches(len(rows), _TABLE // count):
+    # Each stretch evaluates the whole model, but its table is not copied into a kernel.
+    pieces = min(-(-len(rows) * count // (4 * _TABLE)), len(rows))
+    for stretch in np.array_split(np.arange(len(rows)), pieces):
         if isinstance(value, Node):
             yield stretch, _table(value, rows[stretch], draws).__getitem__
         else:
@@ -104,21 +104,34 @@ def _written(post: Posterior, site: Observation, rows: np.ndarray) -> Iterator[A
 def _compiled(post: Posterior, site: Observation, rows: np.ndarray, height: int) -> Iterator[Any]:
     draws, count = pooled(post), post.chains * post.draws
     distribution, y = by_row(site, rows), np.ravel(site.value)[rows]  # type: ignore[arg-type]
-    lookups = [part for part in parts(jax.tree.leaves(distribution)) if part.source]
-    large = [x for x in lookups if x.varies and x.source and x.source.size * count > _TABLE // 4]
-    width = sum(int(np.prod(lookup.shape[1:])) for lookup in large)
-    for stretch in _stretches(len(rows), _TABLE // (count * width) if large else len(rows)):
-        yield stretch, _reader(_Stretch(distribution, stretch, draws), y[stretch], height, count)
+    varying = columns(jax.tree.leaves(distribution))
+    lookups: list[Any] = [part.column for part in varying if part.source]
+
+    def halved(at: np.ndarray) -> Iterator[np.ndarray]:
+        needed = (np.count_nonzero(np.bincount(column[at].ravel())) for column in lookups)
+        if len(at) == 1 or (len(at) <= _LONGEST_STRETCH and sum(needed) * count <= _TABLE):
+            yield at
+        else:
+            for half in np.array_split(at, 2):
+                yield from halved(half)
+
+    # In the order of their groups, many rows share few effects.
+    widest = max(lookups, key=np.ptp, default=rows).reshape(len(rows), -1)
+    for at in halved(np.argsort(widest[:, 0], kind="stable")):
+        yield at, _reader(_Stretch(distribution, at, draws), y[at], height, count)
+        if len(at) < len(rows):
+            # A compilation leaves cycles that hold its tables.
+            gc.collect()
 
 
 class _Stretch:
-    """A distribution of formulas on a range of rows, and the draws of what those look up.
+    """A distribution of formulas on some rows, and the draws of what those look up.
 
     Attributes:
         tables: for each lookup, the values that it needs, with shape (element, draw).
     """
 
-    def __init__(self, distribution: Any, rows: slice, draws: Draws) -> None:
+    def __init__(self, distribution: Any, rows: np.ndarray, draws: Draws) -> None:
         self._distribution = distribution
         self.tables: list[np.ndarray] = []
         self._leaves: dict[Formula, tuple[np.ndarray, int | None]] = {}
