@@ -14,10 +14,10 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from benchmarks.gp.data import scores
-
 from . import timing_problems as problems
-from .timing_problems import SAMPLES, TRAINING, timed
+from .timing_problems import SAMPLES, timed
+
+_THREADS = torch.get_num_threads()
 
 
 def _choose_threads(trial):
@@ -25,7 +25,7 @@ def _choose_threads(trial):
         torch.set_num_threads(threads)
         return min(timed(trial)[0] for _ in range(2))
 
-    torch.set_num_threads(min({1, torch.get_num_threads()}, key=seconds))
+    torch.set_num_threads(min({1, _THREADS}, key=seconds))
     torch.manual_seed(0)
 
 
@@ -62,31 +62,38 @@ def _sd(outputs):
     return functional.softplus(outputs[..., 1]) + 1e-4
 
 
-def _regression(name, fit):
+def _regression(name, splits, training, fit):
     """`fit(X, y, settings)` returns a function that gives one random pass."""
-    X, y, X_test, y_test = problems.split(name)
-    X, X_test = (torch.tensor(np.float32((rows - X.mean(0)) / X.std(0))) for rows in (X, X_test))
-    target = torch.tensor(np.float32((y - y.mean()) / y.std()))
-    _choose_threads(lambda: fit(X, target, TRAINING[name] | {"epochs": 2}))
-    seconds, one_pass = timed(fit, X, target, TRAINING[name])
-    with torch.no_grad():
-        outputs = torch.stack([one_pass(X_test) for _ in range(SAMPLES)])
-    mean = outputs[..., 0].mean(0).numpy()
-    sd = (outputs[..., 0].var(0) + _sd(outputs).square().mean(0)).sqrt().numpy()
-    return {"seconds": seconds, **scores(y_test, y.mean() + y.std() * mean, y.std() * sd)}
+    warm = False
+
+    def run(X, y, X_test):
+        nonlocal warm
+        X, X_test = (torch.tensor(np.float32((a - X.mean(0)) / X.std(0))) for a in (X, X_test))
+        target = torch.tensor(np.float32((y - y.mean()) / y.std()))
+        if not warm:
+            _choose_threads(lambda: fit(X[:5000], target[:5000], training | {"epochs": 2}))
+            warm = True
+        seconds, one_pass = timed(fit, X, target, training)
+        with torch.no_grad():
+            outputs = torch.stack([one_pass(X_test) for _ in range(SAMPLES)])
+        mean = outputs[..., 0].mean(0).numpy()
+        sd = (outputs[..., 0].var(0) + _sd(outputs).square().mean(0)).sqrt().numpy()
+        return seconds, y.mean() + y.std() * mean, y.std() * sd
+
+    return problems.on_splits(name, splits, run)
 
 
-def _network(inputs, rate):
+def _network(inputs, hidden, rate):
     layers = []
-    for size in itertools.pairwise((inputs, *problems.DROPOUT_LAYERS, 2)):
+    for size in itertools.pairwise((inputs, *hidden, 2)):
         layers += [nn.Linear(*size), nn.SiLU(), nn.Dropout(rate)]
     return nn.Sequential(*layers[:-2])
 
 
-def dropout(name, search):
+def dropout(name, splits, hidden, rates, training):
     def fit_one(X, y, settings, rate):
         torch.manual_seed(0)  # Every rate is judged on the same rows.
-        net = _network(X.shape[1], rate)
+        net = _network(X.shape[1], hidden, rate)
 
         def loss(X, y, done):
             outputs = net(X)
@@ -96,14 +103,13 @@ def dropout(name, search):
         return _train(net, loss, (X, y), **settings), net
 
     def fit(X, y, settings):
-        rates = problems.RATES if search else [problems.GIVEN_RATE]
         fits = [fit_one(X, y, settings, rate) for rate in rates]
         return min(fits, key=lambda pair: pair[0])[1].train()
 
-    return _regression(name, fit)
+    return _regression(name, splits, training, fit)
 
 
-def variational(name, merged):
+def variational(name, splits, hidden, merged, training):
     """With a site for each array and AutoNormal or, `merged`, one site and a guide by hand."""
     import pyro
     from pyro.distributions import Normal
@@ -114,7 +120,7 @@ def variational(name, merged):
 
     def fit(X, y, settings):
         pyro.clear_param_store()
-        shapes = list(itertools.pairwise((X.shape[1], *problems.VARIATIONAL_LAYERS, 2)))
+        shapes = list(itertools.pairwise((X.shape[1], *hidden, 2)))
         sizes = [size for inputs, outputs in shapes for size in (inputs * outputs, outputs)]
         sds = [sd for inputs, _ in shapes for sd in ((2 / inputs) ** 0.5, 1.0)]
         sd = torch.tensor(sds).repeat_interleave(torch.tensor(sizes))
@@ -163,47 +169,53 @@ def variational(name, merged):
         _train(store, loss, (X, y), validate=False, **settings)
         return lambda X: forward(posterior(), X)
 
-    return _regression(name, fit)
+    return _regression(name, splits, training, fit)
+
+
+def _dense(*widths):
+    layers = [(nn.Linear(*size), nn.ReLU(True)) for size in itertools.pairwise(widths)]
+    return nn.Sequential(*[*itertools.chain(*layers)][:-1])
 
 
 class _VAE(nn.Module):
-    def __init__(self, frequency):
+    def __init__(self, frequency, hidden, latent, warmup):
         super().__init__()
-        self.encoder = nn.Sequential(nn.Linear(784, 400), nn.ReLU(True), nn.Linear(400, 40))
-        self.decoder = nn.Sequential(nn.Linear(20, 400), nn.ReLU(True), nn.Linear(400, 784))
+        self.encoder = _dense(len(frequency), *hidden, 2 * latent)
+        self.decoder = _dense(latent, *hidden[::-1], len(frequency))
         self.decoder[-1].bias.data = frequency.logit(1e-4)
+        self.warmup = warmup
 
     def forward(self, x, done):
         mean, log_variance = self.encoder(x).chunk(2, dim=1)
         logits = self.decoder(mean + torch.exp(0.5 * log_variance) * torch.randn_like(mean))
         misfit = functional.binary_cross_entropy_with_logits(logits, x, reduction="sum")
         kl = 0.5 * (mean.square() + log_variance.expm1() - log_variance).sum()
-        return (misfit + min(done / 0.1, 1) * kl) / len(x)
+        return (misfit + min(done / self.warmup, 1) * kl) / len(x)
 
 
-def vae():
-    train, test = map(torch.tensor, problems.mnist())
+def vae(name, training, **model):
+    train, test = map(torch.tensor, problems.images(name))
 
     def fit(X, settings):
-        net = _VAE(X.mean(0))
+        net = _VAE(X.mean(0), **model)
         _train(net, net, (X,), **settings)
         return net
 
-    _choose_threads(lambda: fit(train[:3000], TRAINING["mnist"] | {"epochs": 1}))
-    seconds, net = timed(fit, train, TRAINING["mnist"])
+    _choose_threads(lambda: fit(train[:3000], training | {"epochs": 1}))
+    seconds, net = timed(fit, train, training)
     with torch.no_grad():
         return {"seconds": seconds, "elbo": -np.mean([net(test, 1.0).item() for _ in range(4)])}
 
 
-def prediction():
-    X, layers = problems.prediction_problem()
-    X, net = torch.tensor(X), _network(X.shape[1], problems.GIVEN_RATE)
+def prediction(rows, hidden, rate):
+    X, layers = problems.prediction_problem(rows, hidden)
+    X, net = torch.tensor(X), _network(X.shape[1], hidden, rate)
     for linear, (weight, bias) in zip(net[::3], layers, strict=True):
         linear.weight.data, linear.bias.data = torch.tensor(weight), torch.tensor(bias)
 
     @torch.inference_mode()
-    def predict():
-        return torch.stack([net(X) for _ in range(SAMPLES)]).numpy()
+    def predict(samples=SAMPLES):
+        return torch.stack([net(X) for _ in range(samples)]).numpy()
 
-    _choose_threads(predict)
+    _choose_threads(lambda: predict(20))
     return problems.time_prediction(predict)

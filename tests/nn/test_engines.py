@@ -90,3 +90,8 @@ def test_a_users_dropout_is_native(monkeypatch):
     layers = [eqx.nn.Dropout(0.1), eqx.nn.Linear(3, 1, key=jax.random.key(0))]
     net = BayesianRegressor("dropout", network=eqx.nn.Sequential(layers), epochs=100).fit(X, Y)
     assert net.score(X, Y) > 0.6
+
+
+def test_an_option_that_xla_lacks_is_left_out(monkeypatch):
+    monkeypatch.setattr(engines, "_WIDE_VECTORS", {"xla_cpu_no_such_option": 1})
+    assert engines.through_xla(jnp.sum)(np.ones(3)) == 3

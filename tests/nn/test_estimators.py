@@ -157,6 +157,12 @@ def test_a_users_module_with_one_output(method):
     assert net.uncertainty([[0.5]]).epistemic[0] > 0
 
 
+def test_a_given_dropout_rate_is_the_only_one_tried():
+    net = BayesianRegressor("dropout", network=(24,), dropout_rate=0.4, epochs=5).fit(*wave(400))
+    assert net.details_["tried_rates"] == (0.4,)
+    assert net.draws_.shared.rate == pytest.approx(0.4)
+
+
 def test_one_logit_is_that_of_the_second_class():
     X, _ = wave(100)
     net = BayesianClassifier(network=Own(), members=2, epochs=50).fit(X, X[:, 0] > 0)
@@ -171,6 +177,9 @@ def test_one_logit_is_that_of_the_second_class():
         ({"method": "swag"}, "method is 'swag'. Choose from"),
         ({"network": (8, 0)}, r"network\[1\]=0"),
         ({"network": "wide"}, "sizes of the hidden layers"),
+        ({"method": "dropout", "dropout_rate": 1}, "dropout_rate=1 is not valid"),
+        ({"dropout_rate": 0.1}, 'is for method="dropout"'),
+        ({"method": "dropout", "network": Own(), "dropout_rate": 0.1}, "keeps its own rates"),
         ({"members": 1}, "members=1"),
         ({"epochs": 0}, "epochs=0"),
         ({"batch_size": 0}, "batch_size=0"),

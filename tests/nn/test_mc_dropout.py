@@ -234,3 +234,14 @@ def test_pytorch_without_active_dropout_is_an_error(torch):
         with pytest.raises(ModelError, match="no active dropout"):
             mc_dropout(net, ONES)
         assert net.training
+
+
+def test_pytorch_runs_on_the_chosen_device(torch):
+    net = torch.nn.Dropout(0.5)
+    on_cpu = mc_dropout(net, ONES, seed=0, device="cpu")
+    np.testing.assert_array_equal(on_cpu, mc_dropout(net, ONES, seed=0))
+    if torch.cuda.is_available():
+        assert_sum_of_four_dropped_ones(mc_dropout(net, ONES, 2001, device="gpu").sum(axis=-1))
+    else:
+        with pytest.raises(ModelError, match="PyTorch finds no GPU"):
+            mc_dropout(net, ONES, device="gpu")

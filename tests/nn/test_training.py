@@ -52,3 +52,22 @@ def test_a_diverging_loss_is_an_error():
 
     with pytest.raises(ModelError, match=r"diverged.*epoch \d+.*learning_rate below 0.5"):
         train(start(), falls_off, np.ones(4), epochs=50, learning_rate=0.5)
+
+
+@pytest.mark.parametrize(
+    ("data", "settings", "message"),
+    [
+        (np.ones(4), {"rows": np.array([0, 4])}, "rows must hold some row numbers, from 0 to 3"),
+        (np.ones(4), {"held_out": np.array([-1])}, "held_out must hold"),
+        ((np.ones(4), np.ones(3)), {}, r"have \[4, 3\] rows"),
+    ],
+)
+def test_no_batch_reads_outside_the_data(data, settings, message):
+    with pytest.raises(ModelError, match=message):
+        train(start(), squared, data, epochs=1, **settings)
+
+
+def test_weight_decay_shrinks_a_weight_that_has_no_gradient():
+    settings = {"epochs": 10, "learning_rate": 0.1, "weight_decay": 0.5, "anneal": False}
+    trained = train(start() | {"idle": np.ones(1, np.float32)}, squared, np.ones(4), **settings)
+    assert trained.model["idle"] == pytest.approx(0.95**10)
