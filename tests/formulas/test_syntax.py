@@ -77,6 +77,7 @@ def test_columns_may_have_any_names():
         ("y ~ 2*x", "inside I"),
         ("y ~ floor area", "backticks"),
         ("y ~ `x", "no partner"),
+        ("y ~ (x]", "no partner"),
         ("y ~ x + 1 | g", "Group terms need brackets"),
         ("y ~ x:(1 | g)", "inside another term"),
         ("y ~ (0 | g)", "needs a term"),

@@ -86,8 +86,8 @@ class Outcome:
         if family == "ordinal" and not factors.is_ranked(factor):
             raise ModelError(
                 f"The outcome {self.text!r:.60} is text with no order. List its levels from lowest "
-                f"to highest, as in C({written(self.text)}, levels=[{listed(levels)}]) ~ x, or make the "
-                "column an ordered Categorical."
+                f"to highest, as in C({written(self.text)}, levels=[{listed(levels)}]) ~ x, "
+                "or make the column an ordered Categorical."
             )
         codes = factors.codes(factor, factors.table.columns)
         self.levels = list(levels) if raw.dtype == object else [as_value(x) for x in levels]

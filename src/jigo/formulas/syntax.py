@@ -93,8 +93,7 @@ def parse(text: str) -> Formula:
         raise ModelError(f"The formula is {text!r:.60}, but it must be text, like {_EXAMPLE!r}.")
     _require_at_most(len(text), _LONGEST, "characters")
     words = Words(text)
-    depths = itertools.accumulate((c in "([") - (c in ")]") for c in words.skeleton)
-    _require_at_most(max(depths, default=0), _DEEPEST, "brackets inside one another")
+    _check_brackets(words.skeleton)
     left, *right = words.skeleton.split("~")
     if len(right) != 1 or not left.strip() or not right[0].strip():
         raise ModelError(
@@ -115,6 +114,17 @@ def parse(text: str) -> Formula:
     formula = Formula(*_left_side(words, left), (*terms,), (*offsets,), (*expansion.groups,))
     _check_places(formula)
     return formula
+
+
+def _check_brackets(skeleton: str) -> None:
+    brackets = re.sub(r"[^()\[\]]", "", skeleton)
+    for _ in range(_DEEPEST):
+        brackets = re.sub(r"\(\)|\[\]", "", brackets)
+    if brackets:
+        raise ModelError(
+            f"The formula has a bracket with no partner, or more than {_DEEPEST} brackets inside "
+            "one another. Close it, or simplify the formula."
+        )
 
 
 def _left_side(words: Words, code: str) -> tuple[Expression, Call | None]:

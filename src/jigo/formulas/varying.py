@@ -78,8 +78,9 @@ class Varying:
         setup, by = self.setup, spelt(part.group)
         for term in part.terms:
             if (key := (frozenset(term), frozenset(part.group))) in setup.varying:
+                text = f"({spelt(term)} | {by})"
                 raise ModelError(
-                    f"The formula has {f'({spelt(term)} | {by})'!r:.100} twice. A group term includes "
+                    f"The formula has {text!r:.100} twice. A group term includes "
                     "1 unless it starts with 0, as in (1 | g) + (0 + x | g). Remove one of them."
                 )
             setup.varying.add(key)
