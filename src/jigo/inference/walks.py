@@ -61,7 +61,7 @@ def _adaptive(request: Request, warmup: int | None, thin: int, target_accept: fl
         density.parameters,
         STATS,
         streams,
-        functools.partial(_AdaptiveChain, target, schedule, target_accept),
+        functools.partial(WalkChain, target, schedule, target_accept),
         warmup // thin,
         kernel.backend,
         functools.partial(_judge, remedy),
@@ -69,12 +69,6 @@ def _adaptive(request: Request, warmup: int | None, thin: int, target_accept: fl
         threads=not isinstance(kernel, Callback),
         density=density,
     )
-
-
-class _AdaptiveChain(WalkChain):
-    def in_bounds(self) -> bool:
-        state = self.state
-        return bool(super().in_bounds() and state["axis"] < len(self.axes) and state["thin"])
 
 
 def _value(density: Density) -> Kernel:

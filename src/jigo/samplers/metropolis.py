@@ -1,10 +1,9 @@
-"""Chains of Metropolis-Hastings: the adaptive walk, and one with a proposal in Python."""
+"""A chain of the adaptive Metropolis walk."""
 
 from __future__ import annotations
 
 import contextlib
-import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import jax
@@ -21,9 +20,6 @@ LARGEST_DENSE = 100
 #: Instructions that a step of the walk takes beside the density.
 _STEP_COST = 150
 
-#: From a position and a generator to a new position and log q(old | new) - log q(new | old).
-Propose = Callable[[np.ndarray, np.random.Generator], tuple[np.ndarray, float]]
-
 
 class Schedule(NamedTuple):
     """How many iterations are discarded, and one in how many of the rest is kept."""
@@ -39,14 +35,7 @@ def _user_code() -> Iterator[None]:
         yield
 
 
-class _ThinnedChain(AbstractChain):
-    @property
-    def iterations(self) -> int:
-        """Progress in units of one kept draw."""
-        return int(self.state["tuned"] // self.state["thin"] + self.state["kept"])
-
-
-class WalkChain(_ThinnedChain):
+class WalkChain(AbstractChain):
     """One chain of the adaptive walk."""
 
     def __init__(
@@ -88,59 +77,11 @@ class WalkChain(_ThinnedChain):
                 budget,
             )
 
+    @property
+    def iterations(self) -> int:
+        """Progress in units of one kept draw."""
+        return int(self.state["tuned"] // self.state["thin"] + self.state["kept"])
 
-class ProposalChain(_ThinnedChain):
-    """One chain that moves by `propose`, from a `start` at which the density is finite."""
-
-    def __init__(
-        self,
-        density: Callback,
-        propose: Propose,
-        schedule: Schedule,
-        start: np.ndarray,
-        rng: np.random.Generator,
-        values: np.ndarray,
-        stats: np.ndarray,
-    ) -> None:
-        self.target = Target(density, density, len(start), np.empty((2, 0)), np.empty(0, int))
-        self.values, self.stats = values, stats
-        self.state = schedule._asdict() | {"tuned": 0, "kept": 0, "phase": None}
-        self._steps = self._walk(density.function, propose, schedule, start, rng)
-        self._budget = 1
-
-    def _walk(
-        self,
-        log_density: Callable[[np.ndarray], float],
-        propose: Propose,
-        schedule: Schedule,
-        position: np.ndarray,
-        rng: np.random.Generator,
-    ) -> Iterator[None]:
-        """Runs the whole chain, with a pause before each proposal."""
-        height = log_density(position.copy())
-
-        def step() -> bool:
-            nonlocal position, height
-            trial, correction = propose(position, rng)
-            new_height = log_density(trial.copy())
-            gain = new_height - height + correction
-            if accepted := math.isfinite(new_height) and gain >= -rng.standard_exponential():
-                position, height = trial, new_height
-            return accepted
-
-        for _ in range(schedule.warmup):
-            yield
-            step()
-            self.state["tuned"] += 1
-        for draw in range(len(self.values)):
-            accepted = 0
-            for _ in range(schedule.thin):
-                yield
-                accepted += step()
-            self.values[draw], self.stats[draw] = position, (height, accepted / schedule.thin)
-            self.state["kept"] += 1
-
-    def run(self, budget: int) -> None:
-        with _user_code():
-            for _ in zip(range(budget), self._steps, strict=False):
-                pass
+    def in_bounds(self) -> bool:
+        state = self.state
+        return bool(super().in_bounds() and state["axis"] < len(self.axes) and state["thin"])

@@ -21,7 +21,7 @@ from jigo.samplers import chain as compiled_chain
 from jigo.samplers.callback import Callback
 from jigo.samplers.memory import GROUP, Layout, plan_memory
 from jigo.samplers.metric import largest_rank, step_cost
-from jigo.samplers.nuts import slots_needed
+from jigo.samplers.nuts import DEEPEST, slots_needed
 from jigo.samplers.warmup import windows
 
 #: A chain runs for about this long before its thread looks for one that is further behind.
@@ -210,6 +210,7 @@ class Chain(AbstractChain):
         return bool(
             super().in_bounds()
             and state["max_depth"] == settings.max_depth
+            and state["min_depth"] <= DEEPEST
             and state["reported"] == self.target.reported
             and state["slot"] < slots_needed(settings.max_depth)
             and state["rank"] in range(0, self.layout.largest_rank + GROUP, GROUP)
