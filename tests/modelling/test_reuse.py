@@ -112,6 +112,41 @@ def test_new_data_get_the_same_code_and_their_own_density(function, compiled):
         assert_agrees_with_its_own_code(function(*change(*table(3))))
 
 
+#: From a positive parameter and positive data, to a family whose arguments are both.
+FAMILIES = [
+    lambda p, w: jg.Cauchy(w, p),
+    lambda p, w: jg.Gumbel(p, w),
+    lambda p, w: jg.Logistic(p, w),
+    lambda p, w: jg.HalfStudentT(w, p),
+    lambda p, w: jg.Gamma(w, p),
+    lambda p, w: jg.InverseGamma(p, w),
+    lambda p, w: jg.Weibull(p, w),
+    lambda p, w: jg.Pareto(w, p),
+    lambda p, w: jg.Beta(p, w),
+    lambda p, w: jg.Uniform(-w, 9 + p),
+    lambda p, w: jg.VonMises(p, w),
+    lambda p, w: jg.Binomial(np.floor(3 * w - 1), logits=p),
+    lambda p, w: jg.BetaBinomial(p, w, np.floor(3 * w - 1)),
+    lambda p, w: jg.NegativeBinomial(p, w),
+    lambda p, w: jg.Geometric(logits=p - w),
+]
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_families_agree_on_data_that_the_code_was_not_compiled_for(family, compiled):
+    @jg.model
+    def model(w, y):
+        jg.observe("y", family(scale(), w), y)
+
+    for seed in range(2):
+        w = np.random.default_rng(seed).uniform(0.4, 3, 11)
+        density = model(w, family(1.0, w).sample(seed=seed)).density()
+        assert density.posterior._tape._targets
+    assert len(compiled) == 1
+    own = density.compile(density._log_posterior, gradient=True)
+    np.testing.assert_allclose(density.posterior(0.3), own(0.3), rtol=1e-12)
+
+
 def test_a_reduced_regression_shares_code_across_numbers_of_rows(compiled):
     for rows in (20, 100, 2 * reuse.MOST_NUMBERS):
         X, y = table(0, rows)
