@@ -233,6 +233,12 @@ def _labelled(x):
     return lambda p: np.log(stats.norm.pdf(x[:, None], p["b"]) @ [1 - p["w"], p["w"]])
 
 
+def _mixed(x):
+    w, b = jg.param("w", jg.Dirichlet(np.ones(2))), jg.param("b", jg.Normal(0, 1), shape=2)
+    jg.observe("y", jg.Mixture(w, jg.Normal(jnp.stack([b[0] * x, b[1] + x], -1), 1)), x)
+    return lambda p: np.log(stats.norm.pdf(np.c_[x - p["b"][0] * x, 0 * x + p["b"][1]]) @ p["w"])
+
+
 def _occupancy(_):
     y = np.array([[0, 0], [0, 1], [1, 1]])
     w, seen = jg.param("w", jg.Beta(2, 2)), jg.param("seen", jg.Beta(2, 2))
@@ -256,6 +262,7 @@ KINDS = [
     _vectors,
     _scanned,
     _labelled,
+    _mixed,
     _occupancy,
 ]
 

@@ -120,11 +120,25 @@ def test_categories_get_their_probabilities_and_a_uniform_transform():
         coins(x, rng(1).random(500) < special.expit(x)), b=rng().normal(1, 0.01, (1, 1000))
     )
     found = calibrate(post, post.model.program.sites["y"], rng(2))
-    assert within_error(found.probabilities[:, 1], special.expit(x), 800)
+    assert within_error(found.probabilities[..., 1], special.expit(x), 800)
     assert stats.kstest(found.pit, "uniform").pvalue > 0.001
-    assert found.reliability().trials.sum() == 500 and found.reliability().tail().min() > 1e-4
+    assert found.reliability()[0].tail().min() > 1e-4
     _, excess, reach = found.excess()
     assert np.all(np.abs(excess) <= 1.5 * reach)
+
+
+def test_a_gap_that_leaving_out_alone_makes_is_not_confirmed():
+    def reliability(y, chance):
+        def coins():
+            jg.observe("y", jg.Bernoulli(jg.param("p", jg.Beta(1, 1))), y)
+
+        post = given(jg.Model(coins), p=chance)
+        return calibrate(post, post.model.program.sites["y"], rng()).reliability()
+
+    # Without a head the chance is just under a half, and without a tail just over.
+    bins, confirmed = reliability(np.arange(30) % 2, rng().beta(16, 16, (4, 1000)))
+    assert bins.tail().max() < 0.01 and not confirmed.any()
+    assert reliability(np.arange(30) % 2, rng().beta(150, 850, (4, 1000)))[1].all()
 
 
 def test_binomial_ranges_and_tails_agree_with_scipy():

@@ -5,6 +5,7 @@ import warnings
 
 import numpy as np
 import pytest
+from scipy.special import ndtri
 
 import jigo as jg
 from jigo.reporting.charts import ticks
@@ -143,6 +144,19 @@ def test_a_formula_gives_its_priors_and_the_names_of_its_categories():
     assert "share of yes 0.50" in text and "Intercept_centred" not in text
 
 
+def test_a_check_that_cannot_be_made_is_not_counted_as_passed():
+    def vectors(y):
+        jg.observe("y", jg.MultivariateNormal(jg.param("m", jg.Normal(0, 9), 2), np.eye(2)), y)
+
+    rng = np.random.default_rng(1)
+    y = ndtri((rng.permutation(500).reshape(250, 2) + 0.5) / 500)
+    text = words(
+        render(given(jg.Model(vectors, y), m=rng.normal(y.mean(0), 250**-0.5, (2, 999, 2))))
+    )
+    assert "The computation can be trusted" in text and "Calibration could not be checked" in text
+    assert "Not checked. A row of 'y' is a vector" in text and "of 250 rows" in text
+
+
 @pytest.mark.parametrize("draws", [1, 12])
 def test_degenerate_draws_still_give_a_page(draws):
     def odd():
@@ -160,7 +174,7 @@ def test_degenerate_draws_still_give_a_page(draws):
 
 def test_numbers_have_the_digits_that_their_spread_allows():
     cases = [(-1234.567, 0.3), (0.00004, 0.02), (-0.00004, 0.02), (1.5e-9, 2e-10), (7e12, 3e11)]
-    assert [number(*x) for x in cases] == ["−1,234.57", "0.000", "0.000", "1.50e−09", "7.00e+12"]
+    assert [number(*x) for x in cases] == ["−1,234.57", "0.000", "0.000", "1.50e−9", "7.00e12"]
     assert ticks((-0.05, 0.45), 4) == [(10, "0.0"), (50, "0.2"), (90, "0.4")]
 
 

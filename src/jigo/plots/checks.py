@@ -82,7 +82,7 @@ def calibration(post: Posterior, name: str | None = None, *, seed: int | None = 
         axes.set(xlabel="predicted quantile", ylabel="excess share of rows below it")
         band = "95% of calibrated models"
     else:
-        bins = found.reliability()
+        bins, _ = found.reliability()
         axes.vlines(bins.expected, *bins.by_chance(), linewidth=5, color=_look.BLUE, alpha=0.25)
         axes.plot([0, 1], [0, 1], **panels.REFERENCE)
         axes.plot(bins.expected, bins.seen, marker="o", ms=4, **_OBSERVED)

@@ -27,7 +27,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 MOST_ROWS, _MOST_DRAWS = 2000, 4000
-_BINS, _GRID, _SIMULATIONS = 10, 100, 1000
+_BINS, _FEWEST_TRIALS = 10, 5
+_GRID, _SIMULATIONS = 100, 1000
 
 
 class Frequencies(NamedTuple):
@@ -57,7 +58,8 @@ class Calibration:
 
     Attributes:
         unreliable: how many rows have too high a Pareto k.
-        probabilities: of each category, with shape (row, category), if the outcome has those.
+        probabilities: if the outcome has categories, theirs with the row left out and with it
+            left in, with shape (2, row, category).
     """
 
     observed: np.ndarray
@@ -81,16 +83,26 @@ class Calibration:
         reach = np.quantile(scores.max(1), 0.95) * spread
         return quantiles, np.r_[0, below, 1] - quantiles, reach
 
-    def reliability(self) -> Frequencies:
-        """How often a category occurs, in bins of its predicted probability."""
+    def reliability(self) -> tuple[Frequencies, np.ndarray]:
+        """How often a category occurs in bins of its probability, and where a gap is confirmed.
+
+        Leaving a row out moves its prediction away from its value, and leaving it in moves it
+        closer. Either can sort rows into bins by their values, so a real gap shows in both.
+        """
         assert self.probabilities is not None
-        happened = self.observed[:, None] == np.arange(self.probabilities.shape[1])
+        out, within = map(self._binned, self.probabilities)
+        same = (out.seen - out.expected) * (within.seen - within.expected) > 0
+        filled = out.trials >= min(_FEWEST_TRIALS, out.trials.max())
+        return Frequencies(*(x[filled] for x in out)), (same & (within.tail() < 0.025))[filled]
+
+    def _binned(self, probabilities: np.ndarray) -> Frequencies:
+        happened = self.observed[:, None] == np.arange(probabilities.shape[1])
         # Of two categories, the first only mirrors the second.
         first = int(happened.shape[1] == 2)
-        predicted, happened = self.probabilities[:, first:].ravel(), happened[:, first:].ravel()
-        bins = np.unique(np.minimum(predicted * _BINS, _BINS - 1).astype(int), return_inverse=True)
-        sizes = np.bincount(bins[1])
-        mean, seen = (np.bincount(bins[1], x) / sizes for x in (predicted, happened))
+        predicted, happened = probabilities[:, first:].ravel(), happened[:, first:].ravel()
+        bins = np.minimum(predicted * _BINS, _BINS - 1).astype(int)
+        sizes = np.bincount(bins, minlength=_BINS)
+        mean, seen = (np.bincount(bins, x, _BINS) / sizes.clip(1) for x in (predicted, happened))
         return Frequencies(mean, seen, sizes)
 
 
@@ -124,7 +136,8 @@ def calibrate(post: Posterior, site: Observation, rng: np.random.Generator) -> C
     rows, observed, efficiency = present_rows(site), observed_values(site), relative_ess(post)
     simulated = np.concatenate(list(replicates(post, site, count, rng))).T
     pit, k, ties = np.empty(len(rows)), np.empty(len(rows)), rng.uniform(size=len(rows))
-    probabilities = np.empty((len(rows), categories(site)))
+    probabilities = np.empty((2, len(rows), categories(site)))
+    even = np.full(count, 1 / count)
 
     def weigh(at: np.ndarray, block: np.ndarray) -> None:
         log_weights, k[at] = pareto.smooth(-block, efficiency)
@@ -132,7 +145,8 @@ def calibrate(post: Posterior, site: Observation, rng: np.random.Generator) -> C
         pit[at] = (weights * (values < y)).sum(1) + ties[at] * (weights * (values == y)).sum(1)
         if probabilities.size:
             for row, codes, shares in zip(at, values, weights, strict=True):
-                probabilities[row] = np.bincount(codes.astype(int), shares, probabilities.shape[1])
+                for part, mass in zip(probabilities, (shares, even), strict=True):
+                    part[row] = np.bincount(codes.astype(int), mass, part.shape[1])
 
     visit_blocks(post, site, rows, weigh)
     unreliable = np.count_nonzero(~(k <= pareto.largest_reliable_k(count)))

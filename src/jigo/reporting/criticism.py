@@ -15,7 +15,13 @@ from jigo.posterior.calibration import Calibration, Frequencies, calibrate
 from jigo.posterior.convergence import name_some
 from jigo.posterior.loo import leave_one_out
 from jigo.posterior.outcomes import at_most, outcome, outcomes, present_rows
-from jigo.posterior.predictive import observed_values, replicates, tabulate, usual_statistics
+from jigo.posterior.predictive import (
+    categories,
+    observed_values,
+    replicates,
+    tabulate,
+    usual_statistics,
+)
 from jigo.reporting.charts import Chart
 from jigo.reporting.computation import Figure
 from jigo.reporting.wording import Finding, counted, number, shortened
@@ -113,6 +119,8 @@ def _fit(checks: list[Checks]) -> Finding:
         doubts += [] if isinstance(coverage, str) else coverage.doubts
     reasons = [each.simulation for each in checks if isinstance(each.simulation, str)]
     praise = "Data simulated from the fit look like the observed data."
+    if not reasons and any(isinstance(each.coverage, str) for each in checks):
+        reasons = [f"{'' if doubts else praise} Calibration could not be checked.".lstrip()]
     return _finding("Fit to the data", doubts, reasons, praise, "checks")
 
 
@@ -136,11 +144,12 @@ def _prior(post: Posterior, site: Observation) -> str:
         values = np.concatenate(list(replicates(post.model, few, _PRIOR_SETS, rng)))
     except ModelError as error:
         return f"The prior of {site.name} could not be simulated. {error}"
-    if observed.min() >= 0 and observed.max() <= 1 and site.distribution.support.discrete:
-        low, high = np.quantile(values.mean(1), [0.025, 0.975])
+    if categories(site):
+        label, share = next(iter(usual_statistics(post.model, site).items()))
+        low, high = np.quantile([share(each) for each in values], [0.025, 0.975])
         return (
-            f"Before seeing data, the model expects the mean of {site.name} to lie between "
-            f"{number(low, 0.1)} and {number(high, 0.1)}. It is {number(observed.mean(), 0.1)}."
+            f"Before seeing data, the model gives 95% probability to a {label} in {site.name} "
+            f"between {low:.0%} and {high:.0%}. In the data it is {share(observed):.0%}."
         )
     low, high = np.quantile(values, [0.025, 0.975], method="nearest")
     return (
@@ -215,8 +224,8 @@ def _coverage(post: Posterior, site: Observation) -> Coverage:
         )
     note = f"A random {count:,} of the {total:,} rows were used." if count < total else ""
     categorical = found.probabilities is not None
-    shares = found.reliability() if categorical else found.coverage()
-    tail = shares.tail() * len(shares.seen)
+    shares, confirmed = found.reliability() if categorical else (found.coverage(), np.array(True))
+    tail = np.where(confirmed, shares.tail() * len(shares.seen), 1)
     rows = [
         (f"{expected:.0%}", f"{seen:.0%}", f"{low:.0%} to {high:.0%}", chance < _RARE)
         for expected, seen, low, high, chance in zip(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
@@ -25,12 +26,16 @@ def number(value: float, scale: float = 0.0, digits: int = 2) -> str:
     if not math.isfinite(value):
         return "–" if math.isnan(value) else "∞" if value > 0 else "−∞"
     if not 0 < scale < math.inf:
-        return format(value, ",.0f" if 1e3 <= abs(value) < 1e9 else ".3g").replace("-", "−")
+        return _typeset(value, ",.0f" if 1e3 <= abs(value) < 1e9 else ".3g")
     places = digits - 1 - math.floor(math.log10(scale))
     if places > 6 or abs(value) >= 1e9:
         known = places + math.floor(math.log10(abs(value))) if value else 0
-        return f"{value:.{min(max(known, 0), 9)}e}".replace("-", "−") if value else "0"
-    return f"{value:z,.{max(places, 0)}f}".replace("-", "−")
+        return _typeset(value, f".{min(max(known, 0), 9)}e") if value else "0"
+    return _typeset(value, f"z,.{max(places, 0)}f")
+
+
+def _typeset(value: float, form: str) -> str:
+    return re.sub(r"e\+?(-?)0?", r"e\1", format(value, form)).replace("-", "−")
 
 
 def shortened(label: str, longest: int = 70) -> str:
