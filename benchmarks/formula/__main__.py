@@ -2,9 +2,11 @@
 
     python -m benchmarks.formula
 
-Each tool runs once untimed to fill its caches. All take 4 chains of 1,000 draws on every core.
-Bambi gets nutpie's short warm-up, and both of its adaptations. The data are read from the folder
-that `JIGO_DATA` names.
+The clock runs from the start of the process until the table of estimates is in hand.
+
+Each tool runs once untimed to fill its caches, and then takes 4 chains on every core. Bambi draws
+1,000 in each after nutpie's short warm-up, and jigo 1,250, so that its tail ESS is no lower. The
+data are read from the folder that `JIGO_DATA` names.
 """
 
 import json
@@ -38,7 +40,8 @@ def problems():
             "sigma": ["Exponential", 1.22],
         },
     }
-    yield "radon, varying slopes", radon, pd.DataFrame(PROBLEMS["radon_mn"].data())
+    # Here the low-rank adaptation is several times slower, for the same ESS.
+    yield "radon, varying slopes", radon, pd.DataFrame(PROBLEMS["radon_mn"].data()), ["diag"]
 
     folder = Path(os.environ.get("JIGO_DATA", ROOT.parent / "shared" / "data"))
     table = pd.read_csv(folder / "german_credit_numeric.csv")
@@ -49,7 +52,7 @@ def problems():
         "link": "logit",
         "priors": {"Intercept": ["Normal", 0, 2.5], **slopes},
     }
-    yield "German credit", credit, table
+    yield "German credit", credit, table, ["diag", "low_rank"]
 
 
 def run(folder, tool, seed):
@@ -58,13 +61,13 @@ def run(folder, tool, seed):
     from arviz_stats.base import array_stats
 
     command = [PYTHON, "-m", "benchmarks.formula.job", folder, tool, str(seed)]
-    start = time.perf_counter()
+    start = time.time()
     job = subprocess.run(command, cwd=ROOT, env=child_environment(), capture_output=True, text=True)
-    seconds = time.perf_counter() - start
     if job.returncode:
         sys.exit(f"{TOOLS[tool]} failed:\n{job.stderr[-2000:]}")
     with np.load(folder / "result.npz") as result:
         draws, divergences = np.moveaxis(result["draws"], -1, 0), result["diverging"].sum()
+        seconds = result["finished"] - start
     bulk = array_stats.ess(draws, method="bulk")
     tail = array_stats.ess(draws, method="tail", prob=(0.05, 0.95))
     return np.array([seconds, bulk.min(), tail.min(), divergences])
@@ -75,19 +78,19 @@ def main():
         "| data | tool | seconds | least bulk ESS | least tail ESS | divergences | time / jigo's |"
     )
     print("| --- | --- | ---: | ---: | ---: | ---: | ---: |")
-    for title, case, table in problems():
+    for title, case, table, adaptations in problems():
         with tempfile.TemporaryDirectory() as temporary:
             folder, means = Path(temporary), {}
             (folder / "case.json").write_text(json.dumps(case))
             table.to_csv(folder / "table.csv", index=False)
-            for tool, name in TOOLS.items():
+            for tool in "jigo", *adaptations:
                 # Bambi's two adaptations share one compiled model.
                 if tool != "low_rank":
                     run(folder, tool, 0)
                 means[tool] = sum(run(folder, tool, seed) for seed in SEEDS) / len(SEEDS)
                 seconds, bulk, tail, divergences = means[tool]
                 print(
-                    f"| {title} | {name} | {seconds:.2f} | {bulk:,.0f} | {tail:,.0f} | "
+                    f"| {title} | {TOOLS[tool]} | {seconds:.2f} | {bulk:,.0f} | {tail:,.0f} | "
                     f"{divergences:g} | {seconds / means['jigo'][0]:.1f} |",
                     flush=True,
                 )

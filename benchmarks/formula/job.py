@@ -2,6 +2,7 @@
 
 import json
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ from .fits import bambi_model, jigo_model
 def with_jigo(case, table, seed):
     import jigo as jg
 
-    post = jg.sample(jigo_model(case, table), draws=1000, chains=4, seed=seed)
+    post = jg.sample(jigo_model(case, table), draws=1250, chains=4, seed=seed)
     post.summary(post.model.estimates)
     return [post[name] for name in post.model.estimates], post.stats["diverging"]
 
@@ -41,8 +42,9 @@ def main(folder, tool, seed):
     case = json.loads((Path(folder) / "case.json").read_text())
     arguments = case, pd.read_csv(Path(folder) / "table.csv"), int(seed)
     draws, diverging = with_jigo(*arguments) if tool == "jigo" else with_bambi(*arguments, tool)
-    flat = np.concatenate([x.reshape(4, 1000, -1) for x in draws], axis=-1)
-    np.savez(Path(folder) / "result.npz", draws=flat, diverging=diverging)
+    finished = time.time()
+    flat = np.concatenate([x.reshape(*x.shape[:2], -1) for x in draws], axis=-1)
+    np.savez(Path(folder) / "result.npz", draws=flat, diverging=diverging, finished=finished)
 
 
 if __name__ == "__main__":
