@@ -276,6 +276,14 @@ def test_the_log_likelihood_of_each_kind_of_outcome(kind):
         np.testing.assert_allclose(found[at], truths[0]({n: post[n][at] for n in post}), 1e-10)
 
 
+@pytest.mark.parametrize("kind", [_vectors, _labelled])
+def test_outcomes_that_are_not_compiled_give_the_same_in_stretches(kind, monkeypatch):
+    post = made_up(jg.model(lambda x: kind(x) and None)(np.linspace(-1, 1, 7)), 3)
+    whole = jg.log_likelihood(post)
+    monkeypatch.setattr(pointwise, "_TABLE", 4)
+    np.testing.assert_allclose(jg.log_likelihood(post), whole, 1e-12)
+
+
 def test_stacked_columns_need_no_array_as_long_as_the_data():
     site = jg.Model(_stacked, np.linspace(-1, 1, 7)).program.sites["y"]
     formulas = jax.tree.leaves(by_row(site, np.arange(7)))

@@ -157,7 +157,9 @@ class _Column:
             if re.fullmatch(_number(decimal, mark), cell)
         ]
         if fitting:
-            remedy = f"If the file writes its numbers so, give {' or else '.join(fitting[:2])}"
+            # Only a cell such as 1,234 reads in two ways.
+            ways = dict.fromkeys(way for way in fitting if not way.startswith(f"{fitting[0]} "))
+            remedy = f"If the file writes its numbers so, give {' or else '.join([*ways][:2])}"
         elif re.fullmatch(r"\([\d.,]+\)|[\d.,]+-", cell):
             remedy = "Write a negative number with its minus sign in front."
         elif re.fullmatch(_DATE, cell):

@@ -13,7 +13,7 @@ from jigo.formulas import FormulaModel, priors
 from jigo.formulas.names import suggestion
 from jigo.loading import load
 from jigo.posterior import Posterior
-from jigo.posterior.summary import as_text
+from jigo.posterior.summary import PREVIEW, as_text
 
 
 def load_fit(path: Path, needs_model: bool = True) -> Posterior:
@@ -38,7 +38,7 @@ def estimates(post: Posterior, names: Sequence[str] | None, prob: float) -> pd.D
     for name in names or ():
         if name not in post:
             raise ModelError(f"The fit has no variable {name!r:.60}. {suggestion(name, post)}")
-    return post.summary(names or getattr(post.model, "estimates", None), prob=prob)
+    return post.summary(names or None, prob=prob)
 
 
 def show_fit(
@@ -49,7 +49,9 @@ def show_fit(
     if not json:
         run = f"Draws: {post.chains} x {post.draws:,} ({post.method})"
         run += "" if divergences is None else f", {divergences:,} divergent"
-        text = as_text(table)
+        # Long lists of effects would push the main estimates off the screen.
+        shown = [x for name in post.select() for x in post.labels(name)[:PREVIEW]]
+        text = as_text(table if names else table[table.index.isin(shown)])
         if text.count("\n") < len(table):
             text += "\nFor every row, use --json, or `jigo summary --csv`."
         show(f"{model!r}\n{run}\n\n{text}")

@@ -105,14 +105,18 @@ def at_most(site: Observation, count: int, rng: np.random.Generator) -> Observat
     rows = present_rows(site)
     if len(rows) <= count:
         return site
-    rows = np.sort(rng.choice(rows, count, replace=False))
+    return restricted(site, np.sort(rng.choice(rows, count, replace=False)))
+
+
+def restricted(site: Observation, rows: np.ndarray) -> Observation:
+    """The outcome at these flat positions alone."""
 
     def argument(formula: Formula) -> Value:
         sources = list(dict.fromkeys(part.source for part in parts([formula]) if part.source))
 
         def compute(*arrays: Any) -> Any:
             lookup: Any = dict(zip(sources, arrays, strict=True)).get
-            return evaluate(formula, lookup, np.arange(count))
+            return evaluate(formula, lookup, np.arange(len(rows)))
 
         return derive(compute, *sources)
 

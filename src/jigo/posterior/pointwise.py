@@ -25,7 +25,7 @@ from jigo.modelling.graph import Node, Replay, derive
 from jigo.modelling.rewrites.rows import Formula, columns, parts
 from jigo.modelling.sites import Observation
 from jigo.posterior.integrated import label_of, summed_out
-from jigo.posterior.outcomes import by_row, pooled
+from jigo.posterior.outcomes import by_row, pooled, restricted
 from jigo.posterior.posterior import Posterior
 
 #: A block has about this many values, so that it stays in cache while it is used.
@@ -81,24 +81,27 @@ def _table(node: Node, positions: np.ndarray, draws: Draws) -> np.ndarray:
 
 
 def _written(post: Posterior, site: Observation, rows: np.ndarray) -> Iterator[Any]:
-    """The likelihood as the model states it, for rows that cannot be picked out beforehand."""
+    """The likelihood as the model states it, for vector outcomes and summed-out labels."""
     draws, count = pooled(post), post.chains * post.draws
     parameters, label = post.model.program.parameters, label_of(post.model, site)
 
-    def each(*arrays: Any) -> Any:
+    def each(site: Observation, *arrays: Any) -> Any:
         values = {parameter.name: x for parameter, x in zip(parameters, arrays, strict=True)}
         if label is None:
             return terms.pointwise(site, Replay(values))
         return summed_out(post.model.program, site, label, values)
 
-    value = derive(each, *(parameter.node for parameter in parameters))
-    # Each stretch evaluates the whole model, but its table is not copied into a kernel.
     pieces = min(-(-len(rows) * count // (4 * _TABLE)), len(rows))
     for stretch in np.array_split(np.arange(len(rows)), pieces):
+        # A label is summed out of the whole outcome, so each stretch then evaluates all of it.
+        apart = label is None and pieces > 1
+        part = restricted(site, rows[stretch]) if apart else site
+        value = derive(functools.partial(each, part), *(p.node for p in parameters))
+        positions = np.arange(len(stretch)) if apart else rows[stretch]
         if isinstance(value, Node):
-            yield stretch, _table(value, rows[stretch], draws).__getitem__
+            yield stretch, _table(value, positions, draws).__getitem__
         else:
-            yield stretch, value.reshape(-1, 1)[rows[stretch]].repeat(count, 1).__getitem__
+            yield stretch, value.reshape(-1, 1)[positions].repeat(count, 1).__getitem__
 
 
 def _compiled(post: Posterior, site: Observation, rows: np.ndarray, height: int) -> Iterator[Any]:

@@ -121,9 +121,14 @@ class Posterior(Mapping[str, np.ndarray]):
         return self._diagnostics[name]
 
     def select(self, names: str | Iterable[str] | None = None) -> list[str]:
-        """`names` as a list. By default all parameters, and derived values that are not large."""
+        """`names` as a list. By default all parameters, and derived values that are not large.
+
+        A formula's fit gives its estimates by default.
+        """
         if names is not None:
             return [names] if isinstance(names, str) else list(names)
+        if estimates := getattr(self.model, "estimates", None):
+            return list(estimates)
         sites = self.model.program.of(Deterministic)
         return self.parameters + [
             s.name for s in sites if math.prod(s.shape) <= summary.LARGEST_DERIVED
