@@ -25,7 +25,7 @@ LAYERS = [
     ["conjugate"],
     ["storage"],
     ["distributions"],
-    ["_look", "devices"],
+    ["_look", "caching", "devices", "memory"],
     ["errors"],
 ]
 DEPTH = {package: depth for depth, layer in enumerate(LAYERS) for package in layer}

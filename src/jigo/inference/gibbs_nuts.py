@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import numba
 import numpy as np
 
 from jigo import samplers
+from jigo.caching import cached
 from jigo.compiler import unpack
 from jigo.inference.trajectories import target_of
 from jigo.modelling.routines import Routine, State
@@ -24,7 +24,7 @@ from jigo.samplers.memory import Layout
 
 
 def _compile(sources: str) -> Any:
-    @numba.njit(cache=True, nogil=True, error_model="numpy")
+    @cached
     def refresh(workspace: np.ndarray, at: Layout, states: np.ndarray, report: bool) -> None:
         """Compute the report at the chain's position, or else the density and its gradient."""
         sources  # noqa: B018

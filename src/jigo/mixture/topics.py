@@ -8,10 +8,10 @@ document and by word, which are the data of the Dirichlet updates.
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 from scipy import special
 
+from ..caching import cached
 from ..conjugate.statistics import Array
 
 #: Weights are kept above this, so that no product of two is subnormal or zero.
@@ -24,7 +24,7 @@ _FEWEST_STEPS = 10
 _SETTLED, _MOST_STEPS = 1e-5, 500
 
 
-@numba.njit(cache=True, nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")
+@cached(fastmath={"reassoc", "contract"})
 def _share_out(
     starts: Array, words: Array, counts: Array, documents: Array, theta: Array, beta: Array
 ) -> tuple[Array, Array, Array]:

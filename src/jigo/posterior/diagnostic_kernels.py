@@ -14,12 +14,13 @@ from typing import Any
 import numba
 import numpy as np
 
+from jigo.caching import cached
+
 TAIL_PROBABILITY = 0.05
 UNFINISHED = -1.0
 # About as many lags as can be summed directly in the time of one FFT.
 DIRECT_LAGS = 256
 
-_kernel = numba.njit(cache=True, nogil=True, error_model="numpy")
 # Without wrappers for calls from Python, a function compiles sooner.
 _INTERNAL: dict[str, Any] = {
     "error_model": "numpy",
@@ -33,7 +34,7 @@ _summing = numba.njit(fastmath={"reassoc", "contract"}, **_INTERNAL)
 _unsigned: Any = np.uint64
 
 
-@_kernel
+@cached
 def split_chains(draws: np.ndarray, values: np.ndarray, keys: np.ndarray) -> None:
     """Copy `draws` of shape (chain, draw, quantity) to one row of `values` for each quantity.
 
@@ -65,7 +66,7 @@ def split_chains(draws: np.ndarray, values: np.ndarray, keys: np.ndarray) -> Non
             keys[quantity, position] = (bits ^ bits >> 63 & (2**63 - 1)) & ~mask | position
 
 
-@_kernel
+@cached
 def diagnose_sorted(
     values: np.ndarray, keys: np.ndarray, scores: np.ndarray, series: np.ndarray, found: np.ndarray
 ) -> None:
@@ -123,7 +124,7 @@ def ess_by_fft(series: np.ndarray) -> float:
     return _geyer(products, length, means.var(ddof=1), chains, length)
 
 
-@_kernel
+@cached
 def ess_of_each(series: np.ndarray, sizes: np.ndarray) -> None:
     """Fill `sizes` from `series` of shape (quantity, chain, draw)."""
     count, chains, length = series.shape
@@ -345,7 +346,7 @@ def _count_bits(word: Any) -> int:
     return count
 
 
-@_kernel
+@cached
 def _geyer(products: np.ndarray, known: int, between: float, chains: int, length: int) -> float:
     """Geyer's initial monotone sequence estimator, with the conventions of Stan and ArviZ.
 

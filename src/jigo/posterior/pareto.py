@@ -9,8 +9,9 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-import numba
 import numpy as np
+
+from jigo.caching import cached
 
 LARGEST_RELIABLE_K = 0.7
 _SHORTEST_TAIL = 5
@@ -25,7 +26,7 @@ class Smoothed(NamedTuple):
     k: np.ndarray
 
 
-@numba.njit(cache=True, nogil=True, error_model="numpy")
+@cached
 def _mean_logs(grid: np.ndarray, excess: np.ndarray, means: np.ndarray) -> None:
     """The mean of log(1 - theta x) over a row of `excess`, for each theta in that row of `grid`.
 

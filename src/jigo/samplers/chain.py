@@ -9,9 +9,9 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import numba
 import numpy as np
 
+from jigo.caching import cached
 from jigo.samplers.effects import refit_effects
 from jigo.samplers.hamiltonian import evaluate, set_metric, widest
 from jigo.samplers.hmc import fixed_transition
@@ -136,7 +136,7 @@ def _keep(
 
 
 def _compile(sources: str) -> Any:
-    @numba.njit(cache=True, nogil=True, error_model="numpy")
+    @cached
     def advance(
         workspace: np.ndarray,
         at: Layout,

@@ -6,10 +6,10 @@ import contextlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
 from jigo.compiler import aligned_zeros
+from jigo.devices import float64
 from jigo.samplers import walk
 from jigo.samplers.callback import Callback
 from jigo.samplers.memory import plan_memory
@@ -31,7 +31,7 @@ class Schedule(NamedTuple):
 @contextlib.contextmanager
 def _user_code() -> Iterator[None]:
     """Proposals often leave the support, where NumPy would warn of the NaN that rejects them."""
-    with jax.enable_x64(True), np.errstate(all="ignore"):
+    with float64(), np.errstate(all="ignore"):
         yield
 
 

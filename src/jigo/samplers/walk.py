@@ -14,9 +14,9 @@ import functools
 import math
 from typing import Any
 
-import numba
 import numpy as np
 
+from jigo.caching import cached
 from jigo.samplers.chain import NEW, NO_START, SAMPLING, WARMING
 from jigo.samplers.lanes import SOURCES, WIDTH, call, compiled, load, pointer, store
 from jigo.samplers.memory import Layout
@@ -196,7 +196,7 @@ def _keep(memory: Any, at: Layout, state: Any, values: np.ndarray, stats: Any) -
 
 
 def _compile(sources: str) -> Any:
-    @numba.njit(cache=True, nogil=True, error_model="numpy")
+    @cached
     def advance(
         workspace: np.ndarray,
         at: Layout,

@@ -1,12 +1,13 @@
 """Many small Gaussian conditionals at once. The last axis of each array runs over vector lanes."""
 
-import numba
 import numpy as np
+
+from ...caching import cached
 
 LANES = 16
 
 
-@numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
+@cached(fastmath={"contract"})
 def condition_last(K: np.ndarray, y: np.ndarray, solved: np.ndarray) -> None:
     """Regress the last of `size` Gaussian variables on the others, c, in each lane.
 
