@@ -4,13 +4,16 @@
 
 The clock runs from the start of the process until the table of estimates is in hand.
 
-Each tool runs once untimed to fill its caches, and then takes 4 chains on every core. Bambi draws
-1,000 in each after nutpie's short warm-up, and jigo 1,250, so that its tail ESS is no lower. The
-data are read from the folder that `JIGO_DATA` names.
+Each tool first fits another multilevel model, untimed, to fill its caches. The job is then timed as
+a model that is new to it, and again with the code that Bambi cached for that very model.
+
+There are 4 chains on every core. Bambi draws 1,000 in each after nutpie's short warm-up, and jigo
+1,250, so that its tail ESS is no lower. The data are read from the folder that `JIGO_DATA` names.
 """
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -21,6 +24,17 @@ from ..sampling.install import PYTHON, ROOT, child_environment, install_packages
 
 TOOLS = {"jigo": "jigo", "diag": "Bambi, nutpie", "low_rank": "Bambi, nutpie low-rank"}
 SEEDS = 1, 2
+
+
+def other_problem():
+    import numpy as np
+    import pandas as pd
+
+    x, noise = np.random.default_rng(0).normal(size=(2, 100))
+    table = pd.DataFrame({"x": x, "y": x + noise, "g": np.arange(100) % 10})
+    priors = {"x": ["Normal", 0, 3], "sd(1|g)": ["Exponential", 1], "sigma": ["Exponential", 1]}
+    case = {"formula": "y ~ x + (1 | g)", "family": "gaussian", "link": "identity"}
+    return case | {"priors": priors}, table
 
 
 def problems():
@@ -61,8 +75,12 @@ def run(folder, tool, seed):
     from arviz_stats.base import array_stats
 
     command = [PYTHON, "-m", "benchmarks.formula.job", folder, tool, str(seed)]
+    environment = child_environment() | {"PYTENSOR_FLAGS": f"base_compiledir={folder / 'cache'}"}
+    if tool != "jigo":
+        # nutpie's chains already fill the cores.
+        environment["OPENBLAS_NUM_THREADS"] = "1"
     start = time.time()
-    job = subprocess.run(command, cwd=ROOT, env=child_environment(), capture_output=True, text=True)
+    job = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
     if job.returncode:
         sys.exit(f"{TOOLS[tool]} failed:\n{job.stderr[-2000:]}")
     with np.load(folder / "result.npz") as result:
@@ -73,31 +91,44 @@ def run(folder, tool, seed):
     return np.array([seconds, bulk.min(), tail.min(), divergences])
 
 
-def main():
+def write(folder, case, table):
+    (folder / "case.json").write_text(json.dumps(case))
+    table.to_csv(folder / "table.csv", index=False)
+
+
+def main(folder):
     print(
-        "| data | tool | seconds | least bulk ESS | least tail ESS | divergences | time / jigo's |"
+        "| data | tool | new model | over jigo's | run again | over jigo's | least bulk ESS "
+        "| least tail ESS | divergences |"
     )
-    print("| --- | --- | ---: | ---: | ---: | ---: | ---: |")
+    print("| --- | --- |" + " ---: |" * 7)
+    write(folder, *other_problem())
+    for tool in "jigo", "diag":
+        run(folder, tool, 0)
+    primed = shutil.copytree(folder / "cache", folder / "primed")
     for title, case, table, adaptations in problems():
-        with tempfile.TemporaryDirectory() as temporary:
-            folder, means = Path(temporary), {}
-            (folder / "case.json").write_text(json.dumps(case))
-            table.to_csv(folder / "table.csv", index=False)
-            for tool in "jigo", *adaptations:
-                # Bambi's two adaptations share one compiled model.
-                if tool != "low_rank":
-                    run(folder, tool, 0)
-                means[tool] = sum(run(folder, tool, seed) for seed in SEEDS) / len(SEEDS)
-                seconds, bulk, tail, divergences = means[tool]
-                print(
-                    f"| {title} | {TOOLS[tool]} | {seconds:.2f} | {bulk:,.0f} | {tail:,.0f} | "
-                    f"{divergences:g} | {seconds / means['jigo'][0]:.1f} |",
-                    flush=True,
-                )
+        write(folder, case, table)
+        times = {}
+        for tool in "jigo", *adaptations:
+            shutil.rmtree(folder / "cache")
+            shutil.copytree(primed, folder / "cache")
+            first = run(folder, tool, 0)[0]
+            again, bulk, tail, divergences = sum(run(folder, tool, s) for s in SEEDS) / len(SEEDS)
+            times[tool] = first, again
+            cells = [
+                f"{seconds:.2f} s | {seconds / own:.1f}×"
+                for seconds, own in zip(times[tool], times["jigo"], strict=True)
+            ]
+            print(
+                f"| {title} | {TOOLS[tool]} | {' | '.join(cells)} | {bulk:,.0f} | {tail:,.0f} | "
+                f"{divergences:g} |",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":
     if Path(sys.prefix).resolve() != PYTHON.parents[1].resolve():
         install_packages()
         sys.exit(subprocess.run([PYTHON, "-m", "benchmarks.formula"], cwd=ROOT).returncode)
-    main()
+    with tempfile.TemporaryDirectory() as temporary:
+        main(Path(temporary))
