@@ -12,7 +12,6 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 from jax.extend import core
 
@@ -21,6 +20,7 @@ from jigo.compiler.frame import Slot
 from jigo.compiler.operations import OPERATIONS
 from jigo.compiler.read import CALLS, Unsupported, _live, opened, read_equation, types_of
 from jigo.compiler.tensors import Coordinates, Known, Shape, Tensor, in_memory, row_major
+from jigo.devices import float64
 from jigo.distributions import ops
 
 #: These only change coordinates, so the code can read their results from their operands' slots.
@@ -138,7 +138,7 @@ def fold(equation: core.JaxprEqn, operands: Sequence[Any]) -> list[Any]:
 
     Where there is a rule it runs in NumPy, since XLA takes tens of milliseconds to compile it.
     """
-    with jax.enable_x64(True), compilation():
+    with float64(), compilation():
         tensors = read_equation(equation, list(map(Known, operands)))
         arrays = [
             x.array(t.dtype) for x, t in zip(tensors, types_of(equation.outvars), strict=True)

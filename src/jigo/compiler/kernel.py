@@ -15,7 +15,6 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.extend import core
 
 from jigo.compiler import rules  # noqa: F401  (registers the rules)
 from jigo.compiler.builder import Processor, host
@@ -24,10 +23,11 @@ from jigo.compiler.expressions import TOP, Buffer, Index, compilation
 from jigo.compiler.frame import POINTERS, Layout, aligned_zeros
 from jigo.compiler.given import Tape
 from jigo.compiler.link import link
-from jigo.compiler.read import Unsupported
+from jigo.compiler.read import Unsupported, opened
 from jigo.compiler.routines import Write
 from jigo.compiler.schedule import Loop, schedule
 from jigo.compiler.tensors import Shape, in_memory, row_major
+from jigo.devices import find_device, float64
 
 _SIGNATURE = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * POINTERS)
 _CALLBACK_COST = 200_000
@@ -49,7 +49,8 @@ class Kernel:
     """A compiled function of two groups of float64 arrays, which returns a third.
 
     If the last `given` arguments of the program are data, `with_data` makes a kernel for each data
-    set. Such a program must have a native form, or else this raises `Unsupported`.
+    set. Such a program must have a native form, or else this raises `Unsupported`. With the name of
+    a `device`, any other runs there through XLA.
 
     Attributes:
         address: the function pointer, valid for as long as this object lives.
@@ -68,6 +69,7 @@ class Kernel:
         *,
         given: int = 0,
         native: bool = True,
+        device: str | None = None,
         processor: Processor | None = None,
     ) -> None:
         shapes = [aval.shape for aval in program.in_avals]
@@ -82,7 +84,7 @@ class Kernel:
         self._failure: BaseException | None = None
         self._tape = Tape()
         try:
-            if not native:
+            if device or not native:
                 raise Unsupported("XLA was asked for")
             with compilation():
                 self._compile(program, data_shapes, processor or host())
@@ -90,7 +92,7 @@ class Kernel:
             if given:
                 raise
             self.backend, self.obstacle = "xla", str(obstacle)
-            self._call_back(program)
+            self._call_back(program, device and find_device(device))
         self.pointers = (self.address, self.data.ctypes.data)
 
     def with_data(self, arrays: Sequence[np.ndarray]) -> Kernel:
@@ -110,7 +112,7 @@ class Kernel:
             for buffer, group in zip(buffers, self._groups[:2], strict=False)
             for shape, start in zip(group, _starts(group), strict=False)
         ]
-        with jax.enable_x64(True):
+        with float64():
             outputs = self._tape.read(program, arguments + list(map(self._tape.given, data_shapes)))
         writes = [
             Write(buffers[2], term)
@@ -130,13 +132,16 @@ class Kernel:
             if isinstance(step, Loop) and step.axes
         ]
 
-    def _call_back(self, program: Any) -> None:
-        groups, sizes = self._groups, self.sizes
+    def _call_back(self, program: Any, device: Any) -> None:
+        shapes, sizes = self.input_shapes + self.setting_shapes, self.sizes
+        jaxpr, constants = opened(program)
+        # As arguments the data are sent once. In a closure they would be part of the compiled code.
+        with float64(device):
+            data = jax.device_put(list(constants), device)
 
         @jax.jit
-        def packed(inputs: Any, settings: Any) -> Any:
-            arguments = unpack(inputs, groups[0]) + unpack(settings, groups[1])
-            outputs = core.jaxpr_as_fun(program)(*arguments)
+        def packed(arguments: Any, data: Any) -> Any:
+            outputs = jax.core.eval_jaxpr(jaxpr, data, *unpack(arguments, shapes))
             return jax.numpy.concatenate([o.ravel() for o in outputs], dtype=np.float64)
 
         def call(*pointers: int) -> None:
@@ -147,8 +152,8 @@ class Kernel:
             outputs[:] = np.nan
             if self._failure is None:
                 try:
-                    with jax.enable_x64(True):
-                        outputs[:] = packed(inputs.copy(), settings.copy())
+                    with float64(device):
+                        outputs[:] = packed(np.concatenate([inputs, settings]), data)
                 except BaseException as failure:
                     # An exception cannot pass through native code; `check` raises it afterwards.
                     self._failure = failure
@@ -176,5 +181,5 @@ class Kernel:
 
 def trace(function: Callable[..., Any], shapes: Sequence[Shape]) -> Any:
     """The jaxpr of `function` of float64 arrays of these shapes."""
-    with jax.enable_x64(True):
+    with float64():
         return jax.make_jaxpr(function)(*(jax.ShapeDtypeStruct(s, np.float64) for s in shapes))

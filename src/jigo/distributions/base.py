@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 import jax
 import numpy as np
 
+from ..devices import float64
 from ..errors import ModelError
 from . import ops
 from .fields import REQUIRED, Field, as_array, check_axes, check_values, show
@@ -66,7 +67,7 @@ class Distribution:
         if type(self).log_tails is Distribution.log_tails:
             raise self._lacks("random draws", "draw(rng, shape)")
         log_cdf = -rng.standard_exponential(shape)
-        with jax.enable_x64(True):
+        with float64():
             x = np.asarray(self.invert_tails(log_cdf, np.log(-np.expm1(log_cdf))))
         return x.astype(np.int64) if self.support.discrete else x
 
@@ -375,7 +376,7 @@ class Distribution:
         with np.errstate(all="ignore"):
             if ops.traced(arguments, jax.tree.leaves(self)):
                 return compute()
-            with jax.enable_x64(True):
+            with float64():
                 result = compute()
         return result if isinstance(result, jax.core.Tracer) else np.array(result)[()]
 

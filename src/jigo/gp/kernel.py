@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ..devices import float64
 from ..distributions import ops
 from ..distributions.fields import show
 from ..distributions.ops import Array
@@ -89,7 +90,7 @@ class Kernel(_Declared):
         points = as_points(X, "X")
         columns = points if other is None else as_points(other, "other", width=points.shape[1])
         kernel = ready(self, X, points.shape[1])
-        with jax.enable_x64(True):
+        with float64():
             matrix = kernel.matrix(points, columns)
             if other is None and kernel.has_white:
                 matrix += jnp.diag(kernel.whites(points))

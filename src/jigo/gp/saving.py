@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from .. import storage
 from ..errors import ModelError
-from ..inference.machine import require_memory
+from ..memory import require_memory
 from ..storage import Record, Tree, Unstorable, objects
 from .covariance import Covariance
 from .hyperparameters import Bounded, Fixed

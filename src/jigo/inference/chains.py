@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jigo.errors import ModelError
-from jigo.inference.machine import require_memory
+from jigo.memory import require_memory
 from jigo.modelling.density import Density
 from jigo.modelling.models import Model
 from jigo.modelling.sites import Parameter
@@ -33,6 +33,13 @@ class Request(NamedTuple):
     seed: int
     rewrite: bool
     native: bool
+    #: Where the log density runs, such as "gpu:0", unless that is in jigo's own code on the CPU.
+    device: str | None = None
+
+    def density(self, **choices: bool) -> Density:
+        return self.model.density(
+            rewrite=self.rewrite, native=self.native, device=self.device, **choices
+        )
 
     @property
     def size(self) -> int:

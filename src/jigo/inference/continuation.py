@@ -26,6 +26,8 @@ def settings_of(request: Request) -> dict[str, Any]:
         "backend": "native" if request.native else "xla",
         **request.options,
     }
+    if request.device:
+        settings["device"] = request.device
     if "proposal" in settings:
         settings["proposal"] = "a function"
     if isinstance(conditionals := settings.pop("conditionals", None), Mapping) and conditionals:

@@ -12,9 +12,9 @@ import numpy as np
 
 from jigo.errors import ModelError, require_count
 from jigo.inference.continuation import Continuation
-from jigo.inference.machine import available_cores
 from jigo.inference.progress import progress_bar
 from jigo.inference.runs import Block, Run
+from jigo.machine import available_cores
 from jigo.posterior import Posterior
 from jigo.posterior.convergence import doubts, name_some
 from jigo.posterior.diagnostics import MIN_DRAWS, Diagnostics, diagnose

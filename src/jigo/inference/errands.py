@@ -20,11 +20,11 @@ from jigo.errors import ModelError, require_count
 from jigo.inference.chains import Request
 from jigo.inference.course import Course, Goal
 from jigo.inference.fingerprints import fingerprint
-from jigo.inference.machine import single_threaded_blas
 from jigo.inference.methods import request_for
 from jigo.inference.remote import dumps
 from jigo.inference.runs import Run
 from jigo.inference.sampling import sample
+from jigo.machine import single_threaded_blas
 from jigo.modelling.graph import ancestors, nodes_in
 from jigo.modelling.models import Model, require_model
 from jigo.modelling.reach import inputs_of

@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jigo.devices import float64
 from jigo.modelling import terms
 from jigo.modelling.data import named_arrays
 from jigo.modelling.graph import Replay, flatten
@@ -103,7 +104,7 @@ def _terms(program: Program, points: Sequence[Mapping[str, np.ndarray]]) -> np.n
         return [(terms.total(site, replay), inside(site)) for site in _sites(program)]
 
     # Folding the traced program in NumPy spares a compilation.
-    with jax.enable_x64(True), np.errstate(all="ignore"):
+    with float64(), np.errstate(all="ignore"):
         types = [jax.ShapeDtypeStruct(site.shape, site.node.dtype) for site in parameters]
         traced = jax.make_jaxpr(of_arrays)(*types)
         rows = [

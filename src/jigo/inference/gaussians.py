@@ -11,10 +11,11 @@ import numpy as np
 from jigo.approximations.elbo import Search
 from jigo.approximations.evaluation import Evaluator
 from jigo.approximations.gaussian import Gaussian, NotCurved, at_mode
+from jigo.devices import accelerator
 from jigo.errors import ConvergenceWarning, ModelError, require_count
 from jigo.inference import shared
 from jigo.inference.evidence import EvidencePosterior, normalised, refusal
-from jigo.inference.machine import require_memory
+from jigo.memory import require_memory
 from jigo.modelling.density import Density, Point
 from jigo.modelling.minibatch import Minibatch
 from jigo.modelling.models import Model, require_model
@@ -139,6 +140,7 @@ def variational(
     seed: int | None = None,
     batch_size: int | None = None,
     cores: int | None = None,
+    device: Any = None,
 ) -> VariationalPosterior:
     """Draw from the Gaussian, in unconstrained coordinates, with the highest evidence lower bound.
 
@@ -149,6 +151,7 @@ def variational(
         draws, chains: the shape of the result. All draws are independent.
         batch_size: evaluate the likelihood on this many rows at a time, scaled to stand for all.
             The answer is the same. It is ignored where a batch costs about as much as all rows.
+        device: "gpu" keeps the data and runs the log density there.
     """
     model = require_model(model, "variational")
     cores = shared.require_sizes(model, draws, chains, cores, copies=4)
@@ -156,7 +159,7 @@ def variational(
     if family not in _FAMILIES:
         raise ModelError(f"family={family!r:.60} is not known. Choose from {_FAMILIES}.")
     with shared.fitting(seed) as rng:
-        density, full_rank = model.density(), family == "fullrank"
+        density, full_rank = model.density(device=accelerator(device)), family == "fullrank"
         if full_rank:
             _require_matrix(density, "Use family='meanfield'.")
         target, report = Evaluator(density.posterior, cores), Evaluator(density.report)

@@ -23,10 +23,10 @@ import numpy as np
 from jigo.errors import ModelError
 from jigo.inference.chains import Request, Sampler
 from jigo.inference.fingerprints import difference, fingerprint
-from jigo.inference.machine import single_threaded_blas
 from jigo.inference.methods import sampler_for
 from jigo.inference.remote import Parcel, dumps, refuse_fork
 from jigo.inference.runs import Run, layout_tag, room
+from jigo.machine import single_threaded_blas
 from jigo.modelling.models import Model
 from jigo.samplers import run_chains
 

@@ -16,8 +16,8 @@ import numpy as np
 
 from jigo.errors import ModelError, require_count
 from jigo.inference.errands import Fit, Job, Plan, attempt, fit_apart, received, sent
-from jigo.inference.machine import available_cores
 from jigo.inference.remote import as_executor, dumps
+from jigo.machine import available_cores
 from jigo.modelling.models import Model
 
 Source = Model | Callable[[], Model]

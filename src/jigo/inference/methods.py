@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from jigo.devices import accelerator
 from jigo.errors import ModelError, require_count
 from jigo.inference.chains import Request, Sampler
 from jigo.inference.gibbs import gibbs
@@ -33,6 +34,7 @@ def request_for(
     seed: int | None,
     rewrite: bool,
     backend: str,
+    device: Any = None,
     **options: Any,
 ) -> Request:
     require_count("chains", chains)
@@ -42,11 +44,23 @@ def request_for(
     _require_choice("method", method, list(_METHODS))
     _require_choice("backend", backend, ["native", "xla"])
     given, native = _given(method, options), backend == "native"
-    return Request(model, method, given, draws, int(chains), int(chosen), bool(rewrite), native)
+    if (device := accelerator(device)) and method not in ("nuts", "hmc"):
+        raise ModelError(
+            f"device= is not an option of method={method!r}. Leave it out, or use method='nuts' "
+            "or 'hmc'."
+        )
+    return Request(
+        model, method, given, draws, int(chains), int(chosen), bool(rewrite), native, device
+    )
 
 
 def sampler_for(request: Request) -> Sampler:
     within_gibbs = request.method == "nuts" and request.model.needs_gibbs(request.rewrite)
+    if within_gibbs and request.device:
+        raise ModelError(
+            "This model has discrete parameters that need Gibbs steps, which run on the CPU alone. "
+            "Leave device= out, or sum them out with jg.Mixture or jg.HiddenMarkov."
+        )
     return _METHODS["gibbs" if within_gibbs else request.method](request, **request.options)
 
 

@@ -8,11 +8,11 @@ import weakref
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import jax
 import numpy as np
 
 from jigo.approximations.evaluation import Evaluator
 from jigo.compiler import Kernel, trace, unpack
+from jigo.devices import float64
 from jigo.errors import ModelError
 from jigo.modelling.black_box import BlackBox
 from jigo.modelling.graph import Replay
@@ -101,7 +101,7 @@ class Proposer:
     def start(self, rng: np.random.Generator) -> np.ndarray:
         """A position with a finite density. Any `initial` of a parameter is used as it is."""
         best, height = None, -math.inf
-        with jax.enable_x64(True), np.errstate(all="ignore"):
+        with float64(), np.errstate(all="ignore"):
             for attempt in range(_MOST_TRIES):
                 values: dict[str, Any] = {}
                 replay = Replay(values)

@@ -108,8 +108,7 @@ class Run:
             return posterior
         sampled = {name: posterior[name] for name in posterior.parameters}
         pooled = {name: x.reshape(math.prod(shape), *x.shape[2:]) for name, x in sampled.items()}
-        density = request.model.density(rewrite=request.rewrite, native=request.native)
-        draws = density.complete(pooled, np.random.default_rng(request.seed))
+        draws = request.density().complete(pooled, np.random.default_rng(request.seed))
         draws = {name: x.reshape(*shape, *x.shape[1:]) for name, x in draws.items()}
         whole = self._posterior(draws | sampled, posterior.stats)
         whole.doubts = posterior.doubts

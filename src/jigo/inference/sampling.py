@@ -6,16 +6,17 @@ import os
 import warnings
 from typing import Any, Literal
 
+from jigo.devices import accelerator
 from jigo.errors import ConvergenceWarning, ModelError, require_count
 from jigo.inference.chains import Request
 from jigo.inference.continuation import Continuation, resumed, settings_of
 from jigo.inference.course import Course, Goal
 from jigo.inference.fingerprints import difference, first_change
 from jigo.inference.gibbs import Conditionals
-from jigo.inference.machine import single_threaded_blas
 from jigo.inference.methods import request_for
 from jigo.inference.proposals import Proposal
 from jigo.inference.runs import Run
+from jigo.machine import single_threaded_blas
 from jigo.modelling.models import Model, require_model
 from jigo.posterior import Posterior
 
@@ -42,6 +43,7 @@ def sample(
     progress: bool | None = None,
     rewrite: bool = True,
     backend: Literal["native", "xla"] = "native",
+    device: Any = None,
 ) -> Posterior:
     """Draw from the posterior by Markov chain Monte Carlo.
 
@@ -83,6 +85,7 @@ def sample(
         progress: whether a long run shows a bar. By default it does on a terminal or in a notebook.
         rewrite: False runs the model exactly as written. The posterior is the same either way.
         backend: "xla" skips jigo's own compiler, which is otherwise used wherever it can be.
+        device: "gpu" runs the log density of NUTS or HMC there, which can pay for large data.
     """
     model = require_model(model, "sample")
     require_count("draws", draws)
@@ -95,6 +98,7 @@ def sample(
         seed=seed,
         rewrite=rewrite,
         backend=backend,
+        device=device,
         warmup=warmup,
         target_accept=target_accept,
         max_depth=max_depth,
@@ -159,6 +163,13 @@ def _taken_up(posterior: Posterior, goal: Goal, functions: dict[str, Any]) -> Ru
 def _same_request(
     model: Model, goal: Goal, settings: dict[str, Any], functions: dict[str, Any]
 ) -> Request:
+    try:
+        accelerator(settings.get("device"))
+    except ModelError as error:
+        raise ModelError(
+            f"These draws were made with device={settings['device']!r:.20}, which JAX does not "
+            "find here. Extend them on a machine that has it, or fit again."
+        ) from error
     request = request_for(model, goal.most, **settings | functions)
     if name := first_change(settings, settings_of(request)):
         if name in settings:

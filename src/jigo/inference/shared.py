@@ -16,7 +16,8 @@ from jigo.approximations.evaluation import Evaluator, LogDensity, find_starts
 from jigo.approximations.modes import Landscape, Mode
 from jigo.compiler import Kernel, trace
 from jigo.errors import ModelError, require_count
-from jigo.inference.machine import available_cores, require_memory, single_threaded_blas
+from jigo.machine import available_cores, single_threaded_blas
+from jigo.memory import require_memory
 from jigo.modelling.density import Density
 from jigo.modelling.models import Model
 from jigo.modelling.starts import no_start
@@ -48,7 +49,9 @@ def differentiated(
         return function(density.at(free, arrays[given:]), free, *arrays[count:given])
 
     target = jax.value_and_grad(of_arrays, range(count))
-    return Kernel(trace(target, [*density.shapes, *extras, *settings]), count)
+    return Kernel(
+        trace(target, [*density.shapes, *extras, *settings]), count, device=density.device
+    )
 
 
 def require_sizes(model: Model, draws: int, chains: int, cores: int | None, copies: int) -> int:

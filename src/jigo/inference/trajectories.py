@@ -50,9 +50,11 @@ def hmc(
 
 def _follow(request: Request, settings: Settings) -> Sampler:
     request.require_memory(STATS.itemsize // 8, 3 * settings.warmup * request.size)
-    density = request.model.density(rewrite=request.rewrite, native=request.native)
+    density = request.density()
     if density.fields:
-        as_written = request.model.density(fields=False, native=request.native)
+        as_written = request.model.density(
+            fields=False, native=request.native, device=request.device
+        )
         density = as_written if _mixes_well(as_written) else density
     target = target_of(density)
     return Sampler(

@@ -7,10 +7,10 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-import jax
 import numpy as np
 
 from jigo.compiler import Kernel
+from jigo.devices import float64
 from jigo.errors import ModelError, require_count
 from jigo.inference.chains import PythonChain, Request, Sampler, generators
 from jigo.inference.proposals import Proposal, Proposer
@@ -47,7 +47,7 @@ def metropolis(
 
 
 def _adaptive(request: Request, warmup: int | None, thin: int, target_accept: float) -> Sampler:
-    density = request.model.density(rewrite=request.rewrite, centre=False, native=request.native)
+    density = request.density(centre=False)
     dimension, size = density.region.shape[1], sum(site.node.size for site in density.parameters)
     if warmup is None:
         warmup = max(_WARMUP, _WARMUP_PER_AXIS * dimension if dimension <= LARGEST_DENSE else 0)
@@ -112,7 +112,7 @@ class _ProposalChain(PythonChain):
         self._proposer, self._schedule, self._position = proposer, schedule, proposer.start(rng)
         #: Since the last draw was kept, how many proposals were made and how many accepted.
         self._counts = np.zeros(2, np.int64)
-        with jax.enable_x64(True), np.errstate(all="ignore"):
+        with float64(), np.errstate(all="ignore"):
             self._height = np.array([proposer.log_density(self._position.copy())])
 
     @property
@@ -125,7 +125,7 @@ class _ProposalChain(PythonChain):
     def run(self, budget: int) -> None:
         state, (warmup, thin) = self.state, self._schedule
         # Proposals often leave the support, where NumPy would warn of the NaN that rejects them.
-        with jax.enable_x64(True), np.errstate(all="ignore"):
+        with float64(), np.errstate(all="ignore"):
             for _ in range(tuning := max(0, min(budget, warmup - int(state["tuned"])))):
                 self._step()
                 state["tuned"] += 1

@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from ..conjugate.data import Domain
 from ..conjugate.statistics import Array, combine
 from ..errors import ConvergenceWarning, require_count
-from ..inference.machine import single_threaded_blas
+from ..machine import single_threaded_blas
 from ..storage import FilePath
 from .family import Family, sizes
 from .inputs import generator, read_table, require_above, require_choice

@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from ..conjugate.data import REAL
 from ..conjugate.statistics import Array
 from ..errors import ConvergenceWarning, ModelError, require_count
-from ..inference.machine import single_threaded_blas
+from ..machine import single_threaded_blas
 from ..storage import FilePath
 from .inputs import generator, read_table, require_above
 from .topics import Dirichlets, Topics, ascend, infer, warm_up

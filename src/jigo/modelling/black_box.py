@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jigo.devices import float64
 from jigo.distributions import Flat
 from jigo.errors import ModelError
 from jigo.modelling.primitives import factor, param
@@ -25,7 +26,7 @@ class BlackBox:
     def __init__(self, function: Callable[[Any], Any], start: np.ndarray, obstacle: str) -> None:
         self.function, self.start, self.obstacle = function, start, obstacle
         # A function that is simply wrong fails here, with its own exception.
-        with jax.enable_x64(True), np.errstate(all="ignore"):
+        with float64(), np.errstate(all="ignore"):
             self.evaluate(start.astype(float).ravel())
 
     def evaluate(self, position: np.ndarray) -> float:
@@ -43,7 +44,7 @@ class BlackBox:
     def __call__(self) -> None:
         # XLA's threads do not inherit 64-bit mode, so doubles cross as pairs of 32-bit words.
         def of_words(words: Any) -> np.ndarray:
-            with jax.enable_x64(True), np.errstate(all="ignore"):
+            with float64(), np.errstate(all="ignore"):
                 value = self.evaluate(np.array(words).ravel().view(np.float64))
             return np.array([value]).view(np.uint32)
 

@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jigo.compiler import Kernel, trace, unpack
+from jigo.devices import float64
 from jigo.errors import ModelError
 from jigo.modelling.discrete import Enumeration, refuse_left_over
 from jigo.modelling.graph import Replay, depends
@@ -50,6 +51,8 @@ class Density:
     With `centre`, hierarchical effects get coordinates that depend on settings, which the
     sampler fits. The settings are then the precisions of all effects followed by their intercepts.
     With `fields` too, smooth fields count as effects.
+
+    With a `device`, `posterior` runs there. Kernels that read no rows stay on the CPU.
     """
 
     def __init__(
@@ -60,10 +63,12 @@ class Density:
         centre: bool,
         native: bool,
         fields: bool = True,
+        device: str | None = None,
         sums: Sequence[Enumeration] = (),
         held: Sequence[Parameter] = (),
     ) -> None:
         self.program, self.native, self.sums, self.held = program, native, sums, held
+        self.device = device
         self._reuses = rewrite and native and not sums and not held
         self.parameters = [s for s in program.parameters if not s.discrete and s not in held]
         if not sum(site.node.size for site in program.parameters):
@@ -88,7 +93,7 @@ class Density:
         if held:
             moving = terms_with(program, depends([site.node for site in self.parameters]))
             sites = [site for site in moving if site not in self.parameters]
-        with jax.enable_x64(True):
+        with float64():
             self.terms = {
                 site.name: rewritten(site) if rewrite and site not in held else written(site)
                 for site in sites
@@ -177,13 +182,13 @@ class Density:
     def _of_arrays(self, function: Callable[[Point], Any], *arrays: Any) -> Any:
         return function(self.at(arrays[: len(self.shapes)], arrays[len(self.shapes) :]))
 
-    def compile(self, function: Any, *, gradient: bool) -> Kernel:
+    def compile(self, function: Any, *, gradient: bool, device: str | None = None) -> Kernel:
         """A kernel for `function(point)`. With `gradient`, that follows the value."""
         count, shapes = len(self.shapes), self._argument_shapes()
         of_arrays = functools.partial(self._of_arrays, function)
         target = jax.value_and_grad(of_arrays, range(count)) if gradient else of_arrays
         try:
-            return Kernel(trace(target, shapes), count, native=self.native)
+            return Kernel(trace(target, shapes), count, native=self.native, device=device)
         except ValueError as error:
             if "Reverse-mode differentiation does not work" not in str(error):
                 raise
@@ -221,6 +226,8 @@ class Density:
     @functools.cached_property
     def posterior(self) -> Kernel:
         """The log posterior density of the position, and its gradient."""
+        if self.device:
+            return self.compile(self._log_posterior, gradient=True, device=self.device)
         return self._shared(Density._log_posterior, self.terms, gradient=True)
 
     @functools.cached_property
@@ -232,7 +239,7 @@ class Density:
     def region(self) -> np.ndarray:
         """The centre and the half-width of the range in which each coordinate starts."""
         sites = self.parameters
-        with jax.enable_x64(True):
+        with float64():
             if depends([s.distribution for s in sites]) & depends([s.node for s in self._others]):
                 replay = Replay(starting_values(self.program, np.random.default_rng(0)))
                 sites = [dataclasses.replace(s, distribution=replay(s.distribution)) for s in sites]

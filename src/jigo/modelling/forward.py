@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jigo.devices import float64
 from jigo.errors import ModelError
 from jigo.modelling.graph import Node, Replay, ancestors, depends, nodes_in
 from jigo.modelling.sites import Deterministic, Parameter, Program, Shape, Variable
@@ -33,7 +34,7 @@ def in_chunks(tree: Any, draws: Draws, count: int, size: int) -> Iterator[tuple[
     for first in range(0, count, max(1, length)):
         # The last chunk overlaps the one before, so that all have one shape and one compilation.
         rows = slice(min(first, count - length), min(first + length, count))
-        with jax.enable_x64(True):
+        with float64():
             arrays = map(np.asarray, compute({name: draws[name][rows] for name in names}))
         found = dict(zip(nodes, arrays, strict=True))
         yield (

@@ -12,6 +12,7 @@ import numpy as np
 from jax.extend import core
 
 from jigo.compiler import bind, fold, opened, postorder
+from jigo.devices import float64
 
 
 @dataclass(eq=False)
@@ -125,7 +126,7 @@ def _known(constant: Any) -> Any:
 def derive(function: Callable[..., Any], *arguments: Value) -> Value:
     """Extend the graph by `function(*arguments)`."""
     types = (jax.ShapeDtypeStruct(value.shape, value.dtype) for value in arguments)
-    with jax.enable_x64(True):
+    with float64():
         return flatten(jax.make_jaxpr(function)(*types), arguments)[0]
 
 

@@ -11,11 +11,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import jax
 import numpy as np
 from jax import lax
 from jax.extend import source_info_util
 
+from jigo.devices import float64
 from jigo.errors import ModelError
 from jigo.modelling.graph import Node, Replay, Step, Value, ancestors, depends, nodes_in
 from jigo.modelling.indices import axis_of_classes, in_one_hot
@@ -129,7 +129,7 @@ def _check_continuous(program: Program, lookup: _Lookup) -> None:
     needed, steps = depends(lookup.index), list(ancestors(nodes_in(lookup.index)))
     for site in reversed(program.parameters):
         needed |= depends(site.distribution) if needed & site.node.depends else 0
-    with jax.enable_x64(True), np.errstate(all="ignore"):
+    with float64(), np.errstate(all="ignore"):
         for replay in _trials(_among(program, needed)):
             if not any(_is_rounded(node, replay) for node in steps) and lookup.outside(replay).size:
                 sites = _among(program, depends(lookup.index))

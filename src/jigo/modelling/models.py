@@ -11,6 +11,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jigo.devices import float64
 from jigo.distributions import Flat
 from jigo.errors import ModelError, require_count
 from jigo.modelling import terms
@@ -39,7 +40,7 @@ class Model:
         self.arguments = {name: convert(value, name) for name, value in given.items()}
         self.program = self._trace(self.arguments)
         check_indices(self.program)
-        self._densities: dict[tuple[bool, ...], Density] = {}
+        self._densities: dict[tuple[Any, ...], Density] = {}
         self._sweeps: dict[tuple[Any, ...], Sweep] = {}
         self._lock = threading.Lock()
 
@@ -69,11 +70,17 @@ class Model:
         return {name: table[name] for name in names}
 
     def density(
-        self, *, rewrite: bool = True, centre: bool = True, fields: bool = True, native: bool = True
+        self,
+        *,
+        rewrite: bool = True,
+        centre: bool = True,
+        fields: bool = True,
+        native: bool = True,
+        device: str | None = None,
     ) -> Density:
         """The unconstrained form of the model that inference works on."""
         centre = rewrite and centre
-        key = rewrite, centre, centre and fields, native
+        key = rewrite, centre, centre and fields, native, device
         with self._lock:
             if key not in self._densities:
                 sums = self.sums if rewrite else ()
@@ -83,6 +90,7 @@ class Model:
                     centre=centre,
                     fields=fields,
                     native=native,
+                    device=device,
                     sums=sums,
                 )
             return self._densities[key]
@@ -140,7 +148,7 @@ class Model:
                     f"The value of '{site.name}' has shape {arrays[site.name].shape}, but it is "
                     f"declared with shape {site.shape}. Reshape it."
                 )
-        with jax.enable_x64(True):
+        with float64():
             return float(self._joint(arrays))
 
     @functools.cached_property

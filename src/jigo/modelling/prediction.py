@@ -17,6 +17,7 @@ import jax
 import numpy as np
 from jax.extend import core
 
+from jigo.devices import float64
 from jigo.errors import ModelError
 from jigo.modelling.data import Frame, convert, map_arrays, named_arrays
 from jigo.modelling.forward import require_same_meaning
@@ -218,7 +219,7 @@ class _Prediction:
                 common = tuple(map(slice, map(min, old.shape, site.shape)))
                 values[site.name][common] = old[common]
         replay = Replay(values)
-        with jax.enable_x64(True), np.errstate(all="ignore"):
+        with float64(), np.errstate(all="ignore"):
             return {
                 site.name: jax.tree.leaves(replay(getattr(site, "distribution", site.value)))
                 for site in program.of(kinds)

@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jigo.devices import float64
 from jigo.modelling.graph import Node, Replay, Value, derive, nodes_in
 from jigo.modelling.reach import JOINS
 from jigo.modelling.rewrites.rows import VIEWS
@@ -87,7 +88,7 @@ def starting_values(program: Program, rng: np.random.Generator) -> dict[str, np.
     """A value for each parameter, on the scale of its prior given those before it."""
     values: dict[str, Any] = {}
     replay = Replay(values)
-    with jax.enable_x64(True), np.errstate(all="ignore"):
+    with float64(), np.errstate(all="ignore"):
         for site in program.parameters:
             prior = replay(site.distribution)
             if site.discrete:

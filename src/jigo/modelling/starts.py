@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jigo.devices import float64
 from jigo.errors import ModelError
 from jigo.modelling import terms
 from jigo.modelling.data import first_true, position
@@ -62,7 +63,7 @@ def _range(site: Parameter, prior: Any, rng: np.random.Generator) -> tuple[Any, 
 def no_start(program: Program, values: Mapping[str, np.ndarray]) -> ModelError:
     """The error for a model whose log density or gradient is not finite at `values`."""
     sites: list[Any] = program.parameters + program.likelihood
-    with jax.enable_x64(True):
+    with float64():
         causes = (find(site, values) for find in (_bad_value, _bad_gradient) for site in sites)
         cause = next(filter(None, causes), "The log density overflows.")
     return ModelError(

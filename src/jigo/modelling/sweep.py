@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from jigo.compiler import Kernel
+from jigo.devices import float64
 from jigo.errors import ModelError
 from jigo.modelling.conjugacy import family_of, gaussian
 from jigo.modelling.density import Density
@@ -82,7 +83,7 @@ class Sweep:
         for site in sites:
             if site not in self._terms:
                 plain = isinstance(site, Parameter) or not self._rewrite
-                with jax.enable_x64(True):
+                with float64():
                     self._terms[site] = (written if plain else rewritten)(site)
         return functools.partial(_total, [self._terms[site] for site in sites])
 

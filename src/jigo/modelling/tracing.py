@@ -12,6 +12,7 @@ import jax
 import numpy as np
 from jax.extend import core
 
+from jigo.devices import float64
 from jigo.modelling import graph
 from jigo.modelling.checks import DataChecks, check_sites
 from jigo.modelling.data import convert, named_arrays
@@ -51,7 +52,7 @@ def trace_model(
 
     token = recording.set(current)
     try:
-        with jax.enable_x64(True):
+        with float64():
             values = graph.flatten(jax.make_jaxpr(record)(), [], apply)
     except Exception as error:
         if (explained := explain(error, arrays)) is None:
@@ -71,6 +72,6 @@ def trace_model(
     checks.require_complete(
         [_fields(s) for s in sites.values() if not isinstance(s, Deterministic)]
     )
-    with jax.enable_x64(True), np.errstate(all="ignore"):
+    with float64(), np.errstate(all="ignore"):
         check_sites(program, arrays)
     return program

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jigo.compiler import Kernel
+from jigo.devices import float64
 from jigo.distributions import supports
 from jigo.modelling.graph import Replay
 from jigo.modelling.partition import Partition
@@ -151,6 +152,6 @@ def has_fixed_total(site: Parameter) -> bool:
     """Whether the elements of each vector must add up to a given number."""
     found = []
     nodes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), site.distribution)
-    with jax.enable_x64(True):
+    with float64():
         jax.eval_shape(lambda prior: found.append(type(prior.support)), nodes)
     return found[0] is supports.Counts

@@ -19,6 +19,7 @@ import jax
 import numpy as np
 from jax.extend import core
 
+from jigo.devices import float64
 from jigo.errors import ModelError
 from jigo.modelling.data import Frame, convert, first_true, named_arrays, position
 from jigo.modelling.indices import NEGATIVE_CODES, counts_from_the_end, source_of
@@ -71,7 +72,7 @@ class Watch:
 
         token = recording.set(current)
         try:
-            with jax.enable_x64(True), np.errstate(all="ignore"):
+            with float64(), np.errstate(all="ignore"):
                 jax.make_jaxpr(run)()
         except Exception as error:
             # The model is the user's code, and may refuse these made-up data in any other way.

@@ -15,7 +15,7 @@ import jax
 import numpy as np
 
 from ..compiler import Kernel, trace
-from ..inference.machine import available_cores, single_threaded_blas
+from ..machine import available_cores, single_threaded_blas
 
 #: Weights times the rows that pass through them, over a whole job. Beyond this, XLA's single
 #: precision repays its compilation.

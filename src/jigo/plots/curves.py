@@ -11,6 +11,7 @@ from matplotlib.patches import Patch
 from scipy import ndimage
 
 from .. import _look
+from ..devices import float64
 from ..errors import ModelError
 from ..modelling import Model
 from ..modelling.data import Frame, as_array, named_arrays
@@ -221,7 +222,7 @@ def _simulate(
             value = summary(Replay(values)(site.distribution))
             return jax.numpy.broadcast_to(value, site.shape)[rows]
 
-        with jax.enable_x64(True):
+        with float64():
             return np.asarray(jax.jit(jax.vmap(one))(parameters))
 
     new = draws[name][:, rows].astype(float)

@@ -10,9 +10,9 @@ from collections import OrderedDict
 from collections.abc import Mapping
 from typing import Any
 
-import jax
 import numpy as np
 
+from jigo.devices import float64
 from jigo.errors import ModelError
 from jigo.modelling.black_box import BlackBox
 from jigo.modelling.data import Categories, Frame, is_missing
@@ -101,7 +101,7 @@ def _log_densities(model: Model, draw: Draw) -> dict[str, float]:
     if isinstance(model.function, BlackBox):
         return {}
     replay, found = Replay(draw), {}
-    with jax.enable_x64(True), np.errstate(all="ignore"):
+    with float64(), np.errstate(all="ignore"):
         for site in model.program.parameters + model.program.likelihood:
             value = replay(site.node if isinstance(site, Parameter) else site.value)
             terms = value if isinstance(site, Factor) else replay(site.distribution).log_prob(value)

@@ -16,9 +16,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import threadpoolctl
 
 from jigo.compiler import Kernel, trace
+from jigo.machine import single_threaded_blas
 from jigo.modelling import terms
 from jigo.modelling.forward import in_chunks
 from jigo.modelling.graph import Node, Replay, derive
@@ -64,7 +64,7 @@ def visit_blocks(
     with ThreadPoolExecutor(threads) as pool:
         for at, read in stretches:
             # The threads of BLAS would fight with these, and make a small product far slower.
-            with threadpoolctl.threadpool_limits(1, "blas"):
+            with single_threaded_blas():
                 list(pool.map(functools.partial(work, at, read), range(0, len(at), _TASK * height)))
             del read
 

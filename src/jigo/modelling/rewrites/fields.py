@@ -21,6 +21,7 @@ import numpy as np
 from jax import lax
 
 from jigo.compiler import Kernel, trace
+from jigo.devices import float64
 from jigo.distributions import Flat
 from jigo.distributions.special import log_sigmoids
 from jigo.modelling.graph import Replay, depends
@@ -121,7 +122,7 @@ def _penalty_matrix(
         return -jnp.sum(Replay(dict(zip(names, values, strict=True)))(factor.value))
 
     try:
-        with jax.enable_x64(True):
+        with float64():
             kernel = Kernel(trace(jax.grad(penalty), [s.shape for s in (site, *scales)]), 1)
     except ValueError:
         # The density's own compilation reports what cannot be differentiated.

@@ -1,4 +1,4 @@
-"""The cores and the memory that a fit may use."""
+"""The cores that a fit may use, and the threads of BLAS."""
 
 from __future__ import annotations
 
@@ -11,23 +11,10 @@ from typing import Any
 
 import threadpoolctl
 
-from jigo.errors import ModelError
-
 
 def available_cores() -> int:
     affinity = getattr(os, "sched_getaffinity", None)
     return len(affinity(0)) if affinity else os.cpu_count() or 1
-
-
-def require_memory(doubles: int, what: str, remedy: str) -> None:
-    """Refuse at once a job that could not fit in this machine's memory."""
-    if hasattr(os, "sysconf"):
-        total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-        if 8 * doubles > total:
-            raise ModelError(
-                f"{what} would take {8 * doubles / 1e9:,.1f} GB, but this machine has "
-                f"{total / 1e9:,.1f} GB. {remedy}"
-            )
 
 
 @functools.cache
