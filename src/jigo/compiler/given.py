@@ -18,7 +18,7 @@ from jax.extend import core
 from jigo.compiler.expressions import LINE, Buffer, Expr, compilation
 from jigo.compiler.frame import Slot
 from jigo.compiler.operations import OPERATIONS
-from jigo.compiler.read import CALLS, Unsupported, _live, opened, read_equation, types_of
+from jigo.compiler.read import CALLS, Unsupported, read_equation, types_of, walk
 from jigo.compiler.tensors import Coordinates, Known, Shape, Tensor, in_memory, row_major
 from jigo.devices import float64
 from jigo.distributions import ops
@@ -71,17 +71,7 @@ class Tape:
 
     def read(self, program: Any, arguments: Sequence[Tensor]) -> list[Tensor]:
         """The outputs of a jaxpr, some of whose arguments may be given."""
-        jaxpr, constants = opened(program)
-        tensors: dict[Any, Tensor] = dict(zip(jaxpr.constvars, map(Known, constants), strict=True))
-        tensors.update(zip(jaxpr.invars, arguments, strict=True))
-
-        def value(atom: Any) -> Tensor:
-            return Known(np.asarray(atom.val)) if isinstance(atom, core.Literal) else tensors[atom]
-
-        for equation in _live(jaxpr):
-            outputs = self._apply(equation, list(map(value, equation.invars)))
-            tensors.update(zip(equation.outvars, outputs, strict=True))
-        return list(map(value, jaxpr.outvars))
+        return walk(program, arguments, self._apply)
 
     def _apply(self, equation: core.JaxprEqn, operands: list[Tensor]) -> Sequence[Tensor]:
         name, others = equation.primitive.name, [x for x in operands if not isinstance(x, _Given)]

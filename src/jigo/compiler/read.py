@@ -6,6 +6,7 @@ release of JAX may cost speed but not correctness.
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -108,6 +109,13 @@ def opened(program: Any) -> tuple[core.Jaxpr, Sequence[Any]]:
 
 def read(program: Any, arguments: Sequence[Tensor], scope: Scope = TOP) -> list[Tensor]:
     """The outputs of a jaxpr, given its arguments."""
+    return walk(program, arguments, functools.partial(read_equation, scope=scope))
+
+
+def walk(
+    program: Any, arguments: Sequence[Tensor], apply: Callable[..., Sequence[Tensor]]
+) -> list[Tensor]:
+    """The outputs of a jaxpr, where `apply(equation, operands)` gives those of each equation."""
     jaxpr, constants = opened(program)
     tensors: dict[core.Var, Tensor] = dict(zip(jaxpr.constvars, map(Known, constants), strict=True))
     tensors.update(zip(jaxpr.invars, arguments, strict=True))
@@ -116,7 +124,7 @@ def read(program: Any, arguments: Sequence[Tensor], scope: Scope = TOP) -> list[
         return Known(np.asarray(atom.val)) if isinstance(atom, core.Literal) else tensors[atom]
 
     for equation in _live(jaxpr):
-        outputs = read_equation(equation, [value(atom) for atom in equation.invars], scope)
+        outputs = apply(equation, [value(atom) for atom in equation.invars])
         tensors.update(zip(equation.outvars, outputs, strict=True))
     return [value(atom) for atom in jaxpr.outvars]
 

@@ -15,11 +15,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from ..devices import float64
+
 Array: TypeAlias = Any
 Shape: TypeAlias = tuple[int, ...]
 
 # Up to this size, a Python loop over `math` is quicker than importing SciPy.
 _SMALL = 20_000
+# Up to this many steps, a Python loop is quicker than compiling a scan.
+_LONG = 1_000
 
 
 def traced(*values: Any) -> bool:
@@ -102,6 +106,9 @@ def scan(step: Callable[..., Any], carry: Array, inputs: Array, step_is_traced: 
     """The stacked outputs of ``lax.scan``."""
     if step_is_traced or traced(carry, inputs):
         return lax.scan(step, traceable(carry), inputs)[1]
+    if len(inputs) > _LONG:
+        with float64(), jax.ensure_compile_time_eval():
+            return np.asarray(lax.scan(step, traceable(carry), inputs)[1])
     outputs = []
     for item in inputs:
         carry, output = step(carry, item)

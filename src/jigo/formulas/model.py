@@ -140,6 +140,9 @@ class FormulaModel(Model):
             "columns": stored,
         }
 
+    def __reduce__(self) -> Any:
+        return from_recipe, (self.recipe,)
+
     def __repr__(self) -> str:
         missing = int((~self._outcome.present).sum())
         rows = f"{self._table.rows:,}" + (f", {missing:,} with no outcome" if missing else "")

@@ -10,14 +10,10 @@ import hashlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from jigo.devices import float64
 from jigo.modelling import terms
 from jigo.modelling.data import named_arrays
-from jigo.modelling.graph import Replay, flatten
 from jigo.modelling.models import Model
 from jigo.modelling.ranges import starting_values
 from jigo.modelling.sites import Parameter, Program
@@ -89,28 +85,4 @@ def _label(item: Any) -> str:
 
 
 def _terms(program: Program, points: Sequence[Mapping[str, np.ndarray]]) -> np.ndarray:
-    """For each point and site: its log density, and a value that moves with its support."""
-    parameters = program.parameters
-
-    def of_arrays(*arrays: Any) -> list[Any]:
-        replay = Replay({site.name: x for site, x in zip(parameters, arrays, strict=True)})
-
-        def inside(site: Any) -> Any:
-            if not isinstance(site, Parameter) or site.free_shape is None:
-                return 0.0
-            support = replay(site.distribution).support
-            return jnp.sum(support.constrain(jnp.full(site.free_shape, 0.3))[0])
-
-        return [(terms.total(site, replay), inside(site)) for site in _sites(program)]
-
-    # Folding the traced program in NumPy spares a compilation.
-    with float64(), np.errstate(all="ignore"):
-        types = [jax.ShapeDtypeStruct(site.shape, site.node.dtype) for site in parameters]
-        traced = jax.make_jaxpr(of_arrays)(*types)
-        rows = [
-            flatten(
-                traced, [np.array(x[s.name], s.node.dtype).reshape(s.shape) for s in parameters]
-            )
-            for x in points
-        ]
-    return np.array(rows, float).reshape(len(points), -1, 2)
+    return np.array([list(terms.signature(program, point).values()) for point in points])

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import inspect
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -99,11 +98,7 @@ class _Chain(PythonChain):
 
     def _own_arrays(self) -> Iterator[np.ndarray]:
         yield self._current.packed
-        for step in filter(inspect.isfunction, self._steps.values()):
-            # A step of Metropolis tunes the sizes of its proposals.
-            if proposals := inspect.getclosurevars(step).nonlocals.get("proposals"):
-                proposals._scales = np.asarray(proposals._scales)
-                yield proposals._scales
+        yield from self._current.scales
 
     def arrays(self) -> Iterator[np.ndarray]:
         yield from super().arrays()

@@ -11,12 +11,14 @@ from typing import Any
 import numpy as np
 
 from jigo.approximations.evaluation import Evaluator
-from jigo.compiler import Kernel, trace, unpack
+from jigo.compiler import Kernel
 from jigo.devices import float64
 from jigo.errors import ModelError
+from jigo.modelling import terms
 from jigo.modelling.black_box import BlackBox
 from jigo.modelling.graph import Replay
 from jigo.modelling.models import Model
+from jigo.modelling.routines import of_values
 from jigo.modelling.sites import Parameter
 from jigo.modelling.starts import no_start
 
@@ -34,15 +36,9 @@ _JOINTS: weakref.WeakKeyDictionary[Model, dict[bool, Kernel]] = weakref.WeakKeyD
 
 def _joint(model: Model, native: bool) -> Kernel:
     """`model.log_density` of the parameters end to end, compiled once."""
-    kernels, sites = _JOINTS.setdefault(model, {}), model.program.parameters
-
-    def joint(*arrays: Any) -> Any:
-        pairs = zip(sites, arrays, strict=True)
-        return model._joint({site.name: x.astype(site.node.dtype) for site, x in pairs})
-
+    kernels, program = _JOINTS.setdefault(model, {}), model.program
     if native not in kernels:
-        program = trace(joint, [site.shape for site in sites])
-        kernels[native] = Kernel(program, len(sites), native=native)
+        kernels[native] = of_values(program, lambda at: [terms.joint(program, at)], [], native)
     return kernels[native]
 
 
@@ -68,12 +64,6 @@ class Proposer:
             joint = Evaluator(_joint(model, native))
             self.log_density = lambda position: joint.outputs(position[None]).item()
             self.backend = joint.kernel.backend
-
-    def split(self, packed: np.ndarray) -> dict[str, np.ndarray]:
-        """Values that lie end to end along the last axis, by name."""
-        sites = self._program.parameters
-        arrays = zip(sites, unpack(packed, [site.shape for site in sites]), strict=True)
-        return {site.name: x.astype(site.node.dtype, copy=False) for site, x in arrays}
 
     def propose(self, position: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, float]:
         # The proposal gets copies, so it may change them in place.

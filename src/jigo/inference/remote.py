@@ -5,25 +5,20 @@ from __future__ import annotations
 import collections
 import functools
 import hashlib
-import inspect
 import io
 import multiprocessing
 import os
 import pickle
-import pkgutil
 import sys
 import threading
 import types
 import weakref
-from collections.abc import Callable
 from concurrent import futures
 from typing import Any
 
 import cloudpickle
-import numpy as np
 
 from jigo.errors import ModelError
-from jigo.modelling.data import Categories, Frame
 from jigo.modelling.models import Model
 from jigo.modelling.models import model as decorate
 
@@ -53,21 +48,6 @@ def refuse_fork(backend: str) -> None:
         )
 
 
-def _model(function: Callable[..., Any], arguments: Any) -> Model:
-    call = inspect.BoundArguments(inspect.signature(function), arguments)
-    return Model(function, *call.args, **call.kwargs)
-
-
-def _from_recipe(recipe: Any) -> Model:
-    return pkgutil.resolve_name("jigo.formulas:from_recipe")(recipe)
-
-
-def _categories(labels: np.ndarray, order: list[Any]) -> Categories:
-    result = labels.view(Categories)
-    result.order = order
-    return result
-
-
 _DECORATED = decorate(lambda: None).__code__
 
 
@@ -78,19 +58,10 @@ def _importable(function: types.FunctionType) -> bool:
 
 class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, Model):
-            if (recipe := getattr(value, "recipe", None)) is not None:
-                return _from_recipe, (recipe,)
-            return _model, (value.function, value.arguments)
         # What `@jg.model` returns would otherwise take the state of tracing along.
         decorated = isinstance(value, types.FunctionType) and value.__code__ is _DECORATED
         if decorated and not _importable(value):
             return decorate, (value.__wrapped__,)
-        # NumPy would drop the attributes of these two.
-        if isinstance(value, Frame) and value.by_name:
-            return Frame.of, (dict(value.by_name),)
-        if isinstance(value, Categories):
-            return _categories, (np.asarray(value), value.order)
         return super().reducer_override(value)
 
 

@@ -92,8 +92,17 @@ class Categories(np.ndarray):
 
     order: list[Any]
 
+    @classmethod
+    def of(cls, labels: np.ndarray, categories: list[Any]) -> Categories:
+        column = labels.view(cls)
+        column.order = categories
+        return column
+
     def __array_finalize__(self, source: Any) -> None:
         self.order = getattr(source, "order", [])
+
+    def __reduce__(self) -> Any:
+        return Categories.of, (np.asarray(self), self.order)
 
 
 class Frame(np.ndarray):
@@ -115,6 +124,9 @@ class Frame(np.ndarray):
 
     def __array_finalize__(self, source: Any) -> None:
         self.by_name = {}
+
+    def __reduce__(self) -> Any:
+        return (Frame.of, (dict(self.by_name),)) if self.by_name else super().__reduce__()
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
         def matrix(value: Any) -> Any:
@@ -206,9 +218,7 @@ def convert(value: Any, name: str) -> Any:
         return value
     array = as_array(value)
     if array.dtype == object and (order := category_order(value)):
-        labels = array.view(Categories)
-        labels.order = order
-        return labels
+        return Categories.of(array, order)
     return _guarded(array, name)
 
 

@@ -46,7 +46,7 @@ class Enumeration:
     """
 
     def __init__(self, program: Program, links: Links, units: np.ndarray) -> None:
-        self.program, self.parameters, self._links = program, links.parameters, links
+        self.program, self.parameters = program, links.parameters
         self.terms = terms_with(program, depends([site.node for site in self.parameters]))
         self.count, self._units = int(units.max()) + 1, links.split(units)
         low, high = (

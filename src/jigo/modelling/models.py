@@ -20,7 +20,6 @@ from jigo.modelling.data import as_array, convert, printable
 from jigo.modelling.density import Density
 from jigo.modelling.discrete import Enumeration, left_over, summable
 from jigo.modelling.forward import run_forward
-from jigo.modelling.graph import Replay
 from jigo.modelling.lookups import check_indices
 from jigo.modelling.primitives import factor, param, recording
 from jigo.modelling.sites import Deterministic, Factor, Observation, Parameter, Program, Site
@@ -153,20 +152,7 @@ class Model:
 
     @functools.cached_property
     def _joint(self) -> Callable[[Mapping[str, Any]], Any]:
-        sites = self.program.parameters + self.program.likelihood
-
-        @jax.jit
-        def joint(values: Mapping[str, Any]) -> Any:
-            replay = Replay(values)
-            parts = jax.numpy.array([terms.total(site, replay) for site in sites])
-            # A value outside its support can make a later term NaN, but the answer is -inf.
-            invalid = [
-                terms.validity(replay(s.distribution)) for s in sites if hasattr(s, "distribution")
-            ]
-            impossible = (parts == -np.inf).any() | (sum(invalid) == -np.inf)
-            return jax.numpy.where(impossible, -np.inf, parts.sum())
-
-        return joint
+        return jax.jit(functools.partial(terms.joint, self.program))
 
     def simulate(self, draws: int = 1000, *, seed: int | None = None) -> dict[str, np.ndarray]:
         """Draws from the prior and the prior predictive, with the draws along the first axis."""
@@ -187,6 +173,11 @@ class Model:
             return Text.of(lines + (_running(sweep.density) if sweep.density else []))
         density = self.density()
         return Text.of([repr(self), *_running(density, density.sums)])
+
+    def __reduce__(self) -> Any:
+        """A copy is traced again, since neither a graph nor machine code can be pickled."""
+        call = inspect.BoundArguments(self._signature, self.arguments)
+        return functools.partial(Model, **call.kwargs), (self.function, *call.args)
 
     def __repr__(self) -> str:
         lines = [f"Model {self.name}", *map(_describe, self.program.sites.values())]

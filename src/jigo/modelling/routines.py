@@ -50,6 +50,8 @@ class State:
         self.packed = aligned_zeros(size)
         arrays = unpack(self.packed, [site.shape for site in sites])
         self.values = {site.name: array for site, array in zip(sites, arrays, strict=True)}
+        #: The sizes of step that each Metropolis update of this state tunes, in place.
+        self.scales: list[np.ndarray] = []
 
     @staticmethod
     def split(program: Program, packed: np.ndarray) -> dict[str, np.ndarray]:

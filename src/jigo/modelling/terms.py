@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 
+from jigo.devices import float64
 from jigo.distributions import Distribution
 from jigo.modelling.graph import Node, Replay
-from jigo.modelling.sites import Factor, Observation, Parameter, Site, Variable
+from jigo.modelling.sites import Factor, Observation, Parameter, Program, Site, Variable
 
 
 def validity(distribution: Distribution) -> Any:
@@ -66,3 +68,49 @@ def _with_missing(site: Observation, distribution: Any, value: np.ndarray) -> An
 def total(site: Site, replay: Replay) -> Any:
     terms = jnp.sum(pointwise(site, replay))
     return terms + validity(replay(site.distribution)) if isinstance(site, Variable) else terms
+
+
+def joint(program: Program, values: Mapping[str, Any]) -> Any:
+    """The sum of all terms, for traced values of the parameters."""
+    replay, sites = Replay(values), program.parameters + program.likelihood
+    parts = jnp.array([total(site, replay) for site in sites])
+    # A value outside its support can make a later term NaN, but the answer is -inf.
+    invalid = [validity(replay(site.distribution)) for site in sites if isinstance(site, Variable)]
+    impossible = (parts == -np.inf).any() | (sum(invalid) == -np.inf)
+    return jnp.where(impossible, -np.inf, parts.sum())
+
+
+def signature(program: Program, values: Mapping[str, Any]) -> dict[str, tuple[float, float]]:
+    """For each term: its log density at these values, and a number that moves with its support.
+
+    It tells one model from another. It runs in NumPy, since tracing takes longer than a small fit.
+    """
+    sites = program.parameters
+    replay = Replay(
+        {s.name: np.array(values[s.name], s.node.dtype).reshape(s.shape) for s in sites}
+    )
+    with float64(), np.errstate(all="ignore"):
+        return {
+            site.name: (float(np.asarray(_known(site, replay)).sum()), _inside(site, replay))
+            for site in sites + program.likelihood
+        }
+
+
+def _known(site: Parameter | Observation | Factor, replay: Replay) -> Any:
+    """The terms of `pointwise` that are not missing, for NumPy values."""
+    value = np.asarray(replay(site.node if isinstance(site, Parameter) else site.value), float)
+    if isinstance(site, Factor):
+        return value
+    distribution, whole = replay(site.distribution), np.ones(site.batch_shape, bool)
+    if isinstance(site, Observation) and isinstance(site.value, np.ndarray):
+        whole, some = presence(site)
+        if (some & ~whole).any():
+            return distribution.log_density_with_gaps(value, ~np.isnan(value))
+    return np.broadcast_to(distribution.safe_log_density(value), site.batch_shape)[whole]
+
+
+def _inside(site: Site, replay: Replay) -> float:
+    if not isinstance(site, Parameter) or site.free_shape is None:
+        return 0.0
+    value = replay(site.distribution).support.constrain(np.full(site.free_shape, 0.3))[0]
+    return float(np.asarray(value).sum())

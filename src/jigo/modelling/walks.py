@@ -28,8 +28,11 @@ _FEW_VALUES, _ACCEPTANCE = 8, 0.35
 class _Proposals:
     """Symmetric proposals for whole numbers, with a size of step for each element."""
 
-    def __init__(self, program: Program, site: Parameter, rng: np.random.Generator) -> None:
+    def __init__(
+        self, program: Program, site: Parameter, state: State, rng: np.random.Generator
+    ) -> None:
         self._rng, self._scales = rng, np.ones(site.shape)
+        state.scales.append(self._scales)
         self._low, self._high = (np.broadcast_to(x, site.shape) for x in hull(program, site))
         self._sizes = self._high - self._low + 1
         self._few = bool(self._sizes.max() <= _FEW_VALUES)
@@ -47,7 +50,7 @@ class _Proposals:
         return new, np.where(inside, -rng.standard_exponential(shape), np.inf)
 
     def tune(self, gain: float, accepted: np.ndarray) -> None:
-        self._scales = np.clip(self._scales * np.exp(gain * (accepted - _ACCEPTANCE)), 0.5, 1e12)
+        np.clip(self._scales * np.exp(gain * (accepted - _ACCEPTANCE)), 0.5, 1e12, self._scales)
 
 
 class Walk(Update):
@@ -80,7 +83,7 @@ class Walk(Update):
 
     def start(self, state: State, rng: np.random.Generator) -> Step:
         routine, place = Routine(self.kernel, state), state.values[self.parameters[0].name]
-        proposals = _Proposals(self.program, self.parameters[0], rng)
+        proposals = _Proposals(self.program, self.parameters[0], state, rng)
 
         def step(gain: float) -> None:
             routine.extras[0][...], routine.extras[1][...] = proposals(place)
@@ -113,7 +116,7 @@ class Scan(Update):
         flat, result = place.reshape(-1), routine.outputs[0].reshape(1)
         if self._counts:
             return functools.partial(_transfer, routine, place.reshape(-1, place.shape[-1]), rng)
-        proposals = _Proposals(self.program, self.parameters[0], rng)
+        proposals = _Proposals(self.program, self.parameters[0], state, rng)
 
         def step(gain: float) -> None:
             old, before = place.copy(), float(routine()[0])

@@ -12,13 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from jigo.devices import float64
 from jigo.errors import ModelError
+from jigo.modelling import terms
 from jigo.modelling.black_box import BlackBox
 from jigo.modelling.data import Categories, Frame, is_missing
-from jigo.modelling.graph import Replay
 from jigo.modelling.models import Model
-from jigo.modelling.sites import Deterministic, Factor, Observation, Parameter, Program, Site
+from jigo.modelling.sites import Deterministic, Observation, Parameter, Program, Site
 from jigo.posterior.outline import Outline
 from jigo.posterior.summary import spelt
 from jigo.storage import Record, Tree, Unstorable
@@ -31,12 +30,6 @@ def _frame(frame: Frame) -> dict[str, Any]:
     return {"columns": dict(frame.by_name)} if frame.by_name else {"matrix": np.asarray(frame)}
 
 
-def _categorical(labels: np.ndarray, categories: list[Any]) -> Categories:
-    column = labels.view(Categories)
-    column.order = categories
-    return column
-
-
 _CATALOGUE = Catalogue(
     {
         "Frame": Entry(
@@ -45,7 +38,7 @@ _CATALOGUE = Catalogue(
             lambda columns=None, matrix=None: Frame.of(columns) if columns else matrix,
         ),
         "Categorical": Entry(
-            Categories, lambda x: {"labels": np.asarray(x), "categories": x.order}, _categorical
+            Categories, lambda x: {"labels": np.asarray(x), "categories": x.order}, Categories.of
         ),
     }
 )
@@ -100,13 +93,7 @@ def _log_densities(model: Model, draw: Draw) -> dict[str, float]:
     """Each term of the log density at one draw. It shows changes to code and to global data."""
     if isinstance(model.function, BlackBox):
         return {}
-    replay, found = Replay(draw), {}
-    with float64(), np.errstate(all="ignore"):
-        for site in model.program.parameters + model.program.likelihood:
-            value = replay(site.node if isinstance(site, Parameter) else site.value)
-            terms = value if isinstance(site, Factor) else replay(site.distribution).log_prob(value)
-            found[str(site.name)] = float(np.nansum(np.asarray(terms)))
-    return found
+    return {str(name): pair[0] for name, pair in terms.signature(model.program, draw).items()}
 
 
 def bound(given: Any, record: Tree) -> Model:

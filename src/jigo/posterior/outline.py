@@ -72,6 +72,9 @@ class Outline(Model):
         }
         self.program = Program(sites, levels)
 
+    # There is nothing to trace again.
+    __reduce__ = object.__reduce__
+
     def __getattr__(self, name: str) -> Any:
         raise NoModelError(NO_CODE)
 
