@@ -28,6 +28,7 @@ from jigo.compiler.routines import Write
 from jigo.compiler.schedule import Loop, schedule
 from jigo.compiler.tensors import Shape, in_memory, row_major
 from jigo.devices import find_device, float64
+from jigo.memory import require_memory
 
 _SIGNATURE = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * POINTERS)
 _CALLBACK_COST = 200_000
@@ -121,6 +122,11 @@ class Kernel:
         ]
         layout, block = Layout(buffers), schedule(writes, TOP)
         functions = Emitter(block, layout, processor).functions
+        require_memory(
+            layout.scratch_size,
+            "The arrays that the model computes on the way",
+            "Look for one with two long axes, such as a column minus a row, or use fewer rows.",
+        )
         self._tape.finish(layout.slots)
         self.code = link(functions)
         self.address = self.code.address("kernel")

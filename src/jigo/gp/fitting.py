@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..errors import ConvergenceWarning, ModelError
+from ..memory import require_memory
 from .ascent import MOST_STEPS, Summit, ascend, curvature
 from .covariance import Covariance
 from .kernel import Kernel
@@ -112,6 +113,11 @@ def fit(
     """Condition on the data, after a search unless `restarts` is None. No solver means "auto"."""
     point, seed = np.zeros(len(space.bounds)), int(rng.integers(2**32))
     chosen = solver or _first_choice(space.process(point).kernel, data.X)
+    require_memory(
+        chosen.memory(len(data.y)),
+        f"The solver {chosen} on {len(data.y):,} rows",
+        'Use solver="auto", or fewer rows.',
+    )
 
     def on(rows: int, solver: Solver) -> Objective:
         return Objective(space, _subset(data, rows, rng), solver, point, seed)

@@ -11,6 +11,7 @@ import numpy as np
 from ..distributions import Normal, ops
 from ..distributions.ops import Array
 from ..errors import ModelError, require_count
+from ..memory import require_memory
 from ..modelling.primitives import deterministic, group, param, recording
 from .inputs import as_points
 from .kernel import Constant, Kernel, Product, Sum, ready
@@ -58,6 +59,8 @@ def _exact(name: str, kernel: Kernel, X: np.ndarray) -> Array:
     # ones and get fresh normals, so the later rows of the factor give the conditional process.
     dimension = f"{name}_input"
     distinct, places = np.unique(X, axis=0, return_inverse=True)
+    what = f"The covariance of '{name}' at {len(distinct):,} inputs"
+    require_memory(6 * len(distinct) ** 2, what, "Give basis=, or use fewer inputs.")
     labels = distinct[:, 0] if X.shape[1] == 1 else [_label(row) for row in distinct]
     codes = group(dimension, labels)[places]
     levels = recording.get().levels[dimension]
@@ -84,6 +87,7 @@ def _from_sines(name: str, kernel: Kernel, X: np.ndarray, count: int, domain: An
             f"'{name}' has the input {x[outside][0]:g} in row {outside.argmax()}, outside its "
             f"domain from {low:g} to {high:g}. Fit it with a wider domain=."
         )
+    require_memory(2 * len(x) * int(count), f"'{name}' with basis={count:,}", "Lower basis.")
     frequencies = np.arange(1, count + 1) * np.pi / (high - low)
     sines = np.sin(np.outer(x - low, frequencies)) * np.sqrt(2 / (high - low))
     standard = param(f"{name}_z", Normal(0, 1), count)

@@ -12,6 +12,7 @@ from ..distributions import Distribution, MultivariateNormal, ops, supports
 from ..distributions.fields import as_array, parameter, setting
 from ..distributions.ops import Array, Shape
 from ..errors import ModelError
+from ..memory import require_memory
 from ..modelling.primitives import recording
 from ..modelling.sites import Observation
 from .covariance import Covariance
@@ -224,6 +225,11 @@ def _log_likelihood(
         series = residual, ops.where(present, noise, 1.0), present.astype(float)
         y, noise, present = (array[ordering.order] for array in series)
         return system.filter(np.zeros(system.carried), ordering.gaps, y, noise, present)[1]
+    require_memory(
+        6 * len(X) ** 2,
+        f"Marginal: the covariance of {len(X):,} rows",
+        "Use fewer rows, or jigo.gp.GPRegressor, which approximates.",
+    )
     covariance = kernel.matrix(X, X) + np.eye(len(X)) * noise
     normal = MultivariateNormal(0.0, np.eye(1)).replace(covariance_matrix=covariance)
     if ops.never(~present):

@@ -50,9 +50,9 @@ class Request(NamedTuple):
         """Refuse a run too large for `stats` more numbers a draw and `working` more a chain."""
         size = self.size
         require_memory(
-            self.chains * (self.draws * (size + stats) + working),
+            self.chains * (self.draws * (size + stats) + int(working)),
             f"{self.chains:,} chains of {self.draws:,} draws of {size:,} parameters",
-            "Take fewer draws or chains, or with target_ess= a lower max_draws=.",
+            "Lower draws, warmup or chains, or with target_ess= max_draws=.",
         )
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
@@ -12,7 +11,7 @@ from jigo.approximations.elbo import Search
 from jigo.approximations.evaluation import Evaluator
 from jigo.approximations.gaussian import Gaussian, NotCurved, at_mode
 from jigo.devices import accelerator
-from jigo.errors import ConvergenceWarning, ModelError, require_count
+from jigo.errors import ModelError, require_choice, require_count, warn_of
 from jigo.inference import shared
 from jigo.inference.evidence import EvidencePosterior, normalised, refusal
 from jigo.memory import require_memory
@@ -93,7 +92,7 @@ def laplace(
     """
     model = require_model(model, "laplace")
     cores = shared.require_sizes(model, draws, chains, cores, copies=4)
-    require_count("restarts", restarts, 0)
+    shared.require_restarts(model, restarts)
     with shared.fitting(seed) as rng:
         density = model.density()
         _require_matrix(density, "Use jg.variational or jg.sample.")
@@ -126,8 +125,7 @@ def laplace(
     refused = refusal(site for site in density.parameters if not normalised(site))
     posterior._evidence = refused or (float(mode.value + fit.log_volume), 0.0)
     posterior.doubts = check.doubts
-    if check.doubts:
-        warnings.warn("\n".join(check.doubts), ConvergenceWarning, stacklevel=2)
+    warn_of(check.doubts)
     return posterior
 
 
@@ -155,9 +153,11 @@ def variational(
     """
     model = require_model(model, "variational")
     cores = shared.require_sizes(model, draws, chains, cores, copies=4)
+    size = sum(site.node.size for site in model.program.parameters)
+    what = f"The {_FEWEST_CHECKED} draws that check a fit of {size:,} parameters"
+    require_memory(4 * _FEWEST_CHECKED * size, what, "Use jg.optimize, or fewer parameters.")
     require_count("batch_size", 1 if batch_size is None else batch_size)
-    if family not in _FAMILIES:
-        raise ModelError(f"family={family!r:.60} is not known. Choose from {_FAMILIES}.")
+    require_choice("family", family, _FAMILIES)
     with shared.fitting(seed) as rng:
         density, full_rank = model.density(device=accelerator(device)), family == "fullrank"
         if full_rank:
@@ -187,8 +187,7 @@ def variational(
             "data cannot tell apart, and give them tighter priors."
         )
     posterior.doubts = check.doubts
-    if check.doubts:
-        warnings.warn("\n".join(check.doubts), ConvergenceWarning, stacklevel=2)
+    warn_of(check.doubts)
     return posterior
 
 

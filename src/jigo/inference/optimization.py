@@ -9,8 +9,16 @@ from typing import Any
 import numpy as np
 
 from jigo.approximations.evaluation import Evaluator
-from jigo.errors import ConvergenceWarning, ModelError, require_count
-from jigo.inference.shared import blamed, fitting, kept, landscape, require_finite, starts
+from jigo.errors import ConvergenceWarning, ModelError
+from jigo.inference.shared import (
+    blamed,
+    fitting,
+    kept,
+    landscape,
+    require_finite,
+    require_restarts,
+    starts,
+)
 from jigo.modelling.density import Density, Point
 from jigo.modelling.graph import Replay, depends
 from jigo.modelling.models import Model, require_model
@@ -43,7 +51,7 @@ def optimize(
         restarts: how many random starts follow the first. The highest finite optimum is returned.
     """
     model = require_model(model, "optimize")
-    require_count("restarts", restarts, 0)
+    require_restarts(model, restarts)
     if not isinstance(prior, bool | np.bool_):
         raise ModelError(f"prior={prior!r:.60} is not valid. Give True or False.")
     with fitting(seed) as rng:

@@ -15,7 +15,7 @@ from jigo.approximations.effects import Effects
 from jigo.approximations.evaluation import Evaluator, LogDensity, find_starts
 from jigo.approximations.modes import Landscape, Mode
 from jigo.compiler import Kernel, trace
-from jigo.errors import ModelError, require_count
+from jigo.errors import ModelError, generator, require_count
 from jigo.machine import available_cores, single_threaded_blas
 from jigo.memory import require_memory
 from jigo.modelling.density import Density
@@ -61,19 +61,29 @@ def require_sizes(model: Model, draws: int, chains: int, cores: int | None, copi
         require_count(name, count)
     size = sum(site.node.size for site in model.program.parameters)
     require_memory(
-        copies * chains * draws * size,
+        copies * int(chains) * int(draws) * size,
         f"{chains:,} chains of {draws:,} draws of {size:,} parameters",
         "Take fewer draws or chains.",
     )
     return cores
 
 
+def require_restarts(model: Model, restarts: int) -> None:
+    """Check the setting of a method that climbs to a mode, with a history of some 50 steps."""
+    require_count("restarts", restarts, 0)
+    size = sum(site.node.size for site in model.program.parameters)
+    require_memory(
+        (50 + 4 * int(restarts)) * size,
+        f"{1 + restarts:,} climbs in {size:,} parameters",
+        "Lower restarts, or check the shapes of the parameters.",
+    )
+
+
 @contextlib.contextmanager
 def fitting(seed: int | None) -> Iterator[np.random.Generator]:
     """The setting of a fit. Overflow is routine far from the mode, and each method checks."""
-    require_count("seed", 0 if seed is None else seed, 0)
     with single_threaded_blas(), np.errstate(all="ignore"):
-        yield np.random.default_rng(seed)
+        yield generator(seed)
 
 
 def starts(density: Density, target: LogDensity, count: int, rng: np.random.Generator) -> Any:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import math
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from jigo.distributions import Distribution
+from jigo.memory import require_memory
 from jigo.modelling.graph import Node, Value
 
 Shape = tuple[int, ...]
@@ -80,3 +82,12 @@ class Program:
     def likelihood(self) -> list[Observation | Factor]:
         """The terms of the log density besides the priors."""
         return [site for site in self.of(Observation | Factor) if site.value is not None]
+
+
+def require_room(sites: Iterable[Site], draws: int, remedy: str) -> None:
+    """Refuse to make more draws of these sites than memory holds."""
+    sizes = {s.name: math.prod(s.shape) for s in sites if not isinstance(s, Factor)}
+    if size := sum(sizes.values()):
+        largest = max(sizes, key=sizes.__getitem__)
+        what = f"{draws:,} draws of {size:,} numbers, {sizes[largest]:,} of them in '{largest}',"
+        require_memory(int(draws) * size, what, remedy)

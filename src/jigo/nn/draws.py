@@ -22,11 +22,15 @@ class Draws(eqx.Module):
     shared: Any
     varying: Any
 
+    @property
+    def count(self) -> int:
+        return len(jax.tree.leaves(self.varying)[0])
+
     def __call__(self, X: np.ndarray) -> np.ndarray:
         """The outputs in float64, of shape (draws, rows, outputs)."""
         padded = np.pad(X.astype(np.float32), ((0, -len(X) % _BLOCK), (0, 0)))
         blocks = np.split(padded, len(padded) // _BLOCK)
-        weights = _count(self.shared) * len(jax.tree.leaves(self.varying)[0]) + _count(self.varying)
+        weights = _count(self.shared) * self.count + _count(self.varying)
         found, device = None, find_device()
         if is_small(weights * len(X), self, device):
             found = natively(_outputs, [(self, block, in_doubles) for block in blocks])

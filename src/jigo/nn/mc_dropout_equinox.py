@@ -12,11 +12,13 @@ from jax.extend.core import Literal
 
 from ..devices import find_device
 from ..errors import ModelError
+from ..memory import require_memory
 from .engines import placed, through_xla
 from .hashed_keys import hashed_key
 
 #: Rows that pass through the network together: enough for fast products, few enough for the cache.
 _BLOCK = 1024
+_REMEDY = "Lower samples, or pass some of the rows at a time."
 
 
 def draw(
@@ -28,6 +30,7 @@ def draw(
     if device is not None:
         net, state, x = placed((net, state, x), find_device(device))
     total = samples * len(x)
+    require_memory(total, f"{samples:,} samples of {len(x):,} rows", _REMEDY)
     blocks = -(-total // _BLOCK)
     words = rng.integers(2**32, size=(blocks, 2), dtype=np.uint32)
     outputs = _draw(net, state, x, words, -(-total // blocks))
@@ -48,6 +51,8 @@ def _draw(net: Any, state: Any, x: Any, words: Any, size: int) -> Any:
         rows = x[(start + jnp.arange(size, dtype=jnp.int32)) % len(x)]
         keys = jax.random.split(hashed_key(pair), size)
         outputs = jax.vmap(lambda row, key: _call(net, state, row, key))(rows, keys)
+        count = len(words) * sum(part.size for part in jax.tree.leaves(outputs))
+        require_memory(count, f"{count:,} outputs of the network", _REMEDY)
         return (start + size) % len(x), outputs
 
     return jax.lax.scan(block, jnp.int32(0), words)[1]

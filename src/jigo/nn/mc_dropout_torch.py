@@ -7,12 +7,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import jax
 import numpy as np
 import torch
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from ..errors import ModelError
+from ..memory import require_memory
 
 _NAMES = ("dropout", "dropout1d", "dropout2d", "dropout3d", "alpha_dropout")
 #: The functions whose `training` argument governs dropout and nothing else.
@@ -60,6 +62,12 @@ def draw(net: Any, x: Any, samples: int, rng: np.random.Generator, device: Any) 
                     "The network has no active dropout, so every sample would be the same. It "
                     "needs a torch.nn.Dropout or a call of torch.nn.functional.dropout, with p > 0."
                 )
+            size = sum(part.size for part in jax.tree.leaves(_stack(outputs)))
+            require_memory(
+                samples * size,
+                f"{samples:,} samples of {size:,} outputs",
+                "Lower samples, or pass some of the rows at a time.",
+            )
             outputs += [net(x.clone()) for _ in range(samples - 1)]
     return _stack(outputs)
 

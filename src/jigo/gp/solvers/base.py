@@ -70,6 +70,10 @@ class Solver(ABC):
     #: Whether it approximates, with a plan that is good only near the kernel it was made for.
     approximate: ClassVar[bool] = False
 
+    def memory(self, rows: int) -> int:
+        """Roughly how many numbers a fit holds at once, if that can far exceed the data."""
+        return 0
+
     @abstractmethod
     def plan(self, kernel: Kernel, X: np.ndarray, rng: np.random.Generator) -> Any:
         """What stays the same while the hyperparameters move from those of `kernel`."""

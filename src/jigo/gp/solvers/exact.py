@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import blas, lapack
 
+from ...memory import require_memory
 from ..covariance import Covariance
 from ..kernel import Kernel
 from ..routine import spans
@@ -29,6 +30,9 @@ class Exact(Solver):
     """Any kernel, in O(n³) time and n² doubles of memory."""
 
     name = "exact"
+
+    def memory(self, rows: int) -> int:
+        return rows**2
 
     def plan(self, kernel: Kernel, X: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """The one matrix, in the order that LAPACK overwrites without a copy."""
@@ -81,11 +85,15 @@ class ExactConditioned(Conditioned):
         return mean, variance
 
     def covariance(self, X: np.ndarray) -> np.ndarray:
+        what = f"The covariance of {len(X):,} new rows with {len(self.X):,} old ones"
+        require_memory(len(X) * (len(self.X) + 2 * len(X)), what, "Use fewer rows.")
         prior = Covariance(self.kernel)
         explained = whiten(self.factor, prior.matrix(X, self.X))
         return prior.matrix(X, X) - explained @ explained.T
 
     def leave_one_out(self) -> tuple[np.ndarray, np.ndarray]:
+        what = f"Leaving out each of {len(self.X):,} rows"
+        require_memory(self.factor.size, what, 'Fit with solver="vecchia".')
         inverse, _ = lapack.dtrtri(self.factor, lower=True)
         variance = 1 / np.einsum("ij,ij->j", inverse, inverse)
         return self.residual - self.weights * variance, variance

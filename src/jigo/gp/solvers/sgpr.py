@@ -53,6 +53,10 @@ class SGPR(Solver):
     def __post_init__(self) -> None:
         require_count("SGPR: points", self.points)
 
+    def memory(self, rows: int) -> int:
+        points = min(int(self.points), rows)
+        return points * max(min(rows, _CANDIDATES), 10 * points)
+
     def plan(self, kernel: Kernel, X: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """The inducing points, by a Cholesky factorisation with pivoting."""
         X = X[rng.choice(len(X), min(len(X), max(_CANDIDATES, self.points)), replace=False)]
