@@ -52,7 +52,7 @@ class Request(NamedTuple):
         require_memory(
             self.chains * (self.draws * (size + stats) + int(working)),
             f"{self.chains:,} chains of {self.draws:,} draws of {size:,} parameters",
-            "Lower draws, warmup or chains, or with target_ess= max_draws=.",
+            "Take fewer draws or chains, a shorter warmup, or with target_ess= a lower max_draws=.",
         )
 
 

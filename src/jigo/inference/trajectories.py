@@ -49,7 +49,7 @@ def hmc(
 
 
 def _follow(request: Request, settings: Settings) -> Sampler:
-    request.require_memory(STATS.itemsize // 8, 3 * settings.warmup * request.size)
+    request.require_memory(STATS.itemsize // 8, (3 * settings.warmup + 100) * request.size)
     density = request.density()
     if density.fields:
         as_written = request.model.density(

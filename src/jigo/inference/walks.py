@@ -36,7 +36,7 @@ def metropolis(
     proposal: Proposal | None = None,
 ) -> Sampler:
     require_count("thin", thin, 1, 2**31)
-    request.require_memory(STATS.itemsize // 8, 0)
+    request.require_memory(STATS.itemsize // 8, 50 * request.size)
     if proposal is None:
         return _adaptive(request, warmup, thin, target_accept or _ACCEPT)
     if target_accept is not None:

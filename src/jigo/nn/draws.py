@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from ..devices import find_device
+from ..memory import require_memory
 from .engines import is_small, natively, placed, through_xla
 from .plain_keys import in_doubles, seeded_key
 
@@ -62,6 +63,7 @@ def of_members(networks: Any) -> Draws:
 
 def of_noise(network: Any, count: int, rng: np.random.Generator) -> Draws:
     """Passes of a random network. Rows share a pass's key, so no row affects another's result."""
+    require_memory(count, f"{count:,} draws", "Lower draws.")
     return Draws(_with_seed, network, rng.integers(2**31, size=count, dtype=np.int32))
 
 
