@@ -54,7 +54,7 @@ def test_a_mixture_is_filmed_to_its_final_fit(mixture, data, tmp_path):
 
 def test_an_outline_holds_the_stated_share_of_its_component():
     mixture = GaussianMixture(4, random_state=0)
-    film = jg.animate(mixture, X[:, :2], level=0.9)
+    film = jg.animate(mixture, X[:, :2], prob=0.9)
     outline = film.still(film.steps[-1:]).axes[0].collections[0].get_paths()[0].vertices
     centred = outline - mixture.fit(X[:, :2]).means_[0]
     distances = np.sum(centred @ np.linalg.inv(mixture.covariances_[0]) * centred, axis=1)
@@ -92,7 +92,7 @@ def test_two_of_more_coordinates_get_an_estimated_density():
     [
         ({}, "data is missing"),
         ({"data": X, "truth": 1}, "truth="),
-        ({"data": X, "level": 2}, "level"),
+        ({"data": X, "prob": 2}, "prob"),
     ],
 )
 def test_bad_arguments_are_explained(options, message):

@@ -65,7 +65,7 @@ def test_fast_frames_equal_plain_matplotlib(name):
 
 
 def test_captions_and_curve_are_the_posterior():
-    scene = jg.animate(conjugate.BetaBernoulli(2, 3), [4, 1], trials=10, level=0.9).scene
+    scene = jg.animate(conjugate.BetaBernoulli(2, 3), [4, 1], trials=10, prob=0.9).scene
     low, high = stats.beta(7, 18).interval(0.9)
     assert scene.captions[0][:2] == ("N = 0", "a = 2,  b = 3")
     assert scene.captions[2] == (
@@ -159,8 +159,8 @@ def test_a_still_shows_any_steps(tmp_path):
         ({"truth": [0.1, 0.2]}, "expected 1 finite"),
         ({"prior": conjugate.DirichletCategorical([1] * 3), "truth": [1, 2, 3]}, "sum to 1"),
         ({"names": ["a", "b"]}, "names is"),
-        ({"level": 95}, "level is 95"),
-        ({"frames": 1}, "frames is 1"),
+        ({"prob": 95}, "prob=95"),
+        ({"frames": 1}, "frames=1"),
         ({"fps": 0}, "fps is 0"),
         ({"dpi": "high"}, "dpi is 'high'"),
     ],

@@ -174,7 +174,7 @@ def test_one_logit_is_that_of_the_second_class():
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"method": "swag"}, "method is 'swag'. Choose from"),
+        ({"method": "swag"}, "method='swag' is not valid. Choose from"),
         ({"network": (8, 0)}, r"network\[1\]=0"),
         ({"network": "wide"}, "sizes of the hidden layers"),
         ({"method": "dropout", "dropout_rate": 1}, "dropout_rate=1 is not valid"),

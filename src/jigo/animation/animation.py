@@ -8,7 +8,8 @@ from numbers import Real
 from pathlib import Path
 
 from .. import _look
-from ..errors import ModelError
+from ..errors import ModelError, require_count
+from ..memory import require_memory
 from .scene import Scene
 from .writers import WRITERS, player
 
@@ -26,6 +27,12 @@ class Animation:
                 raise ModelError(f"{name} is {value!r}; expected a number from {low} to {high}.")
         self._stage, self.steps, self.fps, self.dpi = stage, steps, float(fps), float(dpi)
         self.scene = stage(steps)
+        # One frame is drawn at a time, and all are kept at about a hundredth of a byte a pixel.
+        self._require_memory(3 + len(steps) / 800, f"{len(steps):,} frames", "Lower dpi or frames.")
+
+    def _require_memory(self, per_pixel: float, what: str, remedy: str) -> None:
+        pixels = math.prod(self.scene.size) * self.dpi**2
+        require_memory(int(per_pixel * pixels), f"{what} at dpi={self.dpi:g}", remedy)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a .gif, .mp4 or .html file, as the name says."""
@@ -46,8 +53,8 @@ class Animation:
         """
         if steps is None:
             steps = sorted({self.steps[(len(self.steps) - 1) * k // 3] for k in range(4)})
-        if not isinstance(columns, int) or columns < 1:
-            raise ModelError(f"columns is {columns!r}; expected a whole number from 1.")
+        require_count("columns", columns)
+        self._require_memory(len(steps), f"{len(steps):,} panels", "Choose fewer steps.")
         scene = self._stage(steps)
         count, (width, height) = len(scene.views), scene.size
         rows, columns = math.ceil(count / columns), min(columns, count)

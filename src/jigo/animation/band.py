@@ -37,7 +37,7 @@ class Band(LearningScene):
         self.design = np.where(np.arange(X.shape[1]) == column, self.x[:, None], X[present[0]])
         df, mean, scale_tril = story.states.student()
         centre, spread = mean @ self.design.T, self.design @ scale_tril
-        reach = marginal("t", df).isf((1 - story.level) / 2)[:, None]
+        reach = marginal("t", df).isf((1 - story.prob) / 2)[:, None]
         reach = np.minimum(reach, 1e100) * np.linalg.norm(spread, axis=-1)
         self.band = self._near(np.stack([centre - reach, centre + reach], axis=1))
         # Every frame uses the same random numbers, so each line glides rather than jumps.

@@ -30,9 +30,9 @@ class _Clusters(Scene):
     """`fits` are fitted mixtures, one for each of `steps`, which count iterations or draws."""
 
     def __init__(
-        self, fits: Sequence[Any], steps: Sequence[int], X: Array, labels: list[str], level: float
+        self, fits: Sequence[Any], steps: Sequence[int], X: Array, labels: list[str], prob: float
     ) -> None:
-        self.fits, self.X, self.labels, self.level = fits, X, labels, level
+        self.fits, self.X, self.labels, self.prob = fits, X, labels, prob
         self.views, self.counts = [0] * len(fits), hasattr(fits[0], "rates_")
         self.colours = [_COLOURS[k % len(_COLOURS)] for k in range(len(fits[0].weights_))]
         self.captions = [_captions(fit, step) for fit, step in zip(fits, steps, strict=True)]
@@ -68,7 +68,7 @@ class Scatter(_Clusters):
             figure,
             [
                 (Line2D([], [], color=_look.MUTED, ms=3, **_DOT), "data"),
-                (outline, f"{'about ' * self.counts}{100 * self.level:g}% of a component"),
+                (outline, f"{'about ' * self.counts}{100 * self.prob:g}% of a component"),
             ],
         )
         return self.panels(figure, x, y, self.labels[1])
@@ -78,7 +78,7 @@ class Scatter(_Clusters):
         points = self.X[:: -(-len(self.X) // _MOST_POINTS)]
         labels, size = fit.predict(points), np.clip(50 / len(points) ** 0.5, 1.8, 4)
         occupied = np.flatnonzero(fit.counts_ > 0.5).tolist()
-        radius = np.sqrt(-2 * np.log1p(-self.level))
+        radius = np.sqrt(-2 * np.log1p(-self.prob))
         outlines = [
             mean + radius * (np.linalg.cholesky(covariance) @ _CIRCLE).T
             for mean, covariance in (_plane(fit, k) for k in occupied)

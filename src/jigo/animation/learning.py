@@ -2,14 +2,13 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
 from .. import conjugate
 from ..conjugate.data import Rows
-from ..errors import ModelError, require_count
+from ..errors import ModelError, require_count, require_probability
 from .animation import Animation
 from .band import Band
 from .curves import Curves
@@ -19,6 +18,8 @@ from .story import Story
 from .triangle import Triangle
 
 Stage = Callable[[Sequence[int]], Scene]
+#: At the default rate these play for 13 minutes.
+MOST_FRAMES = 10_000
 
 
 def animate(
@@ -27,7 +28,7 @@ def animate(
     path: str | os.PathLike[str] | None = None,
     *,
     truth: Any = None,
-    level: float = 0.95,
+    prob: float = 0.95,
     frames: int = 100,
     fps: float = 12.5,
     dpi: float = 128,
@@ -46,7 +47,7 @@ def animate(
         data: What `update` or `fit` takes; for a regression, the pair (X, y).
         path: A .gif, .html or .mp4 file to write. The result also plays in a notebook.
         truth: The true value of what is drawn, to mark it.
-        level: The probability in the credible interval or region.
+        prob: The probability in the credible interval or region.
         frames: The most frames. Longer data are thinned, more so as N grows.
         fps: Frames per second.
         dpi: Pixels per inch of a picture that is usually 5 by 3.75 inches.
@@ -57,14 +58,14 @@ def animate(
         **options: Passed to `update`, such as `trials` or `exposure`.
     """
     if isinstance(prior, conjugate.Conjugate):
-        stage, rows = _updating(prior, data, level, truth, label, names, options)
+        stage, rows = _updating(prior, data, prob, truth, label, names, options)
         steps = thin(rows, frames)
     else:
         if isinstance(data, str | os.PathLike) and path is None:
             data, path = None, data
         if unused := [*options, *["truth"] * (truth is not None)]:
             raise ModelError(f"{unused[0]}= is only for a conjugate prior. Leave it out.")
-        stage, count = _iterating(prior, data, level, names if label is None else [label])
+        stage, count = _iterating(prior, data, prob, names if label is None else [label])
         steps = [step + 1 for step in thin(count - 1, frames)]
 
     def titled(steps: Sequence[int]) -> Scene:
@@ -83,7 +84,7 @@ def animate(
 def _updating(
     prior: conjugate.Conjugate,
     data: Any,
-    level: float,
+    prob: float,
     truth: Any,
     label: str | None,
     names: Sequence[Any] | None,
@@ -103,13 +104,13 @@ def _updating(
         states = prior.history(*arguments, steps=[0, *steps], **options)
         # A table of one column is one arm, which every scene can show.
         states = states[(slice(None), *(0 if n == 1 else slice(None) for n in states.arms[1:]))]
-        return _scene(Story(states, level, truth, label, names), list(steps), rows)
+        return _scene(Story(states, prob, truth, label, names), list(steps), rows)
 
     return stage, len(rows)
 
 
 def _iterating(
-    subject: Any, data: Any, level: float, names: Sequence[Any] | None
+    subject: Any, data: Any, prob: float, names: Sequence[Any] | None
 ) -> tuple[Stage, int]:
     """The scenes of a sampler or a mixture, and the number of its draws or iterations."""
     # A conjugate animation should not have to load the modelling layer or scikit-learn.
@@ -131,8 +132,7 @@ def _iterating(
             f"prior is {subject!r:.60}; expected a state such as jg.conjugate.BetaBernoulli(1, 1), "
             "a GaussianMixture, a PoissonMixture or a Posterior."
         )
-    if not isinstance(level, Real) or not 0 < float(level) < 1:
-        raise ModelError(f"level is {level!r}; expected a number between 0 and 1, like 0.95.")
+    require_probability("prob", prob)
     if data is None:
         raise ModelError("data is missing; expected the rows for the mixture to learn from.")
     X = np.asanyarray(data)
@@ -146,7 +146,7 @@ def _iterating(
     kind, labels = Histogram if X.shape[1] == 1 else Scatter, list(map(str, names))
 
     def stage(steps: Sequence[int]) -> Scene:
-        return kind([fits[step - 1] for step in _within(steps, len(fits))], steps, X, labels, level)
+        return kind([fits[step - 1] for step in _within(steps, len(fits))], steps, X, labels, prob)
 
     return stage, len(fits)
 
@@ -162,8 +162,12 @@ def thin(rows: int, frames: int) -> list[int]:
 
     A posterior's width goes as 1/√N, so equal ratios of N make equal changes in the picture.
     """
-    if not isinstance(frames, Integral) or frames < 2:
-        raise ModelError(f"frames is {frames!r}; expected a whole number from 2.")
+    require_count("frames", frames, 2)
+    if min(frames, rows + 1) > MOST_FRAMES:
+        raise ModelError(
+            f"frames is {frames:,}, but an animation has at most {MOST_FRAMES:,}. Lower it: the "
+            "frames still reach the last row."
+        )
     steps = [0]
     for left in range(min(frames - 1, rows), 0, -1):
         last = steps[-1]

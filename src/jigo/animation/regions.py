@@ -75,7 +75,7 @@ class Regions(LearningScene):
 
     def draw_prior(self, axes: Axes) -> None:
         dashes = {"edgecolor": PRIOR["color"], "linestyle": [PRIOR["linestyle"]], "linewidth": 1.1}
-        self._paint(axes, self.contours(0, (self.story.level,)), facecolor="none", **dashes)
+        self._paint(axes, self.contours(0, (self.story.prob,)), facecolor="none", **dashes)
 
     def draw_key(self, figure: FigureBase) -> None:
         key = self.add_axes(figure, self.size[0] - 0.62, FOOTER + 0.75, 0.12, 1.2)
@@ -95,7 +95,7 @@ class Regions(LearningScene):
         self.add_legend(figure, entries)
 
     def actors(self, axes: list[Axes], frame: int) -> list[Artist]:
-        paths = self.contours(frame + 1, (*_MASSES, self.story.level))
+        paths = self.contours(frame + 1, (*_MASSES, self.story.prob))
         style = {
             "facecolors": [*_COLOURS, "none"],
             "edgecolors": _OUTLINE["color"],

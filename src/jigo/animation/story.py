@@ -25,7 +25,7 @@ class Story:
     """A history of states, of which the first is the prior and each later one a frame."""
 
     states: Any
-    level: float
+    prob: float
     truth: Any
     label: str | None
     names: Sequence[Any] | None
@@ -36,7 +36,7 @@ class Story:
 
     @property
     def percent(self) -> str:
-        return f"{100 * self.level:g}%"
+        return f"{100 * self.prob:g}%"
 
     def truths(self, shape: tuple[int, ...], keys: Sequence[Any] = ()) -> Array | None:
         """The true values with that shape. A mapping may name them by `keys`."""
@@ -71,7 +71,7 @@ class LearningScene(Scene):
         """The captions give the intervals of the first `captioned` parameters."""
         self.story, states = story, story.states
         self._room = int(_CHARACTERS_PER_INCH * self.size[0])
-        intervals = states.interval(story.level)
+        intervals = states.interval(story.prob)
         intervals = list(intervals.values()) if isinstance(intervals, dict) else [intervals]
         self.intervals = intervals[0]
         pairs = [np.reshape(pair, (2, len(states), -1)) for pair in intervals[:captioned]]

@@ -70,7 +70,7 @@ def animate(
     with table.blamed():
         start = _prior(likelihood, values.dropna(), prior)
         end = start.update(values)
-        jigo.animate(start, values, out.expanduser(), level=prob, frames=frames, title=column)
+        jigo.animate(start, values, out.expanduser(), prob=prob, frames=frames, title=column)
     tell(f"Wrote the animation to {str(out)!r}.")
     ends = end.interval(prob)
     ends = ends if isinstance(ends, dict) else {"parameter": ends}

@@ -1,11 +1,10 @@
 """Credible intervals of univariate marginals, for whole arrays of them at once."""
 
-from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from ..errors import ModelError
+from ..errors import ModelError, require_choice, require_probability
 from .statistics import Array
 
 _HALVINGS = 52  # One for each bit of a float64.
@@ -18,12 +17,10 @@ def marginal(family: str, *parameters: Array) -> Any:
     return getattr(scipy.stats, family)(*np.broadcast_arrays(*parameters))
 
 
-def credible_interval(distribution: Any, level: float, kind: str) -> tuple[Array, Array]:
-    if not isinstance(level, Real) or not 0 < level < 1:
-        raise ModelError(f"level is {level!r}; expected a probability such as 0.95.")
-    if kind not in ("equal-tailed", "hdi"):
-        raise ModelError(f"kind is {kind!r}; expected 'equal-tailed' or 'hdi'.")
-    outside = 1 - float(level)
+def credible_interval(distribution: Any, prob: float, kind: str) -> tuple[Array, Array]:
+    require_probability("prob", prob)
+    require_choice("kind", kind, ["equal-tailed", "hdi"])
+    outside = 1 - float(prob)
     symmetric = distribution.dist.name in ("norm", "t")
     with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
         below = 0.5 if kind == "equal-tailed" or symmetric else _share_below(distribution, outside)

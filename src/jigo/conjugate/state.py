@@ -180,12 +180,12 @@ class Conjugate(ABC):
         """The log marginal likelihood of all data since the prior, with every constant."""
         return self._log_normaliser() - self.prior._log_normaliser() + self._log_base()
 
-    def interval(self, level: float = 0.95, kind: str = "equal-tailed") -> Any:
+    def interval(self, prob: float = 0.95, kind: str = "equal-tailed") -> Any:
         """The credible interval (low, high) of each element; `kind="hdi"` gives the shortest.
 
         A family with two parameters returns a dict of them.
         """
-        found = {name: credible_interval(m, level, kind) for name, m in self.marginals.items()}
+        found = {name: credible_interval(m, prob, kind) for name, m in self.marginals.items()}
         return found if len(found) > 1 else found.popitem()[1]
 
     def probability_best(self, best: Best = "highest", component: Any = None) -> Array:

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from ..devices import float64
-from ..errors import ModelError
+from ..errors import ModelError, generator
 from . import ops
 from .fields import REQUIRED, Field, as_array, check_axes, check_values, show
 from .inversion import solve_quantile
@@ -145,7 +145,7 @@ class Distribution:
                 "Inside a model, declare a random variable with jg.param."
             )
         shape = (int(shape),) if isinstance(shape, int | np.integer) else tuple(shape)
-        return np.asarray(self.draw(np.random.default_rng(seed), shape + self.batch_shape))[()]
+        return np.asarray(self.draw(generator(seed), shape + self.batch_shape))[()]
 
     @property
     def mean(self) -> Array:

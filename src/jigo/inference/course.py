@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import math
-import numbers
 import warnings
 from concurrent import futures
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from jigo.errors import ModelError, require_count
+from jigo.errors import ModelError, require_above, require_count
 from jigo.inference.continuation import Continuation
 from jigo.inference.progress import progress_bar
 from jigo.inference.runs import Block, Run
@@ -45,10 +44,7 @@ class Goal(NamedTuple):
                     "max_draws= is the limit for target_ess=. Give that too, or draws=."
                 )
             return cls(draws, draws, 0)
-        if not (isinstance(target_ess, numbers.Real) and 0 < float(target_ess) < math.inf):
-            raise ModelError(
-                f"target_ess={target_ess!r} is not valid. Give a positive number, such as 2000."
-            )
+        require_above("target_ess", target_ess)
         most = _MOST_GROWTH * draws if max_draws is None else max_draws
         require_count("max_draws", most, draws)
         return cls(draws, int(most), float(target_ess))

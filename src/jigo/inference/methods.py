@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from jigo.devices import accelerator
-from jigo.errors import ModelError, require_count
+from jigo.errors import ModelError, require_choice, require_count, require_probability
 from jigo.inference.chains import Request, Sampler
 from jigo.inference.gibbs import gibbs
 from jigo.inference.trajectories import hmc, nuts
@@ -41,8 +41,8 @@ def request_for(
     # A run that is resumed needs the seed that was picked for it.
     chosen: Any = np.random.SeedSequence().entropy if seed is None else seed
     require_count("seed", chosen, 0)
-    _require_choice("method", method, list(_METHODS))
-    _require_choice("backend", backend, ["native", "xla"])
+    require_choice("method", method, _METHODS)
+    require_choice("backend", backend, ["native", "xla"])
     given, native = _given(method, options), backend == "native"
     if (device := accelerator(device)) and method not in ("nuts", "hmc"):
         raise ModelError(
@@ -64,11 +64,6 @@ def sampler_for(request: Request) -> Sampler:
     return _METHODS["gibbs" if within_gibbs else request.method](request, **request.options)
 
 
-def _require_choice(name: str, value: Any, choices: list[str]) -> None:
-    if value not in choices:
-        raise ModelError(f"{name}={value!r} is not known. Choose from {choices}.")
-
-
 def _given(method: str, options: dict[str, Any]) -> dict[str, Any]:
     """The options that are not at their defaults. Those that methods share are checked here."""
     given = {name: value for name, value in options.items() if value is not None}
@@ -80,10 +75,7 @@ def _given(method: str, options: dict[str, Any]) -> dict[str, Any]:
                 f"method={' or '.join(map(repr, takers))}."
             )
     require_count("warmup", given.get("warmup", 0), 0)
-    if not (
-        isinstance(rate := given.get("target_accept", 0.5), numbers.Real) and 0 < float(rate) < 1
-    ):
-        raise ModelError(f"target_accept={rate!r} is not valid. Give a number between 0 and 1.")
+    require_probability("target_accept", given.get("target_accept", 0.8), 0.8)
     defaults = _METHODS[method].__kwdefaults__ or {}
     return {
         name: value

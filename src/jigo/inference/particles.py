@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import math
-import numbers
-import warnings
 from typing import Any, ClassVar
 
 import jax.numpy as jnp
@@ -14,7 +11,7 @@ from jigo.approximations.evaluation import Evaluator
 from jigo.approximations.tempering import Tempered, Tempering
 from jigo.compiler import unpack
 from jigo.distributions import LogNormal, MultivariateNormal, StudentT
-from jigo.errors import ConvergenceWarning, ModelError, require_count
+from jigo.errors import ModelError, require_above, require_count, warn_of
 from jigo.inference import shared
 from jigo.inference.evidence import EvidencePosterior, normalised, refusal
 from jigo.modelling.density import Density, Point
@@ -66,8 +63,7 @@ def smc(
     model = require_model(model, "smc")
     cores = shared.require_sizes(model, draws, chains, cores, copies=20)
     require_count("draws", draws, _FEWEST_DRAWS)
-    if not isinstance(spread, numbers.Real) or not 0 < spread < math.inf:
-        raise ModelError(f"spread={spread!r:.60} is not valid. Give a positive number.")
+    require_above("spread", spread)
     with shared.fitting(seed) as rng:
         density = model.density()
         start = _Start(density, spread)
@@ -89,8 +85,7 @@ def smc(
     posterior.temperatures = result.temperatures
     posterior._evidence = refusal(start.replaced) or (result.log_evidence, result.error)
     posterior.doubts = _doubts(density, posterior, result, spread)
-    if posterior.doubts:
-        warnings.warn("\n".join(posterior.doubts), ConvergenceWarning, stacklevel=2)
+    warn_of(posterior.doubts)
     return posterior
 
 

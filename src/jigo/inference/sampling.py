@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import os
-import warnings
 from typing import Any, Literal
 
 from jigo.devices import accelerator
-from jigo.errors import ConvergenceWarning, ModelError, require_count
+from jigo.errors import ModelError, require_count, warn_of
 from jigo.inference.chains import Request
 from jigo.inference.continuation import Continuation, resumed, settings_of
 from jigo.inference.course import Course, Goal
@@ -182,6 +181,5 @@ def _same_request(
 
 
 def _warned_of(posterior: Posterior) -> Posterior:
-    if posterior.doubts:
-        warnings.warn("\n".join(posterior.doubts), ConvergenceWarning, stacklevel=3)
+    warn_of(posterior.doubts, stacklevel=3)
     return posterior

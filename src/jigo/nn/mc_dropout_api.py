@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import ModelError, require_count
+from ..errors import ModelError, generator, require_count
 
 
 def mc_dropout(
@@ -37,8 +37,7 @@ def mc_dropout(
         A NumPy array, or a tuple or dict of them if that is what the network returns.
     """
     require_count("samples", samples)
-    require_count("seed", 0 if seed is None else seed, 0)
-    rng = np.random.default_rng(seed)
+    rng = generator(seed)
     # Whoever holds a PyTorch module has imported PyTorch.
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(net, torch.nn.Module):

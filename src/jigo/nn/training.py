@@ -1,7 +1,6 @@
 """The one training loop: compiled epochs of Adam, for one network or several at once."""
 
 import math
-import numbers
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -9,7 +8,7 @@ import jax
 import numpy as np
 
 from ..devices import find_device
-from ..errors import ModelError, require_count
+from ..errors import ModelError, generator, require_above, require_count
 from ..inference.progress import progress_bar
 from .engines import is_small, placed
 from .epochs import Draw, Loss, Penalty, Plan, Task, advance, advance_natively, start
@@ -70,9 +69,8 @@ def train(
     """
     require_count("epochs", epochs)
     require_count("batch_size", batch_size)
-    if not isinstance(learning_rate, numbers.Real) or not 0 < learning_rate < math.inf:
-        raise ModelError(f"learning_rate={learning_rate!r} is not valid. Give a positive number.")
-    device, rng = find_device(device), np.random.default_rng(seed)
+    require_above("learning_rate", learning_rate)
+    device, rng = find_device(device), generator(seed)
     data = jax.tree.map(_single_precision, data)
     total, *others = (len(array) for array in jax.tree.leaves(data))
     if set(others) - {total}:

@@ -8,6 +8,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.patches import Patch
 
 from .. import _look
+from ..errors import generator
 from ..modelling import Model
 from ..posterior import Posterior
 from ..posterior.calibration import calibrate
@@ -48,7 +49,7 @@ def predictive(
     if draws is None:
         many = int(np.clip(_MOST_VALUES // observed.size, 20, _DATA_SETS))
         draws = many if counts or statistic else min(many, _CURVES)
-    replicated = np.concatenate(list(replicates(post, site, draws, np.random.default_rng(seed))))
+    replicated = np.concatenate(list(replicates(post, site, draws, generator(seed))))
 
     figure, axes = panels.single(6.0, 3.1)
     label = site.name
@@ -72,7 +73,7 @@ def calibration(post: Posterior, name: str | None = None, *, seed: int | None = 
     how often one occurs against its predicted probability.
     """
     require_posterior(post, "A plot")
-    found = calibrate(post, outcome(post.model, name), np.random.default_rng(seed))
+    found = calibrate(post, outcome(post.model, name), generator(seed))
     figure, axes = panels.single(6.0, 3.1)
     if found.probabilities is None:
         quantiles, excess, reach = found.excess()

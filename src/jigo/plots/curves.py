@@ -12,7 +12,7 @@ from scipy import ndimage
 
 from .. import _look
 from ..devices import float64
-from ..errors import ModelError
+from ..errors import ModelError, generator, require_probability
 from ..modelling import Model
 from ..modelling.data import Frame, as_array, named_arrays
 from ..modelling.forward import run_forward
@@ -22,7 +22,7 @@ from ..modelling.sites import Observation, Program
 from ..posterior import Posterior
 from ..posterior.outcomes import outcome, require_posterior, thinned
 from . import panels
-from .elements import is_discrete, require_probability
+from .elements import is_discrete
 from .panels import Entry, Style
 from .smoothing import padded, span
 
@@ -56,7 +56,7 @@ def regression(
         prob: The probability in each band.
         seed: For the simulation.
     """
-    require_probability(prob)
+    require_probability("prob", prob)
     require_posterior(post, "A plot")
     site = outcome(post.model, y)
     if len(site.shape) != 1:
@@ -212,7 +212,7 @@ def _simulate(
     count = int(np.clip(10_000_000 // site.shape[0], 100, _DRAWS))
     few = thinned(post, count)
     known = {parameter: few[parameter][0] for parameter in few.parameters}
-    draws = run_forward(program, known, count, np.random.default_rng(seed))
+    draws = run_forward(program, known, count, generator(seed))
     # Some means take numerical integration, and one set of draws along the grid is smooth anyway.
     stride = -(-count // _CENTRE_DRAWS)
     parameters = {p.name: draws[p.name][::stride] for p in program.parameters}

@@ -45,11 +45,6 @@ def is_discrete(values: np.ndarray) -> bool:
     return bool(np.all((finite == np.round(finite)) & (np.abs(finite) < 1e12)))
 
 
-def require_probability(prob: Any) -> None:
-    if not (isinstance(prob, float | np.floating) and 0 < prob < 1):
-        raise ModelError(f"prob={prob!r} is not valid. Give a number between 0 and 1, like 0.95.")
-
-
 def choose(
     post: Posterior, names: Names, limit: int | None, *, worst: bool = False
 ) -> tuple[list[Element], str]:

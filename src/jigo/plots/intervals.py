@@ -5,9 +5,10 @@ from itertools import pairwise
 import numpy as np
 
 from .. import _look
+from ..errors import require_probability
 from ..posterior import Posterior
 from . import panels
-from .elements import Names, choose, require_probability
+from .elements import Names, choose
 from .panels import Style
 
 _ROW = 0.17
@@ -33,7 +34,7 @@ def forest(
         sort: Order the elements of each variable by their medians.
         reference: A value to mark with a dashed line, such as 0.
     """
-    require_probability(prob)
+    require_probability("prob", prob)
     elements, _ = choose(post, names, None)
     shares = np.array([(1 - prob) / 2, 0.25, 0.5, 0.75, (1 + prob) / 2])
     at = np.round(shares * (post.chains * post.draws - 1)).astype(int)

@@ -6,13 +6,13 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from .. import _look
-from ..errors import ModelError
+from ..errors import ModelError, generator, require_probability
 from ..modelling.forward import run_forward
 from ..modelling.graph import depends
 from ..modelling.sites import Deterministic, Parameter, Program
 from ..posterior import Posterior
 from . import panels
-from .elements import Element, Names, choose, require_probability
+from .elements import Element, Names, choose
 from .panels import REFERENCE, Style
 from .smoothing import Span, bar_edges, span
 
@@ -34,7 +34,7 @@ def density(
         prob: The probability in the interval.
         limit: The most panels. Beyond it, each variable shows its first elements.
     """
-    require_probability(prob)
+    require_probability("prob", prob)
     elements, note = choose(post, names, limit)
     figure, grid = panels.grid(len(elements))
     for axes, element in zip(grid, (element.readable() for element in elements), strict=True):
@@ -120,7 +120,7 @@ def _prior_draws(
         if site.name in names:
             names = names | parents(site)
     draws: dict[str, np.ndarray] = {}
-    rng = np.random.default_rng(seed)
+    rng = generator(seed)
     for site in sites:
         if site.name in names and parents(site) <= draws.keys():
             part = Program({n: program.sites[n] for n in [*draws, site.name]}, program.levels)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from scipy import special
 
-from jigo.errors import ModelError
+from jigo.errors import ModelError, generator
 from jigo.modelling.sites import Observation
 from jigo.posterior import pareto
 from jigo.posterior.integrated import label_of
@@ -115,7 +115,7 @@ def coverage(post: Posterior, name: str | None = None, *, seed: int | None = 0) 
     import pandas as pd
 
     require_posterior(post, "jg.coverage")
-    found = calibrate(post, outcome(post.model, name), np.random.default_rng(seed)).coverage()
+    found = calibrate(post, outcome(post.model, name), generator(seed)).coverage()
     low, high = found.by_chance()
     columns = {"covered": found.seen, "2.5%": low, "97.5%": high}
     return pd.DataFrame(columns, pd.Index(found.expected, name="interval"))

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from jigo.errors import ConvergenceWarning, ModelError
+from jigo.errors import ModelError, warn_of
 from jigo.modelling.data import first_true, position, printable
 from jigo.modelling.sites import Observation
 from jigo.posterior.loo import leave_one_out, standard_error
@@ -50,8 +49,7 @@ def compare(
     scores = dict(sorted(scores.items(), key=lambda item: -item[1].elpd))
     rows = present_rows(first[1])
     pointwise = np.stack([score.pointwise.ravel()[rows] for score in scores.values()])
-    if doubts := [f"{printable(str(k))}: {x}" for k, score in scores.items() for x in score.doubts]:
-        warnings.warn("\n".join(doubts), ConvergenceWarning, stacklevel=2)
+    warn_of([f"{printable(str(k))}: {x}" for k, score in scores.items() for x in score.doubts])
     columns = {
         "rank": np.arange(len(scores)) + 1,
         **{key: [getattr(x, key) for x in scores.values()] for key in ("elpd", "se", "p_loo")},

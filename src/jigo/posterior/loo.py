@@ -8,14 +8,14 @@ from __future__ import annotations
 
 import itertools
 import math
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
 import numba
 import numpy as np
 
-from jigo.errors import ConvergenceWarning, ModelError, require_count
+from jigo.errors import ModelError, require_count, warn_of
+from jigo.memory import require_memory
 from jigo.modelling.data import printable
 from jigo.modelling.sites import Observation
 from jigo.posterior import pareto
@@ -85,8 +85,7 @@ def loo(post: Posterior, name: str | None = None, *, cores: int | None = None) -
     """
     require_posterior(post, "jg.loo")
     result = leave_one_out(post, outcome(post.model, name), cores)
-    if result.doubts:
-        warnings.warn("\n".join(result.doubts), ConvergenceWarning, stacklevel=2)
+    warn_of(result.doubts)
     return result
 
 
@@ -100,6 +99,11 @@ def log_likelihood(post: Posterior, name: str | None = None) -> np.ndarray:
             f"The log likelihood of '{site.name}' has shape {shape}, which would take "
             f"{8e-9 * math.prod(shape):,.0f} GB. Use jg.loo, which never holds all of it."
         )
+    require_memory(
+        math.prod(shape),
+        f"The log likelihood of '{site.name}'",
+        "Use jg.loo, which never holds all of it.",
+    )
     result = np.full((post.chains * post.draws, math.prod(site.batch_shape)), np.nan)
 
     def keep(at: np.ndarray, block: np.ndarray) -> None:
