@@ -21,6 +21,7 @@ class Stationary(Kernel):
     variance: Any = hyperparameter("variance")
 
     def correlation(self, squared: Array) -> Array:
+        """The correlation at a squared distance r², in length scales. It is 1 at 0."""
         raise NotImplementedError(f"{type(self).__name__} must define correlation(squared).")
 
     def evaluate(self, a: Array, b: Array) -> Array:
@@ -46,9 +47,10 @@ class RBF(Stationary):
 
 
 class Matern(Stationary):
-    """Functions with nu − ½ derivatives. With s = √(2 nu) r, k is variance × exp(−s) times
+    """Functions with nu − ½ derivatives.
 
-    1 for nu = 0.5, 1 + s for nu = 1.5, and 1 + s + s²/3 for nu = 2.5.
+    With s = √(2 nu) r, k is variance × exp(−s) times 1 for nu = 0.5, 1 + s for nu = 1.5, and
+    1 + s + s²/3 for nu = 2.5.
     """
 
     nu: float = 2.5

@@ -18,6 +18,7 @@ class Uncertainty(NamedTuple):
 
     @property
     def total(self) -> np.ndarray:
+        """The sum of the two parts."""
         return self.epistemic + self.aleatoric
 
 
