@@ -37,7 +37,7 @@ def _peers():
 
 def _row(label, ours, theirs, scores=_SCORES):
     seconds = [f"{side['seconds']:.3g}" for side in (ours, theirs)]
-    ratio = f"{theirs['seconds'] / ours['seconds']:.1f}×"
+    ratio = f"{theirs['seconds'] / ours['seconds']:.2g}×"
     return [label, *seconds, ratio, scores.format_map(ours), scores.format_map(theirs)]
 
 

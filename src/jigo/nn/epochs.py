@@ -112,9 +112,8 @@ class _Layout:
 
 
 def _ravel(members: tuple[int, ...], tree: Any) -> np.ndarray:
-    return np.concatenate(
-        [np.reshape(np.asarray(a), (*members, -1)) for a in jax.tree.leaves(tree)], -1
-    )
+    parts = [np.asarray(leaf).reshape(*members, -1) for leaf in jax.tree.leaves(tree)]
+    return np.concatenate(parts, axis=-1)
 
 
 def _converted(state: State, convert: Callable[[Any], Any]) -> State:
@@ -134,12 +133,8 @@ def _epochs(adapt: Any, task: Task, data: Any, plan: Plan, state: State, draw: D
     steps, real = draw.seeds.shape[1], plan.learning_rate.dtype
 
     def take(indices: jax.Array) -> Any:
-        return jax.tree.map(
-            lambda array: array.at[indices].get(
-                mode="promise_in_bounds", wrap_negative_indices=False
-            ),
-            data,
-        )
+        unchecked = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
+        return jax.tree.map(lambda array: array.at[indices].get(**unchecked), data)
 
     @adapt
     def objective(weights: Any, batch: Any, seed: Any, fraction: Any) -> jax.Array:

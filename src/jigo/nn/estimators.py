@@ -1,5 +1,6 @@
 """Bayesian networks as scikit-learn estimators."""
 
+import itertools
 import numbers
 from collections.abc import Callable
 from typing import Any, Self
@@ -14,7 +15,15 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 
 from ..devices import find_device
-from ..errors import ModelError, require_count, require_finite
+from ..errors import (
+    ModelError,
+    generator,
+    require_choice,
+    require_count,
+    require_finite,
+    require_probability,
+)
+from ..memory import require_memory
 from ..storage import FilePath
 from . import predictive
 from .likelihoods import Categorical, Gaussian, Likelihood
@@ -59,23 +68,18 @@ class _BayesianNetwork(BaseEstimator):
         save(self, path)
 
     def _fit(self, X: np.ndarray, y: np.ndarray, likelihood: Likelihood) -> Fit:
-        if self.method not in list(METHODS):
-            raise ModelError(f"method is {self.method!r}. Choose from {list(METHODS)}.")
+        require_choice("method", self.method, METHODS)
         require_count("members", self.members, 2)
         require_count("draws", self.draws, 2)
         require_count("batch_size", 1 if self.batch_size is None else self.batch_size)
         rate = self.dropout_rate
-        if rate is not None and not (isinstance(rate, numbers.Real) and 0 < float(rate) < 1):
-            raise ModelError(f"dropout_rate={rate!r} is not valid. Give a number between 0 and 1.")
+        require_probability("dropout_rate", 0.1 if rate is None else rate, 0.1)
         if rate is not None and (self.method != "dropout" or isinstance(self.network, eqx.Module)):
             raise ModelError(
                 'dropout_rate is for method="dropout" with the sizes of the layers as network. '
                 "Leave it out. Your own module keeps its own rates."
             )
-        seed = self.random_state
-        if isinstance(seed, np.random.RandomState):
-            seed = seed.randint(2**31)
-        rng = np.random.default_rng(seed)
+        rng = generator(self.random_state, "random_state")
         centre, scale = _centre_and_scale(X)
         problem = Problem(
             ((X - centre) / scale).astype(np.float32),
@@ -104,6 +108,14 @@ class _BayesianNetwork(BaseEstimator):
             for position, size in enumerate(given):
                 require_count(f"network[{position}]", size)
             sizes = [self.n_features_in_, *map(int, given), likelihood.outputs]
+            weights = sum((a + 1) * b for a, b in itertools.pairwise(sizes))
+            # In float32. Training holds a gradient and Adam's two moments beside each weight.
+            copies = {"ensemble": 4 * self.members, "dropout": 4}.get(self.method, self.draws)
+            require_memory(
+                int(copies) * weights // 2,
+                f"{copies:,} copies of {weights:,} weights",
+                "Make the layers narrower, or lower members or draws.",
+            )
             return lambda: random_mlp(sizes, rng)
         classes = isinstance(likelihood, Categorical)
         network = adapted(given, self.n_features_in_, likelihood.outputs, classes)
@@ -118,6 +130,11 @@ class _BayesianNetwork(BaseEstimator):
         check_is_fitted(self, "draws_")
         with np.errstate(over="ignore"), jax.default_device(find_device(self.device)):
             scaled = (self._inputs(X) - self.X_centre_) / self.X_scale_
+            count, width = self.draws_.count, len(getattr(self, "classes_", ())) or 2
+            what = f"The outputs of {count:,} networks for {len(scaled):,} rows"
+            require_memory(
+                2 * count * len(scaled) * width, what, "Pass some of the rows at a time."
+            )
             outputs = self.draws_(scaled)
         if not np.isfinite(outputs).all():
             row = np.isfinite(outputs).all(axis=(0, 2)).argmin()
@@ -189,13 +206,12 @@ class BayesianRegressor(RegressorMixin, _BayesianNetwork):
         """The epistemic and aleatoric variances at each row, in the squared units of y."""
         return self._moments(X)[1]
 
-    def interval(self, X: Any, level: float = 0.95) -> tuple[np.ndarray, np.ndarray]:
+    def interval(self, X: Any, prob: float = 0.95) -> tuple[np.ndarray, np.ndarray]:
         """The ends of the central interval that holds a new observation with this probability."""
-        if not 0 < level < 1:
-            raise ModelError(f"level={level!r} is not valid. Give a probability, such as 0.95.")
+        require_probability("prob", prob)
         mean, sd = self.predict(X, return_std=True)
         df = self.calibration_.df
-        reach = sd * np.sqrt(1 - 2 / df) * special.stdtrit(df, (1 + level) / 2)
+        reach = sd * np.sqrt(1 - 2 / df) * special.stdtrit(df, (1 + prob) / 2)
         return mean - reach, mean + reach
 
     def cdf(self, X: Any, y: Any) -> np.ndarray:

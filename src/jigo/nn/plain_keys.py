@@ -102,10 +102,9 @@ def _evaluate(program: Any, arguments: Sequence[Any], name: str = "") -> list[An
             outputs = [_fraction(_products(operands[0], _DRAW, equation.params["shape"]))]
             drawn.update(equation.outvars)
         elif primitive == "random_seed" and equation.params["impl"].name == "jigo_plain":
-            outputs = [
-                _fraction((2 * jax.lax.convert_element_type(operands[0], float) + 1) / _PERIOD)
-            ]
-        elif primitive == "erf_inv":
+            seed = jax.lax.convert_element_type(operands[0], float)
+            outputs = [_fraction((2 * seed + 1) / _PERIOD)]
+        elif primitive == "erf_inv" and name == "_normal_real":
             outputs = [_inverse_erf(operands[0])]
         elif any(_is_key(atom) for atom in variables):
             outputs = _of_keys(equation, operands)

@@ -1,5 +1,6 @@
 """The variational autoencoder as a scikit-learn transformer."""
 
+import itertools
 import math
 import numbers
 import zlib
@@ -14,7 +15,8 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from ..devices import find_device
-from ..errors import ModelError, require_count
+from ..errors import ModelError, generator, require_count
+from ..memory import require_memory
 from ..storage import FilePath
 from . import vae_network as network
 from .engines import placed
@@ -105,7 +107,7 @@ class VAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         """Fit to the rows of X."""
         self._check_settings()
         X = self._rows(X, fitting=True)
-        rng = _rng(self.random_state)
+        rng = generator(self.random_state, "random_state")
         self.location_, self.scale_ = self._units(X)
         self.data_range_ = float(X.min()), float(X.max())
         X = self._standardised(X)
@@ -160,7 +162,12 @@ class VAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         """New rows: the means of x for draws of z from the prior, or with `noise` draws of x."""
         check_is_fitted(self, "network_")
         require_count("draws", draws)
-        rng = _rng(random_state)
+        require_memory(
+            2 * int(draws) * (self.scale_.size + self.latent),
+            f"{draws:,} new rows",
+            "Take fewer draws.",
+        )
+        rng = generator(random_state, "random_state")
         means = self.inverse_transform(rng.standard_normal((draws, self._n_features_out)))
         if not noise:
             return means
@@ -229,7 +236,7 @@ class VAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         require_count("samples", samples)
         X = self._standardised(self._rows(X))
         # Seeded by its own values, a row scores the same whichever rows come with it.
-        seed = _rng(random_state).integers(2**32)
+        seed = generator(random_state, "random_state").integers(2**32)
         seeds = np.array([(seed, zlib.crc32(row.tobytes())) for row in X], np.uint32)
         bounds = partial(network.bounds, samples=np.array(samples, np.int32))
         fit, kl, weighted = (part.astype(float) for part in self._evaluate(bounds, X, seeds))
@@ -299,6 +306,9 @@ class VAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             known = None if isinstance(self.noise, str) else float(self.noise / self.scale_[0])
             likelihood, start = network.Gaussian(free, known), np.zeros(width)
         encoder, decoder = self.encoder, self.decoder
+        weights = sum(a * b for a, b in itertools.pairwise((width, *hidden, int(self.latent))))
+        weights *= (encoder is None) + (decoder is None)
+        require_memory(2 * weights, f"Training {weights:,} weights", "Lower hidden or latent.")
         if encoder is None:
             encoder = network.dense((width, *hidden, 2 * self.latent), rng)
         if decoder is None:
@@ -372,9 +382,3 @@ def _in_blocks(function: Callable[..., Any], *arrays: np.ndarray) -> list[np.nda
                 "far outside what it was fitted to. Check that row's units."
             )
     return outputs
-
-
-def _rng(random_state: Any) -> np.random.Generator:
-    if isinstance(random_state, np.random.RandomState):
-        random_state = random_state.randint(2**31)
-    return np.random.default_rng(random_state)
