@@ -25,7 +25,7 @@ LAYERS = [
     ["conjugate"],
     ["storage"],
     ["distributions"],
-    ["_look", "caching", "devices", "machine", "memory"],
+    ["_look", "caching", "devices", "lazy", "machine", "memory"],
     ["errors"],
 ]
 DEPTH = {package: depth for depth, layer in enumerate(LAYERS) for package in layer}

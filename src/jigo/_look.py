@@ -3,6 +3,7 @@
 import io
 import logging
 import re
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -34,6 +35,8 @@ _FALLBACKS = (
     "IPAexGothic",
     "Arial Unicode MS",
 )
+#: Python's warning filters, and Matplotlib's parser of tick labels, are shared by all threads.
+_drawing = threading.RLock()
 
 
 class Figure(matplotlib.figure.Figure):
@@ -103,7 +106,7 @@ def font_families(string: str) -> list[str]:
 @contextmanager
 def quiet_glyphs() -> Iterator[None]:
     """Drop Matplotlib's warning for each missing glyph: `literal` has logged one for all."""
-    with warnings.catch_warnings():
+    with _drawing, warnings.catch_warnings():
         warnings.filterwarnings("ignore", r"Glyph \d+ .*missing from")
         warnings.filterwarnings("ignore", "Matplotlib currently does not support")
         yield

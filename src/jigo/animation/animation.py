@@ -28,7 +28,7 @@ class Animation:
         self._stage, self.steps, self.fps, self.dpi = stage, steps, float(fps), float(dpi)
         self.scene = stage(steps)
         # One frame is drawn at a time, and all are kept at about a hundredth of a byte a pixel.
-        self._require_memory(3 + len(steps) / 800, f"{len(steps):,} frames", "Lower dpi or frames.")
+        self._require_memory(7 + len(steps) / 800, f"{len(steps):,} frames", "Lower dpi or frames.")
 
     def _require_memory(self, per_pixel: float, what: str, remedy: str) -> None:
         pixels = math.prod(self.scene.size) * self.dpi**2

@@ -1,5 +1,5 @@
 """Gaussian processes: an estimator that needs no tuning, and pieces for use in any model."""
 
-import lazy_loader
+from jigo import lazy
 
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__getattr__, __dir__, __all__ = lazy.attach(__name__, __file__)

@@ -69,11 +69,11 @@ def require_sizes(model: Model, draws: int, chains: int, cores: int | None, copi
 
 
 def require_restarts(model: Model, restarts: int) -> None:
-    """Check the setting of a method that climbs to a mode, with a history of some 50 steps."""
+    """Check the setting of a method that climbs to a mode, and keeps a history of its steps."""
     require_count("restarts", restarts, 0)
     size = sum(site.node.size for site in model.program.parameters)
     require_memory(
-        (50 + 4 * int(restarts)) * size,
+        (120 + 8 * int(restarts)) * size,
         f"{1 + restarts:,} climbs in {size:,} parameters",
         "Lower restarts, or check the shapes of the parameters.",
     )

@@ -1,5 +1,5 @@
 """Mixture models and topic models, as scikit-learn estimators."""
 
-import lazy_loader
+from jigo import lazy
 
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__getattr__, __dir__, __all__ = lazy.attach(__name__, __file__)

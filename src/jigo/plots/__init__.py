@@ -1,5 +1,5 @@
 """Pictures of a posterior. Each is a Matplotlib figure, made without touching global state."""
 
-import lazy_loader
+from jigo import lazy
 
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__getattr__, __dir__, __all__ = lazy.attach(__name__, __file__)

@@ -20,6 +20,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jigo.errors import ModelError
+from jigo.memory import require_memory
 from jigo.storage.atomic import FilePath, as_path, replacing
 from jigo.storage.netcdf import ALIGNMENT, Group, Layout
 from jigo.storage.trees import Tree, flatten, unflatten
@@ -121,6 +122,7 @@ def _unsealed(path: FilePath) -> tuple[np.ndarray, bytes]:
         file.seek(max(0, size - _SEAL.size))
         if size < _SEAL.size or not file.read().endswith(_MARK):
             raise ModelError(f"{name} {_why_unsealed(head)}")
+        require_memory(size // 8, f"Reading {name}", "Open it with xarray, which reads in parts.")
         file.seek(0)
         data = np.empty(size, np.uint8)
         file.readinto(data.data)

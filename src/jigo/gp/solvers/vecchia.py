@@ -72,7 +72,7 @@ class Vecchia(Solver):
 
     def memory(self, rows: int) -> int:
         near, nearer = (min(int(n), rows) for n in (self.neighbours, self.prediction_neighbours))
-        return 2 * (rows - near) * near + 2 * LANES * max(near, nearer) ** 2
+        return 3 * (rows - near) * near + 4 * LANES * max(near, nearer) ** 2
 
     def plan(self, kernel: Kernel, X: np.ndarray, rng: np.random.Generator) -> Graph:
         order, count = rng.permutation(len(X)).astype(np.int32), min(self.neighbours, len(X))
