@@ -98,6 +98,7 @@ def train(
     size = sum(leaf.size for leaf in jax.tree.leaves(weights)) / min(math.prod(members), 2)
     native = is_small(size * count * epochs, (model, data), device)
     held_out_seed = rng.integers(2**31, size=members, dtype=np.int32)
+    constants = np.array([epochs, count, learning_rate], np.float32)
     history, done = [], 0
     with progress_bar(lambda: done, epochs, progress, "Training") as tick:
         while done < epochs:
@@ -105,7 +106,7 @@ def train(
             order = rng.permuted(np.repeat(rows[..., None, :], per_call, axis=-2), axis=-1)
             seeds = rng.integers(2**31, size=(*members, per_call, steps), dtype=np.int32)
             draw = Draw(order[..., slots].astype(np.int32), seeds, held_out, held_out_seed)
-            plan = Plan(*np.int32([done, todo]), *np.float32([epochs, count, learning_rate]))
+            plan = Plan(np.int32(done), np.int32(todo), *constants)
             found = native and advance_natively(task, data, plan, state, draw)
             if not found:
                 native, (task, data, state) = False, placed((task, data, state), device)
