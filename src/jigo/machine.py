@@ -11,10 +11,19 @@ from typing import Any
 
 import threadpoolctl
 
+from .errors import require_count
+
 
 def available_cores() -> int:
     affinity = getattr(os, "sched_getaffinity", None)
     return len(affinity(0)) if affinity else os.cpu_count() or 1
+
+
+def usable_cores(cores: int | None) -> int:
+    """The setting `cores`, checked. None stands for all that this process may run on."""
+    cores = available_cores() if cores is None else cores
+    require_count("cores", cores)
+    return cores
 
 
 @functools.cache

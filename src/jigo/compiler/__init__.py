@@ -7,7 +7,7 @@ as LLVM IR, and `link` compiles it. What cannot be read runs through XLA behind 
 from jigo.compiler.expressions import postorder
 from jigo.compiler.frame import aligned_zeros
 from jigo.compiler.given import fold
-from jigo.compiler.kernel import Kernel, trace, unpack
+from jigo.compiler.kernel import Kernel, Runner, trace, unpack
 from jigo.compiler.read import bind, opened
 from jigo.compiler.rules.arithmetic import ELEMENTWISE
 from jigo.compiler.rules.control import scan_layout
@@ -16,6 +16,7 @@ from jigo.compiler.threads import helpers
 __all__ = [
     "ELEMENTWISE",
     "Kernel",
+    "Runner",
     "aligned_zeros",
     "bind",
     "fold",

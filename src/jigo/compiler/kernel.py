@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import copy
 import ctypes
+import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -176,13 +177,35 @@ class Kernel:
 
     def __call__(self, *arguments: Any) -> list[np.ndarray]:
         """The outputs for these inputs and settings."""
-        memory = [aligned_zeros(size) for size in (*self.sizes, self.scratch_size)]
-        places = unpack(memory[0], self.input_shapes) + unpack(memory[1], self.setting_shapes)
-        for place, argument in zip(places, arguments, strict=True):
+        runner = Runner(self)
+        for place, argument in zip(runner.inputs + runner.settings, arguments, strict=True):
             place[...] = argument
-        _SIGNATURE(self.address)(*(array.ctypes.data for array in (*memory, self.data)))
-        self.check()
-        return unpack(memory[2], self.output_shapes)
+        return runner()
+
+
+class Runner:
+    """A kernel with memory of its own. Write into `inputs` and `settings`, and call it.
+
+    Threads may share a kernel, but each needs its own Runner. With `packed`, it reads its inputs
+    from that array, which `aligned_zeros` made.
+    """
+
+    def __init__(self, kernel: Kernel, packed: np.ndarray | None = None) -> None:
+        first = aligned_zeros(kernel.sizes[0]) if packed is None else packed
+        memory = [first, *map(aligned_zeros, (*kernel.sizes[1:], kernel.scratch_size))]
+        self.inputs = unpack(memory[0], kernel.input_shapes)
+        self.settings = unpack(memory[1], kernel.setting_shapes)
+        self.outputs = unpack(memory[2], kernel.output_shapes)
+        pointers = (ctypes.c_void_p(array.ctypes.data) for array in (*memory, kernel.data))
+        self._call = functools.partial(_SIGNATURE(kernel.address), *pointers)
+        self._kernel, self._memory = kernel, memory
+
+    def __call__(self) -> list[np.ndarray]:
+        """The outputs, which the next call overwrites."""
+        self._call()
+        if self._kernel.backend != "native":
+            self._kernel.check()
+        return self.outputs
 
 
 def trace(function: Callable[..., Any], shapes: Sequence[Shape]) -> Any:

@@ -14,9 +14,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ..compiler import Runner
 from ..distributions.ops import Array, Shape
 from .kernel import Kernel, Structure
-from .routine import Routine, compiled, fill, spans
+from .routine import compiled, fill, spans
 
 #: Rows along one side of a tile, and in one strip of a diagonal.
 TILE, STRIP = 96, 1024
@@ -72,35 +73,35 @@ class Covariance:
     def matrix(self, A: np.ndarray, B: np.ndarray) -> np.ndarray:
         """k(A, B)."""
         out = np.empty((len(A), len(B)))
-        for rows, columns, routine in self._tiles(A, B):
-            _crop(routine()[0], out[rows, columns])
+        for rows, columns, runner in self._tiles(A, B):
+            _crop(runner()[0], out[rows, columns])
         return out
 
     def row(self, a: np.ndarray, B: np.ndarray) -> np.ndarray:
         """k(a, B) for one point, which would leave most of a tile empty."""
-        routine = self._routine(_row, (a.shape, (len(a), STRIP)), ())
-        routine.inputs[1][:], out = a, np.empty(len(B))
+        runner = self._runner(_row, (a.shape, (len(a), STRIP)), ())
+        runner.inputs[1][:], out = a, np.empty(len(B))
         for rows in spans(len(B), STRIP):
-            fill(routine.inputs[2], B[rows].T)
-            out[rows] = routine()[0][: rows.stop - rows.start]
+            fill(runner.inputs[2], B[rows].T)
+            out[rows] = runner()[0][: rows.stop - rows.start]
         return out
 
     def upper(self, X: np.ndarray, out: np.ndarray) -> None:
         """Write k(X, X) on and above the diagonal of `out`, and in some places below it."""
-        for rows, columns, routine in self._tiles(X, None):
-            _crop(routine()[0], out[rows, columns])
+        for rows, columns, runner in self._tiles(X, None):
+            _crop(runner()[0], out[rows, columns])
 
     def gradient(self, A: np.ndarray, B: np.ndarray | None, weights: np.ndarray) -> np.ndarray:
         """The gradient of Σ weights × k(A, B), or without B of the upper triangle for k(A, A)."""
         total = np.zeros(len(self.vector))
-        for rows, columns, routine in self._tiles(A, B, ((TILE, TILE),)):
-            block, target = weights[rows, columns], routine.inputs[-1]
+        for rows, columns, runner in self._tiles(A, B, ((TILE, TILE),)):
+            block, target = weights[rows, columns], runner.inputs[-1]
             if block.shape != target.shape:
                 target[:] = 0
             target[: block.shape[0], : block.shape[1]] = (
                 np.triu(block) if B is None and rows == columns else block
             )
-            total += routine()[0]
+            total += runner()[0]
         return total
 
     def diagonal(self, X: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
@@ -111,42 +112,42 @@ class Covariance:
         """The kernel's own noise at each row, or the gradient of its weighted sum."""
         return self._along_rows(_white, X, weights) if self.kernel.has_white else 0.0
 
-    def blocks(self, width: int, size: int, lanes: int, gradient: bool = False) -> Routine:
+    def blocks(self, width: int, size: int, lanes: int, gradient: bool = False) -> Runner:
         """From points (width, size, lanes) to each lane's matrix, (size, size, lanes).
 
         The gradient takes its weights as a column and a row for each lane.
         """
         weights = ((size, 1, lanes), (size, lanes)) if gradient else ()
-        return self._routine(_blocks, ((width, size, lanes),), weights)
+        return self._runner(_blocks, ((width, size, lanes),), weights)
 
-    def _routine(self, layout: Any, shapes: Any, weights: Any) -> Routine:
-        routine = Routine(_code(layout, self.structure, shapes, weights))
-        routine.inputs[0][:] = self.vector
-        return routine
+    def _runner(self, layout: Any, shapes: Any, weights: Any) -> Runner:
+        runner = Runner(_code(layout, self.structure, shapes, weights))
+        runner.inputs[0][:] = self.vector
+        return runner
 
     def _tiles(
         self, A: np.ndarray, B: np.ndarray | None, weights: Any = ()
-    ) -> Iterator[tuple[slice, slice, Routine]]:
-        routine = self._routine(_tile, ((A.shape[1], TILE),) * 2, weights)
+    ) -> Iterator[tuple[slice, slice, Runner]]:
+        runner = self._runner(_tile, ((A.shape[1], TILE),) * 2, weights)
         down, across = A.T, np.ascontiguousarray((A if B is None else B).T)
         every_column = spans(across.shape[1], TILE)
         for index, rows in enumerate(spans(len(A), TILE)):
-            fill(routine.inputs[1], down[:, rows])
+            fill(runner.inputs[1], down[:, rows])
             for columns in every_column[index if B is None else 0 :]:
-                fill(routine.inputs[2], across[:, columns])
-                yield rows, columns, routine
+                fill(runner.inputs[2], across[:, columns])
+                yield rows, columns, runner
 
     def _along_rows(self, layout: Any, X: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
         shape = () if weights is None else ((STRIP,),)
-        routine = self._routine(layout, ((X.shape[1], STRIP),), shape)
+        runner = self._runner(layout, ((X.shape[1], STRIP),), shape)
         out = np.zeros(len(X if weights is None else self.vector))
         for rows in spans(len(X), STRIP):
-            fill(routine.inputs[1], X[rows].T)
+            fill(runner.inputs[1], X[rows].T)
             if weights is None:
-                out[rows] = routine()[0][: rows.stop - rows.start]
+                out[rows] = runner()[0][: rows.stop - rows.start]
             else:
-                fill(routine.inputs[2], weights[rows], 0.0)
-                out += routine()[0]
+                fill(runner.inputs[2], weights[rows], 0.0)
+                out += runner()[0]
         return out
 
 

@@ -14,11 +14,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ..compiler import Runner
 from ..distributions import Distribution
 from ..errors import ModelError
 from .hyperparameters import Bounded, Fixed
 from .kernel import Kernel, Pair, Product, Sum
-from .routine import Routine, compiled
+from .routine import compiled
 
 #: The factors by which a hyperparameter may fall below and rise above its data-scaled value.
 #: The least noise stays 1e-12 of the greatest variance, which a Cholesky factor still resolves.
@@ -236,7 +237,7 @@ def _from_prior(prior: Distribution, scale: Any, role: str, label: str) -> tuple
     return limits, start
 
 
-def _log_prior(entries: list[Entry]) -> Routine | None:
+def _log_prior(entries: list[Entry]) -> Runner | None:
     """The log density of the priors and its gradient, from the values of all the entries."""
     if all(entry.prior is None for entry in entries):
         return None
@@ -246,7 +247,7 @@ def _log_prior(entries: list[Entry]) -> Routine | None:
         pieces = zip(entries, jnp.split(values, stops[:-1]), strict=True)
         return sum(jnp.sum(e.prior.log_density(x)) for e, x in pieces if e.prior is not None)
 
-    return Routine(compiled(jax.value_and_grad(total), (stops[-1],)))
+    return Runner(compiled(jax.value_and_grad(total), (stops[-1],)))
 
 
 def _strongest_period(x: np.ndarray, y: np.ndarray, given: Any) -> float:

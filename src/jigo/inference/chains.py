@@ -13,7 +13,6 @@ from jigo.memory import require_memory
 from jigo.modelling.density import Density
 from jigo.modelling.models import Model
 from jigo.modelling.sites import Parameter
-from jigo.modelling.starts import no_start
 from jigo.samplers.run import AbstractChain
 
 #: A seed, or one followed by numbers that lead to other streams.
@@ -78,11 +77,8 @@ class Sampler(NamedTuple):
     density: Density | None = None
 
     def no_start(self) -> ModelError:
-        density = self.density
-        assert density is not None
-        return no_start(
-            density.program, density.values(density.region[0] + 0.1 * density.region[1])
-        )
+        assert self.density is not None
+        return self.density.no_start()
 
 
 def generators(seed: Seed, count: int) -> list[np.random.Generator]:

@@ -13,7 +13,7 @@ from jigo.errors import ModelError, require_above, require_count
 from jigo.inference.continuation import Continuation
 from jigo.inference.progress import progress_bar
 from jigo.inference.runs import Block, Run
-from jigo.machine import available_cores
+from jigo.machine import usable_cores
 from jigo.posterior import Posterior
 from jigo.posterior.convergence import doubts, name_some
 from jigo.posterior.diagnostics import MIN_DRAWS, Diagnostics, diagnose
@@ -73,8 +73,7 @@ class Course:
         executor: Any = None,
         checkpoint: Any = None,
     ) -> None:
-        self._cores, self._progress = available_cores() if cores is None else cores, progress
-        require_count("cores", self._cores)
+        self._cores, self._progress = usable_cores(cores), progress
         self._worker_cores, self._executor = cores or 1, None
         self._relay: Relay | None = None
         self.checkpoint: Checkpoint | None = None

@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from jigo.compiler import Runner
 from jigo.errors import ModelError, require_count
 from jigo.inference.chains import PythonChain, Request, Sampler, generators
 from jigo.inference.gibbs_nuts import NutsStep
 from jigo.inference.trajectories import judge_trajectories
 from jigo.modelling.ranges import starting_values
-from jigo.modelling.routines import Routine, State
+from jigo.modelling.routines import State
 from jigo.modelling.starts import no_start
 from jigo.modelling.sweep import Sweep
 from jigo.modelling.updates import Given, Update
@@ -72,7 +73,7 @@ class _Chain(PythonChain):
         super().__init__(settings.warmup, rng, values, stats)
         self._program, self._warmup = sweep.program, settings.warmup
         self._current = State(sweep.program)
-        self._joint = Routine(sweep.joint, self._current)
+        self._joint = Runner(sweep.joint, self._current.packed)
         self._steps = {update: update.start(self._current, rng) for update in updates}
         with np.errstate(all="ignore"):
             self._start(rng)

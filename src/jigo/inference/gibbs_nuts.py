@@ -2,24 +2,21 @@
 
 from __future__ import annotations
 
-import hashlib
-from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
-from jigo import samplers
 from jigo.caching import cached
-from jigo.compiler import unpack
+from jigo.compiler import Runner, unpack
 from jigo.inference.trajectories import target_of
-from jigo.modelling.routines import Routine, State
+from jigo.modelling.routines import State
 from jigo.modelling.starts import no_start
 from jigo.modelling.sweep import Sweep
 from jigo.samplers import STATS, Chain, Settings, streams
 from jigo.samplers.chain import NEW
 from jigo.samplers.hamiltonian import evaluate
-from jigo.samplers.lanes import call, pointer
+from jigo.samplers.lanes import SOURCES, call, pointer
 from jigo.samplers.memory import Layout
 
 
@@ -39,9 +36,7 @@ def _compile(sources: str) -> Any:
     return refresh
 
 
-# Numba's cache does not notice changes in other files, but it keys on closures.
-_FILES = sorted(Path(samplers.__file__).parent.glob("*.py"))
-_refresh = _compile(hashlib.sha256(b"".join(file.read_bytes() for file in _FILES)).hexdigest())
+_refresh = _compile(SOURCES)
 
 
 class NutsStep:
@@ -66,7 +61,9 @@ class NutsStep:
         ]
         reported = density.split(memory[at.reported + 1 :])
         self._moved = [(state.values[name], value) for name, value in reported.items()]
-        self._supports = [(site, Routine(kernel, state)) for site, kernel in sweep.moving_supports]
+        self._supports = [
+            (site, Runner(kernel, state.packed)) for site, kernel in sweep.moving_supports
+        ]
 
     def __call__(self) -> bool:
         """Take one step, and say whether warm-up was over before it."""
@@ -92,8 +89,8 @@ class NutsStep:
     def _follow_bounds(self) -> None:
         """Where another step has moved a bound, the same value has new coordinates."""
         chain, density = self.chain, self._density
-        for site, routine in self._supports:
-            prior = jax.tree.unflatten(jax.tree.structure(site.distribution), routine())
+        for site, runner in self._supports:
+            prior = jax.tree.unflatten(jax.tree.structure(site.distribution), runner())
             point = chain.layout.slots + chain.state["slot"] * chain.layout.slot_size
             free = unpack(chain.workspace[point:], density.shapes)[density.parameters.index(site)]
             found = prior.support.unconstrain(self._state.values[site.name])

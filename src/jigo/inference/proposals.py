@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
-import weakref
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -14,12 +14,13 @@ from jigo.approximations.evaluation import Evaluator
 from jigo.compiler import Kernel
 from jigo.devices import float64
 from jigo.errors import ModelError
+from jigo.inference.shared import kept
 from jigo.modelling import terms
 from jigo.modelling.black_box import BlackBox
 from jigo.modelling.graph import Replay
 from jigo.modelling.models import Model
 from jigo.modelling.routines import of_values
-from jigo.modelling.sites import Parameter
+from jigo.modelling.sites import Parameter, Program
 from jigo.modelling.starts import no_start
 
 #: From the values and a generator to those that change, and log q(old | new) - log q(new | old).
@@ -31,15 +32,10 @@ _INTERFACE = (
 )
 #: A chain starts at the best of this many tries, or at the first possible one after them.
 _COMPARED, _MOST_TRIES = 10, 200
-_JOINTS: weakref.WeakKeyDictionary[Model, dict[bool, Kernel]] = weakref.WeakKeyDictionary()
 
 
-def _joint(model: Model, native: bool) -> Kernel:
-    """`model.log_density` of the parameters end to end, compiled once."""
-    kernels, program = _JOINTS.setdefault(model, {}), model.program
-    if native not in kernels:
-        kernels[native] = of_values(program, lambda at: [terms.joint(program, at)], [], native)
-    return kernels[native]
+def _joint(program: Program, native: bool) -> Kernel:
+    return of_values(program, lambda values: [terms.joint(program, values)], [], native)
 
 
 class Proposer:
@@ -61,7 +57,7 @@ class Proposer:
         if isinstance(model.function, BlackBox):
             self.log_density, self.backend = model.function.evaluate, "python"
         else:
-            joint = Evaluator(_joint(model, native))
+            joint = Evaluator(kept(model, native, functools.partial(_joint, model.program, native)))
             self.log_density = lambda position: joint.outputs(position[None]).item()
             self.backend = joint.kernel.backend
 

@@ -16,19 +16,18 @@ from jigo.approximations.evaluation import Evaluator, LogDensity, find_starts
 from jigo.approximations.modes import Landscape, Mode
 from jigo.compiler import Kernel, trace
 from jigo.errors import ModelError, generator, require_count
-from jigo.machine import available_cores, single_threaded_blas
+from jigo.machine import single_threaded_blas, usable_cores
 from jigo.memory import require_memory
 from jigo.modelling.density import Density
 from jigo.modelling.models import Model
-from jigo.modelling.starts import no_start
 from jigo.posterior.convergence import name_some
 
-_KERNELS: weakref.WeakKeyDictionary[Density, dict[Hashable, Kernel]] = weakref.WeakKeyDictionary()
+_KERNELS: weakref.WeakKeyDictionary[Any, dict[Hashable, Kernel]] = weakref.WeakKeyDictionary()
 
 
-def kept(density: Density, key: Hashable, build: Callable[[], Kernel]) -> Kernel:
-    """A kernel that is built on first use, and lives as long as the density."""
-    kernels = _KERNELS.setdefault(density, {})
+def kept(owner: Model | Density, key: Hashable, build: Callable[[], Kernel]) -> Kernel:
+    """A kernel that is built on first use, and lives as long as its owner."""
+    kernels = _KERNELS.setdefault(owner, {})
     if key not in kernels:
         kernels[key] = build()
     return kernels[key]
@@ -56,16 +55,15 @@ def differentiated(
 
 def require_sizes(model: Model, draws: int, chains: int, cores: int | None, copies: int) -> int:
     """Check the settings of a method that holds `copies` of its draws, and return the cores."""
-    cores = available_cores() if cores is None else cores
-    for name, count in (("draws", draws), ("chains", chains), ("cores", cores)):
-        require_count(name, count)
+    require_count("draws", draws)
+    require_count("chains", chains)
     size = sum(site.node.size for site in model.program.parameters)
     require_memory(
         copies * int(chains) * int(draws) * size,
         f"{chains:,} chains of {draws:,} draws of {size:,} parameters",
         "Take fewer draws or chains.",
     )
-    return cores
+    return usable_cores(cores)
 
 
 def require_restarts(model: Model, restarts: int) -> None:
@@ -89,7 +87,7 @@ def fitting(seed: int | None) -> Iterator[np.random.Generator]:
 def starts(density: Density, target: LogDensity, count: int, rng: np.random.Generator) -> Any:
     found = find_starts(target, density.region, count, rng)
     if not len(found):
-        raise no_start(density.program, density.values(density.region[0] + 0.1 * density.region[1]))
+        raise density.no_start()
     return found
 
 

@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jigo.compiler import Kernel, trace, unpack
+from jigo.compiler import Kernel, Runner, trace, unpack
 from jigo.devices import float64
 from jigo.errors import ModelError
 from jigo.modelling.discrete import Enumeration, refuse_left_over
@@ -23,9 +23,9 @@ from jigo.modelling.ranges import starting_values
 from jigo.modelling.reach import terms_with
 from jigo.modelling.reuse import remembered, shared_kernel
 from jigo.modelling.rewrites import Hierarchy, Term, rewritten, written
-from jigo.modelling.routines import Routine, State
+from jigo.modelling.routines import State
 from jigo.modelling.sites import Factor, Parameter, Program, Shape
-from jigo.modelling.starts import start_region
+from jigo.modelling.starts import no_start, start_region
 from jigo.modelling.terms import validity
 
 
@@ -255,6 +255,10 @@ class Density:
         values = {site.name: x[None] for site, x in zip(self.parameters, outputs, strict=False)}
         return {name: x[0, ...] for name, x in self.complete(values, None).items()}
 
+    def no_start(self) -> ModelError:
+        """The error for a density that is finite nowhere around `region`."""
+        return no_start(self.program, self.values(self.region[0] + 0.1 * self.region[1]))
+
     def complete(
         self, draws: Mapping[str, np.ndarray], rng: np.random.Generator | None
     ) -> dict[str, np.ndarray]:
@@ -267,16 +271,16 @@ class Density:
             result[site.name] = np.empty((count, *site.shape), site.node.dtype)
         for enumeration in self.sums:
             state = State(self.program)
-            routine = Routine(enumeration.kernel(self.native, best=rng is None), state)
-            pairs = zip(enumeration.parameters, routine.outputs, strict=True)
+            runner = Runner(enumeration.kernel(self.native, best=rng is None), state.packed)
+            pairs = zip(enumeration.parameters, runner.outputs, strict=True)
             inputs = [(state.values[site.name], draws[site.name]) for site in self.parameters]
             outputs = [(result[site.name], output) for site, output in pairs]
             for k in range(count):
                 for place, values in inputs:
                     place[...] = values[k]
                 if rng is not None:
-                    rng.random(out=routine.extras[0])
-                routine()
+                    rng.random(out=runner.settings[0])
+                runner()
                 for values, output in outputs:
                     values[k] = output
         return {site.name: result[site.name] for site in self.program.parameters}

@@ -14,12 +14,8 @@ from jigo.modelling import terms
 from jigo.modelling.density import Density
 from jigo.modelling.graph import Replay
 from jigo.modelling.rewrites.links import unlinked
-from jigo.modelling.rewrites.rows import Follower, Formula, evaluate
+from jigo.modelling.rewrites.rows import Follower, Formula, evaluate, pick
 from jigo.modelling.sites import Observation
-
-
-def _pick(array: Any, index: Any) -> Any:
-    return jnp.asarray(array).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def _at(formula: Formula, replay: Replay, rows: Any) -> Any:
@@ -28,8 +24,8 @@ def _at(formula: Formula, replay: Replay, rows: Any) -> Any:
         return evaluate(formula, replay, np.zeros(1, int))
     if formula.function:
         return formula.function(*(_at(part, replay, rows) for part in formula.operands))
-    column = _pick(formula.column, rows)
-    return _pick(jnp.ravel(replay(formula.source)), column) if formula.source else column
+    column = pick(formula.column, rows)
+    return pick(jnp.ravel(replay(formula.source)), column) if formula.source else column
 
 
 class Minibatch:
@@ -77,5 +73,5 @@ class Minibatch:
         y = np.reshape(site.value, (-1, *site.shape[len(site.batch_shape) :]))[chosen]  # type: ignore[arg-type]
         rows = jnp.minimum(batch, len(chosen) - 1).astype(int)
         distribution = jax.tree.map(lambda formula: _at(formula, replay, rows), by_row)
-        each = jnp.where(batch < len(chosen), terms.of_data(distribution, _pick(y, rows)), 0.0)
+        each = jnp.where(batch < len(chosen), terms.of_data(distribution, pick(y, rows)), 0.0)
         return -(-self.rows // self.size) * jnp.sum(each) + terms.validity(distribution)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,8 +9,6 @@ import numpy as np
 
 from jigo.compiler import Kernel, aligned_zeros, trace, unpack
 from jigo.modelling.sites import Program, Shape
-
-_SIGNATURE = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 5)
 
 
 def of_values(
@@ -27,18 +23,6 @@ def of_values(
 
     shapes = [*(site.shape for site in sites), *extras]
     return Kernel(trace(of_arrays, shapes), len(sites), native=native)
-
-
-def bound(kernel: Kernel, *memory: np.ndarray) -> Callable[[], None]:
-    """A call of `kernel` on these inputs, settings, outputs and scratch, which must outlive it."""
-    pointers = (ctypes.c_void_p(array.ctypes.data) for array in (*memory, kernel.data))
-    call = functools.partial(_SIGNATURE(kernel.address), *pointers)
-
-    def checked() -> None:
-        call()
-        kernel.check()
-
-    return call if kernel.backend == "native" else checked
 
 
 class State:
@@ -59,19 +43,3 @@ class State:
         sites = program.parameters
         pairs = zip(sites, unpack(packed, [site.shape for site in sites]), strict=True)
         return {site.name: x.astype(site.node.dtype, copy=False) for site, x in pairs}
-
-
-class Routine:
-    """A kernel from `of_values`, with memory of its own, that reads one state."""
-
-    def __init__(self, kernel: Kernel, state: State) -> None:
-        sizes = (*kernel.sizes[1:], kernel.scratch_size)
-        self._kernel, self._memory = kernel, [state.packed, *map(aligned_zeros, sizes)]
-        self.extras = unpack(self._memory[1], kernel.setting_shapes)
-        self.outputs = unpack(self._memory[2], kernel.output_shapes)
-        self._call = bound(kernel, *self._memory)
-
-    def __call__(self) -> list[np.ndarray]:
-        """The outputs, which the next call overwrites."""
-        self._call()
-        return self.outputs

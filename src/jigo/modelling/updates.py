@@ -10,12 +10,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jigo.compiler import Kernel, unpack
+from jigo.compiler import Kernel, Runner, unpack
 from jigo.errors import ModelError
 from jigo.modelling.data import first_true, position
 from jigo.modelling.discrete import Enumeration
 from jigo.modelling.ranges import hull
-from jigo.modelling.routines import Routine, State, of_values
+from jigo.modelling.routines import State, of_values
 from jigo.modelling.sites import Parameter, Program
 
 #: Takes one step. Its argument is the gain for tuning, which is 0 after warm-up.
@@ -52,12 +52,12 @@ class Enumerated(Update):
         return self._enumeration.kernel(self.native)
 
     def start(self, state: State, rng: np.random.Generator) -> Step:
-        routine = Routine(self.kernel, state)
+        runner = Runner(self.kernel, state.packed)
         places = [state.values[site.name] for site in self.parameters]
 
         def step(gain: float) -> None:
-            rng.random(out=routine.extras[0])
-            for place, value in zip(places, routine(), strict=True):
+            rng.random(out=runner.settings[0])
+            for place, value in zip(places, runner(), strict=True):
                 place[...] = value
 
         return step
@@ -95,7 +95,7 @@ class Conjugate(Update):
         return of_values(self.program, self._arguments, [], self.native)
 
     def start(self, state: State, rng: np.random.Generator) -> Step:
-        routine, place = Routine(self.kernel, state), state.values[self._site.name]
+        runner, place = Runner(self.kernel, state.packed), state.values[self._site.name]
 
         def dirichlet(alpha: np.ndarray) -> np.ndarray:
             # Gamma(a) = Gamma(a + 1) U^(1/a), in logs because a small a underflows.
@@ -110,10 +110,10 @@ class Conjugate(Update):
             "Gamma": lambda a, b: rng.standard_gamma(a) / b,
             "InverseGamma": lambda a, b: np.minimum(b / rng.standard_gamma(a), 1 / _TINY),
         }
-        draw, arguments = draws[self._family], routine.outputs
+        draw, arguments = draws[self._family], runner.outputs
 
         def step(gain: float) -> None:
-            routine()
+            runner()
             # A draw that has rounded to a bound stands for one just inside it.
             np.maximum(draw(*arguments), _TINY, out=place)
 
@@ -155,12 +155,12 @@ class Gaussian(Update):
     def start(self, state: State, rng: np.random.Generator) -> Step:
         from scipy.linalg import lapack
 
-        routine, draw = Routine(self.kernel, state), np.empty(self._size)
+        runner, draw = Runner(self.kernel, state.packed), np.empty(self._size)
         parts = unpack(draw, [site.shape for site in self.parameters])
         places = [state.values[site.name] for site in self.parameters]
 
         def step(gain: float) -> None:
-            (shift, precision), noise = routine(), rng.standard_normal(self._size)
+            (shift, precision), noise = runner(), rng.standard_normal(self._size)
             if self._correlated:
                 factor, singular = lapack.dpotrf(precision, lower=True)
                 draw[:] = lapack.dpotrs(factor, shift + factor @ noise, lower=True)[0]

@@ -10,14 +10,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jigo.compiler import Kernel
+from jigo.compiler import Kernel, Runner
 from jigo.devices import float64
 from jigo.distributions import supports
 from jigo.modelling.graph import Replay
 from jigo.modelling.partition import Partition
 from jigo.modelling.ranges import hull
 from jigo.modelling.reach import opened_sums, terms_with
-from jigo.modelling.routines import Routine, State, of_values
+from jigo.modelling.routines import State, of_values
 from jigo.modelling.sites import Parameter, Program
 from jigo.modelling.updates import LogDensity, Step, Update
 
@@ -82,12 +82,12 @@ class Walk(Update):
         return of_values(self.program, self._step, [self._moving.shape] * 2, self.native)
 
     def start(self, state: State, rng: np.random.Generator) -> Step:
-        routine, place = Routine(self.kernel, state), state.values[self.parameters[0].name]
+        runner, place = Runner(self.kernel, state.packed), state.values[self.parameters[0].name]
         proposals = _Proposals(self.program, self.parameters[0], state, rng)
 
         def step(gain: float) -> None:
-            routine.extras[0][...], routine.extras[1][...] = proposals(place)
-            place[...], accepted = routine()
+            runner.settings[0][...], runner.settings[1][...] = proposals(place)
+            place[...], accepted = runner()
             if gain:
                 proposals.tune(gain, accepted)
 
@@ -112,18 +112,18 @@ class Scan(Update):
         return of_values(self.program, lambda values: [self._density(values)], [], self.native)
 
     def start(self, state: State, rng: np.random.Generator) -> Step:
-        routine, place = Routine(self.kernel, state), state.values[self.parameters[0].name]
-        flat, result = place.reshape(-1), routine.outputs[0].reshape(1)
+        runner, place = Runner(self.kernel, state.packed), state.values[self.parameters[0].name]
+        flat, result = place.reshape(-1), runner.outputs[0].reshape(1)
         if self._counts:
-            return functools.partial(_transfer, routine, place.reshape(-1, place.shape[-1]), rng)
+            return functools.partial(_transfer, runner, place.reshape(-1, place.shape[-1]), rng)
         proposals = _Proposals(self.program, self.parameters[0], state, rng)
 
         def step(gain: float) -> None:
-            old, before = place.copy(), float(routine()[0])
+            old, before = place.copy(), float(runner()[0])
             moves = (np.ravel(x).tolist() for x in (old, *proposals(place)))
             for k, (current, proposal, needed) in enumerate(zip(*moves, strict=True)):
                 flat[k] = proposal
-                routine()
+                runner()
                 after = result.item()
                 if after - before > needed if before > -np.inf else needed < np.inf:
                     before = after
@@ -135,16 +135,16 @@ class Scan(Update):
         return step
 
 
-def _transfer(routine: Routine, rows: np.ndarray, rng: np.random.Generator, gain: float) -> None:
+def _transfer(runner: Runner, rows: np.ndarray, rng: np.random.Generator, gain: float) -> None:
     """For each category, offer to exchange some of its count with another."""
-    before, width = float(routine()[0]), rows.shape[1]
+    before, width = float(runner()[0]), rows.shape[1]
     for row in rows if width > 1 else ():
         for first in range(width):
             pair = [first, (first + int(rng.integers(1, width))) % width]
             old, noise = row[pair], rng.standard_normal()
             amount = np.copysign(np.ceil(abs(noise) * np.sqrt(old.sum())), noise)
             row[pair] = old + np.array([amount, -amount])
-            after = float(routine()[0]) if row[pair].min() >= 0 else np.nan
+            after = float(runner()[0]) if row[pair].min() >= 0 else np.nan
             if after - before > -rng.standard_exponential() or after == before == -np.inf:
                 before = after
             else:

@@ -58,18 +58,18 @@ def _count(tree: Any) -> int:
 def of_members(networks: Any) -> Draws:
     """A draw for each of some stacked networks."""
     weights, skeleton = eqx.partition(networks, eqx.is_inexact_array)
-    return Draws(_with_weights, skeleton, weights)
+    return Draws(with_weights, skeleton, weights)
 
 
 def of_noise(network: Any, count: int, rng: np.random.Generator) -> Draws:
     """Passes of a random network. Rows share a pass's key, so no row affects another's result."""
     require_memory(count, f"{count:,} draws", "Lower draws.")
-    return Draws(_with_seed, network, rng.integers(2**31, size=count, dtype=np.int32))
+    return Draws(with_seed, network, rng.integers(2**31, size=count, dtype=np.int32))
 
 
-def _with_weights(skeleton: Any, weights: Any, x: jax.Array) -> jax.Array:
+def with_weights(skeleton: Any, weights: Any, x: jax.Array) -> jax.Array:
     return eqx.combine(weights, skeleton)(x)
 
 
-def _with_seed(network: Any, seed: jax.Array, x: jax.Array) -> jax.Array:
+def with_seed(network: Any, seed: jax.Array, x: jax.Array) -> jax.Array:
     return network(x, seeded_key(seed))

@@ -38,7 +38,7 @@ def linearised(
     noise = rng.standard_normal(((count + 1) // 2, len(weights)))
     changes = (noise / np.sqrt(values + precision)) @ vectors.T
     changes = np.concatenate([changes, -changes], dtype=np.float32)
-    return Draws(_linear, (free, fixed, likelihood), changes), precision
+    return Draws(linear, (free, fixed, likelihood), changes), precision
 
 
 def best_precision(eigenvalues: np.ndarray, squared_norm: float) -> float:
@@ -75,7 +75,7 @@ def _roots(free: Any, fixed: Any, likelihood: Likelihood, X: Any) -> jax.Array:
     return jax.vmap(one)(X)
 
 
-def _linear(shared: Any, change: jax.Array, x: jax.Array) -> jax.Array:
+def linear(shared: Any, change: jax.Array, x: jax.Array) -> jax.Array:
     free, fixed, likelihood = shared
     weights, unravel = ravel_pytree(free)
     tangent = unravel(jnp.asarray(change, weights.dtype))

@@ -13,7 +13,7 @@ from .priors import prior_sd
 #: Each sd starts at this fraction of the prior's, so the means are learned before noise hides them.
 _START = 0.01
 #: Adam moves a number by about the learning rate a step, and a log sd has far to go.
-_PACE = 3.0
+PACE = 3.0
 
 
 class MeanField(eqx.Module):
@@ -29,13 +29,13 @@ class MeanField(eqx.Module):
     def __init__(self, network: Any) -> None:
         self.mean = network
         self.spread = jax.tree.map(
-            lambda w: np.full(w.shape, math.log(_START * prior_sd(w.shape)) / _PACE, np.float32),
+            lambda w: np.full(w.shape, math.log(_START * prior_sd(w.shape)) / PACE, np.float32),
             eqx.filter(network, eqx.is_inexact_array),
         )
 
     @property
     def sd(self) -> Any:
-        return jax.tree.map(lambda spread: jnp.exp(_PACE * spread), self.spread)
+        return jax.tree.map(lambda spread: jnp.exp(PACE * spread), self.spread)
 
     def __call__(self, x: jax.Array, key: jax.Array | None = None) -> jax.Array:
         if key is None:

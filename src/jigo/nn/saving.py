@@ -96,14 +96,14 @@ def _of_draws(estimator: Any) -> Tree:
     evaluate, shared = estimator.draws_.evaluate, estimator.draws_.shared
     varying = estimator.draws_.varying
     found: dict[str, Any]
-    if evaluate is draws._with_weights:
+    if evaluate is draws.with_weights:
         network, found = eqx.combine(varying, shared), {"form": "members"}
-    elif evaluate is laplace._linear:
+    elif evaluate is laplace.linear:
         network, free = eqx.combine(*shared[:2]), _numbers(shared[0])
         chosen = [key in free for key in _numbers(eqx.filter(network, eqx.is_inexact_array))]
         found = {"form": "linearised", "changes": varying, "free": chosen}
     elif isinstance(shared, mean_field.MeanField):
-        logs = [mean_field._PACE * np.asarray(x, float) for x in jax.tree.leaves(shared.spread)]
+        logs = [mean_field.PACE * np.asarray(x, float) for x in jax.tree.leaves(shared.spread)]
         network, found = shared.mean, {"form": "mean_field", "seeds": varying, "log_sd": logs}
     else:
         network, found = shared, {"form": "dropout", "seeds": varying}
@@ -137,19 +137,19 @@ def _restore_draws(estimator: Any, contents: Tree, given: dict[str, Any]) -> Non
         marks = iter(contents["free"])
         free = jax.tree.map(lambda x: eqx.is_inexact_array(x) and next(marks), network)
         shared = *eqx.partition(network, free), likelihood
-        estimator.draws_ = draws.Draws(laplace._linear, shared, contents["changes"])
+        estimator.draws_ = draws.Draws(laplace.linear, shared, contents["changes"])
     else:
         if objects.choose({"dropout": False, "mean_field": True}, form):
-            spread = [np.float32(x / mean_field._PACE) for x in contents["log_sd"]]
+            spread = [np.float32(x / mean_field.PACE) for x in contents["log_sd"]]
             network = mean_field.MeanField(network)
             network = eqx.tree_at(lambda q: jax.tree.leaves(q.spread), network, spread)
-        estimator.draws_ = draws.Draws(draws._with_seed, network, contents["seeds"])
+        estimator.draws_ = draws.Draws(draws.with_seed, network, contents["seeds"])
 
 
 def _of_vae(vae: VAE) -> Tree:
     net, noise = vae.network_, None
     if isinstance(net.likelihood, vae_network.Gaussian):
-        log_excess = vae_network._NOISE_PACE * np.asarray(net.likelihood.free, float)
+        log_excess = vae_network.NOISE_PACE * np.asarray(net.likelihood.free, float)
         noise = {"log_excess": log_excess, "known": net.likelihood.known}
     own = not all(type(part) is vae_network.Dense for part in (net.encoder, net.decoder))
     return {
@@ -164,7 +164,7 @@ def _of_vae(vae: VAE) -> Tree:
 def _restore_vae(vae: Any, contents: Tree, given: dict[str, Any]) -> None:
     likelihood: vae_network.Bernoulli | vae_network.Gaussian = vae_network.Bernoulli()
     if (noise := contents["noise"]) is not None:
-        free = np.float32(noise["log_excess"] / vae_network._NOISE_PACE)
+        free = np.float32(noise["log_excess"] / vae_network.NOISE_PACE)
         likelihood = vae_network.Gaussian(free, noise["known"])
     vae.encoder_, vae.decoder_ = (_unpack(contents[k], given, k) for k in ("encoder", "decoder"))
     settings = vae.row_shape_, float(vae.kl_weight), float(vae.warmup)

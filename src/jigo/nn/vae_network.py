@@ -16,7 +16,7 @@ from .hashed_keys import hashed_key
 #: In standardised units. Without a floor, a column that can be fitted exactly has infinite density.
 _LEAST_NOISE = 1e-3
 #: Adam moves every weight at one pace, and the log of the noise has much further to go than they.
-_NOISE_PACE = 10.0
+NOISE_PACE = 10.0
 _HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
 
 
@@ -69,7 +69,7 @@ class Gaussian(eqx.Module):
 
     @property
     def sd(self) -> Any:
-        return self.known or _LEAST_NOISE + jnp.exp(_NOISE_PACE * self.free)
+        return self.known or _LEAST_NOISE + jnp.exp(NOISE_PACE * self.free)
 
     def log_density(self, x: jax.Array, output: jax.Array) -> jax.Array:
         return jnp.sum(-0.5 * jnp.square((x - output) / self.sd) - jnp.log(self.sd) - _HALF_LOG_2PI)

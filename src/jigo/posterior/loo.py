@@ -11,10 +11,10 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-import numba
 import numpy as np
 
-from jigo.errors import ModelError, require_count, warn_of
+from jigo.errors import ModelError, warn_of
+from jigo.machine import usable_cores
 from jigo.memory import require_memory
 from jigo.modelling.data import printable
 from jigo.modelling.sites import Observation
@@ -109,13 +109,13 @@ def log_likelihood(post: Posterior, name: str | None = None) -> np.ndarray:
     def keep(at: np.ndarray, block: np.ndarray) -> None:
         result[:, rows[at]] = block.T
 
-    visit_blocks(post, site, rows, keep, _threads(None))
+    visit_blocks(post, site, rows, keep, usable_cores(None))
     return result.reshape(shape)
 
 
 def leave_one_out(post: Posterior, site: Observation, cores: int | None = None) -> LeaveOneOut:
     """`loo`, without its warning."""
-    rows, count, threads = present_rows(site), post.chains * post.draws, _threads(cores)
+    rows, count, threads = present_rows(site), post.chains * post.draws, usable_cores(cores)
     if site.event_ndim and len(rows) == 1:
         raise ModelError(
             f"'{site.name}' is one joint draw from {type(site.distribution).__name__}, so it has "
@@ -186,12 +186,6 @@ def name_rows(post: Posterior, site: Observation, rows: np.ndarray) -> str:
         return f"{site.name}[{', '.join(places)}]" if places else site.name
 
     return name_some([*map(label, rows[:10]), *itertools.repeat("", len(rows) - 10)])
-
-
-def _threads(cores: int | None) -> int:
-    cores = numba.config.NUMBA_NUM_THREADS if cores is None else cores  # type: ignore[attr-defined]
-    require_count("cores", cores)
-    return cores
 
 
 def _scores(block: np.ndarray, length: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

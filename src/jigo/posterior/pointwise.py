@@ -14,7 +14,6 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jigo.compiler import Kernel, trace
@@ -22,7 +21,7 @@ from jigo.machine import single_threaded_blas
 from jigo.modelling import terms
 from jigo.modelling.forward import in_chunks
 from jigo.modelling.graph import Node, Replay, derive
-from jigo.modelling.rewrites.rows import Formula, columns, parts
+from jigo.modelling.rewrites.rows import Formula, columns, parts, pick
 from jigo.modelling.sites import Observation
 from jigo.posterior.integrated import label_of, summed_out
 from jigo.posterior.outcomes import by_row, pooled, restricted
@@ -157,14 +156,10 @@ class _Stretch:
             if formula.function:
                 return formula.function(*map(value, formula.operands))
             column, table = self._leaves[formula]
-            column = _pick(column, rows) if len(column) > 1 else column
-            return column if table is None else _pick(tables[table], column)
+            column = pick(column, rows) if len(column) > 1 else column
+            return column if table is None else pick(tables[table], column)
 
         return jax.tree.map(value, self._distribution)
-
-
-def _pick(array: Any, index: Any) -> Any:
-    return jnp.asarray(array).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def _reader(stretch: _Stretch, y: np.ndarray, height: int, count: int) -> Reader:
@@ -172,7 +167,7 @@ def _reader(stretch: _Stretch, y: np.ndarray, height: int, count: int) -> Reader
         rows = numbers.astype(int)
 
         def one(tables: list[Any]) -> Any:
-            return terms.of_data(stretch.distribution(rows, tables), _pick(y, rows))
+            return terms.of_data(stretch.distribution(rows, tables), pick(y, rows))
 
         return jax.vmap(one, 1, 1, axis_size=count)(stretch.tables)
 

@@ -14,11 +14,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ...compiler import Runner
 from ...distributions.ops import Array
 from ...errors import ModelError
 from ..covariance import Covariance
 from ..kernel import Kernel, Structure
-from ..routine import Routine, compiled, fill, spans
+from ..routine import compiled, fill, spans
 from .base import BLOCK, Conditioned, Evidence, Observations, Solver, require_pivots
 from .markov import System, components
 
@@ -66,11 +67,11 @@ class StateSpace(Solver):
     def evidence(self, plan: Ordering, covariance: Covariance, data: Observations) -> Evidence:
         rows = plan.gaps, data.residual[plan.order], data.noise[plan.order]
         value, carries, _ = _forward(covariance, rows, "value")
-        routine = _routine(covariance, "gradient")
+        runner = _runner(covariance, "gradient")
         kernel, noise, mean = np.zeros(len(covariance.vector)), np.empty(len(plan.x)), 0.0
         for chunk, carry in reversed(list(zip(spans(len(noise), _CHUNK), carries, strict=True))):
-            _load(routine, carry, rows, chunk)
-            by_kernel, routine.inputs[-1][:], by_mean, by_noise = routine()
+            _load(runner, carry, rows, chunk)
+            by_kernel, runner.inputs[-1][:], by_mean, by_noise = runner()
             kernel += by_kernel
             mean += float(by_mean)
             noise[chunk] = by_noise[: chunk.stop - chunk.start]
@@ -209,14 +210,14 @@ def _code(structure: Structure, task: str) -> Any:
     return compiled(gradient, *shapes, carry) if task == "gradient" else compiled(run, *shapes)
 
 
-def _routine(covariance: Covariance, task: str) -> Routine:
-    routine = Routine(_code(covariance.structure, task))
-    routine.inputs[0][:] = covariance.vector
-    return routine
+def _runner(covariance: Covariance, task: str) -> Runner:
+    runner = Runner(_code(covariance.structure, task))
+    runner.inputs[0][:] = covariance.vector
+    return runner
 
 
-def _load(routine: Routine, carry: Any, rows: tuple[np.ndarray, ...], chunk: slice) -> None:
-    _, carried, gaps, y, noise, present = routine.inputs[:6]
+def _load(runner: Runner, carry: Any, rows: tuple[np.ndarray, ...], chunk: slice) -> None:
+    _, carried, gaps, y, noise, present = runner.inputs[:6]
     carried[:] = carry
     fill(gaps, rows[0][chunk], 0.0)
     fill(y, rows[1][chunk], 0.0)
@@ -230,14 +231,14 @@ def _forward(
     covariance: Covariance, rows: tuple[np.ndarray, ...], task: str
 ) -> tuple[float, list[Any], np.ndarray]:
     """The log likelihood, the carry into each chunk, and any history after a row of zeros."""
-    routine = _routine(covariance, task)
+    runner = _runner(covariance, task)
     system, count = System(covariance.kernel), len(rows[0])
     kept = {"value": 0, "draw": 1, "history": system.carried + system.size}[task]
     history = np.zeros((kept, count + 1))
     total, least, carries = 0.0, [], [np.zeros(system.carried)]
     for chunk in spans(count, _CHUNK):
-        _load(routine, carries[-1], rows, chunk)
-        carry, value, smallest, *series = routine()
+        _load(runner, carries[-1], rows, chunk)
+        carry, value, smallest, *series = runner()
         total += float(value)
         least.append(float(smallest))
         carries.append(carry.copy())

@@ -186,6 +186,11 @@ def columns(formulas: Iterable[Formula]) -> list[Formula]:
     return [part for part in parts(formulas) if part.column is not None and part.varies]
 
 
+def pick(array: Any, index: Any) -> Any:
+    """`array[index]` for a traced index that is known to be in range."""
+    return jnp.asarray(array).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
 def evaluate(formula: Formula, replay: Replay, rows: np.ndarray) -> Any:
     return at_rows(formula, rows)(replay)
 
