@@ -12,13 +12,14 @@ extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 
 myst_enable_extensions = ["dollarmath"]
 myst_heading_anchors = 3
-smartquotes = False
+myst_fence_as_directive = ["math"]
+smartquotes_action = "D"
 
 default_role = "literal"
 autodoc_member_order = "bysource"
 autodoc_typehints = "none"
 autodoc_preserve_defaults = True
-napoleon_use_ivar = True
+napoleon_custom_sections = [("Attributes", "params_style")]
 toc_object_entries_show_parents = "hide"
 
 html_theme = "furo"
@@ -43,7 +44,7 @@ def add_navigation(app, page, source):
 
 def escape_prose(app, kind, name, value, options, lines):
     """Outside backticks, `|z|`, `*arms` and `mean_` are plain text, not reStructuredText."""
-    pattern = re.compile(r"(`+[^`]*`+|^:[^:]+:|^\s*\* |\*\*.+?\*\*)|([|*]|(?<=\w)_\b)")
+    pattern = re.compile(r"(`+[^`]*`+|\*\*.+?\*\*)|(\||\*(?=\w)|(?<=\w)_\b)")
     lines[:] = [pattern.sub(lambda found: found[1] or "\\" + found[2], line) for line in lines]
 
 
@@ -55,7 +56,10 @@ def skip_foreign(app, kind, name, value, skip, options):
 def write_mathml(writer, node):
     """Browsers draw MathML themselves, so formulas need no script and no network."""
     display = "block" if isinstance(node, nodes.math_block) else "inline"
-    writer.body.append(convert(node.astext(), display=display))
+    mathml = convert(node.astext(), display=display)
+    if "\\" in mathml:
+        raise ValueError(f"latex2mathml does not know a command in {node.astext()}")
+    writer.body.append(mathml)
     raise nodes.SkipNode
 
 
