@@ -162,14 +162,13 @@ def test_derived_quantities_are_lazy_and_computed_in_chunks(monkeypatch):
 
     b = np.random.default_rng(0).normal(size=(2, 501))
     post = jg.Posterior(model(), {"b": b}, {}, backend="native", method="nuts")
-    sizes, chunks = [], forward.in_chunks
+    sizes, stacked = [], forward.stacked
 
-    def watched(*arguments):
-        for rows, value in chunks(*arguments):
-            sizes.append((rows.stop - rows.start) * len(x))
-            yield rows, value
+    def watched(chunks, *arguments):
+        sizes.extend((rows.stop - rows.start) * len(x) for rows in chunks)
+        return stacked(chunks, *arguments)
 
-    monkeypatch.setattr(forward, "in_chunks", watched)
+    monkeypatch.setattr(forward, "stacked", watched)
     monkeypatch.setattr(forward, "_CHUNK_ELEMENTS", 500_000)
     assert list(post.summary().index) == ["b", "average"]
     assert len(sizes) == 11 and max(sizes) <= 500_000

@@ -1,6 +1,8 @@
 """The Distribution class: what a family declares, and everything that is derived from it."""
 
+import functools
 import inspect
+import math
 from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, Self
 
@@ -10,6 +12,7 @@ import numpy as np
 from ..devices import float64
 from ..errors import ModelError, generator
 from . import ops
+from .blocks import BLOCK, ranges, stacked, streams, tabulated
 from .fields import REQUIRED, Field, as_array, check_axes, check_values, show
 from .inversion import solve_quantile
 from .ops import Array, Shape
@@ -108,11 +111,14 @@ class Distribution:
         dist = self.sized(x.shape)
         dist._check_value_shape(x)
 
-        def evaluate() -> Array:
+        def evaluate(x: Array) -> Array:
+            density = dist.safe_log_density(x)
+            if ops.never(x != x):
+                return density
             missing = ops.any(x != x, axis=tuple(range(-len(dist.event_shape), 0)))
-            return ops.where(missing, np.nan, dist.safe_log_density(x))
+            return ops.where(missing, np.nan, density)
 
-        return self._run(evaluate, x)
+        return dist._map(evaluate, x)
 
     def log_cdf(self, x: Any) -> Array:
         """log P(X ≤ x)."""
@@ -129,13 +135,13 @@ class Distribution:
         if not ops.traced(p):
             check_values(p, unit_interval, f"{type(self).__name__}: p")
 
-        def evaluate() -> Array:
+        def evaluate(p: Array) -> Array:
             low, high = self.support.limits()
             inner = ops.where((p == 0) | (p == 1), 0.5, p)
             x = self.invert_tails(ops.log(inner), ops.log1p(-inner))
             return self._batched(ops.where(p == 0, low, ops.where(p == 1, high, x)))
 
-        return self._run(evaluate, p)
+        return self._map(evaluate, p)
 
     def sample(self, shape: int | Shape = (), seed: Any = None) -> Array:
         """Independent draws of shape ``shape + batch_shape + event_shape``."""
@@ -145,7 +151,13 @@ class Distribution:
                 "Inside a model, declare a random variable with jg.param."
             )
         shape = (int(shape),) if isinstance(shape, int | np.integer) else tuple(shape)
-        return np.asarray(self.draw(generator(seed), shape + self.batch_shape))[()]
+        rng, batch = generator(seed), self.batch_shape
+        if batch or self.event_shape or math.prod(shape) <= 4 * BLOCK:
+            return np.asarray(self.draw(rng, shape + batch))[()]
+        blocks = ranges(math.prod(shape), BLOCK)
+        stream = streams(rng, blocks)
+        draws = stacked(blocks, (), lambda at: self.draw(stream(at), (at.stop - at.start,)))
+        return draws.reshape(shape)
 
     @property
     def mean(self) -> Array:
@@ -162,7 +174,8 @@ class Distribution:
     @property
     def batch_shape(self) -> Shape:
         """The shape of the array of independent distributions."""
-        return np.broadcast_shapes(*(shape for _, shape in self._batch_shapes()))
+        shapes = {shape for _, shape in self._batch_shapes()}
+        return shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
 
     def check_known(self) -> None:
         """Raise ModelError if a parameter that is not traced breaks its constraint."""
@@ -338,7 +351,7 @@ class Distribution:
                 yield name.lstrip("_"), shape[: max(len(shape) - field.axes, 0)]
 
     def _argument(self, value: Any, name: str) -> Array:
-        return as_array(value, f"{type(self).__name__}: {name}").astype(float)
+        return as_array(value, f"{type(self).__name__}: {name}").astype(float, copy=False)
 
     def _check_value_shape(self, x: Array) -> None:
         split = max(x.ndim - len(self.event_shape), 0)
@@ -361,12 +374,26 @@ class Distribution:
         x = self._argument(x, "x")
         self._check_univariate(x)
 
-        def evaluate() -> Array:
+        def evaluate(x: Array) -> Array:
             missing = x != x
+            if ops.never(missing):
+                return self._batched(self.safe_log_tails(x)[which])
             tail = self.safe_log_tails(ops.where(missing, np.inf, x))[which]
             return self._batched(ops.where(missing, np.nan, tail))
 
-        return self._run(evaluate, x)
+        return self._map(evaluate, x)
+
+    def _map(self, evaluate: Callable[[Array], Array], x: Array) -> Array:
+        """``evaluate(x)``, in blocks if one distribution meets many known values."""
+        if x.size > BLOCK and not (ops.traced(x) or self.batch_shape or self.event_shape):
+            flat = x.reshape(-1)
+            each = functools.partial(tabulated, evaluate) if self.support.discrete else evaluate
+            # Within a trace, even known values may give a traced result.
+            if not ops.traced(self._run(lambda: evaluate(flat[:1]))):
+                blocks = ranges(x.size, BLOCK)
+                result = stacked(blocks, (), lambda rows: self._run(lambda: each(flat[rows])))
+                return result.reshape(x.shape)
+        return self._run(lambda: evaluate(x), x)
 
     def _batched(self, value: Array) -> Array:
         return value + np.zeros(self.batch_shape + self.event_shape)
@@ -386,7 +413,8 @@ class Distribution:
 
 def _broadcastable(*shapes: Shape) -> bool:
     try:
-        np.broadcast_shapes(*shapes)
+        if len(set(shapes) - {()}) > 1:
+            np.broadcast_shapes(*shapes)
     except ValueError:
         return False
     return True

@@ -116,11 +116,8 @@ class Beta(Distribution):
         if not ops.never(ops.traced(a, b) or ops.minimum(log_cdf, log_sf) < SCIPY_TAIL):
             return super().invert_tails(log_cdf, log_sf)
         scipy = ops.scipy_special()
-        lower, upper = (
-            scipy.betaincinv(a, b, np.exp(log_cdf)),
-            scipy.betainccinv(a, b, np.exp(log_sf)),
-        )
-        return np.where(log_cdf < log_sf, lower, upper)
+        lower = scipy.betaincinv, a, b, np.exp(log_cdf)
+        return ops.either(log_cdf < log_sf, lower, (scipy.betainccinv, a, b, np.exp(log_sf)))
 
     def draw(self, rng: np.random.Generator, shape: Shape) -> np.ndarray:
         return rng.beta(self.a, self.b, shape)

@@ -1,7 +1,8 @@
 """Both tails of the incomplete gamma and beta functions, in log space and differentiable.
 
 The smaller tail is a power term divided by a continued fraction (DiDonato and Morris, 1992), so
-it cannot underflow. The larger one is its complement.
+it cannot underflow. The larger one is its complement. Known values of a moderate size go to SciPy,
+which is several times faster than the fraction in NumPy.
 """
 
 import functools
@@ -21,6 +22,8 @@ Terms = Callable[..., tuple[Array, Array, Array]]
 
 # A parameter of 1e12 needs about this many terms at the centre of its distribution.
 _MAX_TERMS = 100_000
+# SciPy keeps its digits for parameters up to the first, and for tails down to the second.
+_SCIPY_LARGEST, _SCIPY_LEAST = 1e4, 1e-250
 
 
 def _evaluate(terms: Terms, first: Array, *args: Array) -> Array:
@@ -104,7 +107,13 @@ def _both(lower: Array, direct: Array) -> tuple[Array, Array]:
 def gamma_tails(a: Array, x: Array) -> tuple[Array, Array]:
     """log P(a, x) and log Q(a, x), the regularised incomplete gamma functions."""
     x = ops.minimum(x, 1e300)
-    return _both(x < a + 1, xlogy(a, x) - x - ops.lgamma(a) - ops.log(_gamma_fraction(a, x)))
+    lower = x < a + 1
+    if not ops.traced(lower) and ops.never(a > _SCIPY_LARGEST):
+        scipy = ops.scipy_special()
+        tail = ops.either(lower, (scipy.gammainc, a, x), (scipy.gammaincc, a, x))
+        if ops.never(~(tail > _SCIPY_LEAST)):
+            return _both(lower, np.log(tail))
+    return _both(lower, xlogy(a, x) - x - ops.lgamma(a) - ops.log(_gamma_fraction(a, x)))
 
 
 def beta_tails(a: Array, b: Array, log_x: Array, log_y: Array) -> tuple[Array, Array]:
@@ -112,10 +121,10 @@ def beta_tails(a: Array, b: Array, log_x: Array, log_y: Array) -> tuple[Array, A
     x, y = ops.exp(log_x), ops.exp(log_y)
     excess = a * y - b * x
     lower = excess > x - y
-    fraction = _beta_fraction(
-        ops.where(lower, a, b),
-        ops.where(lower, b, a),
-        ops.where(lower, x, y),
-        1 + ops.where(lower, excess, -excess),
-    )
+    nearer = ops.where(lower, a, b), ops.where(lower, b, a), ops.where(lower, x, y)
+    if not ops.traced(lower) and ops.never(a + b > _SCIPY_LARGEST):
+        tail = ops.scipy_special().betainc(*nearer)
+        if ops.never(~(np.minimum(tail, nearer[2]) > _SCIPY_LEAST)):
+            return _both(lower, np.log(tail))
+    fraction = _beta_fraction(*nearer, 1 + ops.where(lower, excess, -excess))
     return _both(lower, a * log_x + b * log_y - log_beta(a, b) - ops.log(fraction))

@@ -10,6 +10,8 @@ from .ops import Array
 from .special import log_sigmoids
 
 _SIGN = np.int64(-(2**63))
+# A probability that is exactly on a step of the CDF must not miss it by rounding.
+_SLACK = 1e-13
 
 
 def _rank(x: Array) -> np.ndarray:
@@ -29,8 +31,7 @@ def _bisect(dist: Any, log_cdf: np.ndarray, log_sf: np.ndarray) -> np.ndarray:
     low, high = (np.broadcast_to(np.clip(x, -1e300, 1e300), shape) for x in support.limits())
     below, above = _rank(low) - 1, _rank(high)
     left = log_cdf < log_sf
-    # A probability that is exactly on a step of the CDF must not miss it by rounding.
-    slack = 1e-13 if support.discrete else 0.0
+    slack = _SLACK if support.discrete else 0.0
     with np.errstate(all="ignore"):
         for _ in range(64):
             middle = (below >> 1) + (above >> 1) + (below & above & 1)
@@ -40,10 +41,27 @@ def _bisect(dist: Any, log_cdf: np.ndarray, log_sf: np.ndarray) -> np.ndarray:
     return _unrank(above)
 
 
+def _look_up(dist: Any, log_cdf: np.ndarray, log_sf: np.ndarray) -> np.ndarray | None:
+    """What `_bisect` finds for one distribution of counts, if a short table of it holds that."""
+    low = dist.support.limits()[0]
+    if not dist.support.discrete or dist.batch_shape or not abs(low) < 2**52:
+        return None
+    for length in 32, 256, 2048:
+        with np.errstate(all="ignore"):
+            cdf, sf = dist.safe_log_tails(low + np.arange(float(length)))
+        from_left = np.searchsorted(np.maximum.accumulate(cdf), log_cdf * (1 + _SLACK))
+        from_right = np.searchsorted(np.maximum.accumulate(-sf), -log_sf * (1 - _SLACK))
+        places = np.where(log_cdf < log_sf, from_left, from_right)
+        if (places < length).all():
+            return low + places.astype(float)
+    return None
+
+
 def solve_quantile(dist: Any, log_cdf: Array, log_sf: Array) -> Array:
     """Invert ``dist.log_tails``. A traced gradient comes from implicit differentiation."""
     if not ops.traced(log_cdf, log_sf, jax.tree.leaves(dist)):
-        return _bisect(dist, log_cdf, log_sf)
+        found = _look_up(dist, log_cdf, log_sf)
+        return _bisect(dist, log_cdf, log_sf) if found is None else found
     shape = np.broadcast_shapes(np.shape(log_cdf), dist.batch_shape)
     result = jax.ShapeDtypeStruct(shape, jax.dtypes.canonicalize_dtype(float))
 

@@ -24,31 +24,34 @@ Shape: TypeAlias = tuple[int, ...]
 _SMALL = 20_000
 # Up to this many steps, a Python loop is quicker than compiling a scan.
 _LONG = 1_000
+# Testing for these first is several times quicker than asking JAX.
+_KNOWN = frozenset({np.ndarray, np.float64, np.bool_, float, int, bool, type(None)})
 
 
 def traced(*values: Any) -> bool:
     """Whether any of the values, or of the items of a list among them, belongs to JAX."""
-    return any(
-        traced(*value) if isinstance(value, list | tuple) else isinstance(value, jax.Array)
-        for value in values
-    )
+    for value in values:
+        if type(value) in _KNOWN:
+            continue
+        if traced(*value) if isinstance(value, list | tuple) else isinstance(value, jax.Array):
+            return True
+    return False
 
 
 def __getattr__(name: str) -> Callable[..., Array]:
     if name.startswith("_"):
         raise AttributeError(name)
-    return _dispatcher(name)
+    globals()[name] = function = _dispatcher(name)
+    return function
 
 
-@functools.cache
 def _dispatcher(name: str) -> Callable[..., Array]:
     known_form, traced_form = getattr(np, name), getattr(jnp, name)
+    if name != "where":
+        known_form = np.errstate(all="ignore")(known_form)
 
     def apply(*args: Any, **options: Any) -> Array:
-        if traced(*args):
-            return traced_form(*args, **options)
-        with np.errstate(all="ignore"):
-            return known_form(*args, **options)
+        return (traced_form if traced(*args) else known_form)(*args, **options)
 
     return apply
 
@@ -60,9 +63,28 @@ def scipy_special() -> Any:
     return scipy.special
 
 
+def either(condition: Array, if_so: tuple[Any, ...], if_not: tuple[Any, ...]) -> Array:
+    """``where`` between two costly calls on known values, each made only where it is chosen.
+
+    A call is a function followed by its arguments.
+    """
+    shapes = [np.shape(x) for x in (condition, *if_so[1:], *if_not[1:])]
+    if set(shapes) == {()}:
+        function, *operands = if_so if condition else if_not
+        return function(*operands)
+    result = np.empty(np.broadcast_shapes(*shapes))
+    for (function, *operands), mask in (if_so, condition), (if_not, ~condition):
+        at = np.nonzero(np.broadcast_to(mask, result.shape))
+        chosen = (np.broadcast_to(x, result.shape)[at] if np.ndim(x) else x for x in operands)
+        result[at] = function(*chosen)
+    return result
+
+
 def lgamma(x: Array) -> Array:
     if traced(x):
         return lax.lgamma(x.astype(float))
+    if not np.ndim(x) and 0 < x < 1e300:
+        return np.float64(math.lgamma(x))
     if np.size(x) <= _SMALL and np.all((x > 0) & (x < 1e300)):
         return np.vectorize(math.lgamma, otypes=[float])(x)
     return scipy_special().gammaln(x)
@@ -71,6 +93,8 @@ def lgamma(x: Array) -> Array:
 def erfc(x: Array) -> Array:
     if traced(x):
         return lax.erfc(x)
+    if not np.ndim(x):
+        return np.float64(math.erfc(x))
     if np.size(x) <= _SMALL:
         return np.vectorize(math.erfc, otypes=[float])(x)
     return scipy_special().erfc(x)
@@ -123,7 +147,7 @@ def constant(x: Array) -> Array:
 
 def never(condition: Array) -> bool:
     """Whether a condition is known, before tracing, to hold nowhere."""
-    return not traced(condition) and not np.any(condition)
+    return not traced(condition) and not np.count_nonzero(condition)
 
 
 def pad_left(x: Array, ndim: int) -> Array:

@@ -194,8 +194,11 @@ class Gamma(Distribution):
         if not ops.never(ops.traced(a) or ops.minimum(log_cdf, log_sf) < SCIPY_TAIL):
             return super().invert_tails(log_cdf, log_sf)
         scipy = ops.scipy_special()
-        lower, upper = scipy.gammaincinv(a, np.exp(log_cdf)), scipy.gammainccinv(a, np.exp(log_sf))
-        return np.where(log_cdf < log_sf, lower, upper) / self.rate
+        lower, upper = (
+            (scipy.gammaincinv, a, np.exp(log_cdf)),
+            (scipy.gammainccinv, a, np.exp(log_sf)),
+        )
+        return ops.either(log_cdf < log_sf, lower, upper) / self.rate
 
     def draw(self, rng: np.random.Generator, shape: Shape) -> np.ndarray:
         return rng.standard_gamma(self.concentration, shape) / self.rate

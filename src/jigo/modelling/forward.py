@@ -2,74 +2,96 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import jax
 import numpy as np
 
 from jigo.devices import float64
+from jigo.distributions.blocks import ranges, stacked, streams
 from jigo.errors import ModelError
+from jigo.machine import single_threaded_blas
+from jigo.modelling.batched import Evaluate, in_numpy
 from jigo.modelling.graph import Node, Replay, ancestors, depends, nodes_in
 from jigo.modelling.sites import Deterministic, Parameter, Program, Shape, Variable
 
 Draws = Mapping[str, np.ndarray]
 #: Draws are taken in chunks whose largest intermediate array has about this many elements.
-_CHUNK_ELEMENTS = 4_000_000
+_CHUNK_ELEMENTS = 2**17
 
 
-def in_chunks(tree: Any, draws: Draws, count: int, size: int) -> Iterator[tuple[slice, Any]]:
-    """`tree` for a range of draws at a time, with a leading axis on every array in it."""
+def _chunked(
+    tree: Any, draws: Draws, count: int, size: int
+) -> tuple[list[slice], Callable[[slice], Any]]:
+    """Ranges of draws, and a function that gives `tree` for one of them."""
     nodes = list(dict.fromkeys(nodes_in(tree)))
     graph = list(ancestors(nodes))
     names = [node.name for node in graph if node.step is None]
     largest = max([size, 1, *(node.size for node in graph)])
-    chunks = -(-count // max(1, _CHUNK_ELEMENTS // largest))
-    length = -(-count // max(1, chunks))
+    # A product reads its whole matrix of data for each chunk, so a chunk may be as large as that.
+    matrices = (x.size for node in graph for x in node.made_by("dot_general"))
+    length = max(1, min(count, max([_CHUNK_ELEMENTS, *matrices]) // largest))
+    compute = in_numpy(nodes) or _in_xla(nodes, length)
 
-    def one(values: Draws) -> Any:
-        return Replay(values)(nodes)
-
-    compute = jax.jit(jax.vmap(one)) if len(graph) > len(names) else one
-    for first in range(0, count, max(1, length)):
-        # The last chunk overlaps the one before, so that all have one shape and one compilation.
-        rows = slice(min(first, count - length), min(first + length, count))
-        with float64():
-            arrays = map(np.asarray, compute({name: draws[name][rows] for name in names}))
+    def at(rows: slice) -> Any:
+        arrays = compute({name: draws[name][rows] for name in names})
         found = dict(zip(nodes, arrays, strict=True))
-        yield (
-            rows,
-            jax.tree.map(lambda x, found=found: found[x] if isinstance(x, Node) else x[None], tree),
-        )
+        return jax.tree.map(lambda x: found[x] if isinstance(x, Node) else x[None], tree)
+
+    return ranges(count, length), at
+
+
+def _in_xla(nodes: list[Node], length: int) -> Evaluate:
+    compute = jax.jit(jax.vmap(lambda values: Replay(values)(nodes)))
+
+    def evaluate(draws: Draws) -> list[np.ndarray]:
+        count = len(next(iter(draws.values())))
+        # The last chunk is padded, so that all have one shape and one compilation.
+        padded = {name: x[np.arange(length) % count] for name, x in draws.items()}
+        with float64():
+            return [np.asarray(x)[:count] for x in compute(padded)]
+
+    return evaluate
+
+
+def in_chunks(tree: Any, draws: Draws, count: int, size: int) -> Iterator[tuple[slice, Any]]:
+    """`tree` for a range of draws at a time, with a leading axis on every array in it."""
+    chunks, at = _chunked(tree, draws, count, size)
+    return ((rows, at(rows)) for rows in chunks)
 
 
 def derived(site: Deterministic, draws: Draws, count: int) -> np.ndarray:
     """The value of `site` for each of `count` draws of the parameters."""
-    result = np.empty((count, *site.shape), site.value.dtype)
-    for rows, value in in_chunks(site.value, draws, count, 0):
-        result[rows] = value
-    return result
+    chunks, at = _chunked(site.value, draws, count, 0)
+    return stacked(chunks, site.shape, at, single_threaded_blas)
 
 
 def _drawn(site: Variable, draws: Draws, count: int, rng: np.random.Generator) -> np.ndarray:
-    result: np.ndarray = np.empty((0, *site.shape))
-    ndim, size = len(site.batch_shape), int(np.prod(site.shape))
+    chunks, at = _chunked(site.distribution, draws, count, math.prod(site.shape))
+    stream = streams(rng, chunks)
 
-    def aligned(leaf: np.ndarray, ndim: int) -> np.ndarray:
-        return leaf.reshape(len(leaf), *(1,) * (ndim + 1 - leaf.ndim), *leaf.shape[1:])
+    def compute(rows: slice) -> np.ndarray:
+        return draw_site(site, at(rows), rows.stop - rows.start, stream(rows))
 
-    for rows, batched in in_chunks(site.distribution, draws, count, size):
-        distribution = batched.map_batch(lambda leaf, trailing: aligned(leaf, ndim + trailing))
-        try:
-            with np.errstate(all="ignore"):
-                distribution.check_known()
-                values = distribution.draw(rng, (rows.stop - rows.start, *site.batch_shape))
-        except ValueError as error:
-            raise ModelError(f"'{site.name}' cannot be drawn. {error}") from None
-        if not len(result):
-            result = np.empty((count, *site.shape), values.dtype)
-        result[rows] = values
-    return result
+    return stacked(chunks, site.shape, compute, single_threaded_blas)
+
+
+def draw_site(site: Variable, batched: Any, count: int, rng: np.random.Generator) -> np.ndarray:
+    """One draw from each of the `count` distributions that `in_chunks` gave for this site."""
+    ndim = len(site.batch_shape) + 1
+
+    def aligned(leaf: np.ndarray, trailing: int) -> np.ndarray:
+        return leaf.reshape(len(leaf), *(1,) * (ndim + trailing - leaf.ndim), *leaf.shape[1:])
+
+    distribution = batched.map_batch(aligned)
+    try:
+        with np.errstate(all="ignore"):
+            distribution.check_known()
+            return distribution.draw(rng, (count, *site.batch_shape))
+    except ValueError as error:
+        raise ModelError(f"'{site.name}' cannot be drawn. {error}") from None
 
 
 def _refuse_factors(program: Program, site: Parameter) -> None:

@@ -13,7 +13,7 @@ import numpy as np
 
 from jigo.devices import float64
 from jigo.distributions import Flat
-from jigo.errors import ModelError, require_count
+from jigo.errors import ModelError, generator, require_count
 from jigo.modelling import terms
 from jigo.modelling.black_box import BlackBox
 from jigo.modelling.data import as_array, convert, printable
@@ -22,7 +22,15 @@ from jigo.modelling.discrete import Enumeration, left_over, summable
 from jigo.modelling.forward import run_forward
 from jigo.modelling.lookups import check_indices
 from jigo.modelling.primitives import factor, param, recording
-from jigo.modelling.sites import Deterministic, Factor, Observation, Parameter, Program, Site
+from jigo.modelling.sites import (
+    Deterministic,
+    Factor,
+    Observation,
+    Parameter,
+    Program,
+    Site,
+    require_room,
+)
 from jigo.modelling.sweep import Sweep
 from jigo.modelling.tracing import trace_model
 from jigo.modelling.wrapping import Watch
@@ -157,7 +165,8 @@ class Model:
     def simulate(self, draws: int = 1000, *, seed: int | None = None) -> dict[str, np.ndarray]:
         """Draws from the prior and the prior predictive, with the draws along the first axis."""
         require_count("draws", draws)
-        return run_forward(self.program, {}, draws, np.random.default_rng(seed))
+        require_room(self.program.sites.values(), draws, "Take fewer draws, or use fewer rows.")
+        return run_forward(self.program, {}, draws, generator(seed))
 
     def explain(self, method: str = "nuts", *, conditionals: Iterable[str] = ()) -> str:
         """The variables, how `jg.sample` will run the model, and every rewrite that it gets.

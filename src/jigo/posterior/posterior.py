@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from jigo.errors import ModelError, require_count
+from jigo.errors import ModelError, generator, require_probability
 from jigo.modelling import Model
 from jigo.modelling.forward import derived, run_forward
 from jigo.modelling.prediction import program_for
-from jigo.modelling.sites import Deterministic, Observation, Site
+from jigo.modelling.sites import Deterministic, Observation, Site, require_room
 from jigo.posterior import summary
 from jigo.posterior.diagnostics import Diagnostics, diagnose
 from jigo.posterior.outline import NO_CODE, Outline
@@ -76,6 +76,7 @@ class Posterior(Mapping[str, np.ndarray]):
 
     def __getitem__(self, name: str) -> np.ndarray:
         if name not in self._draws and isinstance(site := self._site(name), Deterministic):
+            require_room([site], self._count, "Use .predict() on some of the rows at a time.")
             self._draws[name] = self._by_chain(derived(site, self._pooled(), self._count))
         return self._draws[name]
 
@@ -141,10 +142,7 @@ class Posterior(Mapping[str, np.ndarray]):
 
         Derived quantities with more than 100 elements appear only when named.
         """
-        if not 0 < prob < 1:
-            raise ModelError(
-                f"prob={prob!r} is not valid. Give a number between 0 and 1, like 0.95."
-            )
+        require_probability("prob", prob)
         parts = [(self.labels(n), self.flat(n), self.diagnostics(n)) for n in self.select(names)]
         return summary.table(parts, prob)
 
@@ -159,13 +157,14 @@ class Posterior(Mapping[str, np.ndarray]):
         """
         if isinstance(self.model, Outline):
             raise ModelError(NO_CODE)
-        require_count("seed", 0 if seed is None else seed, 0)
         if table is not None:
             data = self.model.arguments_from(table) | data
         known = self._pooled()
         last = {name: x[-1, ...] for name, x in known.items()}
         program = program_for(self.model, data, last) if data else self.model.program
-        draws = run_forward(program, known, self._count, np.random.default_rng(seed))
+        wanted = [site for name, site in program.sites.items() if name not in known]
+        require_room(wanted, self._count, "Predict some of the rows at a time.")
+        draws = run_forward(program, known, self._count, generator(seed))
         return {name: self._by_chain(x) for name, x in draws.items() if x is not known.get(name)}
 
     def to_arviz(self, names: str | Iterable[str] | None = None) -> xr.DataTree:
@@ -175,7 +174,12 @@ class Posterior(Mapping[str, np.ndarray]):
         """
         from jigo.posterior.arviz import to_datatree, to_groups
 
-        draws = {name: self[name] for name in self.select(self if names is None else names)}
+        names = self.select(self if names is None else names)
+        wanted = [self._site(name) for name in names if name not in self._draws]
+        require_room(
+            wanted, self._count, "Name the variables to keep, as in to_arviz(post.parameters)."
+        )
+        draws = {name: self[name] for name in names}
         return to_datatree(to_groups(self.model.program, draws, self.stats))
 
     def save(self, path: FilePath, *, derived: str | Iterable[str] | None = None) -> None:

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jigo.distributions import Bernoulli, Categorical, OrderedLogistic, OrderedProbit
-from jigo.errors import ModelError, require_count
+from jigo.errors import ModelError, generator, require_count
 from jigo.modelling import Model
-from jigo.modelling.forward import in_chunks, run_forward
+from jigo.modelling.forward import draw_site, in_chunks, run_forward
 from jigo.modelling.sites import Deterministic, Observation, Program
 from jigo.posterior.outcomes import outcome, outcomes, pooled, require_posterior, thinned
 from jigo.posterior.posterior import Posterior
@@ -56,7 +56,7 @@ def check(
         )
     if draws is None:
         draws = int(np.clip(_WORK // len(observed), _FEWEST_SETS, _MOST_SETS))
-    chunks = replicates(source, site, draws, np.random.default_rng(seed))
+    chunks = replicates(source, site, draws, generator(seed))
     return tabulate(statistics, observed, (values for chunk in chunks for values in chunk))
 
 
@@ -140,21 +140,9 @@ def replicates(
         _prior(source, count, rng) if isinstance(source, Model) else pooled(thinned(source, count))
     )
     present = ~np.isnan(np.ravel(np.asarray(site.value)))
-    ndim, done = len(site.batch_shape) + 1, 0
-
-    def aligned(leaf: np.ndarray, trailing: int) -> np.ndarray:
-        return leaf.reshape(len(leaf), *(1,) * (ndim + trailing - leaf.ndim), *leaf.shape[1:])
-
     for at, batched in in_chunks(site.distribution, draws, count, math.prod(site.shape)):
-        distribution = batched.map_batch(aligned)
-        try:
-            with np.errstate(all="ignore"):
-                distribution.check_known()
-                values = distribution.draw(rng, (at.stop - at.start, *site.batch_shape))
-        except ValueError as error:
-            raise ModelError(f"'{site.name}' cannot be drawn. {error}") from None
-        # The last chunk overlaps the one before.
-        values, done = values.reshape(len(values), -1)[done - at.start :], at.stop
+        length = at.stop - at.start
+        values = draw_site(site, batched, length, rng).reshape(length, -1)
         yield np.asarray(values if present.all() else values[:, present], float)
 
 
