@@ -26,8 +26,7 @@ def arrivals(day, count=None):
     jg.observe("count", jg.Poisson(rate), count)
 
 
-# Small steps, since the function's weights and its hyperparameters constrain each other tightly.
-post = jg.sample(arrivals(days, counts), draws=2500, target_accept=0.99, seed=0)
+post = jg.sample(arrivals(days, counts), seed=0)
 print(post.summary(["level", "lengthscale", "amplitude"]).round(2).to_string())
 
 grid = np.linspace(0, 165, 331)

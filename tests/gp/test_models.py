@@ -1,5 +1,7 @@
 """Gaussian processes inside models, against closed forms and quadrature."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -109,6 +111,24 @@ def test_a_latent_function_agrees_with_the_regressor_at_old_and_new_inputs(width
         mean, sd = regression(kernel, X).predict(points, return_std=True, noise=False)
         assert_mean(draws, mean)
         assert_mean((draws - mean) ** 2, sd**2)
+
+
+def test_weights_of_sines_are_centred_where_the_data_hold_them():
+    def counts(day, count):
+        lengthscale = jg.param("lengthscale", jg.LogNormal(3, 0.5))
+        variance = jg.param("variance", jg.LogNormal(-1, 1))
+        f = latent("f", Matern(lengthscale, variance), day, basis=30)
+        jg.observe("count", jg.Poisson(log_rate=1.5 + f), count)
+
+    day = np.arange(150.0)
+    model = jg.Model(counts, day, np.random.default_rng(0).poisson(np.exp(1.5 + np.sin(day / 16))))
+    assert "f_z: centring" in model.explain()
+    centred = jg.sample(model, seed=0)
+    with warnings.catch_warnings(action="ignore", category=jg.ConvergenceWarning):
+        written = jg.sample(model, target_accept=0.99, rewrite=False, seed=0)
+    for name in "lengthscale", "variance":
+        logs = np.log(centred[name]), np.log(written[name])
+        assert abs(logs[0].mean() - logs[1].mean()) < 4 * np.hypot(*map(mcse, logs))
 
 
 def test_sines_reproduce_a_sum_of_kernels():

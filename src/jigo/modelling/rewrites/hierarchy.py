@@ -81,11 +81,16 @@ class Hierarchy:
         path = self._path(site.node) if type(prior) in _LOCATION_SCALE else []
         scales = [x for op, x in path if op in ("mul", "div") and isinstance(x, Node)]
         # Scaling by a parameter that several elements share is the mark of a non-centred form.
-        non_centred = scales and all(scale.size < site.node.size for scale in scales)
+        non_centred = scales and all(self._is_shared(scale, site) for scale in scales)
         if not non_centred and not depends([prior.loc, prior.scale]):
             return None
         self._wait_for(site, [operand for _, operand in path])
         return Effect(site, path)
+
+    def _is_shared(self, scale: Node, site: Parameter) -> bool:
+        """Whether a few numbers set the scales of all elements, as a kernel sets its spectrum."""
+        sources = (s.node.size for s in self._parameters if s.node.depends & scale.depends)
+        return min(scale.size, sum(sources)) < site.node.size
 
     def _path(self, start: Node) -> list[tuple[str, Value]]:
         """The shifts and scalings of `start`, for as long as it has just one use."""
