@@ -76,8 +76,8 @@ def _regression(name, splits, training, fit):
         seconds, one_pass = timed(fit, X, target, training)
         with torch.no_grad():
             outputs = torch.stack([one_pass(X_test) for _ in range(SAMPLES)])
-        mean = outputs[..., 0].mean(0).numpy()
-        sd = (outputs[..., 0].var(0) + _sd(outputs).square().mean(0)).sqrt().numpy()
+        mean = outputs[..., 0].mean(0).cpu().numpy()
+        sd = (outputs[..., 0].var(0) + _sd(outputs).square().mean(0)).sqrt().cpu().numpy()
         return seconds, y.mean() + y.std() * mean, y.std() * sd
 
     return problems.on_splits(name, splits, run)

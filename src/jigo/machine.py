@@ -14,6 +14,9 @@ import threadpoolctl
 from .errors import require_count
 
 
+_let_go = threadpoolctl.OpenBLASController.clear_controlling_thread
+
+
 def available_cores() -> int:
     affinity = getattr(os, "sched_getaffinity", None)
     return len(affinity(0)) if affinity else os.cpu_count() or 1
@@ -49,6 +52,8 @@ class _SingleThreadedBlas:
             self._users += 1
             if self._users == 1:
                 self._limits = _blas().limit(limits=1)
+                # Otherwise only this thread could restore them, and another may be the last out.
+                _let_go()
         try:
             yield
         finally:
@@ -56,6 +61,7 @@ class _SingleThreadedBlas:
                 self._users -= 1
                 if not self._users:
                     self._limits.restore_original_limits()
+                    _let_go()
 
 
 single_threaded_blas = _SingleThreadedBlas()

@@ -14,7 +14,8 @@ from sklearn.utils.validation import (
 )
 
 from ..distributions.fields import as_array
-from ..errors import ModelError, require_count, require_finite
+from ..errors import ModelError, generator, require_choice, require_count, require_finite
+from ..memory import require_memory
 from ..storage import FilePath
 from .covariance import Covariance
 from .fitting import Data, fit
@@ -89,7 +90,8 @@ class GPRegressor(RegressorMixin, BaseEstimator):
             noise = checked(noise, "variance", "noise_variance")
         space = Space(self._kernel(), noise, self._mean(), X, y)
         restarts = self.restarts if self.optimize else None
-        result = fit(space, Data(X, y, known), self._solver(), restarts, _rng(self.random_state))
+        rng = generator(self.random_state, "random_state")
+        result = fit(space, Data(X, y, known), self._solver(), restarts, rng)
 
         self.kernel_, self.noise_variance_, self.mean_ = result.process
         self.solver_, self.jitter_ = result.solver.name, result.jitter
@@ -112,6 +114,9 @@ class GPRegressor(RegressorMixin, BaseEstimator):
         if return_std:
             mean, variance = self.conditioned_.moments(X)
             return mean + self.mean_, np.sqrt(np.maximum(variance, 0) + self._noise(X, noise))
+        if return_cov:
+            what = f"The covariance of {len(X):,} rows"
+            require_memory(3 * len(X) ** 2, what, "Use fewer rows, or predict with return_std.")
         mean = self.conditioned_.mean(X) + self.mean_
         if not return_cov:
             return mean
@@ -131,10 +136,16 @@ class GPRegressor(RegressorMixin, BaseEstimator):
         """Joint draws of the function, or with `noise` of new observations: (draws, rows)."""
         require_count("draws", draws)
         mean, matrix = self.predict(X, return_cov=True, noise=noise)
+        require_memory(
+            2 * int(draws) * len(mean),
+            f"{draws:,} draws at {len(mean):,} rows",
+            "Take fewer draws.",
+        )
         # Pivoting stops at the matrix's rank, so a smooth function needs no jitter.
         factor, order, rank, _ = lapack.dpstrf(matrix.T, lower=True, overwrite_a=True)
         root = np.tril(factor[:, :rank])[np.argsort(order)]
-        return mean + _rng(random_state).standard_normal((draws, rank)) @ root.T
+        rng = generator(random_state, "random_state")
+        return mean + rng.standard_normal((draws, rank)) @ root.T
 
     def leave_one_out(self) -> LeaveOneOut:
         """Predict each training row from the others, in closed form and without refitting."""
@@ -192,8 +203,7 @@ class GPRegressor(RegressorMixin, BaseEstimator):
     def _solver(self) -> Solver | None:
         if isinstance(self.solver, Solver):
             return self.solver
-        if self.solver not in ("auto", *_SOLVERS):
-            raise ModelError(f"solver is {self.solver!r}. Choose from {['auto', *_SOLVERS]}.")
+        require_choice("solver", self.solver, ["auto", *_SOLVERS])
         return None if self.solver == "auto" else _SOLVERS[self.solver]()
 
     def _noise(self, X: np.ndarray, noise: Any) -> Any:
@@ -216,12 +226,6 @@ def _outcomes(y: Any, rows: int) -> np.ndarray:
         raise ModelError(f"X has {rows} rows but y has {len(y)}. Give one outcome for each row.")
     require_finite(y, "y")
     return y
-
-
-def _rng(random_state: Any) -> np.random.Generator:
-    if isinstance(random_state, np.random.RandomState):
-        random_state = random_state.randint(2**31)
-    return np.random.default_rng(random_state)
 
 
 def _log_normal(y: np.ndarray, mean: np.ndarray, sd: np.ndarray) -> np.ndarray:

@@ -13,12 +13,13 @@ from sklearn.utils.validation import check_is_fitted
 
 from ..conjugate.data import Domain
 from ..conjugate.statistics import Array, combine
-from ..errors import ConvergenceWarning, require_count
+from ..errors import ConvergenceWarning, require_above, require_choice, require_count
 from ..machine import single_threaded_blas
+from ..memory import require_memory
 from ..storage import FilePath
 from .family import Family, sizes
-from .inputs import generator, read_table, require_above, require_choice
-from .seeding import partition, some_rows
+from .inputs import generator, read_table
+from .seeding import MOST_ROWS, partition, some_rows
 from .solvers import Draw, Fit, Problem, reordered
 from .sweep import blocks
 
@@ -53,6 +54,10 @@ class Mixture(DensityMixin, BaseEstimator, ABC):
     @abstractmethod
     def _family(self) -> Family:
         """The components, with their prior in working units."""
+
+    def _size(self, columns: int) -> int:
+        """Roughly how many numbers describe one component."""
+        return columns
 
     def _working(self, X: Array) -> Array:
         """The rows in working units, as (columns, rows)."""
@@ -108,10 +113,11 @@ class Mixture(DensityMixin, BaseEstimator, ABC):
         for name in ("n_components", "max_iter", "n_init", "n_draws"):
             require_count(name, getattr(self, name))
         require_count("n_warmup", self.n_warmup, 0)
-        require_choice("method", self.method, "variational", "gibbs")
+        require_choice("method", self.method, ["variational", "gibbs"])
         tolerance = require_above("tol", self.tol, or_equal=True)
         alpha = require_above("weight_concentration_prior", self.weight_concentration_prior)
         X = read_table(self, X, self._DOMAIN, reset=True)
+        self._require_memory(*X.shape)
         self._set_prior(X)
         problem = Problem(self._family(), alpha, self._working(X))
         rng = generator(self.random_state)
@@ -126,6 +132,16 @@ class Mixture(DensityMixin, BaseEstimator, ABC):
         chain = problem.gibbs(path[-1].state, rng)
         # The chain's first state is still the mean-field one.
         return path, list(islice(chain, 1 + self.n_warmup, 1 + self.n_warmup + self.n_draws))
+
+    def _require_memory(self, rows: int, columns: int) -> None:
+        count, draws = int(self.n_components), int(self.n_draws) * (self.method == "gibbs")
+        # The path keeps each iteration's statistics and overlaps, and many components take many.
+        kept = min(self.max_iter, 20 + count // 3) * (2 * self._size(columns) + count)
+        require_memory(
+            count * (kept + 10 * draws * self._size(columns) + 2 * min(rows, MOST_ROWS)),
+            f"{count:,} components of {columns:,} columns" + f", in {draws:,} draws," * bool(draws),
+            "Lower n_components" + " or n_draws" * bool(draws) + ", or use fewer columns.",
+        )
 
     def _start(self, problem: Problem, rng: np.random.Generator) -> Any:
         x = some_rows(problem.x, rng)
@@ -172,6 +188,10 @@ class Mixture(DensityMixin, BaseEstimator, ABC):
         """The log predictive density of each row jointly with each label: (rows, components)."""
         (state, weights), family = self._predictive(), self._family()
         x = self._working(read_table(self, X, self._DOMAIN, reset=False))
+        what = f"{len(self.weights_):,} components for each of {x.shape[1]:,} rows"
+        require_memory(
+            4 * len(self.weights_) * x.shape[1], what, "Pass some of the rows at a time."
+        )
         result = np.empty((len(self.weights_), x.shape[1]))
         with single_threaded_blas():
             for rows in blocks(x.shape[1], len(weights) * len(x) // 8 + 1):
@@ -208,6 +228,8 @@ class Mixture(DensityMixin, BaseEstimator, ABC):
         """
         require_count("n_samples", n_samples)
         state, weights = self._predictive()
+        size = 5 * int(n_samples) * self.n_features_in_
+        require_memory(size, f"{n_samples:,} new rows", "Lower n_samples.")
         rng = generator(self.random_state if random_state is None else random_state)
         chosen = rng.choice(len(weights), n_samples, p=weights)
         rows = np.empty((n_samples, self.n_features_in_))

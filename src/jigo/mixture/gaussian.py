@@ -6,10 +6,10 @@ import numpy as np
 
 from ..conjugate.data import REAL
 from ..conjugate.statistics import Array, ratio
-from ..errors import ModelError
+from ..errors import ModelError, require_above, require_choice
 from .base import Mixture
 from .family import Family
-from .inputs import require_above, require_choice, shaped
+from .inputs import shaped
 from .normals import DiagonalNormals, FullNormals
 from .seeding import partition, some_rows
 
@@ -84,7 +84,7 @@ class GaussianMixture(Mixture):
         self.n_draws, self.n_warmup, self.random_state = n_draws, n_warmup, random_state
 
     def _set_prior(self, X: Array) -> None:
-        require_choice("covariance_type", self.covariance_type, "full", "diag")
+        require_choice("covariance_type", self.covariance_type, ["full", "diag"])
         full, d = self.covariance_type == "full", X.shape[1]
         # Working from the first row makes the spread of a constant column exactly zero.
         x = np.subtract(X.T, X[0][:, None], order="C")
@@ -125,6 +125,9 @@ class GaussianMixture(Mixture):
     def _squared_scale(self) -> Array:
         full = self.covariance_prior_.ndim == 2
         return np.outer(self._scale, self._scale) if full else self._scale**2
+
+    def _size(self, columns: int) -> int:
+        return columns**2 if self.covariance_type == "full" else 2 * columns
 
     def _working(self, X: Array) -> Array:
         return np.subtract(X.T, self._centre[:, None], order="C") / self._scale[:, None]

@@ -38,19 +38,6 @@ def read_table(estimator: Any, X: Any, domain: Domain, *, reset: bool, **options
     return X
 
 
-def require_above(name: str, value: Any, least: float = 0, *, or_equal: bool = False) -> float:
-    valid = isinstance(value, numbers.Real) and least <= float(value) < np.inf
-    if not valid or (value == least and not or_equal):
-        limit = f"of at least {least:g}" if or_equal else f"above {least:g}"
-        raise ModelError(f"{name}={value!r} is not valid. Give a finite number {limit}.")
-    return float(value)
-
-
-def require_choice(name: str, value: Any, *choices: str) -> None:
-    if not isinstance(value, str) or value not in choices:
-        raise ModelError(f"{name}={value!r} is not valid. Choose from {list(choices)}.")
-
-
 def shaped(name: str, value: Any, *shapes: tuple[int, ...]) -> Array:
     """A setting as an array of finite numbers, with one of `shapes`."""
     try:

@@ -11,10 +11,11 @@ from sklearn.utils.validation import check_is_fitted
 
 from ..conjugate.data import REAL
 from ..conjugate.statistics import Array
-from ..errors import ConvergenceWarning, ModelError, require_count
+from ..errors import ConvergenceWarning, ModelError, require_above, require_count
 from ..machine import single_threaded_blas
+from ..memory import require_memory
 from ..storage import FilePath
-from .inputs import generator, read_table, require_above
+from .inputs import generator, read_table
 from .topics import Dirichlets, Topics, ascend, infer, warm_up
 
 #: The warm-up may take this share of the iterations.
@@ -68,6 +69,7 @@ class LDA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         self.doc_topic_prior_ = self._prior("doc_topic_prior")
         self.topic_word_prior_ = self._prior("topic_word_prior")
         X = self._read(X, reset=True)
+        _require_memory(X, self.n_components, "Lower n_components, or drop rare words.")
         tokens = _tokens(X)
         documents, words = ((n, self.n_components) for n in X.shape)
         noise = generator(self.random_state).standard_exponential(words)
@@ -141,8 +143,10 @@ class LDA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
 
     def _infer(self, X: Any) -> tuple[Dirichlets, float]:
         check_is_fitted(self, "components_")
+        X = self._read(X, reset=False)
+        _require_memory(X, len(self.components_), "Pass some of the documents at a time.")
         beta = np.ascontiguousarray(self.components_.T / self.components_.sum(axis=1))
-        return infer(self._read(X, reset=False), beta, self.doc_topic_prior_)
+        return infer(X, beta, self.doc_topic_prior_)
 
     @property
     def _n_features_out(self) -> int:
@@ -152,6 +156,11 @@ class LDA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.positive_only = tags.input_tags.sparse = True
         return tags
+
+
+def _require_memory(X: Any, topics: int, remedy: str) -> None:
+    what = f"{topics:,} topics in {X.shape[0]:,} documents of {X.shape[1]:,} words"
+    require_memory(8 * int(topics) * sum(X.shape), what, remedy)
 
 
 def _tokens(X: Any) -> float:

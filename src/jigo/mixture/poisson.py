@@ -9,10 +9,10 @@ from ..conjugate import GammaPoisson
 from ..conjugate.counts import log_factorial
 from ..conjugate.data import COUNT
 from ..conjugate.statistics import Array, Counts
-from ..errors import ModelError
+from ..errors import ModelError, require_above
 from .base import Mixture
 from .family import Family, Likelihood, draw_log_gamma
-from .inputs import require_above, shaped
+from .inputs import shaped
 
 
 class Poissons(Family):

@@ -6,13 +6,13 @@ from sklearn.cluster import kmeans_plusplus
 
 from ..conjugate.statistics import Array, ratio
 
-_MOST_ROWS, _LLOYD_STEPS = 5000, 10
+MOST_ROWS, _LLOYD_STEPS = 5000, 10
 
 
 def some_rows(x: Array, rng: np.random.Generator) -> Array:
     """As many of the rows of `x`, (columns, rows), as k-means needs."""
     rows = x.shape[1]
-    return x if rows <= _MOST_ROWS else x[:, rng.choice(rows, _MOST_ROWS, replace=False)]
+    return x if rows <= MOST_ROWS else x[:, rng.choice(rows, MOST_ROWS, replace=False)]
 
 
 def partition(x: Array, count: int, rng: np.random.Generator) -> Array:
