@@ -9,6 +9,8 @@ import jax
 
 from .errors import ModelError
 
+_config: Any = jax.config
+
 
 def find_device(name: Any = None) -> Any:
     """The first device of the kind "cpu" or "gpu", or for None the one that JAX would use.
@@ -16,7 +18,7 @@ def find_device(name: Any = None) -> Any:
     A number picks one among several, as in "gpu:1". A `jax.Device` stands for itself.
     """
     if name is None:
-        chosen = jax.config.jax_default_device
+        chosen = _config.jax_default_device
         return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
     if isinstance(name, jax.Device):
         return name
@@ -62,7 +64,7 @@ def float64(device: Any = None) -> Iterator[None]:
     Most GPUs are slow in float64, and all are slow to compile and to reach for a small job.
     """
     # Naming the platform starts no backend, which a fit in native code never needs.
-    if device is None and "cpu" in (jax.config.jax_platforms or "cpu"):
+    if device is None and "cpu" in (_config.jax_platforms or "cpu"):
         device = "cpu"
     with jax.enable_x64(True), jax.default_device(device):
         yield

@@ -13,7 +13,6 @@ import threadpoolctl
 
 from .errors import require_count
 
-
 _let_go = threadpoolctl.OpenBLASController.clear_controlling_thread
 
 

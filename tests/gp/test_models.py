@@ -127,8 +127,8 @@ def test_weights_of_sines_are_centred_where_the_data_hold_them():
     with warnings.catch_warnings(action="ignore", category=jg.ConvergenceWarning):
         written = jg.sample(model, target_accept=0.99, rewrite=False, seed=0)
     for name in "lengthscale", "variance":
-        logs = np.log(centred[name]), np.log(written[name])
-        assert abs(logs[0].mean() - logs[1].mean()) < 4 * np.hypot(*map(mcse, logs))
+        logs = [np.log(post[name])[..., None] for post in (centred, written)]
+        assert abs(logs[0].mean() - logs[1].mean()) < 4 * np.hypot(*(mcse(x)[0] for x in logs))
 
 
 def test_sines_reproduce_a_sum_of_kernels():

@@ -119,7 +119,7 @@ def _elementwise(node: Node, name: str, options: Mapping[str, Any], kind: str) -
         case "integer_pow" if kind == "f":
             return lambda x: x ** options["y"]
         case "select_n" if kind == "b" and len(_inputs(node)) == 3:
-            return lambda which, no, yes: np.where(which, yes, no)
+            return lambda *operands: np.where(operands[0], operands[2], operands[1])
     refused = name in _LEFT_TO_XLA or (name in _FLOATS_ONLY and kind != "f")
     return None if refused else _ELEMENTWISE.get(name)
 
