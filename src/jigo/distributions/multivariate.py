@@ -17,7 +17,16 @@ from .linalg import (
     squared_distance,
 )
 from .ops import Array, Shape, diagonal, transpose
-from .special import LOG_2, LOG_PI, LOG_SQRT_2PI, log_beta, log_rising_ratio, logsumexp, xlogy
+from .special import (
+    LOG_2,
+    LOG_PI,
+    LOG_SQRT_2PI,
+    draw_log_gamma,
+    log_beta,
+    log_rising_ratio,
+    logsumexp,
+    xlogy,
+)
 
 
 class Dirichlet(Distribution):
@@ -43,10 +52,7 @@ class Dirichlet(Distribution):
         return ops.exp(log_x), ops.sum(log_density)
 
     def draw(self, rng: np.random.Generator, shape: Shape) -> np.ndarray:
-        # Gamma(a) = Gamma(a + 1) U^(1/a), in logs because a small a underflows.
-        alpha, shape = self.concentration, shape + self.event_shape
-        log_gamma = np.log(rng.standard_gamma(alpha + 1, shape))
-        log_gamma -= rng.standard_exponential(shape) / alpha
+        log_gamma = draw_log_gamma(rng, self.concentration, shape + self.event_shape)
         return np.exp(log_gamma - logsumexp(log_gamma)[..., None])
 
     def moments(self) -> tuple[Array, Array]:
@@ -234,9 +240,7 @@ class LKJCholesky(Distribution):
 
     def draw(self, rng: np.random.Generator, shape: Shape) -> np.ndarray:
         shapes = self._beta_shapes(np.tril_indices(self.dimension, -1)[1])
-        size = (2, *shape, shapes.shape[-1])
-        log_gamma = np.log(rng.standard_gamma(shapes + 1, size))
-        log_gamma -= rng.standard_exponential(size) / shapes
+        log_gamma = draw_log_gamma(rng, shapes, (2, *shape, shapes.shape[-1]))
         return supports.correlation_cholesky.factor((log_gamma[0] - log_gamma[1]) / 2)[0]
 
     def moments(self) -> tuple[Array, Array]:

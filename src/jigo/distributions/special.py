@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from . import ops
-from .ops import Array
+from .ops import Array, Shape
 
 LOG_2 = math.log(2)
 LOG_PI = math.log(math.pi)
@@ -195,3 +195,15 @@ def log_scaled_bessel(order: int, x: Array) -> Array:
     terms = ops.where(far[..., None], asymptotic, power) * ops.power(base[..., None], k)
     front = ops.where(far, -0.5 * ops.log(high) - LOG_SQRT_2PI, xlogy(order, low / 2) - low)
     return front + ops.log1p(ops.sum(terms, axis=-1))
+
+
+def draw_log_gamma(
+    rng: np.random.Generator, concentration: Array, shape: Shape | None = None
+) -> np.ndarray:
+    """The logarithms of Gamma(concentration, 1) draws, by default one for each concentration.
+
+    Gamma(a) = Gamma(a + 1) U^(1/a), which in logs cannot underflow however small a is.
+    """
+    shape = np.shape(concentration) if shape is None else shape
+    boosted = np.log(rng.standard_gamma(concentration + 1, shape))
+    return boosted - rng.standard_exponential(shape) / concentration
