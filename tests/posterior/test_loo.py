@@ -14,7 +14,7 @@ from jigo.posterior import pareto, pointwise
 from jigo.posterior.comparison import stacking_weights
 from jigo.posterior.convergence import verdict
 from jigo.posterior.loo import relative_ess
-from jigo.posterior.outcomes import by_row
+from jigo.posterior.outcomes import by_row, outcome, present_rows
 
 FIVE = np.array([-1, 0, 0.5, 1, 2])
 
@@ -267,11 +267,21 @@ KINDS = [
 ]
 
 
+def from_blocks(post):
+    """The matrix that `jg.loo` sees a part of at a time."""
+    site = outcome(post.model, None)
+    rows = present_rows(site)
+    matrix = np.full((np.prod(site.batch_shape, dtype=int), post.chains * post.draws), np.nan)
+    pointwise.visit_blocks(post, site, rows, lambda at, block: matrix.__setitem__(rows[at], block))
+    return matrix.T.reshape(post.chains, post.draws, *site.batch_shape)
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_log_likelihood_of_each_kind_of_outcome(kind):
     truths = []
     post = made_up(jg.model(lambda x: truths.append(kind(x)))(np.linspace(-1, 1, 7)), 3)
     found = jg.log_likelihood(post)
+    np.testing.assert_allclose(from_blocks(post), found, 1e-10)
     for at in np.ndindex(2, 3):
         np.testing.assert_allclose(found[at], truths[0]({n: post[n][at] for n in post}), 1e-10)
 
@@ -281,7 +291,7 @@ def test_outcomes_that_are_not_compiled_give_the_same_in_stretches(kind, monkeyp
     post = made_up(jg.model(lambda x: kind(x) and None)(np.linspace(-1, 1, 7)), 3)
     whole = jg.log_likelihood(post)
     monkeypatch.setattr(pointwise, "_TABLE", 4)
-    np.testing.assert_allclose(jg.log_likelihood(post), whole, 1e-12)
+    np.testing.assert_allclose(from_blocks(post), whole, 1e-12)
 
 
 def test_stacked_columns_need_no_array_as_long_as_the_data():

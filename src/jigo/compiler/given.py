@@ -113,11 +113,11 @@ class Tape:
 
 
 def _in_numpy(equation: core.JaxprEqn) -> Callable[[Sequence[Any]], list[Any]]:
-    """`fold` for one equation, with a short cut for arithmetic on floats."""
+    """A function that folds one equation, with a short cut for arithmetic on floats."""
     name, kinds = equation.primitive.name, types_of(equation.invars)
     plain = name in OPERATIONS and all(option is None for option in equation.params.values())
     if not plain or any(kind.dtype != np.float64 for kind in kinds):
-        return functools.partial(fold, equation)
+        return functools.partial(_by_rule, equation)
     # Importing SciPy's log gamma function would take longer than a small fit.
     function = ops.lgamma if name == "lgamma" else OPERATIONS[name].fold
     return lambda operands: [np.asarray(function(*operands))]
@@ -128,6 +128,11 @@ def fold(equation: core.JaxprEqn, operands: Sequence[Any]) -> list[Any]:
 
     Where there is a rule it runs in NumPy, since XLA takes tens of milliseconds to compile it.
     """
+    with np.errstate(all="ignore"):
+        return _in_numpy(equation)(operands)
+
+
+def _by_rule(equation: core.JaxprEqn, operands: Sequence[Any]) -> list[Any]:
     with float64(), compilation():
         tensors = read_equation(equation, list(map(Known, operands)))
         arrays = [

@@ -11,16 +11,14 @@ from typing import Any
 import numpy as np
 
 from jigo.approximations.evaluation import Evaluator
-from jigo.compiler import Kernel
 from jigo.devices import float64
 from jigo.errors import ModelError
 from jigo.inference.shared import kept
-from jigo.modelling import terms
+from jigo.modelling import routines
 from jigo.modelling.black_box import BlackBox
 from jigo.modelling.graph import Replay
 from jigo.modelling.models import Model
-from jigo.modelling.routines import of_values
-from jigo.modelling.sites import Parameter, Program
+from jigo.modelling.sites import Parameter
 from jigo.modelling.starts import no_start
 
 #: From the values and a generator to those that change, and log q(old | new) - log q(new | old).
@@ -32,10 +30,6 @@ _INTERFACE = (
 )
 #: A chain starts at the best of this many tries, or at the first possible one after them.
 _COMPARED, _MOST_TRIES = 10, 200
-
-
-def _joint(program: Program, native: bool) -> Kernel:
-    return of_values(program, lambda values: [terms.joint(program, values)], [], native)
 
 
 class Proposer:
@@ -57,7 +51,9 @@ class Proposer:
         if isinstance(model.function, BlackBox):
             self.log_density, self.backend = model.function.evaluate, "python"
         else:
-            joint = Evaluator(kept(model, native, functools.partial(_joint, model.program, native)))
+            joint = Evaluator(
+                kept(model, native, functools.partial(routines.joint, model.program, native))
+            )
             self.log_density = lambda position: joint.outputs(position[None]).item()
             self.backend = joint.kernel.backend
 

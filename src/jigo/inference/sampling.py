@@ -180,6 +180,18 @@ def _same_request(
     return request
 
 
+def sample_unwarned(model: Model, draws: int, progress: bool | None, **settings: Any) -> Posterior:
+    """NUTS for a caller that judges the draws itself, and needs all of them: Ctrl-C is raised."""
+    goal = Goal.of(draws, None, None)
+    request = request_for(model, draws, method="nuts", rewrite=True, backend="native", **settings)
+    with single_threaded_blas():
+        run = Run(request, draws)
+        posterior = Course(None, progress).follow(run, goal)
+    if not run.finished:
+        raise KeyboardInterrupt
+    return posterior
+
+
 def _warned_of(posterior: Posterior) -> Posterior:
     warn_of(posterior.doubts, stacklevel=3)
     return posterior

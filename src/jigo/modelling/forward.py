@@ -14,7 +14,7 @@ from jigo.distributions.blocks import ranges, stacked, streams
 from jigo.errors import ModelError
 from jigo.machine import single_threaded_blas
 from jigo.modelling.batched import Evaluate, in_numpy
-from jigo.modelling.graph import Node, Replay, ancestors, depends, nodes_in
+from jigo.modelling.graph import Node, Replay, Value, ancestors, depends, derive, nodes_in
 from jigo.modelling.sites import Deterministic, Parameter, Program, Shape, Variable
 
 Draws = Mapping[str, np.ndarray]
@@ -62,10 +62,16 @@ def in_chunks(tree: Any, draws: Draws, count: int, size: int) -> Iterator[tuple[
     return ((rows, at(rows)) for rows in chunks)
 
 
-def derived(site: Deterministic, draws: Draws, count: int) -> np.ndarray:
-    """The value of `site` for each of `count` draws of the parameters."""
-    chunks, at = _chunked(site.value, draws, count, 0)
-    return stacked(chunks, site.shape, at, single_threaded_blas)
+def of_parameters(program: Program, function: Callable[[Draws], Any]) -> Value:
+    """Extend the graph by a function of all the parameters, which it gets by name."""
+    nodes = {site.name: site.node for site in program.parameters}
+    return derive(lambda *arrays: function(dict(zip(nodes, arrays, strict=True))), *nodes.values())
+
+
+def derived(value: Value, draws: Draws, count: int) -> np.ndarray:
+    """`value` for each of `count` draws of the parameters."""
+    chunks, at = _chunked(value, draws, count, 0)
+    return stacked(chunks, value.shape, at, single_threaded_blas)
 
 
 def _drawn(site: Variable, draws: Draws, count: int, rng: np.random.Generator) -> np.ndarray:
@@ -129,7 +135,7 @@ def run_forward(
         if name in known and known[name].shape[1:] == site.shape:
             draws[name] = known[name]
         elif isinstance(site, Deterministic):
-            draws[name] = derived(site, draws, count)
+            draws[name] = derived(site.value, draws, count)
         elif isinstance(site, Parameter):
             if name in known:
                 require_same_meaning(site, known[name].shape[1:])

@@ -8,13 +8,11 @@ import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 
-from jigo.devices import float64
+from jigo.compiler import Runner
 from jigo.distributions import Flat
 from jigo.errors import ModelError, generator, require_count
-from jigo.modelling import terms
 from jigo.modelling.black_box import BlackBox
 from jigo.modelling.data import as_array, convert, printable
 from jigo.modelling.density import Density
@@ -22,6 +20,7 @@ from jigo.modelling.discrete import Enumeration, left_over, summable
 from jigo.modelling.forward import run_forward
 from jigo.modelling.lookups import check_indices
 from jigo.modelling.primitives import factor, param, recording
+from jigo.modelling.routines import joint
 from jigo.modelling.sites import (
     Deterministic,
     Factor,
@@ -139,7 +138,7 @@ class Model:
 
     def log_density(self, values: Mapping[str, Any]) -> float:
         """The joint log density of the data and these parameter values, with every constant."""
-        arrays = {}
+        arrays = []
         for site in self.program.parameters:
             if site.name not in values:
                 names = [site.name for site in self.program.parameters]
@@ -149,18 +148,20 @@ class Model:
             value = as_array(values[site.name])
             if site.discrete and (value % 1 != 0).any():
                 return -np.inf
-            arrays[site.name] = value.astype(site.node.dtype)
-            if arrays[site.name].shape != site.shape:
+            arrays.append(value)
+            if value.shape != site.shape:
                 raise ModelError(
-                    f"The value of '{site.name}' has shape {arrays[site.name].shape}, but it is "
+                    f"The value of '{site.name}' has shape {value.shape}, but it is "
                     f"declared with shape {site.shape}. Reshape it."
                 )
-        with float64():
-            return float(self._joint(arrays))
+        with self._lock:
+            for place, array in zip(self._joint.inputs, arrays, strict=True):
+                place[...] = array
+            return float(self._joint()[0])
 
     @functools.cached_property
-    def _joint(self) -> Callable[[Mapping[str, Any]], Any]:
-        return jax.jit(functools.partial(terms.joint, self.program))
+    def _joint(self) -> Runner:
+        return Runner(joint(self.program))
 
     def simulate(self, draws: int = 1000, *, seed: int | None = None) -> dict[str, np.ndarray]:
         """Draws from the prior and the prior predictive, with the draws along the first axis."""

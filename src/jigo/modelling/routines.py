@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from jigo.compiler import Kernel, aligned_zeros, trace, unpack
+from jigo.modelling import terms
 from jigo.modelling.sites import Program, Shape
 
 
@@ -23,6 +24,11 @@ def of_values(
 
     shapes = [*(site.shape for site in sites), *extras]
     return Kernel(trace(of_arrays, shapes), len(sites), native=native)
+
+
+def joint(program: Program, native: bool = True) -> Kernel:
+    """A kernel for the log density as it was written."""
+    return of_values(program, lambda values: [terms.joint(program, values)], [], native)
 
 
 class State:

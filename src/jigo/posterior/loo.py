@@ -17,12 +17,14 @@ from jigo.errors import ModelError, warn_of
 from jigo.machine import usable_cores
 from jigo.memory import require_memory
 from jigo.modelling.data import printable
+from jigo.modelling.forward import derived
 from jigo.modelling.sites import Observation
 from jigo.posterior import pareto
 from jigo.posterior.convergence import APPROXIMATE, name_some, verdict
 from jigo.posterior.diagnostics import ess_mean
-from jigo.posterior.outcomes import outcome, present_rows, require_posterior
-from jigo.posterior.pointwise import visit_blocks
+from jigo.posterior.integrated import label_of
+from jigo.posterior.outcomes import outcome, pooled, present_rows, require_posterior
+from jigo.posterior.pointwise import as_written, visit_blocks
 from jigo.posterior.posterior import Posterior
 from jigo.posterior.summary import spelt
 
@@ -104,12 +106,9 @@ def log_likelihood(post: Posterior, name: str | None = None) -> np.ndarray:
         f"The log likelihood of '{site.name}'",
         "Use jg.loo, which never holds all of it.",
     )
-    result = np.full((post.chains * post.draws, math.prod(site.batch_shape)), np.nan)
-
-    def keep(at: np.ndarray, block: np.ndarray) -> None:
-        result[:, rows[at]] = block.T
-
-    visit_blocks(post, site, rows, keep, usable_cores(None))
+    value = as_written(post.model.program, site, label_of(post.model, site))
+    result = derived(value, pooled(post), post.chains * post.draws).reshape(-1, value.size)
+    result[:, np.setdiff1d(np.arange(value.size), rows, assume_unique=True)] = np.nan
     return result.reshape(shape)
 
 

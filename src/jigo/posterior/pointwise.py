@@ -19,10 +19,10 @@ import numpy as np
 from jigo.compiler import Kernel, trace
 from jigo.machine import single_threaded_blas
 from jigo.modelling import terms
-from jigo.modelling.forward import in_chunks
-from jigo.modelling.graph import Node, Replay, derive
+from jigo.modelling.forward import in_chunks, of_parameters
+from jigo.modelling.graph import Node, Replay, Value, derive
 from jigo.modelling.rewrites.rows import Formula, columns, parts, pick
-from jigo.modelling.sites import Observation
+from jigo.modelling.sites import Observation, Parameter, Program
 from jigo.posterior.integrated import label_of, summed_out
 from jigo.posterior.outcomes import by_row, pooled, restricted
 from jigo.posterior.posterior import Posterior
@@ -79,23 +79,23 @@ def _table(node: Node, positions: np.ndarray, draws: Draws) -> np.ndarray:
     return table
 
 
+def as_written(program: Program, site: Observation, label: Parameter | None) -> Value:
+    """The log likelihood of each row as a part of the graph, with any `label` summed out."""
+    if label is None:
+        return of_parameters(program, lambda values: terms.pointwise(site, Replay(values)))
+    return of_parameters(program, functools.partial(summed_out, program, site, label))
+
+
 def _written(post: Posterior, site: Observation, rows: np.ndarray) -> Iterator[Any]:
     """The likelihood as the model states it, for vector outcomes and summed-out labels."""
     draws, count = pooled(post), post.chains * post.draws
-    parameters, label = post.model.program.parameters, label_of(post.model, site)
-
-    def each(site: Observation, *arrays: Any) -> Any:
-        values = {parameter.name: x for parameter, x in zip(parameters, arrays, strict=True)}
-        if label is None:
-            return terms.pointwise(site, Replay(values))
-        return summed_out(post.model.program, site, label, values)
-
+    label = label_of(post.model, site)
     pieces = min(-(-len(rows) * count // (4 * _TABLE)), len(rows))
     for stretch in np.array_split(np.arange(len(rows)), pieces):
         # A label is summed out of the whole outcome, so each stretch then evaluates all of it.
         apart = label is None and pieces > 1
         part = restricted(site, rows[stretch]) if apart else site
-        value = derive(functools.partial(each, part), *(p.node for p in parameters))
+        value = as_written(post.model.program, part, label)
         positions = np.arange(len(stretch)) if apart else rows[stretch]
         if isinstance(value, Node):
             yield stretch, _table(value, positions, draws).__getitem__

@@ -77,7 +77,7 @@ class Posterior(Mapping[str, np.ndarray]):
     def __getitem__(self, name: str) -> np.ndarray:
         if name not in self._draws and isinstance(site := self._site(name), Deterministic):
             require_room([site], self._count, "Use .predict() on some of the rows at a time.")
-            self._draws[name] = self._by_chain(derived(site, self._pooled(), self._count))
+            self._draws[name] = self._by_chain(derived(site.value, self._pooled(), self._count))
         return self._draws[name]
 
     def _site(self, name: str) -> Site:

@@ -56,8 +56,7 @@ def check(
         )
     if draws is None:
         draws = int(np.clip(_WORK // len(observed), _FEWEST_SETS, _MOST_SETS))
-    chunks = replicates(source, site, draws, generator(seed))
-    return tabulate(statistics, observed, (values for chunk in chunks for values in chunk))
+    return tabulate(statistics, observed, replicates(source, site, draws, generator(seed)))
 
 
 def model_of(source: Any, caller: str) -> Model:
@@ -82,25 +81,40 @@ def categories(site: Observation) -> int:
 
 
 def usual_statistics(model: Model, site: Observation) -> dict[str, Statistic]:
-    def share(value: int, values: np.ndarray) -> float:
-        return np.count_nonzero(values == value) / len(values)
-
     if count := categories(site):
         sizes = np.bincount(observed_values(site).astype(int), minlength=count)
         shown = [1] if count == 2 else np.sort(np.argsort(-sizes)[:_MOST_CATEGORIES]).tolist()
         labels = getattr(model, "levels", None) or range(count)
-        return {f"share of {labels[k]}": functools.partial(share, k) for k in shown}
+        return {f"share of {labels[k]}": functools.partial(_share, k) for k in shown}
     common: dict[str, Statistic] = {"mean": np.mean, "sd": np.std, "skewness": _skewness}
     if site.distribution.support.discrete or site.distribution.has_point_mass:
-        common["share of 0"] = functools.partial(share, 0)
+        common["share of 0"] = functools.partial(_share, 0)
     return common | {"min": np.min, "max": np.max}
 
 
-def _skewness(values: np.ndarray) -> float:
-    deviations = values - values.mean()
+def _share(value: int, values: np.ndarray, axis: int = -1) -> Any:
+    return np.mean(values == value, axis)
+
+
+def _skewness(values: np.ndarray, axis: int = -1) -> Any:
+    deviations = values - values.mean(axis, keepdims=True)
     squares = deviations * deviations
-    variance = squares.mean()
-    return (squares * deviations).mean() / variance**1.5 if variance else 0.0
+    variance, third = squares.mean(axis), (squares * deviations).mean(axis)
+    return third / np.where(variance == 0, 1.0, variance) ** 1.5
+
+
+def _of_each(statistic: Any, sets: np.ndarray) -> Any:
+    """A call for each data set would take longer than simulating it."""
+    if getattr(statistic, "func", statistic) in (
+        np.mean,
+        np.std,
+        np.min,
+        np.max,
+        _share,
+        _skewness,
+    ):
+        return statistic(sets, axis=-1)
+    return [statistic(values) for values in sets]
 
 
 def evaluated(label: str, statistic: Statistic, observed: np.ndarray) -> float:
@@ -116,6 +130,7 @@ def evaluated(label: str, statistic: Statistic, observed: np.ndarray) -> float:
 def tabulate(
     statistics: Mapping[str, Statistic], observed: np.ndarray, simulated: Iterable[np.ndarray]
 ) -> pd.DataFrame:
+    """`simulated` gives a few data sets at a time, as the rows of an array."""
     import pandas as pd
 
     found = np.array(
@@ -123,7 +138,8 @@ def tabulate(
     )
     # A vague prior may simulate values that overflow.
     with np.errstate(all="ignore"):
-        values = np.array([[f(each) for f in statistics.values()] for each in simulated], float)
+        parts = [[_of_each(f, sets) for f in statistics.values()] for sets in simulated]
+    values = np.concatenate(parts, axis=1, dtype=float).T
     values[np.isnan(values)] = np.inf
     low, median, high = np.quantile(values, [0.025, 0.5, 0.975], axis=0, method="nearest")
     columns = {"observed": found, "2.5%": low, "50%": median, "97.5%": high}

@@ -171,10 +171,9 @@ def _simulation(post: Posterior, whole: Observation) -> Simulation:
         for chunk in replicates(post, site, _DATA_SETS, rng):
             if not edges.size:
                 edges = _edges(observed, chunk[: max(10, 2000 // len(observed))], discrete)
-            for values in chunk:
-                if len(counts) < _DATA_SETS // 4:
-                    counts.append(np.histogram(values, edges)[0])
-                yield values
+            wanted = chunk[: _DATA_SETS // 4 - len(counts)]
+            counts.extend(np.histogram(values, edges)[0] for values in wanted)
+            yield chunk
 
     table = tabulate(usual_statistics(post.model, site), observed, counting())
     seen = np.histogram(observed, edges)[0]
