@@ -72,14 +72,14 @@ class ExactConditioned(Conditioned):
 
     def mean(self, X: np.ndarray) -> np.ndarray:
         prior = Covariance(self.kernel)
-        return np.concatenate([prior.matrix(X[s], self.X) @ self.weights for s in self._spans(X)])
+        return np.concatenate([self._mean(prior.matrix(X[s], self.X)) for s in self._spans(X)])
 
     def moments(self, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         prior = Covariance(self.kernel)
         mean, variance = np.empty(len(X)), prior.diagonal(X)
         for rows in self._spans(X):
             cross = prior.matrix(X[rows], self.X)
-            mean[rows] = cross @ self.weights
+            mean[rows] = self._mean(cross)
             explained = whiten(self.factor, cross)
             variance[rows] -= np.einsum("ij,ij->i", explained, explained)
         return mean, variance
@@ -97,6 +97,10 @@ class ExactConditioned(Conditioned):
         inverse, _ = lapack.dtrtri(self.factor, lower=True)
         variance = 1 / np.einsum("ij,ij->j", inverse, inverse)
         return self.residual - self.weights * variance, variance
+
+    def _mean(self, cross: np.ndarray) -> np.ndarray:
+        # Not `@`: NumPy has a BLAS of its own, whose idle threads spin and halve SciPy's speed.
+        return blas.dgemv(1.0, cross.T, self.weights, trans=1)
 
     def _spans(self, X: np.ndarray) -> list[slice]:
         return spans(len(X), max(BLOCK // len(self.X), 1))
