@@ -16,6 +16,7 @@ LAYERS = [
     ["animation", "formulas"],
     ["plots"],
     ["gp", "nn", "mixture"],
+    ["estimators"],
     ["inference"],
     ["posterior"],
     ["approximations"],

@@ -276,3 +276,16 @@ def test_plot_shows_the_prediction_and_keeps_labels_as_text(tmp_path):
     assert axes.get_xlabel() == "cost in $ or $" and not axes.xaxis.label.get_parse_math()
     with pytest.raises(jg.ModelError, match="column is 'age'"):
         gp.plot(column="age")
+
+
+def test_intervals_and_the_cdf_are_those_of_the_prediction():
+    from jigo.nn import calibration
+
+    gp, (new, outcomes) = GPRegressor().fit(*sine(40)), sine(30, seed=1)
+    for noise in True, False:
+        predicted = norm(*gp.predict(new, return_std=True, noise=noise))
+        assert_allclose(gp.interval(new, 0.8, noise=noise), predicted.interval(0.8))
+        assert_allclose(gp.cdf(new, outcomes, noise=noise), predicted.cdf(outcomes))
+    low, high = gp.interval(new)
+    covered = np.mean((low < outcomes) & (outcomes < high))
+    assert calibration(gp, new, outcomes)["coverage"] == covered

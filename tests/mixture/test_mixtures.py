@@ -172,6 +172,8 @@ def test_stopping_early_warns():
         (GaussianMixture(degrees_of_freedom_prior=1), X, "above 1"),
         (GaussianMixture(weight_concentration_prior=0), X, "above 0"),
         (PoissonMixture(), [[1], [2.5]], "row 1, column 0 is 2.5"),
+        (PoissonMixture(), [[1], [np.nan]], "or drop the row"),
+        (GaussianMixture(random_state=-1), X, "random_state=-1"),
         (PoissonMixture(), [[-1]], "is -1"),
         (PoissonMixture(rate_prior=0), COUNTS, "rate_prior=0"),
         (LDA(), sparse.csr_array([[0, 0], [1, 0], [0, -2]]), "row 2, column 1 is -2"),

@@ -10,6 +10,7 @@ from scipy import integrate, special, stats
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from jigo import ConvergenceWarning, ModelError
+from jigo.inference.runs import Run
 from jigo.nn import BayesianClassifier, BayesianRegressor, calibration, plot_reliability
 
 METHODS = ["ensemble", "dropout", "variational", "laplace", "nuts"]
@@ -208,3 +209,18 @@ def test_bad_data(linear):
         BayesianClassifier().fit([[0], [1], [2]], ["a", None, "b"])
     with pytest.raises(ModelError, match="one class"):
         BayesianClassifier().fit([[0], [1]], ["a", "a"])
+
+
+def test_nuts_leaves_the_warning_filters_alone_and_passes_ctrl_c_on(monkeypatch):
+    filters, advance = warnings.filters, Run.advance
+
+    def interrupted(run, *args):
+        # Other threads share the filters, so they must not change even for a while.
+        assert warnings.filters is filters
+        advance(run, *args)
+        run.aim(2 * run.draws)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Run, "advance", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        BayesianRegressor("nuts", network=(), draws=16).fit(*wave(20))

@@ -1,6 +1,8 @@
 import importlib.util
 import subprocess
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import equinox as eqx
 import jax
@@ -245,3 +247,16 @@ def test_pytorch_runs_on_the_chosen_device(torch):
     else:
         with pytest.raises(ModelError, match="PyTorch finds no GPU"):
             mc_dropout(net, ONES, device="gpu")
+
+
+def test_pytorch_calls_from_threads_give_what_they_would_alone(torch):
+    pause = torch_module(torch, lambda self, x: time.sleep(0.001) or x)
+    net = torch.nn.Sequential(pause, torch.nn.Dropout(0.5)).eval()
+
+    def call(samples):
+        return mc_dropout(net, ROWS, samples, seed=samples)
+
+    with ThreadPoolExecutor(2) as pool:
+        together = list(pool.map(call, [20, 40]))
+    assert not net[1].training
+    assert all(np.array_equal(found, call(len(found))) for found in together)

@@ -1,5 +1,6 @@
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 
 from jigo import ModelError
@@ -71,3 +72,13 @@ def test_weight_decay_shrinks_a_weight_that_has_no_gradient():
     settings = {"epochs": 10, "learning_rate": 0.1, "weight_decay": 0.5, "anneal": False}
     trained = train(start() | {"idle": np.ones(1, np.float32)}, squared, np.ones(4), **settings)
     assert trained.model["idle"] == pytest.approx(0.95**10)
+
+
+def test_rows_may_be_lists_but_never_masks():
+    y, settings = np.repeat([1.0, 5.0], 10), {"epochs": 3}
+    listed = train(start(), squared, pd.Series(y), rows=[2, 3], held_out=[0, 1], **settings)
+    arrays = train(start(), squared, y, rows=np.array([2, 3]), held_out=np.arange(2), **settings)
+    assert listed.model["centre"] == arrays.model["centre"]
+    for name in "rows", "held_out":
+        with pytest.raises(ModelError, match=f"(?s){name} must hold.*flatnonzero"):
+            train(start(), squared, y, **{name: y > 2}, **settings)

@@ -168,6 +168,7 @@ def test_your_own_modules_are_trained_and_their_dropout_is_off_afterwards():
         ({}, DIGITS.data, r"X is 5.0 at row 0, column 2, .* from 0 to 1"),
         ({}, [[0, 1], [0, np.nan]], "X is NaN at row 1, column 1"),
         ({"likelihood": "poisson"}, PIXELS, "likelihood='poisson'"),
+        ({"noise": 0.1}, PIXELS, 'noise=0.1 is for likelihood="gaussian"'),
         ({"noise": 0}, PIXELS, "noise=0"),
         ({"hidden": (8, 0)}, PIXELS, "hidden=0"),
         ({"warmup": 10}, PIXELS, "warmup=10"),
@@ -198,7 +199,7 @@ def test_divergence_and_bad_rows_are_errors_and_never_nan(digits, factors):
 def test_pictures_show_the_rows_and_the_labels_as_written(digits, factors):
     tiles = [image.get_array() for image in digits.plot_reconstructions(PIXELS, 3).axes[0].images]
     np.testing.assert_allclose(tiles, [*IMAGES[:3], *digits.reconstruct(IMAGES[:3])])
-    figure = digits.plot_latent(IMAGES[:3], [r"$\bad$", "_b", "_b"])
+    figure = digits.plot_latent(IMAGES[:3], [r"$\bad$", "_b", "_b"], ax=None)
     figure.canvas.draw()
     (axes,) = figure.axes
     assert [text.get_text() for text in axes.get_legend().get_texts()] == [r"$\bad$", "_b"]

@@ -159,7 +159,7 @@ def fit(
             f"{space.process(point).kernel}. Fit again from that kernel, or hold some of its "
             "hyperparameters with Fixed.",
             ConvergenceWarning,
-            stacklevel=3,
+            stacklevel=4,
         )
     return (objective if rows == len(data.y) else on(len(data.y), chosen)).condition(point)
 

@@ -4,17 +4,14 @@ import math
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from scipy import special
 from scipy.linalg import lapack
 from sklearn.base import BaseEstimator, RegressorMixin
-from sklearn.utils.validation import (
-    check_array,
-    check_is_fitted,
-    column_or_1d,
-    validate_data,
-)
+from sklearn.utils.validation import check_is_fitted
 
 from ..distributions.fields import as_array
-from ..errors import ModelError, generator, require_choice, require_count, require_finite
+from ..errors import ModelError, generator, require_choice, require_count, require_probability
+from ..estimators import atomic, read_inputs, read_outcomes
 from ..memory import require_memory
 from ..storage import FilePath
 from .covariance import Covariance
@@ -76,10 +73,11 @@ class GPRegressor(RegressorMixin, BaseEstimator):
         self.solver = solver
         self.random_state = random_state
 
+    @atomic
     def fit(self, X: Any, y: Any, known_noise: Any = None) -> Self:
         """Fit to the rows of X. `known_noise` is a variance for each, on top of the shared one."""
-        X = self._inputs(X, fitting=True)
-        y = _outcomes(y, len(X))
+        X = read_inputs(self, X, reset=True, order="C", copy=True)
+        y = read_outcomes(self, y, len(X))
         require_count("restarts", self.restarts, 0)
         known = as_variances(0.0 if known_noise is None else known_noise, len(X), "known_noise")
         noise = self.noise_variance
@@ -108,7 +106,8 @@ class GPRegressor(RegressorMixin, BaseEstimator):
         With `noise=False` those are the latent function's. `noise` may also be the known variance
         of each new row; True takes the average of the training rows' known variances.
         """
-        X = self._inputs(X)
+        check_is_fitted(self, "conditioned_")
+        X = read_inputs(self, X, reset=False, order="C")
         if return_std and return_cov:
             raise ModelError("Ask for return_std or return_cov, not both.")
         if return_std:
@@ -125,10 +124,24 @@ class GPRegressor(RegressorMixin, BaseEstimator):
         np.fill_diagonal(matrix, np.maximum(matrix.diagonal(), 0) + self._noise(X, noise))
         return mean, matrix
 
+    def interval(
+        self, X: Any, prob: float = 0.95, *, noise: Any = True
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The ends of the central interval that holds a new observation with this probability."""
+        require_probability("prob", prob)
+        mean, sd = self.predict(X, return_std=True, noise=noise)
+        reach = sd * special.ndtri((1 + prob) / 2)
+        return mean - reach, mean + reach
+
+    def cdf(self, X: Any, y: Any, *, noise: Any = True) -> np.ndarray:
+        """The predicted probability of an outcome below each y. Uniform if well calibrated."""
+        mean, sd = self.predict(X, return_std=True, noise=noise)
+        return special.ndtr((read_outcomes(self, y, len(mean)) - mean) / _above_rounding(sd, mean))
+
     def log_predictive(self, X: Any, y: Any, *, noise: Any = True) -> np.ndarray:
         """The log density of each new observation on its own, in the units of y."""
         mean, sd = self.predict(X, return_std=True, noise=noise)
-        return _log_normal(_outcomes(y, len(mean)), mean, sd)
+        return _log_normal(read_outcomes(self, y, len(mean)), mean, sd)
 
     def sample(
         self, X: Any, draws: int = 1, *, noise: Any = False, random_state: Any = None
@@ -170,21 +183,6 @@ class GPRegressor(RegressorMixin, BaseEstimator):
 
         save(self, path)
 
-    def _inputs(self, X: Any, fitting: bool = False) -> np.ndarray:
-        if not fitting:
-            check_is_fitted(self, "conditioned_")
-        X = validate_data(
-            self,
-            X,
-            reset=fitting,
-            dtype=np.float64,
-            order="C",
-            copy=fitting,
-            ensure_all_finite=False,
-        )
-        require_finite(X, "X", getattr(self, "feature_names_in_", None))
-        return X
-
     def _kernel(self) -> Kernel:
         kernel = Matern() if self.kernel is None else require_kernel(self.kernel)
         return kernel.for_columns(self.n_features_in_, getattr(self, "feature_names_in_", None))
@@ -215,21 +213,12 @@ class GPRegressor(RegressorMixin, BaseEstimator):
         return shared + as_variances(noise, len(X), "noise")
 
 
-def _outcomes(y: Any, rows: int) -> np.ndarray:
-    if y is None:
-        raise ModelError("GPRegressor requires y to be passed, but the target y is None.")
-    y = check_array(
-        y, ensure_2d=False, dtype=np.float64, copy=True, ensure_all_finite=False, input_name="y"
-    )
-    y = column_or_1d(y, warn=True)
-    if len(y) != rows:
-        raise ModelError(f"X has {rows} rows but y has {len(y)}. Give one outcome for each row.")
-    require_finite(y, "y")
-    return y
+def _above_rounding(sd: np.ndarray, mean: np.ndarray) -> np.ndarray:
+    """Without noise the sd at a training point is zero, and the mean's rounding stands in."""
+    return np.maximum(sd, np.spacing(np.abs(mean)) + 1e-150)
 
 
 def _log_normal(y: np.ndarray, mean: np.ndarray, sd: np.ndarray) -> np.ndarray:
-    # Without noise the sd at a training point is zero, and the density is that of its rounding.
-    sd = np.maximum(sd, np.spacing(np.abs(mean)) + 1e-150)
+    sd = _above_rounding(sd, mean)
     with np.errstate(over="ignore"):
         return -0.5 * (((y - mean) / sd) ** 2 + math.log(2 * math.pi)) - np.log(sd)

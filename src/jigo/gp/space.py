@@ -17,6 +17,7 @@ import numpy as np
 from ..compiler import Runner
 from ..distributions import Distribution
 from ..errors import ModelError
+from ..estimators import varies
 from .hyperparameters import Bounded, Fixed
 from .kernel import Kernel, Pair, Product, Sum
 from .routine import compiled
@@ -147,7 +148,7 @@ class Space:
 def _spread(values: np.ndarray) -> np.ndarray:
     """The standard deviation of each column, or for a constant one its size, or else 1."""
     size = np.abs(values[0])
-    return np.where(np.ptp(values, axis=0) > 0, values.std(axis=0), np.where(size > 0, size, 1.0))
+    return np.where(varies(values), values.std(axis=0), np.where(size > 0, size, 1.0))
 
 
 def _entries(

@@ -13,12 +13,13 @@ from sklearn.utils.validation import check_is_fitted
 
 from ..conjugate.data import Domain
 from ..conjugate.statistics import Array, combine
-from ..errors import ConvergenceWarning, require_above, require_choice, require_count
+from ..errors import ConvergenceWarning, generator, require_above, require_choice, require_count
+from ..estimators import atomic
 from ..machine import single_threaded_blas
 from ..memory import require_memory
 from ..storage import FilePath
 from .family import Family, sizes
-from .inputs import generator, read_table
+from .inputs import read_table
 from .seeding import MOST_ROWS, partition, some_rows
 from .solvers import Draw, Fit, Problem, reordered
 from .sweep import blocks
@@ -77,6 +78,7 @@ class Mixture(DensityMixin, BaseEstimator, ABC):
 
     # Learning.
 
+    @atomic
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn from X, of the shape (rows, columns). `y` is ignored."""
         with single_threaded_blas():
@@ -87,7 +89,7 @@ class Mixture(DensityMixin, BaseEstimator, ABC):
                 f"{type(self).__name__} was still improving after max_iter={self.max_iter} "
                 "iterations, so it may keep components that it does not need. Raise max_iter.",
                 ConvergenceWarning,
-                stacklevel=2,
+                stacklevel=3,
             )
         return self
 
@@ -119,8 +121,9 @@ class Mixture(DensityMixin, BaseEstimator, ABC):
         X = read_table(self, X, self._DOMAIN, reset=True)
         self._require_memory(*X.shape)
         self._set_prior(X)
+        self.weight_concentration_prior_ = alpha
         problem = Problem(self._family(), alpha, self._working(X))
-        rng = generator(self.random_state)
+        rng = generator(self.random_state, "random_state")
         paths = (
             list(islice(problem.ascend(self._start(problem, rng), tolerance), self.max_iter))
             for _ in range(self.n_init)
@@ -172,7 +175,7 @@ class Mixture(DensityMixin, BaseEstimator, ABC):
         return self
 
     def _weights(self, counts: Array) -> Array:
-        alpha = counts + self.weight_concentration_prior
+        alpha = counts + self.weight_concentration_prior_
         return alpha / alpha.sum(axis=-1, keepdims=True)
 
     # Predicting.
@@ -230,7 +233,7 @@ class Mixture(DensityMixin, BaseEstimator, ABC):
         state, weights = self._predictive()
         size = 5 * int(n_samples) * self.n_features_in_
         require_memory(size, f"{n_samples:,} new rows", "Lower n_samples.")
-        rng = generator(self.random_state if random_state is None else random_state)
+        rng = generator(self.random_state if random_state is None else random_state, "random_state")
         chosen = rng.choice(len(weights), n_samples, p=weights)
         rows = np.empty((n_samples, self.n_features_in_))
         for k, count in zip(*np.unique(chosen, return_counts=True), strict=True):

@@ -65,8 +65,3 @@ class Family(ABC):
 def sizes(statistics: Any, axes: int = 1) -> Array:
     """The total weight of the rows in each component, where `axes` lead to a component."""
     return statistics.n.reshape(*statistics.n.shape[:axes], -1)[..., 0]
-
-
-def draw_log_gamma(shape: Array, rng: np.random.Generator) -> Array:
-    """The logarithm of a gamma variate, which itself underflows when the shape is small."""
-    return np.log(rng.gamma(shape + 1)) - rng.standard_exponential(np.shape(shape)) / shape

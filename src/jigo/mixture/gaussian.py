@@ -7,6 +7,7 @@ import numpy as np
 from ..conjugate.data import REAL
 from ..conjugate.statistics import Array, ratio
 from ..errors import ModelError, require_above, require_choice
+from ..estimators import varies
 from .base import Mixture
 from .family import Family
 from .inputs import shaped
@@ -89,7 +90,7 @@ class GaussianMixture(Mixture):
         # Working from the first row makes the spread of a constant column exactly zero.
         x = np.subtract(X.T, X[0][:, None], order="C")
         self._centre, spread = X[0] + x.mean(axis=1), x.std(axis=1)
-        self._scale = np.where(spread > 0, spread, 1.0)
+        self._scale = np.where(varies(X) & (spread > 0), spread, 1.0)
 
         mean = self._centre if self.mean_prior is None else self.mean_prior
         self.mean_prior_ = np.full(d, shaped("mean_prior", mean, (), (d,)))

@@ -1,28 +1,19 @@
 """Checks on data and settings that the estimators share."""
 
-import numbers
 from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils import check_random_state
-from sklearn.utils.validation import validate_data
 
 from ..conjugate.data import Domain, first_true, refuse
 from ..conjugate.statistics import Array
 from ..errors import ModelError
+from ..estimators import read_inputs
 
 
 def read_table(estimator: Any, X: Any, domain: Domain, *, reset: bool, **options: Any) -> Array:
     """X as float64 within `domain`, after scikit-learn's checks of its shape and names."""
-    if np.ma.is_masked(X):
-        X = X.astype(float).filled(np.nan)
-    try:
-        X = validate_data(
-            estimator, X, reset=reset, dtype=np.float64, ensure_all_finite=False, **options
-        )
-    except ValueError as error:
-        raise ModelError(str(error)) from None
+    X = read_inputs(estimator, X, reset=reset, finite=False, **options)
     values = X.data if sparse.issparse(X) else X
     if (bad := ~domain.contains(values)).any():
         at = first_true(bad)
@@ -50,10 +41,3 @@ def shaped(name: str, value: Any, *shapes: tuple[int, ...]) -> Array:
             f"{' or '.join(map(str, shapes))}."
         )
     return array
-
-
-def generator(random_state: Any) -> np.random.Generator:
-    """A generator for any form of `random_state`. None leaves NumPy's global state alone."""
-    if random_state is None or isinstance(random_state, np.random.Generator | numbers.Integral):
-        return np.random.default_rng(random_state)  # type: ignore[arg-type]
-    return np.random.default_rng(check_random_state(random_state).randint(2**31, size=4))

@@ -11,11 +11,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from ..conjugate.data import REAL
 from ..conjugate.statistics import Array
-from ..errors import ConvergenceWarning, ModelError, require_above, require_count
+from ..errors import ConvergenceWarning, ModelError, generator, require_above, require_count
+from ..estimators import atomic
 from ..machine import single_threaded_blas
 from ..memory import require_memory
 from ..storage import FilePath
-from .inputs import generator, read_table
+from .inputs import read_table
 from .topics import Dirichlets, Topics, ascend, infer, warm_up
 
 #: The warm-up may take this share of the iterations.
@@ -61,6 +62,7 @@ class LDA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         self.doc_topic_prior, self.topic_word_prior = doc_topic_prior, topic_word_prior
         self.tol, self.max_iter, self.random_state = tol, max_iter, random_state
 
+    @atomic
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn topics from X, which may be sparse. `y` is ignored."""
         require_count("n_components", self.n_components)
@@ -72,7 +74,7 @@ class LDA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         _require_memory(X, self.n_components, "Lower n_components, or drop rare words.")
         tokens = _tokens(X)
         documents, words = ((n, self.n_components) for n in X.shape)
-        noise = generator(self.random_state).standard_exponential(words)
+        noise = generator(self.random_state, "random_state").standard_exponential(words)
         topics = Topics(
             Dirichlets(np.ones(documents), self.doc_topic_prior_, 1),
             Dirichlets(noise * max(1, self.topic_word_prior_), self.topic_word_prior_, 0),
@@ -93,7 +95,7 @@ class LDA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             warnings.warn(
                 f"LDA was still improving after max_iter={self.max_iter} iterations. Raise it.",
                 ConvergenceWarning,
-                stacklevel=2,
+                stacklevel=3,
             )
         return self
 

@@ -9,7 +9,8 @@ from scipy import special
 from ..conjugate import NormalGamma, NormalWishart
 from ..conjugate.normal import LOG_TWO_PI
 from ..conjugate.statistics import Array, Moments, Triangle, ratio, upper
-from .family import Family, Likelihood, draw_log_gamma
+from ..distributions.special import draw_log_gamma
+from .family import Family, Likelihood
 
 #: Expanding (x - μ)ᵀΛ(x - μ) into powers of x loses as many digits as |Λ| |μ|² has.
 _MOST_CANCELLATION = 1e7
@@ -139,4 +140,4 @@ class DiagonalNormals(_Normals):
 
 def _chi(half_df: Array, rng: np.random.Generator) -> Array:
     """Chi variates. The floor, which only the vaguest priors reach, keeps a variance finite."""
-    return np.sqrt(2 * np.exp(np.maximum(draw_log_gamma(half_df, rng), -100)))
+    return np.sqrt(2 * np.exp(np.maximum(draw_log_gamma(rng, half_df), -100)))

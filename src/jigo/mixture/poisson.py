@@ -9,9 +9,10 @@ from ..conjugate import GammaPoisson
 from ..conjugate.counts import log_factorial
 from ..conjugate.data import COUNT
 from ..conjugate.statistics import Array, Counts
+from ..distributions.special import draw_log_gamma
 from ..errors import ModelError, require_above
 from .base import Mixture
-from .family import Family, Likelihood, draw_log_gamma
+from .family import Family, Likelihood
 from .inputs import shaped
 
 
@@ -35,7 +36,7 @@ class Poissons(Family):
         return self._likelihood(state.shape / state.rate, log_rate)
 
     def draw(self, state: Any, rng: np.random.Generator) -> tuple[dict[str, Array], Likelihood]:
-        log_rate = draw_log_gamma(state.shape, rng) - np.log(state.rate)
+        log_rate = draw_log_gamma(rng, state.shape) - np.log(state.rate)
         rate = np.exp(log_rate)
         return {"rates": rate}, self._likelihood(rate, log_rate)
 
@@ -61,7 +62,7 @@ class PoissonMixture(Mixture):
     The other arguments and attributes are those of `GaussianMixture`.
     """
 
-    _DOMAIN = COUNT
+    _DOMAIN = COUNT._replace(remedy="Correct it, or drop the row.")
 
     def __init__(
         self,

@@ -12,7 +12,7 @@ from .poisson import PoissonMixture
 
 ESTIMATORS = {"GaussianMixture": GaussianMixture, "PoissonMixture": PoissonMixture, "LDA": LDA}
 _ASCENT = ("elbo", "elbo_path", "n_iter", "converged")
-_MIXTURE = (*_ASCENT, "weights", "counts", "n_active", "draws")
+_MIXTURE = (*_ASCENT, "weights", "counts", "n_active", "draws", "weight_concentration_prior")
 _NORMAL_PRIOR = "mean_prior", "mean_precision_prior", "degrees_of_freedom_prior", "covariance_prior"
 _FITTED = {
     "GaussianMixture": (*_MIXTURE, *_NORMAL_PRIOR, "means", "covariances"),
@@ -44,5 +44,8 @@ def restore(contents: storage.Tree) -> Any:
     if isinstance(estimator, GaussianMixture):
         estimator._centre, estimator._scale = (contents["units"][k] for k in ("centre", "scale"))
     if not isinstance(estimator, LDA):
+        # A file may hold only the setting.
+        alpha = estimator.weight_concentration_prior
+        vars(estimator).setdefault("weight_concentration_prior_", alpha)
         estimator._partitions = type(estimator._family().prior.statistics)(**contents["partitions"])
     return estimator

@@ -8,7 +8,8 @@ import numpy as np
 from scipy import optimize, special
 
 from ..conjugate.statistics import Array, combine
-from .family import Family, draw_log_gamma, sizes
+from ..distributions.special import draw_log_gamma
+from .family import Family, sizes
 from .sweep import blocks, sweep
 
 #: Merges are first tried when a sweep gains less than this for each row.
@@ -109,7 +110,7 @@ class Problem:
         pivot = np.concatenate([(expected(self.x[:, s]) + log_sizes).argmax(0) for s in spans])
         order = np.arange(len(state))
         while True:
-            log_weights = draw_log_gamma(self.concentration + sizes(state.statistics), rng)
+            log_weights = draw_log_gamma(rng, self.concentration + sizes(state.statistics))
             parameters, likelihood = family.draw(state, rng)
             parameters["weights"] = special.softmax(log_weights)
             yield Draw(

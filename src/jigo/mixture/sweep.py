@@ -4,13 +4,13 @@ Coordinate ascent shares a row out by its probabilities, and Gibbs sampling draw
 from them. Nothing else differs.
 """
 
-from collections.abc import Iterator
 from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..conjugate.statistics import Array
+from ..distributions.blocks import ranges
 from .family import Family, Likelihood
 
 #: Numbers in the arrays of one block of rows, so that they stay in a core's own cache.
@@ -28,10 +28,9 @@ class Assignment(NamedTuple):
     overlap: Array
 
 
-def blocks(rows: int, width: int) -> Iterator[slice]:
+def blocks(rows: int, width: int) -> list[slice]:
     """Ranges of rows, for work that holds `width` numbers for each."""
-    length = max(_BLOCK // width, 128)
-    return (slice(start, start + length) for start in range(0, rows, length))
+    return ranges(rows, max(_BLOCK // width, 128))
 
 
 def sweep(

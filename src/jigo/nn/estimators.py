@@ -8,21 +8,14 @@ from typing import Any, Self
 import equinox as eqx
 import jax
 import numpy as np
-import pandas as pd
 from scipy import special
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from ..devices import find_device
-from ..errors import (
-    ModelError,
-    generator,
-    require_choice,
-    require_count,
-    require_finite,
-    require_probability,
-)
+from ..errors import ModelError, generator, require_choice, require_count, require_probability
+from ..estimators import atomic, read_inputs, read_outcomes, varies
 from ..memory import require_memory
 from ..storage import FilePath
 from . import predictive
@@ -121,15 +114,10 @@ class _BayesianNetwork(BaseEstimator):
         network = adapted(given, self.n_features_in_, likelihood.outputs, classes)
         return lambda: redrawn(network, rng) if self.method == "ensemble" else network
 
-    def _inputs(self, X: Any, fitting: bool = False) -> np.ndarray:
-        X = validate_data(self, X, reset=fitting, dtype=np.float64, ensure_all_finite=False)
-        require_finite(X, "X", getattr(self, "feature_names_in_", None))
-        return X
-
     def _outputs(self, X: Any) -> np.ndarray:
         check_is_fitted(self, "draws_")
         with np.errstate(over="ignore"), jax.default_device(find_device(self.device)):
-            scaled = (self._inputs(X) - self.X_centre_) / self.X_scale_
+            scaled = (read_inputs(self, X, reset=False) - self.X_centre_) / self.X_scale_
             count, width = self.draws_.count, len(getattr(self, "classes_", ())) or 2
             what = f"The outputs of {count:,} networks for {len(scaled):,} rows"
             require_memory(
@@ -144,21 +132,6 @@ class _BayesianNetwork(BaseEstimator):
                 "Check that row's units, and look for a code that stands for a missing value."
             )
         return outputs
-
-    def _outcomes(self, y: Any, rows: int, dtype: Any) -> np.ndarray:
-        if y is None:
-            name = type(self).__name__
-            raise ModelError(f"{name} requires y to be passed, but the target y is None.")
-        y = check_array(y, ensure_2d=False, dtype=dtype, ensure_all_finite=False, input_name="y")
-        y = column_or_1d(y, warn=True)
-        if len(y) != rows:
-            raise ModelError(f"X has {rows} rows but y has {len(y)}. Give an outcome for each row.")
-        if y.dtype.kind == "f":
-            require_finite(y, "y")
-        elif pd.isna(y).any():
-            row = pd.isna(y).argmax()
-            raise ModelError(f"y is {y[row]} at row {row}. Drop that row or give it a label.")
-        return y
 
 
 class BayesianRegressor(RegressorMixin, _BayesianNetwork):
@@ -184,9 +157,10 @@ class BayesianRegressor(RegressorMixin, _BayesianNetwork):
         details_: the loss in each epoch, and what the method chose, such as "dropout_rate".
     """
 
+    @atomic
     def fit(self, X: Any, y: Any) -> Self:
-        X = self._inputs(X, fitting=True)
-        y = self._outcomes(y, len(X), np.float64)
+        X = read_inputs(self, X, reset=True)
+        y = read_outcomes(self, y, len(X))
         centre, scale = map(float, _centre_and_scale(y))
         y = (y - centre) / scale
         fit = self._fit(X, y, Gaussian())
@@ -218,13 +192,13 @@ class BayesianRegressor(RegressorMixin, _BayesianNetwork):
         """The predicted probability of an outcome below each y. Uniform if well calibrated."""
         mean, sd = self.predict(X, return_std=True)
         df = self.calibration_.df
-        residual = self._outcomes(y, len(mean), np.float64) - mean
+        residual = read_outcomes(self, y, len(mean)) - mean
         return special.stdtr(df, residual / (sd * np.sqrt(1 - 2 / df)))
 
     def log_predictive(self, X: Any, y: Any) -> np.ndarray:
         """The log density of each new observation, in the units of y."""
         mean, variance = self._moments(X)
-        residual = self._outcomes(y, len(mean), np.float64) - mean
+        residual = read_outcomes(self, y, len(mean)) - mean
         return predictive.log_student(residual, variance.total, self.calibration_.df)
 
     def _moments(self, X: Any) -> tuple[np.ndarray, Uncertainty]:
@@ -246,9 +220,10 @@ class BayesianClassifier(ClassifierMixin, _BayesianNetwork):
         details_: the loss in each epoch, and what the method chose.
     """
 
+    @atomic
     def fit(self, X: Any, y: Any) -> Self:
-        X = self._inputs(X, fitting=True)
-        y = self._outcomes(y, len(X), None)
+        X = read_inputs(self, X, reset=True)
+        y = read_outcomes(self, y, len(X), labels=True)
         check_classification_targets(y)
         classes, codes = np.unique(y, return_inverse=True)
         if len(classes) < 2:
@@ -279,9 +254,8 @@ class BayesianClassifier(ClassifierMixin, _BayesianNetwork):
     def log_predictive(self, X: Any, y: Any) -> np.ndarray:
         """The log probability of each row's label."""
         found = self.predict_log_proba(X)
-        return found[true_classes(self.classes_, self._outcomes(y, len(found), None))]
+        return found[true_classes(self.classes_, read_outcomes(self, y, len(found), labels=True))]
 
 
 def _centre_and_scale(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    # Rounding gives a constant column a tiny sd, which must not become its unit.
-    return values.mean(axis=0), np.where(np.ptp(values, axis=0) > 0, values.std(axis=0), 1.0)
+    return values.mean(axis=0), np.where(varies(values), values.std(axis=0), 1.0)

@@ -3,6 +3,7 @@
 import copy
 import inspect
 import itertools
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -23,6 +24,8 @@ _SIGNATURES = {
     for name in (*_NAMES, "feature_alpha_dropout", "multi_head_attention_forward")
     for function in [getattr(functional, name)]
 }
+#: A module's modes and PyTorch's generator are shared by all threads, so calls take turns.
+_TURN = threading.RLock()
 
 
 class _ForceDropout(TorchFunctionMode):
@@ -51,7 +54,7 @@ def draw(net: Any, x: Any, samples: int, rng: np.random.Generator, device: Any) 
     device_type = x.device.type if devices else None
     forced = _ForceDropout()
     # Dropout draws from the global generator, which is put back afterwards.
-    with torch.random.fork_rng(devices, device_type=device_type), torch.no_grad():
+    with _TURN, torch.random.fork_rng(devices, device_type=device_type), torch.no_grad():
         start = torch.Generator(x.device).manual_seed(int(rng.integers(2**63))).get_state()
         _set_generator_state(start, x.device)
         with _with_only_dropout(net) as switched, forced:

@@ -121,7 +121,7 @@ def laplace(problem: Problem) -> Fit:
 
 def nuts(problem: Problem) -> Fit:
     """The weights as an ordinary model. No rows are held out, so nothing is recalibrated."""
-    from ..inference.sampling import sample
+    from ..inference.sampling import sample_unwarned
     from ..posterior.diagnostics import diagnose
 
     network = problem.new_network()
@@ -130,18 +130,16 @@ def nuts(problem: Problem) -> Fit:
         outputs = jax.vmap(module_param("network", network))(X)
         observe("y", problem.likelihood.distribution(outputs), y)
 
-    with warnings.catch_warnings():
-        # Swapping hidden units changes the weights but not the function, so chains never agree on
-        # weights. The functions are checked below.
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        posterior = sample(
-            model(weights)(problem.X, problem.y),
-            max(math.ceil(problem.draws / _CHAINS), 4),
-            chains=_CHAINS,
-            seed=int(problem.rng.integers(2**31)),
-            max_depth=8,
-            progress=problem.progress,
-        )
+    # Swapping hidden units changes the weights but not the function, so chains never agree on
+    # weights. The functions are checked below.
+    posterior = sample_unwarned(
+        model(weights)(problem.X, problem.y),
+        max(math.ceil(problem.draws / _CHAINS), 4),
+        problem.progress,
+        chains=_CHAINS,
+        seed=int(problem.rng.integers(2**31)),
+        max_depth=8,
+    )
     arrays, skeleton = eqx.partition(network, eqx.is_inexact_array)
     found = [np.float32(np.concatenate(posterior[n])) for n in weight_names("network", network)]
     arrays = jax.tree.unflatten(jax.tree.structure(arrays), found)
@@ -158,7 +156,7 @@ def nuts(problem: Problem) -> Fit:
             f"{typical:.2f} and {diverging:.0%} of the draws diverged. Treat the result as an "
             'ensemble of chains, or use more draws, a smaller network or method="ensemble".',
             ConvergenceWarning,
-            stacklevel=4,
+            stacklevel=5,
         )
     return Fit(functions, np.zeros(0, int), None, {"r_hat": typical, "diverging": diverging})
 

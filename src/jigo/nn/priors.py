@@ -38,7 +38,7 @@ def module_param(
     Args:
         prior: one distribution for every weight, or a function from an array's name and shape to
             its distribution, or to None to keep it fixed. By default a bias is Normal(0, 1) and
-            a weight is Normal(0, sqrt(2 / inputs)).
+            a weight is Normal(0, sqrt(2 / inputs)), or Normal(0, 1) with one input.
     """
     weights, skeleton = eqx.partition(module, eqx.is_inexact_array)
     arrays, structure = jax.tree.flatten(weights)

@@ -87,7 +87,7 @@ def _classes(estimator: Any, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
     if not hasattr(estimator, "predict_proba"):
         raise ModelError(
             f"{type(estimator).__name__} has neither cdf nor predict_proba, so it states no "
-            "probabilities to check. Pass a BayesianRegressor or a classifier."
+            "probabilities to check. Pass a BayesianRegressor, a GPRegressor or a classifier."
         )
     probabilities, labels = estimator.predict_proba(X), np.ravel(y)
     if len(labels) != len(probabilities):

@@ -41,8 +41,8 @@ def train(
     learning_rate: float = 1e-3,
     anneal: bool = True,
     penalty: Penalty | None = None,
-    rows: np.ndarray | None = None,
-    held_out: np.ndarray | None = None,
+    rows: Any = None,
+    held_out: Any = None,
     score: Loss | None = None,
     patience: int | None = None,
     weight_decay: float = 0.0,
@@ -75,16 +75,11 @@ def train(
     total, *others = (len(array) for array in jax.tree.leaves(data))
     if set(others) - {total}:
         raise ModelError(f"The arrays in data have {[total, *others]} rows. Give each the same.")
+    no_rows = held_out is None or not np.size(held_out)
+    held_out = None if no_rows else _row_numbers("held_out", held_out, total)
     if rows is None:
-        everything = np.arange(total)
-        rows = everything if held_out is None else np.setdiff1d(everything, held_out)
-    if held_out is not None and not held_out.size:
-        held_out = None
-    for name, indices in ("rows", rows), ("held_out", held_out):
-        if indices is not None and (
-            not indices.size or indices.min() < 0 or indices.max() >= total
-        ):
-            raise ModelError(f"{name} must hold some row numbers, from 0 to {total - 1}.")
+        rows = np.arange(total) if no_rows else np.setdiff1d(np.arange(total), held_out)
+    rows = _row_numbers("rows", rows, total)
     members, count = rows.shape[:-1], rows.shape[-1]
     steps = math.ceil(count / batch_size)
     # Equal batches compile once. Fewer than `steps` rows are seen twice to fill the last.
@@ -130,7 +125,18 @@ def train(
     )
 
 
+def _row_numbers(name: str, given: Any, total: int) -> np.ndarray:
+    rows = np.atleast_1d(given)
+    if rows.dtype.kind not in "iu" or not rows.size or rows.min() < 0 or rows.max() >= total:
+        raise ModelError(
+            f"{name} must hold some row numbers, from 0 to {total - 1}, but it is {given!r:.60}."
+            + " For a mask, give np.flatnonzero(mask)." * (rows.dtype == bool)
+        )
+    return rows
+
+
 def _single_precision(array: Any) -> Any:
+    array = array if isinstance(array, jax.Array) else np.asarray(array)
     floating = np.issubdtype(array.dtype, np.floating)
     return array.astype(np.float32, copy=False) if floating else array
 

@@ -12,10 +12,11 @@ import equinox as eqx
 import jax
 import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+from sklearn.utils.validation import check_array, check_is_fitted
 
 from ..devices import find_device
 from ..errors import ModelError, generator, require_count
+from ..estimators import atomic, read_inputs, varies
 from ..memory import require_memory
 from ..storage import FilePath
 from . import vae_network as network
@@ -103,6 +104,7 @@ class VAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         self.progress = progress
         self.device = device
 
+    @atomic
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fit to the rows of X."""
         self._check_settings()
@@ -131,6 +133,7 @@ class VAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         self.loss_ = trained.loss + np.log(self.scale_).sum()
         self.validation_loss_ = trained.held_out_loss + np.log(self.scale_).sum()
         self.best_epoch_, self._n_features_out = int(trained.best_epoch), self.latent
+        self.__dict__.pop("noise_sd_", None)
         if self.likelihood == "gaussian":
             self.noise_sd_ = np.asarray(self.network_.likelihood.sd) * self.scale_
         return self
@@ -203,11 +206,11 @@ class VAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
 
         return plot_samples(self, count, shape, random_state)
 
-    def plot_latent(self, X: Any, labels: Any = None, *, axes: Any = None) -> Any:
+    def plot_latent(self, X: Any, labels: Any = None, *, ax: Any = None) -> Any:
         """A figure of the rows along the two latent dimensions in which they vary most."""
         from .vae_plots import plot_latent
 
-        return plot_latent(self._encode(X)[0], labels, axes)
+        return plot_latent(self._encode(X)[0], labels, ax)
 
     def save(self, path: FilePath) -> None:
         """Write the fitted estimator to a file, for `jg.load`."""
@@ -245,20 +248,13 @@ class VAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
 
     def _rows(self, X: Any, fitting: bool = False) -> np.ndarray:
         """X as a checked matrix, with images flattened."""
-        if fitting:
-            self.__dict__.pop("network_", None)
-        else:
+        if not fitting:
             check_is_fitted(self, "network_")
         shape = None
         if len(X.shape if hasattr(X, "shape") else np.asarray(X).shape) > 2:
-            X = np.asarray(X)
+            X = np.asanyarray(X)
             shape, X = X.shape[1:], X.reshape(len(X), math.prod(X.shape[1:]))
-        try:
-            X = validate_data(
-                self, X, reset=fitting, dtype=[np.float64, np.float32], ensure_all_finite=False
-            )
-        except ValueError as error:
-            raise ModelError(str(error)) from error
+        X = read_inputs(self, X, reset=fitting, dtype=[np.float64, np.float32])
         if fitting:
             self.row_shape_ = shape or X.shape[1:]
         elif shape and len(self.row_shape_) > 1 and shape != self.row_shape_:
@@ -266,26 +262,21 @@ class VAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
                 f"The rows of X have shape {shape}, but the VAE was fitted to {self.row_shape_}. "
                 "Put their axes in that order."
             )
-        self._refuse(X, ~np.isfinite(X), "a finite number. Drop that row or fill it in")
-        if self.likelihood == "bernoulli":
-            remedy = 'Divide pixels by their largest value, or use likelihood="gaussian"'
-            self._refuse(X, (X < 0) | (X > 1), f"from 0 to 1 for a Bernoulli likelihood. {remedy}")
-        return X
-
-    def _refuse(self, X: np.ndarray, faulty: np.ndarray, expected: str) -> None:
-        if faulty.any():
+        if self.likelihood == "bernoulli" and (faulty := (X < 0) | (X > 1)).any():
             row, column = np.argwhere(faulty)[0].tolist()
-            value = "NaN" if np.isnan(X[row, column]) else X[row, column]
             name = self.feature_names_in_[column] if hasattr(self, "feature_names_in_") else column
             raise ModelError(
-                f"X is {value} at row {row}, column {name!r}, but every value must be {expected}."
+                f"X is {X[row, column]} at row {row}, column {name!r}, but every value must be "
+                "from 0 to 1 for a Bernoulli likelihood. Divide pixels by their largest value, or "
+                'use likelihood="gaussian".'
             )
+        return X
 
     def _units(self, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The location and the scale of each column."""
         if self.likelihood == "bernoulli":
             return np.zeros(X.shape[1], np.float32), np.ones(X.shape[1], np.float32)
-        variances = np.where(np.ptp(X, axis=0) > 0, X.var(axis=0, dtype=float), 0)
+        variances = np.where(varies(X), X.var(axis=0, dtype=float), 0)
         if self.noise != "per_column":
             variances[:] = variances.mean()
         return X.mean(axis=0, dtype=float), np.sqrt(np.where(variances > 0, variances, 1))
@@ -354,6 +345,10 @@ class VAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         ):
             if not valid:
                 raise ModelError(f"{name}={getattr(self, name)!r} is not valid. Give {expected}.")
+        if self.likelihood == "bernoulli" and self.noise != "shared":
+            raise ModelError(
+                f'noise={self.noise!r} is for likelihood="gaussian". Add that, or leave noise out.'
+            )
 
 
 def _output_shapes(name: str, module: Any, shape: tuple[int, ...]) -> list[tuple[int, ...]]:

@@ -7,7 +7,6 @@ and Σ u vᵀ ⊙ ∂K to its gradient, where v = (e/d) α + ½ (e²/d² − 1/d
 
 import functools
 import math
-import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -16,6 +15,7 @@ import numpy as np
 from scipy import sparse
 
 from ...errors import require_count
+from ...machine import available_cores
 from ..covariance import Covariance
 from ..kernel import Kernel
 from ..routine import spans
@@ -90,7 +90,7 @@ class Vecchia(Solver):
             covariance.blocks(width, size, LANES, gradient)
         groups = [plan.sets[rows] for rows in spans(len(plan.sets), _rows_at_once(size, width))]
         terms = functools.partial(_terms, covariance=covariance, data=data)
-        with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
+        with ThreadPoolExecutor(min(available_cores(), _MOST_THREADS)) as pool:
             for sets, found in zip(groups, pool.map(terms, groups), strict=True):
                 value, kernel, mean = value + found.value, kernel + found.kernel, mean + found.mean
                 np.add.at(noise, sets.ravel(), found.noise.ravel())
