@@ -1,5 +1,6 @@
 import itertools
 import math
+import tracemalloc
 
 import jax
 import numpy as np
@@ -199,3 +200,59 @@ def test_hidden_markov_with_vector_emissions():
     present = np.array([[1, 1], [0, 1], [0, 0], [1, 1]], bool)
     expected = every_path(CONNECTED, (log_terms * present[:, None]).sum(axis=-1))
     assert_allclose(dist.log_density_with_gaps(np.where(present, x, np.nan), present), expected)
+
+
+def test_point_masses_add_up_and_outweigh_densities():
+    tobit = jd.Censored(jd.Normal(0, 1), low=0)
+    shifted = jd.Censored(jd.Normal(0, 1), low=[0, 1])
+    density, mass = stats.norm.pdf(1), stats.norm.cdf(1)
+    cases = [
+        (jd.ZeroInflated(tobit, 0.2), [0.6, 0.8 * density]),
+        (jd.ZeroInflated(jd.Censored(jd.Normal(0, 1), high=1), 0.2), [0.2, 0.8 * (1 - mass)]),
+        (jd.Mixture([0.5, 0.5], [tobit, jd.Exponential(1)]), [0.25, (density + np.exp(-1)) / 2]),
+        (jd.Mixture([0.5, 0.5], shifted), [0.25, mass / 2]),
+        (jd.HiddenMarkov([0.5, 0.5], np.full((2, 2), 0.5), shifted), 0.25 * mass / 2),
+        (jd.Censored(jd.ZeroInflated(jd.Normal(0, 1), 0.2), high=0), [0.6, 0]),
+    ]
+    for dist, expected in cases:
+        assert_allclose(np.exp(dist.log_prob([0, 1])), expected)
+    dist = cases[2][0]
+    with jax.enable_x64(True):
+        value, slopes = jax.jit(jax.value_and_grad(lambda d: d.log_prob(0)))(dist)
+    assert_allclose(value, np.log(0.25))
+    assert np.isfinite(np.hstack(jax.tree.leaves(slopes))).all()
+    with pytest.raises(ValueError, match="Censored has no mean"):
+        _ = cases[-1][0].mean
+
+
+def test_a_long_series_compiles_once(caplog):
+    chain = jd.HiddenMarkov([0.5, 0.5], np.full((2, 2), 0.5), jd.Normal([0, 0], 1))
+    x = np.linspace(-1, 1, 1001)
+    assert_allclose(chain.log_prob(x), stats.norm.logpdf(x).sum())
+    with jax.log_compiles():
+        chain.log_prob(-x)
+    assert not caplog.records
+
+
+def test_quantiles_of_many_categories_take_little_memory():
+    tracemalloc.start()
+    found = jd.Categorical(np.full(10_000, 1e-4)).quantile(0.5)
+    wide = jd.BetaBinomial(1, 1, 1999).log_cdf(np.arange(2000))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert found == 4999
+    assert_allclose(np.exp(wide), np.arange(1, 2001) / 2000)
+    assert peak < 2e7
+
+
+def test_truncation_forgets_a_heavy_tail_that_it_cuts_off():
+    mixture = jd.Mixture([0.5, 0.5], [jd.Normal(0, 1), jd.HalfCauchy(1)])
+    mean = (np.log(10) / np.pi - stats.norm.pdf(3)) / (2 * np.exp(mixture.log_cdf(3)))
+    cut = jd.Truncated(mixture, high=3)
+    assert_allclose(cut.mean, mean, rtol=1e-3)
+    assert cut.variance < np.inf == jd.Truncated(mixture, low=-3).mean
+
+
+def test_bounds_of_angles_stay_within_one_turn():
+    with pytest.raises(ValueError, match="high is 4, but the angles"):
+        jd.Truncated(jd.VonMises(3, 4), 2, 4)

@@ -1,5 +1,6 @@
 """What the model layer and people who add a family rely on."""
 
+import pickle
 import re
 import subprocess
 import sys
@@ -180,3 +181,23 @@ def test_a_family_of_ones_own():
         Rayleigh(-1)
     with pytest.raises(ModelError, match="no mean or variance"):
         _ = Rayleigh().mean
+
+
+@pytest.mark.parametrize("shape", [1e3, -1, (2.0, 3)])
+def test_a_shape_is_made_of_counts(shape):
+    with pytest.raises(ModelError, match="shape="):
+        jd.Normal(0, 1).sample(shape)
+
+
+def test_what_is_remembered_stays_out_of_copies():
+    dist = jd.Poisson(3)
+    before = pickle.dumps(dist)
+    assert dist.quantile(0.5) == 3
+    assert pickle.dumps(dist) == before
+    assert pickle.loads(before).quantile(0.5) == 3
+    assert list(dist.replace(rate=np.array([1.0, 9.0])).quantile(0.5)) == [1, 9]
+
+
+def test_blocks_run_without_threads_once_the_interpreter_is_closing(monkeypatch):
+    monkeypatch.setattr("concurrent.futures.thread._shutdown", True)
+    assert_allclose(jd.Normal(0, 1).log_prob(np.zeros(70_000)), stats.norm.logpdf(0))

@@ -4,19 +4,22 @@ import functools
 import inspect
 import math
 from collections.abc import Callable, Iterator
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 import jax
 import numpy as np
 
 from ..devices import float64
-from ..errors import ModelError, generator
+from ..errors import ModelError, generator, require_count
 from . import ops
 from .blocks import BLOCK, ranges, stacked, streams, tabulated
 from .fields import REQUIRED, Field, as_array, check_axes, check_values, show
 from .inversion import solve_quantile
 from .ops import Array, Shape
 from .supports import Support, unit_interval
+
+Fact = TypeVar("Fact")
+_ZERO = np.float64(0)
 
 
 class Distribution:
@@ -34,6 +37,10 @@ class Distribution:
     ``draw`` adds simulation, ``moments`` adds ``mean`` and ``variance``, and ``log_tails`` adds the
     CDF, quantiles, truncation and censoring.
     """
+
+    # `vars` holds the fields alone, so what is remembered stays out of copies, files and hashes.
+    __slots__ = ("__dict__", "__weakref__", "_memory")
+    _memory: dict[Any, Any]
 
     #: Names of parameters of which exactly one must be given.
     one_of: ClassVar[tuple[str, ...]] = ()
@@ -60,6 +67,12 @@ class Distribution:
     def has_point_mass(self) -> bool:
         """Whether a continuous distribution also gives some single value a probability."""
         return any(inner.has_point_mass for inner in self._nested())
+
+    def is_point_mass(self, x: Array) -> Array:
+        """Whether ``log_density`` is a log probability at x, though the support is continuous."""
+        if self.has_point_mass:
+            raise self._lacks("stated place for its point mass", "is_point_mass(x)")
+        return np.False_
 
     def log_density(self, x: Array) -> Array:
         """The log density with every constant, for float x that is known to be in the support."""
@@ -110,50 +123,37 @@ class Distribution:
         x = self._argument(x, "x")
         dist = self.sized(x.shape)
         dist._check_value_shape(x)
-
-        def evaluate(x: Array) -> Array:
-            density = dist.safe_log_density(x)
-            if ops.never(x != x):
-                return density
-            missing = ops.any(x != x, axis=tuple(range(-len(dist.event_shape), 0)))
-            return ops.where(missing, np.nan, density)
-
-        return dist._map(evaluate, x)
+        return dist._map(_log_prob, x)
 
     def log_cdf(self, x: Any) -> Array:
         """log P(X ≤ x)."""
-        return self._tail(x, 0)
+        return self._tail(_log_cdf, x)
 
     def log_sf(self, x: Any) -> Array:
         """log P(X > x)."""
-        return self._tail(x, 1)
+        return self._tail(_log_sf, x)
 
     def quantile(self, p: Any) -> Array:
         """The least x with P(X ≤ x) ≥ p."""
         p = self._argument(p, "p")
         self._check_univariate(p)
-        if not ops.traced(p):
+        if not ops.traced(p) and not ops.always((p >= 0) & (p <= 1)):
             check_values(p, unit_interval, f"{type(self).__name__}: p")
-
-        def evaluate(p: Array) -> Array:
-            low, high = self.support.limits()
-            inner = ops.where((p == 0) | (p == 1), 0.5, p)
-            x = self.invert_tails(ops.log(inner), ops.log1p(-inner))
-            return self._batched(ops.where(p == 0, low, ops.where(p == 1, high, x)))
-
-        return self._map(evaluate, p)
+        return self._map(_quantile, p)
 
     def sample(self, shape: int | Shape = (), seed: Any = None) -> Array:
         """Independent draws of shape ``shape + batch_shape + event_shape``."""
-        if ops.traced(jax.tree.leaves(self)):
+        if self.is_traced:
             raise ModelError(
                 f"{type(self).__name__}.sample needs known parameters, but these are being traced. "
                 "Inside a model, declare a random variable with jg.param."
             )
-        shape = (int(shape),) if isinstance(shape, int | np.integer) else tuple(shape)
+        shape = tuple(shape) if np.iterable(shape) else (shape,)
+        for length in shape:
+            require_count("shape", length, 0)
         rng, batch = generator(seed), self.batch_shape
         if batch or self.event_shape or math.prod(shape) <= 4 * BLOCK:
-            return np.asarray(self.draw(rng, shape + batch))[()]
+            return np.asarray((self.recall(_in_numpy) or self).draw(rng, shape + batch))[()]
         blocks = ranges(math.prod(shape), BLOCK)
         stream = streams(rng, blocks)
         draws = stacked(blocks, (), lambda at: self.draw(stream(at), (at.stop - at.start,)))
@@ -162,20 +162,34 @@ class Distribution:
     @property
     def mean(self) -> Array:
         """The mean: inf where it diverges, and NaN where it is undefined."""
-        return self._run(lambda: self._batched(self.moments()[0]))
+        return self._run(lambda dist: dist._batched(dist.moments()[0]))
 
     @property
     def variance(self) -> Array:
         """The variance of each element."""
-        return self._run(lambda: self._batched(self.moments()[1]))
+        return self._run(lambda dist: dist._batched(dist.moments()[1]))
 
     # What models and combinators call.
 
     @property
     def batch_shape(self) -> Shape:
         """The shape of the array of independent distributions."""
-        shapes = {shape for _, shape in self._batch_shapes()}
-        return shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
+        return self.recall(_batch_shape)
+
+    @property
+    def is_traced(self) -> bool:
+        """Whether any parameter belongs to JAX."""
+        return self.recall(_is_traced)
+
+    def recall(self, function: Callable[[Any], Fact]) -> Fact:
+        """``function(self)``, worked out once. It must not hold a traced value."""
+        try:
+            return self._memory[function]
+        except AttributeError:
+            object.__setattr__(self, "_memory", {})
+        except KeyError:
+            pass
+        return self._memory.setdefault(function, function(self))
 
     def check_known(self) -> None:
         """Raise ModelError if a parameter that is not traced breaks its constraint."""
@@ -201,7 +215,7 @@ class Distribution:
         """``log_density`` for any x: -inf, with a zero gradient, outside the support."""
         support = self.support
         inside = support.contains(x)
-        if ops.never(~inside):
+        if ops.always(inside):
             return self.log_density(x)
         mask = ops.reshape(inside, np.shape(inside) + (1,) * support.event_ndim)
         x = ops.where(mask, x, support.interior(self.event_shape))
@@ -273,6 +287,7 @@ class Distribution:
         jax.tree_util.register_pytree_node(cls, flatten, unflatten)
 
     @classmethod
+    @functools.cache
     def _signature(cls) -> inspect.Signature:
         kinds = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY
         arguments = [
@@ -321,6 +336,9 @@ class Distribution:
     def __setattr__(self, name: str, value: Any) -> None:
         raise AttributeError(f"{type(self).__name__} is immutable. Make a new one.")
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self)
+
     def __repr__(self) -> str:
         shown = [name for name in self._fields if vars(self)[name] is not None]
         arguments = ", ".join(f"{name.lstrip('_')}={show(vars(self)[name])}" for name in shown)
@@ -351,9 +369,13 @@ class Distribution:
                 yield name.lstrip("_"), shape[: max(len(shape) - field.axes, 0)]
 
     def _argument(self, value: Any, name: str) -> Array:
+        if isinstance(value, float | int | np.integer):
+            return np.float64(value)
         return as_array(value, f"{type(self).__name__}: {name}").astype(float, copy=False)
 
     def _check_value_shape(self, x: Array) -> None:
+        if not (x.ndim or self.event_shape):
+            return
         split = max(x.ndim - len(self.event_shape), 0)
         if x.shape[split:] != self.event_shape or not _broadcastable(
             x.shape[:split], self.batch_shape
@@ -370,45 +392,96 @@ class Distribution:
             )
         self._check_value_shape(x)
 
-    def _tail(self, x: Any, which: int) -> Array:
+    def _tail(self, evaluate: Callable[..., Array], x: Any) -> Array:
         x = self._argument(x, "x")
         self._check_univariate(x)
-
-        def evaluate(x: Array) -> Array:
-            missing = x != x
-            if ops.never(missing):
-                return self._batched(self.safe_log_tails(x)[which])
-            tail = self.safe_log_tails(ops.where(missing, np.inf, x))[which]
-            return self._batched(ops.where(missing, np.nan, tail))
-
         return self._map(evaluate, x)
 
-    def _map(self, evaluate: Callable[[Array], Array], x: Array) -> Array:
-        """``evaluate(x)``, in blocks if one distribution meets many known values."""
+    def _map(self, evaluate: Callable[..., Array], x: Array) -> Array:
+        """``evaluate(self, x)``, in blocks if one distribution meets many known values."""
         if x.size > BLOCK and not (ops.traced(x) or self.batch_shape or self.event_shape):
-            flat = x.reshape(-1)
-            each = functools.partial(tabulated, evaluate) if self.support.discrete else evaluate
+            flat, run = x.reshape(-1), functools.partial(self._run, evaluate)
+            each = functools.partial(tabulated, run) if self.support.discrete else run
             # Within a trace, even known values may give a traced result.
-            if not ops.traced(self._run(lambda: evaluate(flat[:1]))):
+            if not ops.traced(run(flat[:1])):
                 blocks = ranges(x.size, BLOCK)
-                result = stacked(blocks, (), lambda rows: self._run(lambda: each(flat[rows])))
+                result = stacked(blocks, (), lambda rows: ops.silently(each, flat[rows]))
                 return result.reshape(x.shape)
-        return self._run(lambda: evaluate(x), x)
+        return self._run(evaluate, x)
 
     def _batched(self, value: Array) -> Array:
-        return value + np.zeros(self.batch_shape + self.event_shape)
+        shape = self.batch_shape + self.event_shape
+        return value + (np.zeros(shape) if shape else _ZERO)
 
-    def _run(self, compute: Callable[[], Array], *arguments: Array) -> Array:
+    def _run(self, compute: Callable[..., Array], *arguments: Array) -> Array:
         """Known values give NumPy in float64. Traced ones keep the precision of their trace."""
-        with np.errstate(all="ignore"):
-            if ops.traced(arguments, jax.tree.leaves(self)):
-                return compute()
+        known = self.recall(_in_numpy)
+        if ops.traced(*arguments) or (known is None and self.is_traced):
+            return ops.silently(compute, self, *arguments)
+        if known is not None:
+            result = ops.silently(compute, known, *arguments)
+        else:
             with float64():
-                result = compute()
-        return result if isinstance(result, jax.core.Tracer) else np.array(result)[()]
+                result = ops.silently(compute, self, *arguments)
+        if type(result) is np.float64 or isinstance(result, jax.core.Tracer):
+            return result
+        return np.array(result)[()]
 
     def _lacks(self, what: str, method: str) -> ModelError:
         return ModelError(f"{type(self).__name__} has no {what}. A subclass can define {method}.")
+
+
+def _batch_shape(dist: Distribution) -> Shape:
+    shapes = {shape for _, shape in dist._batch_shapes()}
+    return shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
+
+
+def _is_traced(dist: Distribution) -> bool:
+    return ops.traced(jax.tree.leaves(dist))
+
+
+def _is_built_in(dist: Distribution) -> bool:
+    here = type(dist).__module__.startswith(f"{__package__}.")
+    return here and all(map(_is_built_in, dist._nested()))
+
+
+def _in_numpy(dist: Distribution) -> Distribution | None:
+    """``dist`` with NumPy's numbers for its arrays of no axes, which are ten times slower.
+
+    None if it is traced, or holds a family from elsewhere, which may compute in JAX.
+    """
+    if dist.is_traced or not _is_built_in(dist):
+        return None
+    return dist.map_batch(lambda leaf, _: leaf[()])
+
+
+def _log_prob(dist: Distribution, x: Array) -> Array:
+    density = dist.safe_log_density(x)
+    if ops.never(x != x):
+        return density
+    missing = ops.any(x != x, axis=tuple(range(-len(dist.event_shape), 0)))
+    return ops.where(missing, np.nan, density)
+
+
+def _log_tail(which: int, dist: Distribution, x: Array) -> Array:
+    missing = x != x
+    if ops.never(missing):
+        return dist._batched(dist.safe_log_tails(x)[which])
+    tail = dist.safe_log_tails(ops.where(missing, np.inf, x))[which]
+    return dist._batched(ops.where(missing, np.nan, tail))
+
+
+_log_cdf, _log_sf = functools.partial(_log_tail, 0), functools.partial(_log_tail, 1)
+
+
+def _quantile(dist: Distribution, p: Array) -> Array:
+    at_end = (p == 0) | (p == 1)
+    inner = ops.where(at_end, 0.5, p)
+    x = dist.invert_tails(ops.log(inner), ops.log1p(-inner))
+    if not ops.never(at_end):
+        low, high = dist.support.limits()
+        x = ops.where(p == 0, low, ops.where(p == 1, high, x))
+    return dist._batched(x)
 
 
 def _broadcastable(*shapes: Shape) -> bool:

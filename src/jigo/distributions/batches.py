@@ -81,7 +81,22 @@ def hull_of_batch(dist: Distribution) -> tuple[Support, bool]:
     return cover, max(np.shape(low)[-1:] + np.shape(high)[-1:]) > 1
 
 
+def log_density_beside(dist: Distribution, x: Array, massive: Array) -> Array:
+    """``safe_log_density`` in a mixture that has a point mass at x wherever ``massive``.
+
+    Beside a probability, a mere density counts for nothing.
+    """
+    outweighed = massive & ~dist.is_point_mass(x)
+    if ops.never(outweighed):
+        return dist.safe_log_density(x)
+    inner = dist.safe_log_density(ops.where(outweighed, dist.support.interior(), x))
+    return ops.where(outweighed, -np.inf, inner)
+
+
 def member_log_densities(dist: Distribution, x: Array) -> Array:
     """The log density of x under each member of the last batch axis, along a new last axis."""
     x = ops.expand_dims(x, -1 - len(dist.event_shape))
+    if dist.has_point_mass and not dist.event_shape:
+        massive = ops.any(dist.is_point_mass(x), axis=-1, keepdims=True)
+        return log_density_beside(dist, x, massive)
     return dist.safe_log_density(x) if hull_of_batch(dist)[1] else dist.log_density(x)

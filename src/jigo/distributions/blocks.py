@@ -39,7 +39,12 @@ def stacked(
             store(rows)
         return result
     with sharing(), ThreadPoolExecutor(available_cores()) as pool:
-        list(pool.map(store, blocks[1:]))
+        try:
+            stored = pool.map(store, blocks[1:])
+        except RuntimeError:
+            # Once the main thread has ended, a pool takes no work.
+            stored = map(store, blocks[1:])
+        list(stored)
     return result
 
 

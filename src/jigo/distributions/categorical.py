@@ -13,12 +13,12 @@ from .fields import parameter
 from .multivariate import Dirichlet
 from .ops import Array, Shape
 from .special import (
-    complete_tails,
     log_difference,
     log_sigmoids,
     logsumexp,
     normal_tails,
     safe_log,
+    summed_tails,
     times,
     xlogy,
 )
@@ -79,13 +79,7 @@ class Categorical(Distribution):
         return safe_log(_pick(self.probs, x))
 
     def log_tails(self, x: Array) -> tuple[Array, Array]:
-        log_probs = _log_probs(self)
-        reached = np.arange(log_probs.shape[-1]) <= ops.expand_dims(x, -1)
-        below, above = (
-            ops.where(reached, log_probs, -np.inf),
-            ops.where(reached, -np.inf, log_probs),
-        )
-        return complete_tails(logsumexp(below), logsumexp(above))
+        return summed_tails(_log_probs(self), x)
 
     def draw(self, rng: np.random.Generator, shape: Shape) -> np.ndarray:
         return draw_categories(rng, _probs(self), shape)

@@ -16,9 +16,9 @@ from .special import (
     log_rising,
     log_rising_ratio,
     log_sigmoids,
-    logsumexp,
     safe_log,
     softplus,
+    summed_tails,
     times,
     xlog1my,
     xlogy,
@@ -132,11 +132,8 @@ class BetaBinomial(Distribution):
         """Sum the probabilities, in time and memory proportional to ``total_count``."""
         if ops.traced(self.total_count):
             raise self._lacks("distribution function for a traced total_count", "log_tails(x)")
-        ndim = max(np.ndim(x), len(self.batch_shape))
-        values = np.arange(self.total_count.max() + 1).reshape((-1,) + (1,) * ndim)
-        terms = self.safe_log_density(values)
-        below, above = ops.where(values <= x, terms, -np.inf), ops.where(values > x, terms, -np.inf)
-        return complete_tails(logsumexp(below, 0), logsumexp(above, 0))
+        values = np.arange(self.total_count.max() + 1).reshape((-1,) + (1,) * len(self.batch_shape))
+        return summed_tails(ops.moveaxis(self.safe_log_density(values), 0, -1), x)
 
     def draw(self, rng: np.random.Generator, shape: Shape) -> np.ndarray:
         return rng.binomial(

@@ -111,7 +111,7 @@ def gamma_tails(a: Array, x: Array) -> tuple[Array, Array]:
     if not ops.traced(lower) and ops.never(a > _SCIPY_LARGEST):
         scipy = ops.scipy_special()
         tail = ops.either(lower, (scipy.gammainc, a, x), (scipy.gammaincc, a, x))
-        if ops.never(~(tail > _SCIPY_LEAST)):
+        if ops.always(tail > _SCIPY_LEAST):
             return _both(lower, np.log(tail))
     return _both(lower, xlogy(a, x) - x - ops.lgamma(a) - ops.log(_gamma_fraction(a, x)))
 
@@ -124,7 +124,7 @@ def beta_tails(a: Array, b: Array, log_x: Array, log_y: Array) -> tuple[Array, A
     nearer = ops.where(lower, a, b), ops.where(lower, b, a), ops.where(lower, x, y)
     if not ops.traced(lower) and ops.never(a + b > _SCIPY_LARGEST):
         tail = ops.scipy_special().betainc(*nearer)
-        if ops.never(~(np.minimum(tail, nearer[2]) > _SCIPY_LEAST)):
+        if ops.always((tail > _SCIPY_LEAST) & (nearer[2] > _SCIPY_LEAST)):
             return _both(lower, np.log(tail))
     fraction = _beta_fraction(*nearer, 1 + ops.where(lower, excess, -excess))
     return _both(lower, a * log_x + b * log_y - log_beta(a, b) - ops.log(fraction))

@@ -1,5 +1,6 @@
 """Quantiles for distributions with no closed form, and a rule for integrating over quantiles."""
 
+import functools
 from typing import Any
 
 import jax
@@ -41,25 +42,34 @@ def _bisect(dist: Any, log_cdf: np.ndarray, log_sf: np.ndarray) -> np.ndarray:
     return _unrank(above)
 
 
+def _table(length: int, dist: Any) -> tuple[np.ndarray, np.ndarray]:
+    """log P(X ≤ x) and -log P(X > x) at the first values, made to rise in spite of rounding."""
+    x = dist.support.limits()[0] + np.arange(float(length))
+    cdf, sf = (np.asarray(tail) for tail in ops.silently(dist.safe_log_tails, x))
+    return np.maximum.accumulate(cdf), np.maximum.accumulate(-sf)
+
+
+_TABLES = [functools.partial(_table, length) for length in (32, 256, 2048)]
+
+
 def _look_up(dist: Any, log_cdf: np.ndarray, log_sf: np.ndarray) -> np.ndarray | None:
     """What `_bisect` finds for one distribution of counts, if a short table of it holds that."""
-    low = dist.support.limits()[0]
-    if not dist.support.discrete or dist.batch_shape or not abs(low) < 2**52:
+    support = dist.support
+    if not support.discrete or dist.batch_shape or not abs(low := support.limits()[0]) < 2**52:
         return None
-    for length in 32, 256, 2048:
-        with np.errstate(all="ignore"):
-            cdf, sf = dist.safe_log_tails(low + np.arange(float(length)))
-        from_left = np.searchsorted(np.maximum.accumulate(cdf), log_cdf * (1 + _SLACK))
-        from_right = np.searchsorted(np.maximum.accumulate(-sf), -log_sf * (1 - _SLACK))
-        places = np.where(log_cdf < log_sf, from_left, from_right)
-        if (places < length).all():
-            return low + places.astype(float)
+    for table in _TABLES:
+        cdf, sf = dist.recall(table)
+        from_left = low + cdf.searchsorted(log_cdf * (1 + _SLACK))
+        from_right = low + sf.searchsorted(-log_sf * (1 - _SLACK))
+        x = ops.where(log_cdf < log_sf, from_left, from_right)
+        if ops.always(x < low + len(cdf)):
+            return x
     return None
 
 
 def solve_quantile(dist: Any, log_cdf: Array, log_sf: Array) -> Array:
     """Invert ``dist.log_tails``. A traced gradient comes from implicit differentiation."""
-    if not ops.traced(log_cdf, log_sf, jax.tree.leaves(dist)):
+    if not (ops.traced(log_cdf, log_sf) or dist.is_traced):
         found = _look_up(dist, log_cdf, log_sf)
         return _bisect(dist, log_cdf, log_sf) if found is None else found
     shape = np.broadcast_shapes(np.shape(log_cdf), dist.batch_shape)

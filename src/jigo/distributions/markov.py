@@ -21,31 +21,34 @@ def _advance(probs: Array, transition: Array) -> Array:
     return ops.sum(probs[..., :, None] * transition, axis=-2)
 
 
+def _scaled_step(transition: Array, predicted: Array, term: Array) -> tuple[Array, Array]:
+    joint = predicted * term
+    total = ops.sum(joint, axis=-1, keepdims=True)
+    return _advance(joint, transition) * (1 / total), total
+
+
+def _log_step(log_transition: Array, predicted: Array, term: Array) -> tuple[Array, Array]:
+    joint = predicted + term
+    total = logsumexp(joint)
+    filtered = joint - ops.maximum(total, LOWEST)[..., None]
+    return logsumexp(filtered[..., :, None] + log_transition, axis=-2), total
+
+
+def _blind_step(transition: Array, probs: Array, _: Array) -> tuple[Array, Array]:
+    return _advance(probs, transition), probs
+
+
 def scaled_forward(transition: Array, log_terms: Array) -> Array:
     """The log likelihood from terms of shape (time, ..., state), with no exp or log in the loop."""
     peak = ops.max(ops.constant(log_terms), axis=-1, keepdims=True)
     terms = ops.exp(ops.where(peak == -np.inf, 0.0, log_terms - ops.maximum(peak, LOWEST)))
-
-    def step(predicted: Array, term: Array) -> tuple[Array, Array]:
-        joint = predicted * term
-        total = ops.sum(joint, axis=-1, keepdims=True)
-        return _advance(joint, transition) * (1 / total), total
-
-    totals = ops.scan(step, np.ones(terms.shape[1:]), terms, ops.traced(transition))
+    totals = ops.scan(_scaled_step, transition, np.ones(terms.shape[1:]), terms)
     return ops.sum(ops.log(totals) + peak, axis=(0, -1))
 
 
 def log_forward(transition: Array, log_terms: Array) -> Array:
     """The same in log space, which allows forbidden transitions."""
-    log_transition = safe_log(transition)
-
-    def step(predicted: Array, term: Array) -> tuple[Array, Array]:
-        joint = predicted + term
-        total = logsumexp(joint)
-        filtered = joint - ops.maximum(total, LOWEST)[..., None]
-        return logsumexp(filtered[..., :, None] + log_transition, axis=-2), total
-
-    totals = ops.scan(step, np.zeros(log_terms.shape[1:]), log_terms, ops.traced(transition))
+    totals = ops.scan(_log_step, safe_log(transition), np.zeros(log_terms.shape[1:]), log_terms)
     return ops.sum(totals, axis=0)
 
 
@@ -143,12 +146,7 @@ class HiddenMarkov(Distribution):
 
     def moments(self) -> tuple[Array, Array]:
         start = ops.broadcast_to(self.initial, self.batch_shape + self.initial.shape[-1:])
-        occupancy = ops.scan(
-            lambda probs, _: (_advance(probs, self.transition), probs),
-            start,
-            np.arange(self.event_shape[0]),
-            ops.traced(self.transition),
-        )
+        occupancy = ops.scan(_blind_step, self.transition, start, np.arange(self.event_shape[0]))
         axis = -1 - len(self.emission.event_shape)
         weights = ops.moveaxis(occupancy, 0, -2)
         weights = weights.reshape(weights.shape + (1,) * (-1 - axis))

@@ -1,6 +1,7 @@
 """Finite mixtures, with the component summed out."""
 
 import functools
+import operator
 from collections.abc import Sequence
 from typing import Self
 
@@ -14,6 +15,7 @@ from .batches import (
     draw_categories,
     hull,
     hull_of_batch,
+    log_density_beside,
     masked,
     member,
     member_log_densities,
@@ -99,8 +101,13 @@ class Mixture(Distribution):
                     f"event shape, but they are {list(self.components)}. "
                     "For a point mass at 0, use jg.ZeroInflated."
                 )
+            if self.event_shape and len({part.has_point_mass for part in self.components}) > 1:
+                raise ModelError(
+                    f"Only some of the multivariate components {list(self.components)} have point "
+                    "masses. Give all of them the same ones, or none."
+                )
 
-    def _members(self) -> Sequence[Distribution]:
+    def members(self) -> Sequence[Distribution]:
         if isinstance(self.components, tuple):
             return self.components
         return [member(self.components, k) for k in range(self.weights.shape[-1])]
@@ -123,20 +130,27 @@ class Mixture(Distribution):
             return self.replace(components=tuple(part.sized(shape) for part in self.components))
         return self.replace(components=self.components.sized(shape))
 
+    def is_point_mass(self, x: Array) -> Array:
+        return functools.reduce(operator.or_, (part.is_point_mass(x) for part in self.members()))
+
     def log_density(self, x: Array) -> Array:
         if not isinstance(self.components, tuple) and self.weights.shape[-1] > _UNROLLED:
             return _mix_along(self.weights, member_log_densities(self.components, x))
+        if self.has_point_mass and not self.event_shape:
+            massive = self.is_point_mass(x)
+            log_terms = [log_density_beside(part, x, massive) for part in self.members()]
+            return _mix(self._weights(), log_terms)
         whole = self.support
         log_terms = [
             part.log_density(x)
             if part.support is whole or part.support is supports.real
             else part.safe_log_density(x)
-            for part in self._members()
+            for part in self.members()
         ]
         return _mix(self._weights(), log_terms)
 
     def log_tails(self, x: Array) -> tuple[Array, Array]:
-        tails = zip(*(part.safe_log_tails(x) for part in self._members()), strict=True)
+        tails = zip(*(part.safe_log_tails(x) for part in self.members()), strict=True)
         return complete_tails(*(_mix(self._weights(), tail) for tail in tails))
 
     safe_log_tails = log_tails
@@ -154,7 +168,7 @@ class Mixture(Distribution):
 
     def moments(self) -> tuple[Array, Array]:
         weights = [w.reshape(w.shape + (1,) * len(self.event_shape)) for w in self._weights()]
-        return _pooled(weights, [part.moments() for part in self._members()])
+        return _pooled(weights, [part.moments() for part in self.members()])
 
 
 def _pooled(weights: Sequence[Array], moments: Sequence[Array]) -> tuple[Array, Array]:
@@ -194,11 +208,13 @@ class ZeroInflated(Distribution):
     def support(self) -> supports.Support:
         return hull([self.dist.support, supports.Interval(0, 0)])
 
+    def is_point_mass(self, x: Array) -> Array:
+        return (x == 0) | self.dist.is_point_mass(x)
+
     def log_density(self, x: Array) -> Array:
         zero = x == 0
         if self.has_point_mass:
-            inner = self.dist.safe_log_density(ops.where(zero, self.dist.support.interior(), x))
-            inner = ops.where(zero, -np.inf, inner)
+            inner = log_density_beside(self.dist, x, zero)
         else:
             inner = self.dist.safe_log_density(x)
         return _mix_pair(*chances(self), ops.where(zero, 0.0, -np.inf), inner)

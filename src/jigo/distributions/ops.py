@@ -8,6 +8,7 @@ depend on no parameter become constants before the compiler sees them.
 import functools
 import math
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any, TypeAlias
 
 import jax
@@ -26,6 +27,10 @@ _SMALL = 20_000
 _LONG = 1_000
 # Testing for these first is several times quicker than asking JAX.
 _KNOWN = frozenset({np.ndarray, np.float64, np.bool_, float, int, bool, type(None)})
+_NUMBERS = frozenset({np.float64, float})
+_TRUTHS = frozenset({np.bool_, bool})
+# On one number, silencing NumPy costs several times as much as the function that it silences.
+_silenced = ContextVar("silenced", default=False)
 
 
 def traced(*values: Any) -> bool:
@@ -41,21 +46,42 @@ def traced(*values: Any) -> bool:
 def __getattr__(name: str) -> Callable[..., Array]:
     if name.startswith("_"):
         raise AttributeError(name)
+    # `any`, `max`, `sum` and others land here too, so this module must not use those builtins.
     globals()[name] = function = _dispatcher(name)
     return function
 
 
 def _dispatcher(name: str) -> Callable[..., Array]:
     known_form, traced_form = getattr(np, name), getattr(jnp, name)
-    if name != "where":
-        known_form = np.errstate(all="ignore")(known_form)
+    silent_form = np.errstate(all="ignore")(known_form)
 
     def apply(*args: Any, **options: Any) -> Array:
-        return (traced_form if traced(*args) else known_form)(*args, **options)
+        for value in args:
+            if type(value) not in _KNOWN and traced(value):
+                return traced_form(*args, **options)
+        return (known_form if _silenced.get() else silent_form)(*args, **options)
 
     return apply
 
 
+@np.errstate(all="ignore")
+def silently(function: Callable[..., Array], *args: Any) -> Array:
+    """``function(*args)`` with none of NumPy's floating-point warnings."""
+    token = _silenced.set(True)
+    try:
+        return function(*args)
+    finally:
+        _silenced.reset(token)
+
+
+def where(condition: Array, if_so: Array, if_not: Array) -> Array:
+    # NumPy would give an array of no axes, on which arithmetic is ten times slower.
+    if type(condition) in _TRUTHS and type(if_so) in _NUMBERS and type(if_not) in _NUMBERS:
+        return np.float64(if_so if condition else if_not)
+    return (jnp if traced(condition, if_so, if_not) else np).where(condition, if_so, if_not)
+
+
+@functools.cache
 def scipy_special() -> Any:
     """``scipy.special``, imported on first use."""
     import scipy.special
@@ -68,22 +94,27 @@ def either(condition: Array, if_so: tuple[Any, ...], if_not: tuple[Any, ...]) ->
 
     A call is a function followed by its arguments.
     """
-    shapes = [np.shape(x) for x in (condition, *if_so[1:], *if_not[1:])]
-    if set(shapes) == {()}:
+    arguments = if_so[1:] + if_not[1:]
+    if type(condition) in _TRUTHS and _NUMBERS.issuperset(map(type, arguments)):
         function, *operands = if_so if condition else if_not
         return function(*operands)
-    result = np.empty(np.broadcast_shapes(*shapes))
+    shape = np.broadcast_shapes(*map(np.shape, (condition, *arguments)))
+    result = np.empty(shape or 1)
     for (function, *operands), mask in (if_so, condition), (if_not, ~condition):
         at = np.nonzero(np.broadcast_to(mask, result.shape))
         chosen = (np.broadcast_to(x, result.shape)[at] if np.ndim(x) else x for x in operands)
         result[at] = function(*chosen)
-    return result
+    return result.reshape(shape)
+
+
+def _single(x: Array) -> bool:
+    return type(x) in _NUMBERS or not np.ndim(x)
 
 
 def lgamma(x: Array) -> Array:
     if traced(x):
         return lax.lgamma(x.astype(float))
-    if not np.ndim(x) and 0 < x < 1e300:
+    if _single(x) and 0 < x < 1e300:
         return np.float64(math.lgamma(x))
     if np.size(x) <= _SMALL and np.all((x > 0) & (x < 1e300)):
         return np.vectorize(math.lgamma, otypes=[float])(x)
@@ -93,7 +124,7 @@ def lgamma(x: Array) -> Array:
 def erfc(x: Array) -> Array:
     if traced(x):
         return lax.erfc(x)
-    if not np.ndim(x):
+    if _single(x):
         return np.float64(math.erfc(x))
     if np.size(x) <= _SMALL:
         return np.vectorize(math.erfc, otypes=[float])(x)
@@ -126,16 +157,26 @@ def traceable(x: Array) -> Array:
     return jnp.asarray(x, float)
 
 
-def scan(step: Callable[..., Any], carry: Array, inputs: Array, step_is_traced: bool) -> Array:
-    """The stacked outputs of ``lax.scan``."""
-    if step_is_traced or traced(carry, inputs):
-        return lax.scan(step, traceable(carry), inputs)[1]
+def _scan(step: Callable[..., Any], shared: Array, carry: Array, inputs: Array) -> Array:
+    return lax.scan(functools.partial(step, shared), traceable(carry), inputs)[1]
+
+
+_compiled_scan = jax.jit(_scan, static_argnums=0)
+
+
+def scan(step: Callable[..., Any], shared: Array, carry: Array, inputs: Array) -> Array:
+    """The stacked outputs of ``lax.scan`` over ``step(shared, carry, item)``.
+
+    ``step`` must be a module's function, by which a long scan finds its compiled code again.
+    """
+    if traced(shared, carry, inputs):
+        return _scan(step, shared, carry, inputs)
     if len(inputs) > _LONG:
         with float64(), jax.ensure_compile_time_eval():
-            return np.asarray(lax.scan(step, traceable(carry), inputs)[1])
+            return np.asarray(_compiled_scan(step, shared, carry, inputs))
     outputs = []
     for item in inputs:
-        carry, output = step(carry, item)
+        carry, output = step(shared, carry, item)
         outputs.append(output)
     return np.stack(outputs)
 
@@ -147,7 +188,16 @@ def constant(x: Array) -> Array:
 
 def never(condition: Array) -> bool:
     """Whether a condition is known, before tracing, to hold nowhere."""
+    if type(condition) in _TRUTHS:
+        return not condition
     return not traced(condition) and not np.count_nonzero(condition)
+
+
+def always(condition: Array) -> bool:
+    """Whether a condition is known, before tracing, to hold everywhere."""
+    if type(condition) in _TRUTHS:
+        return bool(condition)
+    return not traced(condition) and bool(np.all(condition))
 
 
 def pad_left(x: Array, ndim: int) -> Array:

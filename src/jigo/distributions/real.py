@@ -85,10 +85,9 @@ class StudentT(Distribution):
         # The beta form has log |z| in it, so the tangent line covers the centre.
         central = abs(z) < 1e-8 * ops.minimum(ops.sqrt(self.df), 1.0)
         small = student_tails(self.df, ops.where(central, 1.0, abs(z)))[1] - LOG_2
-        tangent = ops.log(
-            0.5 - ops.where(central, abs(z), 0.0) * ops.exp(student_log_peak(self.df))
-        )
-        small = ops.where(central, tangent, small)
+        if not ops.never(central):
+            drop = ops.where(central, abs(z), 0.0) * ops.exp(student_log_peak(self.df))
+            small = ops.where(central, ops.log(0.5 - drop), small)
         return mirror(z, small, ops.log1p(-ops.exp(small)))
 
     def invert_tails(self, log_cdf: Array, log_sf: Array) -> Array:
@@ -96,7 +95,7 @@ class StudentT(Distribution):
         if not ops.never(ops.traced(self.df) or smaller < SCIPY_TAIL * ops.minimum(self.df, 1.0)):
             return super().invert_tails(log_cdf, log_sf)
         z = ops.scipy_special().stdtrit(self.df, np.exp(smaller))
-        return self.loc + self.scale * np.where(log_cdf < log_sf, z, -z)
+        return self.loc + self.scale * ops.where(log_cdf < log_sf, z, -z)
 
     def draw(self, rng: np.random.Generator, shape: Shape) -> np.ndarray:
         return self.loc + self.scale * rng.standard_t(self.df, shape)

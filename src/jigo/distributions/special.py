@@ -108,6 +108,18 @@ def logsumexp(x: Array, axis: int = -1) -> Array:
     return shift + safe_log(ops.sum(ops.exp(x - ops.expand_dims(shift, axis)), axis=axis))
 
 
+def summed_tails(log_probs: Array, x: Array) -> tuple[Array, Array]:
+    """Both log tails at whole x, from the log probabilities of 0, 1, ... along the last axis."""
+    if log_probs.ndim == 1 and not ops.traced(log_probs, x):
+        # One running sum serves all x, where a mask would need a row for each.
+        at, padded = np.asarray(x, np.intp), np.append(log_probs, -np.inf)
+        below, above = (np.logaddexp.accumulate(terms) for terms in (padded, padded[::-1]))
+        return complete_tails(below[at], above[::-1][at + 1])
+    reached = np.arange(log_probs.shape[-1]) <= ops.expand_dims(x, -1)
+    below, above = ops.where(reached, log_probs, -np.inf), ops.where(reached, -np.inf, log_probs)
+    return complete_tails(logsumexp(below), logsumexp(above))
+
+
 def _stirling_correction(z: Array) -> Array:
     inverse = 1 / z
     return inverse * polynomial(_STIRLING, inverse * inverse)

@@ -2,18 +2,18 @@
 
 from typing import Any
 
-import jax
 import numpy as np
 
 from ..errors import ModelError
 from . import ops, supports
 from .base import Distribution
-from .batches import masked
+from .batches import log_density_beside, masked
 from .bounded import UpperBound
-from .fields import nested, parameter
+from .fields import nested, parameter, show
 from .inversion import unit_quadrature
+from .mixture import Mixture
 from .ops import Array, Shape
-from .special import complete_tails, log_difference
+from .special import complete_tails, log_difference, logsumexp
 
 _REJECTION_ROUNDS = 10
 
@@ -26,7 +26,7 @@ def _tighter(choose: Any, own: Array, base: Array) -> Array:
 
 def _summed_moments(dist: Distribution) -> tuple[Array, Array]:
     """The moments of a discrete distribution, over all but e⁻⁶⁰ of each tail."""
-    if ops.traced(jax.tree.leaves(dist)):
+    if dist.is_traced:
         raise ModelError(f"The moments of a discrete {type(dist).__name__} need known parameters.")
     log_small, log_large = np.array(-60.0), -np.exp(-60.0)
     first, last = dist.invert_tails(log_small, log_large), dist.invert_tails(log_large, log_small)
@@ -52,6 +52,13 @@ class _Bounded(Distribution):
             raise ModelError(f"{family} needs a proper distribution. Use jg.Flat(low, high).")
         if ops.traced(self.low, self.high) or not self.dist.support.fixed:
             return
+        if isinstance(self.dist.support, supports.Circular):
+            for name, bound in ("low", self.low), ("high", self.high):
+                if bound is not None and np.any(np.isfinite(bound) & (abs(bound) > np.pi)):
+                    raise ModelError(
+                        f"{family}: {name} is {show(bound)}, but the angles of {self.dist!r} run "
+                        "from -π to π. Rotate the angles, so that both bounds lie in that range."
+                    )
         low, high = self.support.limits()
         if np.any(low > high if self.support.discrete or self.has_point_mass else low >= high):
             raise ModelError(
@@ -147,15 +154,32 @@ class Truncated(_Bounded):
         x = self.invert_tails(log_p, log_q)
         mean = ops.sum(weights * x, axis=0)
         variance = ops.sum(weights * (x - mean) ** 2, axis=0)
-        if type(self.dist).moments is Distribution.moments:
-            return mean, variance
-        # A heavy tail that survives the truncation keeps its moments infinite.
-        low, high = (ops.where(abs(bound) == np.inf, bound, 0.0) for bound in self.support.limits())
-        bounded = (low == 0) & (high == 0)
-        has_mean, has_variance = (bounded | ops.isfinite(moment) for moment in self.dist.moments())
-        return ops.where(has_mean, mean, ops.add(low, high)), ops.where(
-            has_variance, variance, np.inf
-        )
+        runaway, wide = _heavy_tails(self, -np.inf, np.inf)
+        return ops.where(runaway == 0, mean, runaway), ops.where(wide, np.inf, variance)
+
+
+def _heavy_tails(dist: Distribution, low: Array, high: Array) -> tuple[Array, Array]:
+    """Within these bounds: the mean, or 0 if it is finite, and whether the variance is infinite."""
+    own_low, own_high = dist.support.limits()
+    low, high = ops.maximum(low, own_low), ops.minimum(high, own_high)
+    if isinstance(dist, Truncated):
+        return _heavy_tails(dist.dist, low, high)
+    runaway: Array = 0.0
+    wide: Array = np.False_
+    if isinstance(dist, Mixture):
+        for k, part in enumerate(dist.members()):
+            used, (part_runaway, part_wide) = (
+                dist.weights[..., k] > 0,
+                _heavy_tails(part, low, high),
+            )
+            runaway = ops.add(runaway, ops.where(used, part_runaway, 0.0))
+            wide = wide | (used & part_wide)
+    elif type(dist).moments is not Distribution.moments:
+        low, high = (ops.where(abs(bound) == np.inf, bound, 0.0) for bound in (low, high))
+        mean, variance = dist.moments()
+        runaway = ops.where(ops.isfinite(mean), 0.0, ops.add(low, high))
+        wide = ((low != 0) | (high != 0)) & ~ops.isfinite(variance)
+    return runaway, wide
 
 
 class Censored(_Bounded):
@@ -168,6 +192,12 @@ class Censored(_Bounded):
     def has_point_mass(self) -> bool:
         return not self.dist.support.discrete
 
+    def is_point_mass(self, x: Array) -> Array:
+        found = self.dist.is_point_mass(x)
+        for bound in self.low, self.high:
+            found = found if bound is None else found | (x == bound)
+        return found & self.support.contains(x)
+
     def _ends(self, x: Array) -> list[tuple[Array, Array, Array]]:
         """For each bound: its value, whether x is at it, and the log probability of its tail."""
         (low, high), ends = self._bounds(), []
@@ -175,7 +205,11 @@ class Censored(_Bounded):
             ends.append((low, x <= low, self.dist.safe_log_tails(low)[0]))
         if high is not None:
             last = high - 1 if self.dist.support.discrete else high
-            ends.append((high, x >= high, self.dist.safe_log_tails(last)[1]))
+            log_tail = self.dist.safe_log_tails(last)[1]
+            if self.dist.has_point_mass:
+                on_bound = log_density_beside(self.dist, high, np.True_)
+                log_tail = logsumexp(ops.stack(ops.broadcast_arrays(log_tail, on_bound)), 0)
+            ends.append((high, x >= high, log_tail))
         return ends
 
     def log_density(self, x: Array) -> Array:
@@ -209,6 +243,11 @@ class Censored(_Bounded):
     def moments(self) -> tuple[Array, Array]:
         if self.support.discrete:
             return _summed_moments(self)
+        if self.dist.has_point_mass:
+            raise ModelError(
+                f"Censored has no mean or variance around {self.dist!r}, which has a point mass. "
+                "Censor the inner distribution instead, or average the draws of sample()."
+            )
         middle = Truncated(self.dist, self.low, self.high)
         inner_mean, inner_variance = middle.moments()
         inner = ops.exp(middle._log_mass(*middle._tails_at_bounds()))

@@ -67,7 +67,7 @@ def _bound(value: Any, infinity: float) -> Array:
     if value is None or ops.traced(value):
         return value
     value = np.asarray(value, float)
-    return None if value.size and np.all(value == infinity) else value
+    return None if value.size and ops.always(value == infinity) else value[()]
 
 
 def _show(bound: Array, which: str) -> str:
@@ -117,7 +117,8 @@ class Interval(Support):
         return inside
 
     def contains(self, x: Array) -> Array:
-        inside = (abs(x) < np.inf) & self.admits(x)
+        inside, admitted = abs(x) < np.inf, self.admits(x)
+        inside = inside if admitted is True else inside & admitted
         return inside & (ops.floor(x) == x) if self.discrete else inside
 
     def limits(self) -> tuple[Array, Array]:
