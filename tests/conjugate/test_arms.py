@@ -107,5 +107,5 @@ def test_a_history_compares_at_every_step():
 def test_refusals():
     with pytest.raises(ModelError, match="nothing to compare"):
         conjugate.BetaBernoulli().probability_best()
-    with pytest.raises(ModelError, match="best is 'max'"):
+    with pytest.raises(ModelError, match="best='max'"):
         conjugate.BetaBernoulli([1, 1], 1).expected_loss("max")

@@ -164,3 +164,38 @@ def test_highest_density_intervals_of_monotone_and_flat_densities():
     found = BetaBernoulli([1, 4, 1], [4, 1, 1]).interval(0.9, kind="hdi")
     assert_allclose(found, [[0, 0.1**0.25, 0.05], [1 - 0.1**0.25, 1, 0.95]])
     assert_allclose(GammaPoisson(1, 2).interval(0.9, kind="hdi"), [0, np.log(10) / 2])
+
+
+def test_labelled_counts_are_matched_by_name():
+    counts = {"blue": 7, "red": 2}
+    for data in counts, pd.Series(counts), pd.DataFrame([counts]), pl.DataFrame([counts]):
+        assert_array_equal(COLOURS.update(data, counts=True).alpha, [3, 1, 8])
+    assert_array_equal(COLOURS.update(counts).alpha, [3, 1, 8])
+    assert_array_equal(
+        CODES.update(pd.Series([2, 2, 0]).value_counts(), counts=True).alpha, [2, 1, 3]
+    )
+    assert_array_equal(COLOURS.update(pd.Series([1, 2, 3]), counts=True).alpha, [2, 3, 4])
+    with pytest.raises(ModelError, match="counts has the labels"):
+        COLOURS.update(pd.DataFrame([counts | {"Green": 1}]))
+    with pytest.raises(ModelError, match="alpha has the labels"):
+        DirichletCategorical(pd.Series(counts), ["red", "green"])
+
+
+def test_joint_posteriors_take_any_spread():
+    posterior = NORMAL.posterior
+    found = posterior.log_prob([0, 0, 0, 0], [-1, 0, 1, np.nan])
+    assert_allclose(found, [-np.inf, -np.inf, -1 - np.log(2 * np.pi) / 2, np.nan])
+    assert WISHART.posterior.log_prob([0, 0], [[1, 2], [2, 1]]) == -np.inf
+    for vague in (
+        NormalGamma(0, 1, 0.001, 0.001),
+        LinearRegression([0, 0], 1, 0.001, 0.001),
+        NormalWishart([0, 0, 0], 1, 2.01, 1),
+    ):
+        assert all(np.isfinite(x).all() for x in vague.posterior.sample(1000, seed=0).values())
+    with pytest.raises(ModelError, match="seed=-1"):
+        posterior.sample(seed=-1)
+
+
+def test_one_row_of_predictors_is_not_two_outcomes():
+    with pytest.raises(ModelError, match="one row of X for each"):
+        LinearRegression([0, 0], 1, 2, 1).update([1, 2], [3, 4])

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.polynomial import legendre
 
-from ..errors import ModelError
+from ..errors import ModelError, require_choice
 from .statistics import Array
 
 _NODES, _WEIGHTS = legendre.leggauss(16)
@@ -120,8 +120,7 @@ def expected_loss(contest: Contest, best: str) -> Array:
 
 
 def _sign(best: str) -> int:
-    if best not in ("highest", "lowest"):
-        raise ModelError(f"best is {best!r}; expected 'highest' or 'lowest'.")
+    require_choice("best", best, ("highest", "lowest"))
     return 1 if best == "highest" else -1
 
 

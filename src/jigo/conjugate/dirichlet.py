@@ -17,8 +17,10 @@ from .data import (
     Domain,
     Rows,
     as_array,
+    by_name,
     describe_row,
     first_true,
+    labels_of,
     outcomes,
     refuse,
     show,
@@ -35,7 +37,8 @@ class DirichletCategorical(Conjugate):
     `categories` are the labels, by default 0, 1, ...; `alpha` may also map labels to numbers.
     `update(data)` takes labels of the shape (rows, *arms), or one-hot rows or multinomial counts of
     the shape (rows, *arms, categories). Numbers with that one axis more than labels would need are
-    taken as counts; `counts=True` or `False` says otherwise.
+    taken as counts; `counts=True` or `False` says otherwise. Counts in a mapping, a Series or a
+    table are matched to the categories by name.
     """
 
     alpha: Array
@@ -46,11 +49,8 @@ class DirichletCategorical(Conjugate):
     def _prepare(self) -> None:
         given = self.categories
         labels = list(() if given is None else given)
-        if isinstance(self.alpha, Mapping) or _is_series(self.alpha):
-            named = dict(self.alpha)
-            if set(labels) in (set(), set(named)):
-                labels = labels or list(named)
-                self._set(alpha=[named[label] for label in labels])
+        labels = labels or labels_of(self.alpha) or []
+        self._set(alpha=by_name("alpha", self.alpha, labels))
         if labels and np.isscalar(self.alpha):
             self._set(alpha=[self.alpha] * len(labels))
         count = self._checked("alpha").shape[-1]
@@ -66,11 +66,10 @@ class DirichletCategorical(Conjugate):
         array, count = as_array("data", data), len(self.categories)
         if counts is None:
             text = array.dtype.kind in "OUS" and any(isinstance(x, str) for x in array.flat)
-            counts = array.ndim > 1 + len(self.arms) and not text
+            counts = isinstance(data, Mapping) or (array.ndim > 1 + len(self.arms) and not text)
         if counts:
-            names = list(getattr(data, "columns", ()))
-            if len(names) == count and set(names) == set(self.categories):
-                array = array[:, [names.index(label) for label in self.categories]]
+            if labels_of(data) is not None:
+                array = by_name("counts", data, self.categories, zeros=True)
             return outcomes(array, COUNT, self.arms, (count,), "counts")
         shown = ", ".join(map(show, self.categories[:10])) + ", ..." * (count > 10)
         remedy = "Add it to the prior's categories, or pass counts=True if these are counts."
@@ -156,7 +155,3 @@ class DirichletCategorical(Conjugate):
 
 def _shares(x: Array) -> Array:
     return x / x.sum(axis=-1, keepdims=True)
-
-
-def _is_series(x: Any) -> bool:
-    return hasattr(x, "keys") and np.ndim(x) == 1

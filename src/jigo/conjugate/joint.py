@@ -12,10 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from ..distributions import Distribution
+from ..distributions import Distribution, ops, supports
+from ..distributions.fields import as_array
+from ..errors import generator
 from .statistics import Array
 
 Conditional = Callable[[Any], Distribution]
+_LEAST = 1e-300
 
 
 @dataclass(frozen=True)
@@ -51,12 +54,25 @@ class CoefficientsAndVariance:
 
 
 def _log_prob(spread: Distribution, given: Conditional, location: Any, at: Any) -> Array:
-    return spread.log_prob(at) + given(at).log_prob(location)
+    log_spread, at = spread.log_prob(at), as_array(at, "The spread")
+    support = spread.support if spread.event_shape else supports.positive
+    inside = support.contains(at)
+    mask = ops.reshape(inside, np.shape(inside) + (1,) * support.event_ndim)
+    conditional = given(ops.where(mask, at, support.interior(spread.event_shape)))
+    joint = log_spread + conditional.log_prob(location)
+    return ops.where(inside | (joint != joint), joint, -np.inf)[()]
 
 
 def _sample(
     spread: Distribution, given: Conditional, shape: Any, seed: int | None
 ) -> tuple[Array, Array]:
-    first, second = np.random.default_rng(seed).integers(2**31, size=2).tolist()
-    draws = spread.sample(shape, seed=first)
+    first, second = generator(seed).integers(2**31, size=2).tolist()
+    with np.errstate(all="ignore"):
+        draws = spread.sample(shape, seed=first)
+    # A vague prior's draws round to 0, to infinity or to a singular matrix.
+    if spread.event_shape:
+        size = spread.event_shape[0]
+        draws = draws + np.eye(size) * (1e-15 * size * draws + _LEAST)
+    else:
+        draws = np.clip(draws, _LEAST, 1 / _LEAST)
     return given(draws).sample(seed=second), draws

@@ -129,7 +129,7 @@ class NormalWishart(_LeastSquares):
     def posterior(self) -> MeanAndPrecision:
         scale_tril = _lower(np.linalg.inv(self._root()[..., 1:, 1:]).mT)
         return MeanAndPrecision(
-            _multivariate_student(*self.student()),
+            distributions.MultivariateStudentT(*self.student()),
             distributions.Wishart(self.df, scale_tril=scale_tril),
             self._mean_given,
         )
@@ -139,7 +139,7 @@ class NormalWishart(_LeastSquares):
         return distributions.MultivariateNormal(self.mean, precision_matrix=scaled)
 
     def predict(self) -> distributions.Distribution:
-        return _multivariate_student(*self.student(noise=1))
+        return distributions.MultivariateStudentT(*self.student(noise=1))
 
     @property
     def mle(self) -> dict[str, Array]:
@@ -200,7 +200,7 @@ class LinearRegression(_LeastSquares):
         elif y.size and y.ndim == len(self.arms):
             X = X[None]
         X = self._columns(X)
-        if len(X) != len(rows) or X.shape[1:-1] not in ((), rows.arms):
+        if X.ndim < 2 or len(X) != len(rows) or X.shape[1:-1] not in ((), rows.arms):
             raise ModelError(
                 f"X has the shape {X.shape} and y has {y.shape}; expected one row of X for each "
                 "row of y."
@@ -260,7 +260,7 @@ class LinearRegression(_LeastSquares):
     @property
     def posterior(self) -> CoefficientsAndVariance:
         return CoefficientsAndVariance(
-            _multivariate_student(*self.student()),
+            distributions.MultivariateStudentT(*self.student()),
             distributions.InverseGamma(self.shape, self.rate),
             self._coefficients_given,
         )
@@ -331,10 +331,6 @@ def _lower(matrix: Array) -> Array:
     """The Cholesky factor of MᵀM, without forming it."""
     root = upper(matrix)
     return root.mT * np.sign(np.linalg.diagonal(root))[..., None, :]
-
-
-def _multivariate_student(df: Array, loc: Array, scale_tril: Array) -> distributions.Distribution:
-    return distributions.MultivariateStudentT(df, loc, scale_tril=scale_tril)
 
 
 def _student_marginals(df: Array, loc: Array, scale_tril: Array) -> Any:

@@ -133,7 +133,7 @@ class Conjugate(ABC):
                 each = self.summarise(None if weights is None else weights[None], **alone)
                 parts.append(_broadcast(each, (len(each.n), *arms)))
         else:
-            spans = pairwise([0, *_checked_steps(steps, len(rows))])
+            spans = pairwise([0, *checked_steps(steps, len(rows))])
             parts = [_broadcast(self._gather(rows, *span), (1, *arms)) for span in spans]
         return self.absorb(accumulate(combine(lambda *some: np.concatenate(some), *parts)))
 
@@ -328,7 +328,7 @@ def _broadcast(statistics: Any, arms: tuple[int, ...]) -> Any:
     return combine(lambda x: np.broadcast_to(x, arms + np.shape(x)[ndim:])[()], statistics)
 
 
-def _checked_steps(steps: Iterable[int], rows: int) -> list[int]:
+def checked_steps(steps: Iterable[int], rows: int) -> list[int]:
     chosen = np.array(list(steps))
     whole = chosen.ndim == 1 and chosen.dtype.kind in "iu"
     if not whole or chosen[0] < 0 or chosen[-1] > rows or np.any(chosen[1:] < chosen[:-1]):
