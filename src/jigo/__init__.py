@@ -3,4 +3,12 @@
 from . import lazy
 
 # __init__.pyi lists the public names. Each loads its module on first use.
-__getattr__, __dir__, __all__ = lazy.attach(__name__, __file__)
+_load, __dir__, __all__ = lazy.attach(__name__, __file__)
+
+
+def __getattr__(name: str) -> object:
+    if name == "__version__":
+        from importlib import metadata
+
+        return metadata.version(__name__)
+    return _load(name)

@@ -75,3 +75,5 @@ from .posterior.loo import log_likelihood as log_likelihood
 from .posterior.loo import loo as loo
 from .posterior.predictive import check as check
 from .reporting import report as report
+
+__version__: str

@@ -5,17 +5,20 @@ import logging
 import re
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
 
 import matplotlib.figure
 from matplotlib import font_manager
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.figure import FigureBase
 from matplotlib.text import Text
+from matplotlib.transforms import Affine2D, Bbox
 
 # Okabe and Ito's colours, which stay distinct under the common kinds of colour blindness.
 PALETTE = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
@@ -75,6 +78,37 @@ def style(axes: Axes) -> Axes:
         axis.label.set(color=INK, fontsize=FONT_SIZE)
         axis.get_offset_text().set(color=INK, fontsize=FONT_SIZE - 1)
     return axes
+
+
+def add_axes(figure: FigureBase, *inches: float) -> Axes:
+    """Styled axes at (left, bottom, width, height), with no layout engine to run."""
+    box = Bbox.from_bounds(*inches).transformed(_from_inches(figure))
+    return style(figure.add_axes(box.bounds))
+
+
+def add_legend(figure: FigureBase, entries: Sequence[tuple[Artist, str]], inches: float) -> None:
+    """One row of samples and their labels, centred this far above the bottom."""
+    legend = figure.legend(
+        [handle for handle, _ in entries],
+        [""] * len(entries),
+        loc="center",
+        bbox_to_anchor=(0.5, _from_inches(figure).transform((0, inches))[1]),
+        ncols=len(entries),
+        frameon=False,
+        fontsize=FONT_SIZE - 1,
+        labelcolor=INK,
+        columnspacing=1.2,
+        handlelength=1.5,
+        handletextpad=0.5,
+    )
+    legend.set_in_layout(False)
+    for text, (_, label) in zip(legend.get_texts(), entries, strict=True):
+        literal(text, label)
+
+
+def _from_inches(figure: Any) -> Affine2D:
+    """To fractions of a figure or of a subfigure."""
+    return Affine2D().scale(*figure.dpi / figure.bbox.size)
 
 
 def literal(text: Text, content: object = None) -> Text:

@@ -59,9 +59,9 @@ def test_mp4(animation, frames, tmp_path, monkeypatch):
     count, height, width, _ = frames.shape
     video = np.frombuffer(raw, np.uint8).reshape(count, height + height % 2, width + width % 2, 3)
     assert np.abs(video[:, :height, :width] - frames).mean() < 3
-    (tmp_path / "folder.mp4").mkdir()
-    with pytest.raises(RuntimeError, match=r"ffmpeg could not write 'folder\.mp4'"):
-        animation.save("folder.mp4")
+    monkeypatch.setattr("shutil.which", lambda name, false=shutil.which("false"): false)
+    with pytest.raises(RuntimeError, match="ffmpeg could not write"):
+        animation.save("other.mp4")
 
 
 def test_mp4_without_ffmpeg(animation, tmp_path, monkeypatch):
@@ -127,3 +127,15 @@ def test_two_players_in_a_notebook_are_independent(browser, animation):
     assert [frame.locator("output").inner_text() for frame in (first, second)] == ["N = 4", "N = 0"]
     assert first.locator("html").evaluate("root => root.scrollHeight <= innerHeight")
     assert page.evaluate("window.hacked") is None
+
+
+def test_a_failed_save_keeps_the_old_file(animation, tmp_path, monkeypatch):
+    def full(descriptor):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setattr("os.fsync", full)
+    (tmp_path / "keep.gif").write_bytes(b"old")
+    with pytest.raises(OSError, match="unchanged"):
+        animation.save("~/keep.gif")
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]

@@ -98,3 +98,21 @@ def test_two_of_more_coordinates_get_an_estimated_density():
 def test_bad_arguments_are_explained(options, message):
     with pytest.raises(jg.ModelError, match=message):
         jg.animate(GaussianMixture(), **options)
+
+
+def test_a_fit_without_its_model_is_animated_from_the_draws(tmp_path):
+    posterior().save(tmp_path / "fit.nc")
+    assert "estimated" in jg.animate(jg.load(tmp_path / "fit.nc"), frames=2).scene.note
+
+
+def test_the_running_mean_skips_what_is_not_finite():
+    post = posterior(other=np.where(DRAWS[..., 0] > 0, 2.0 + DRAWS[..., 1] * 1e-6, np.nan))
+    assert jg.animate(post, names=["x[0]", "other"], frames=2).scene.captions[-1][1].endswith(" 2)")
+
+
+def test_options_that_do_not_apply_are_refused():
+    with pytest.raises(jg.ModelError, match="prob=7"):
+        jg.animate(posterior(), prob=7)
+    for arguments in (posterior(),), (GaussianMixture(2), X):
+        with pytest.raises(jg.ModelError, match="label='x' names one axis"):
+            jg.animate(*arguments, label="x")

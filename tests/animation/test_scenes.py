@@ -1,6 +1,7 @@
 """What the frames show."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import ndimage, stats
@@ -157,7 +158,7 @@ def test_a_still_shows_any_steps(tmp_path):
         ({"data": [1, 0, 2]}, "row 2 is 2"),
         ({"path": "learning.avi"}, r"ends in \.gif, \.html, \.mp4"),
         ({"truth": [0.1, 0.2]}, "expected 1 finite"),
-        ({"prior": conjugate.DirichletCategorical([1] * 3), "truth": [1, 2, 3]}, "sum to 1"),
+        ({"prior": conjugate.DirichletCategorical([1] * 3), "truth": [0.1, 0.2, 0.3]}, "sum to 1"),
         ({"names": ["a", "b"]}, "names is"),
         ({"prob": 95}, "prob=95"),
         ({"frames": 1}, "frames=1"),
@@ -168,3 +169,16 @@ def test_a_still_shows_any_steps(tmp_path):
 def test_refusals(options, message):
     with pytest.raises(jg.ModelError, match=message):
         jg.animate(**{"prior": conjugate.BetaBernoulli(), "data": [1, 0, 1]} | options)
+
+
+def test_truth_is_matched_by_name_and_checked():
+    prior, truth = (
+        conjugate.DirichletCategorical(1, "abc"),
+        pd.Series({"c": 0.7, "a": 0.2, "b": 0.1}),
+    )
+    film = jg.animate(prior, list("abc"), truth=truth)
+    assert_allclose(film.scene.truth, [0.2, 0.1, 0.7])
+    with pytest.raises(jg.ModelError, match=r"steps is \[3 1\]"):
+        film.still([3, 1])
+    with pytest.raises(jg.ModelError, match="truth is 30"):
+        jg.animate(conjugate.BetaBernoulli(), FLIPS, truth=30)

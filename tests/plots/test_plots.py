@@ -16,6 +16,7 @@ from scipy import stats
 
 import jigo as jg
 from jigo import plots
+from jigo.distributions import supports
 from jigo.plots.chains import rank_histograms
 from jigo.plots.smoothing import smooth, span
 
@@ -254,6 +255,7 @@ def test_regression_takes_frames_matrices_groups_and_arrays():
         (lambda: plots.predictive(AWKWARD), "no observed data"),
         (lambda: plots.predictive(LINE, "z"), r"one of \['y'\]"),
         (lambda: plots.predictive(LINE, statistic=np.sort), "one finite number"),
+        (lambda: plots.regression(LINE, X, at={"z": 1}), "no effect when x is an array"),
         (lambda: plots.regression(LINE, "w"), "x is 'w'"),
         (lambda: plots.regression(LINE, X[:5]), "expected 80 finite numbers"),
         (lambda: plots.regression(LINE, "x", at={"w": 1}), "at names 'w'"),
@@ -262,3 +264,42 @@ def test_regression_takes_frames_matrices_groups_and_arrays():
 def test_bad_arguments_are_explained(call, message):
     with pytest.raises(jg.ModelError, match=message):
         call()
+
+
+def test_forest_leaves_out_draws_that_are_not_finite():
+    post = awkward_posterior(2, 101)
+    figure = plots.forest(post, ["partial", "nothing"])
+    median = np.nanquantile(post["partial"], 0.5, method="nearest")
+    assert_allclose(figure.axes[0].lines[0].get_xdata(), [median, np.nan])
+    assert any("left out of partial, nothing" in text for text in words(figure))
+
+
+def test_a_prior_without_draws_is_not_called_improper():
+    class Decay(jg.Distribution):
+        support = supports.positive
+
+        def log_density(self, x):
+            return -x
+
+    model = jg.model(lambda: jg.param("b", jg.Normal(jg.param("a", Decay()), 1)))()
+    draws = {name: rng.uniform(1, 2, (2, 50)) for name in "ab"}
+    figure = plots.prior_posterior(posterior(model, **draws))
+    x, y = figure.axes[0].lines[-1].get_data()
+    assert_allclose(y[x > 0], np.exp(-x[x > 0]))
+    assert [text for text in words(figure) if "prior " in text] == ["prior cannot be simulated"]
+
+
+@pytest.mark.parametrize(
+    "law",
+    [
+        lambda mean: jg.Truncated(jg.Normal(mean, 1), low=-50),
+        lambda mean: jg.Mixture([0.5, 0.5], jg.Normal(mean[:, None] + np.array([-1, 1]), 1)),
+        lambda mean: jg.MultivariateNormal(mean, np.eye(len(mean))),
+        lambda mean: jg.Cauchy(mean, 1),
+    ],
+)
+def test_regression_finds_the_centre_of_any_outcome(law):
+    model = jg.model(lambda x, y: jg.observe("y", law(jg.param("b", jg.Normal(0, 1)) * x), y))
+    post = posterior(model(X[::-8], Y[::-8]), b=np.full((2, 10), 2.0))
+    x, y = plots.regression(post, X[::-8], name="y").axes[0].lines[0].get_data()
+    assert_allclose(y, 2 * x, atol=1e-6)

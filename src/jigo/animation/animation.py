@@ -5,11 +5,11 @@ import math
 import os
 from collections.abc import Callable, Sequence
 from numbers import Real
-from pathlib import Path
 
 from .. import _look
 from ..errors import ModelError, require_count
 from ..memory import require_memory
+from ..storage import as_path, replacing
 from .scene import Scene
 from .writers import WRITERS, player
 
@@ -36,7 +36,7 @@ class Animation:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a .gif, .mp4 or .html file, as the name says."""
-        path = Path(path)
+        path = as_path(path)
         if path.suffix.lower() not in WRITERS:
             raise ModelError(
                 f"The path is {str(path)!r}; expected a name that ends in {', '.join(WRITERS)}. "
@@ -44,7 +44,8 @@ class Animation:
             )
         if not path.parent.is_dir():
             raise FileNotFoundError(f"There is no folder {str(path.parent)!r} to write into.")
-        WRITERS[path.suffix.lower()](self.scene, path, self.fps, self.dpi)
+        with replacing(path) as file:
+            WRITERS[path.suffix.lower()](self.scene, file, self.fps, self.dpi)
 
     def still(self, steps: Sequence[int] | None = None, columns: int = 2) -> _look.Figure:
         """A figure with one panel for each of `steps`, by default four from first to last.

@@ -10,7 +10,8 @@ from matplotlib.patches import Patch, Polygon
 
 from .. import _look
 from ..conjugate.intervals import marginal
-from .scene import FOOTER, HEADER, Array, Style, set_limits
+from ..plots.smoothing import padded
+from .scene import FOOTER, HEADER, LEGEND, Array, Style, set_limits
 from .story import PRIOR, TRUTH, LearningScene, Story
 
 _LINES = 12
@@ -29,7 +30,7 @@ class Band(LearningScene):
         self.labels = story.named([story.label or "x", "y"])
         self.truth = story.truths(X.shape[-1:])
         present = np.flatnonzero(~np.isnan(y))
-        self.limits = _padded(X[present, column]), _padded(y[present])
+        self.limits = [padded((v.min(), v.max()), 0.08) for v in (X[present, column], y[present])]
         self.rows = np.union1d(present[:_POINTS], present[:: -(-len(present) // _POINTS)])
         self.points = X[self.rows, column], y[self.rows]
 
@@ -53,8 +54,10 @@ class Band(LearningScene):
         return np.clip(y, low - 100 * (high - low), high + 100 * (high - low))
 
     def backdrop(self, figure: FigureBase, view: int) -> list[Axes]:
-        axes = self.add_axes(figure, 0.65, FOOTER + 0.4, 4.15, self.size[1] - HEADER - FOOTER - 0.5)
-        set_limits(axes, *self.limits, 4.15)
+        axes = _look.add_axes(
+            figure, 0.65, FOOTER + 0.4, 4.15, self.size[1] - HEADER - FOOTER - 0.5
+        )
+        set_limits(axes, self.limits[0], self.limits[1], 4.15)
         _look.literal(axes.set_xlabel("", labelpad=2), self.labels[0])
         _look.literal(axes.set_ylabel(""), self.labels[1])
         axes.plot(self.x, self.band[0].T, **PRIOR)
@@ -66,7 +69,7 @@ class Band(LearningScene):
         ]
         if self.truth is not None:
             entries.append((Line2D([], [], **TRUTH), "true line"))
-        self.add_legend(figure, entries)
+        _look.add_legend(figure, entries, LEGEND)
         return [axes]
 
     def actors(self, axes: list[Axes], frame: int) -> list[Artist]:
@@ -80,9 +83,3 @@ class Band(LearningScene):
         if self.truth is not None:
             actors.append(Line2D(self.x, self._near(self.design @ self.truth), **TRUTH))
         return [axes[0].add_artist(actor) for actor in actors]
-
-
-def _padded(values: Array) -> tuple[float, float]:
-    low, high = float(values.min()), float(values.max())
-    margin = 0.08 * (high - low) or max(0.1 * abs(low), 1.0)
-    return low - margin, high + margin

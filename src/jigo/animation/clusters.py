@@ -15,7 +15,7 @@ from matplotlib.ticker import PercentFormatter
 
 from .. import _look
 from ..plots.smoothing import bar_edges, masses, padded, span
-from .scene import FOOTER, HEADER, Array, Scene, Style, set_limits
+from .scene import FOOTER, HEADER, LEGEND, Array, Scene, Style, set_limits
 
 # The palette, and four of Tol's muted colours for the components that usually empty out.
 _COLOURS = (*_look.PALETTE[:6], "#882255", "#999933", "#332288", "#44aa99")
@@ -40,11 +40,11 @@ class _Clusters(Scene):
     def panels(self, figure: FigureBase, x: Any, y: Any, y_label: str) -> list[Axes]:
         """The axes for the data, with these limits, and those for the weights."""
         bottom, height = FOOTER + 0.38, self.size[1] - HEADER - FOOTER - 0.5
-        main = self.add_axes(figure, 0.65, bottom, _WIDTH, height)
+        main = _look.add_axes(figure, 0.65, bottom, _WIDTH, height)
         set_limits(main, x, y, _WIDTH)
         _look.literal(main.set_xlabel("", labelpad=2), self.labels[0])
         _look.literal(main.set_ylabel(""), y_label)
-        side = self.add_axes(figure, 4.15, bottom, 0.62, height)
+        side = _look.add_axes(figure, 4.15, bottom, 0.62, height)
         side.set(xlim=(0, 1), ylim=(len(self.colours) - 0.4, -0.6), xticks=[0, 1], yticks=[])
         side.xaxis.set_major_formatter(PercentFormatter(1))
         _look.literal(side.set_xlabel("", labelpad=2), "weights")
@@ -64,12 +64,13 @@ class Scatter(_Clusters):
     def backdrop(self, figure: FigureBase, view: int) -> list[Axes]:
         x, y = (padded(span(column), 0.12) for column in self.X.T[:2])
         outline = Patch(facecolor="none", edgecolor=_look.MUTED)
-        self.add_legend(
+        _look.add_legend(
             figure,
             [
                 (Line2D([], [], color=_look.MUTED, ms=3, **_DOT), "data"),
                 (outline, f"{'about ' * self.counts}{100 * self.prob:g}% of a component"),
             ],
+            LEGEND,
         )
         return self.panels(figure, x, y, self.labels[1])
 
@@ -125,7 +126,7 @@ class Histogram(_Clusters):
             (Line2D([], [], color=self.colours[0]), "components"),
             (Line2D([], [], color=_look.INK, linewidth=1), "predictive"),
         ]
-        self.add_legend(figure, entries)
+        _look.add_legend(figure, entries, LEGEND)
         return axes
 
     def actors(self, axes: list[Axes], frame: int) -> list[Artist]:

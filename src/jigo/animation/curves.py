@@ -12,7 +12,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch, Polygon
 
 from .. import _look
-from .scene import FOOTER, HEADER, Array, Style, plan_views, set_limits
+from .scene import FOOTER, HEADER, LEGEND, Array, Style, plan_views, set_limits
 from .story import PRIOR, TRUTH, LearningScene, Story, extent, reaching
 
 _ZOOM = 4.0
@@ -81,7 +81,7 @@ class Curves(LearningScene):
             row, column = divmod(panel, self.columns)
             x = left + column * width + several * gap / 2
             y = FOOTER + (self.rows - row - 1) * height
-            axes = self.add_axes(figure, x, y + 0.4, width - gap, height - 0.48)
+            axes = _look.add_axes(figure, x, y + 0.4, width - gap, height - 0.48)
             set_limits(axes, self._limits(view, panel), (0, 1.06 * self.tops[view, panel]), width)
             if several:
                 axes.spines["left"].set_visible(False)
@@ -94,7 +94,7 @@ class Curves(LearningScene):
             axes.xaxis.set_label_coords(0.5, -0.23 / (height - 0.48))
             self._prior_and_truth(axes, panel)
             panels.append(axes)
-        self.add_legend(figure, self._legend())
+        _look.add_legend(figure, self._legend(), LEGEND)
         return panels
 
     def _limits(self, view: int, panel: int) -> tuple[float, float]:

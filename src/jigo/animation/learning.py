@@ -8,6 +8,7 @@ import numpy as np
 
 from .. import conjugate
 from ..conjugate.data import Rows
+from ..conjugate.state import checked_steps
 from ..errors import ModelError, require_count, require_probability
 from .animation import Animation
 from .band import Band
@@ -20,6 +21,7 @@ from .triangle import Triangle
 Stage = Callable[[Sequence[int]], Scene]
 #: At the default rate these play for 13 minutes.
 MOST_FRAMES = 10_000
+_TWO_AXES = "label={!r} names one axis, but this picture has two. Give names= instead."
 
 
 def animate(
@@ -47,7 +49,7 @@ def animate(
         data: What `update` or `fit` takes; for a regression, the pair (X, y).
         path: A .gif, .html or .mp4 file to write. The result also plays in a notebook.
         truth: The true value of what is drawn, to mark it.
-        prob: The probability in the credible interval or region.
+        prob: The probability in the credible interval or region. A `Posterior` has fixed contours.
         frames: The most frames. Longer data are thinned, more so as N grows.
         fps: Frames per second.
         dpi: Pixels per inch of a picture that is usually 5 by 3.75 inches.
@@ -57,6 +59,7 @@ def animate(
             a mixture's columns. For a `Posterior`, the two elements to show.
         **options: Passed to `update`, such as `trials` or `exposure`.
     """
+    require_probability("prob", prob)
     if isinstance(prior, conjugate.Conjugate):
         stage, rows = _updating(prior, data, prob, truth, label, names, options)
         steps = thin(rows, frames)
@@ -65,7 +68,7 @@ def animate(
             data, path = None, data
         if unused := [*options, *["truth"] * (truth is not None)]:
             raise ModelError(f"{unused[0]}= is only for a conjugate prior. Leave it out.")
-        stage, count = _iterating(prior, data, prob, names if label is None else [label])
+        stage, count = _iterating(prior, data, prob, label, names)
         steps = [step + 1 for step in thin(count - 1, frames)]
 
     def titled(steps: Sequence[int]) -> Scene:
@@ -101,7 +104,7 @@ def _updating(
     rows = prior.read(*arguments, **options)
 
     def stage(steps: Sequence[int]) -> Scene:
-        states = prior.history(*arguments, steps=[0, *steps], **options)
+        states = prior.history(*arguments, steps=[0, *checked_steps(steps, len(rows))], **options)
         # A table of one column is one arm, which every scene can show.
         states = states[(slice(None), *(0 if n == 1 else slice(None) for n in states.arms[1:]))]
         return _scene(Story(states, prob, truth, label, names), list(steps), rows)
@@ -110,7 +113,7 @@ def _updating(
 
 
 def _iterating(
-    subject: Any, data: Any, prob: float, names: Sequence[Any] | None
+    subject: Any, data: Any, prob: float, label: str | None, names: Sequence[Any] | None
 ) -> tuple[Stage, int]:
     """The scenes of a sampler or a mixture, and the number of its draws or iterations."""
     # A conjugate animation should not have to load the modelling layer or scikit-learn.
@@ -121,6 +124,8 @@ def _iterating(
 
         if data is not None:
             raise ModelError("A Posterior needs no data. Write jg.animate(post, 'walk.gif').")
+        if label is not None:
+            raise ModelError(_TWO_AXES.format(label))
         plane = target(subject, names)
         return lambda steps: Walk(plane, _within(steps, subject.draws)), subject.draws
 
@@ -132,13 +137,16 @@ def _iterating(
             f"prior is {subject!r:.60}; expected a state such as jg.conjugate.BetaBernoulli(1, 1), "
             "a GaussianMixture, a PoissonMixture or a Posterior."
         )
-    require_probability("prob", prob)
     if data is None:
         raise ModelError("data is missing; expected the rows for the mixture to learn from.")
     X = np.asanyarray(data)
     columns = getattr(data, "columns", [getattr(data, "name", None) or "x"] * (X.ndim == 1))
     X = X[:, None] if X.ndim == 1 else X
     fits, X = subject.history(X), np.asarray(X, float)
+    if label is not None:
+        if X.shape[1] > 1:
+            raise ModelError(_TWO_AXES.format(label))
+        names = [label]
     if names is None:
         names = list(columns) or [f"column {k}" for k in range(X.shape[1])]
     if len(names) < min(X.shape[1], 2):

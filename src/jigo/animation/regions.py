@@ -19,7 +19,8 @@ from scipy import special
 
 from .. import _look
 from ..conjugate.intervals import marginal
-from .scene import FOOTER, HEADER, SMALL, Array, Style, plan_views, set_limits
+from ..plots.smoothing import levels
+from .scene import FOOTER, HEADER, LEGEND, SMALL, Array, Style, plan_views, set_limits
 from .story import PRIOR, TRUTH, LearningScene, Story, extent, reaching
 
 _MASSES = (0.99, 0.95, 0.8, 0.6, 0.4, 0.2)
@@ -52,16 +53,15 @@ class Regions(LearningScene):
         """The highest-density region for each of `masses`."""
         s, t = (quantiles[state] for quantiles in self.quantiles)
         heights = np.broadcast_to(self.surface(state, s[:, None], t)[2], (len(s), len(t))).ravel()
-        order = np.argsort(-heights)
-        levels = np.interp(masses, np.cumsum(_CELLS[order]), heights[order])
+        floors = levels(heights, masses, _CELLS)
         # Quantiles alone are too sparse in the trough of a U-shaped density.
         s, t = (np.sort(np.r_[v[::2], np.linspace(v[0], v[-1], 24)]) for v in (s, t))
         x, y, z = np.broadcast_arrays(*self.surface(state, s[:, None], t))
         if np.ptp(heights) == 0:
             # No region of a flat density is higher than another: the wide ones take all of it.
-            levels = np.where(np.greater(masses, 0.9), -1, 1) + heights[0]
+            floors = np.where(np.greater(masses, 0.9), -1, 1) + heights[0]
         tracer = contourpy.contour_generator(x, y, z, fill_type="ChunkCombinedCode")
-        found: list[Any] = [tracer.filled(level, np.inf) for level in levels]
+        found: list[Any] = [tracer.filled(level, np.inf) for level in floors]
         return [Path(np.empty((0, 2)) if p is None else p, c) for (p,), (c,) in found]
 
     def _paint(self, axes: Axes, paths: list[Path], **style: Any) -> Artist:
@@ -78,7 +78,7 @@ class Regions(LearningScene):
         self._paint(axes, self.contours(0, (self.story.prob,)), facecolor="none", **dashes)
 
     def draw_key(self, figure: FigureBase) -> None:
-        key = self.add_axes(figure, self.size[0] - 0.62, FOOTER + 0.75, 0.12, 1.2)
+        key = _look.add_axes(figure, self.size[0] - 0.62, FOOTER + 0.75, 0.12, 1.2)
         key.set(xlim=(0, 1), ylim=(0, len(_MASSES)))
         key.set_axis_off()
         key.barh(range(len(_MASSES)), 1, 1, align="edge", color=_COLOURS)
@@ -92,7 +92,7 @@ class Regions(LearningScene):
         ]
         if self.truth is not None:
             entries.append((Line2D([], [], **_CROSS), "true value"))
-        self.add_legend(figure, entries)
+        _look.add_legend(figure, entries, LEGEND)
 
     def actors(self, axes: list[Axes], frame: int) -> list[Artist]:
         paths = self.contours(frame + 1, (*_MASSES, self.story.prob))
@@ -124,7 +124,7 @@ class _Plane(Regions):
 
     def backdrop(self, figure: FigureBase, view: int) -> list[Axes]:
         height = self.size[1] - HEADER - FOOTER - 0.52
-        axes = self.add_axes(figure, 0.8, FOOTER + 0.4, 3.35, height)
+        axes = _look.add_axes(figure, 0.8, FOOTER + 0.4, 3.35, height)
         margin = 0.08 * (self.high[view] - self.low[view])
         low, high = self.low[view] - margin, self.high[view] + margin
         set_limits(axes, (low[0], high[0]), (max(low[1], self.floor), high[1]), 3.35)

@@ -20,6 +20,8 @@ SMALL: Style = {"size": _look.FONT_SIZE - 2, "color": _look.INK}
 
 # Inches kept for the captions above a scene's axes, and for the legend and a note below them.
 HEADER, FOOTER = 0.68, 0.46
+#: Inches from the bottom to the middle of the legend.
+LEGEND = 0.29
 _MARGIN = 0.14
 
 
@@ -67,28 +69,6 @@ class Scene(ABC):
             actor.set_zorder(10 + order)
         for text, caption in zip(texts, self.captions[frame], strict=True):
             text.set_text(caption)
-
-    def add_axes(self, figure: FigureBase, *inches: float) -> Axes:
-        """Styled axes at (left, bottom, width, height) in inches, with no layout engine to run."""
-        return _look.style(figure.add_axes(tuple(np.divide(inches, self.size * 2))))
-
-    def add_legend(self, figure: FigureBase, entries: Sequence[tuple[Artist, str]]) -> None:
-        legend = figure.legend(
-            [handle for handle, _ in entries],
-            ["" for _ in entries],
-            loc="lower center",
-            bbox_to_anchor=(0.5, 0.16 / self.size[1]),
-            ncols=len(entries),
-            frameon=False,
-            fontsize=_look.FONT_SIZE - 1,
-            labelcolor=_look.INK,
-            borderaxespad=0.2,
-            columnspacing=1.2,
-            handlelength=1.6,
-            handletextpad=0.5,
-        )
-        for text, (_, label) in zip(legend.get_texts(), entries, strict=True):
-            _look.literal(text, label)
 
 
 def set_limits(axes: Axes, x: tuple[float, float], y: tuple[float, float], inches: float) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .. import _look
-from ..conjugate.data import REAL, numbers
+from ..conjugate.data import REAL, by_name, numbers
 from ..errors import ModelError
 from .scene import Array, Scene, Style
 
@@ -39,18 +39,25 @@ class Story:
         return f"{100 * self.prob:g}%"
 
     def truths(self, shape: tuple[int, ...], keys: Sequence[Any] = ()) -> Array | None:
-        """The true values with that shape. A mapping may name them by `keys`."""
+        """The true values with that shape. A mapping or a Series may name them by `keys`."""
         truth, parameter = self.truth, next(iter(self.marginals))
         if truth is None:
             return None
-        if isinstance(truth, Mapping):
-            named = keys and all(key in truth for key in keys)
-            truth = [truth[key] for key in keys] if named else truth.get(parameter)
+        if isinstance(truth, Mapping) and not any(key in truth for key in keys):
+            truth = truth.get(parameter)
+        if keys:
+            truth = by_name("truth", truth, keys)
         values = numbers("truth", truth, REAL).astype(float)
         if values.size != math.prod(shape) or not np.isfinite(values).all():
             raise ModelError(
                 f"truth is {self.truth!r}; expected {math.prod(shape)} finite number(s), the true "
                 f"{', '.join(map(str, keys)) or parameter}."
+            )
+        family = self.marginals[parameter].dist
+        if np.any((values < family.a) | (values > family.b)):
+            raise ModelError(
+                f"truth is {self.truth!r}; expected a {parameter} from {family.a:g} to "
+                f"{family.b:g}."
             )
         return values.reshape(shape)
 

@@ -34,7 +34,7 @@ class Triangle(Regions):
         s, t = marginal("beta", first, second + third), marginal("beta", second, third)
         super().__init__(story, s, t)
         self.labels, self.truth = story.named(categories), story.truths((3,), categories)
-        if self.truth is not None and (abs(self.truth.sum() - 1) > 0.02 or self.truth.min() < 0):
+        if self.truth is not None and abs(self.truth.sum() - 1) > 0.02:
             raise ModelError(f"truth is {story.truth!r}; expected probabilities that sum to 1.")
         low, _ = reaching(*extent(story.marginals["probability"]), self.truth)
         low = np.maximum(low[1:] - 0.04 * _size(low[1:]), 0)
@@ -68,7 +68,7 @@ class Triangle(Regions):
     def _triangle(
         self, figure: FigureBase, left: float, bottom: float, side: float, corners: Array
     ) -> Axes:
-        axes = self.add_axes(figure, left, bottom, side, side * _HEIGHT)
+        axes = _look.add_axes(figure, left, bottom, side, side * _HEIGHT)
         axes.set_axis_off()
         axes.set(xlim=corners[1:, 0], ylim=corners[1::-1, 1])
         # Actors are clipped to the axes' patch.

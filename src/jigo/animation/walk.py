@@ -16,7 +16,8 @@ from ..errors import ModelError
 from ..plots.elements import Element, Names, choose
 from ..plots.smoothing import Span, levels, padded, smooth_plane, span
 from ..posterior import Posterior
-from .scene import FOOTER, HEADER, Array, Scene, Style, set_limits
+from ..posterior.outline import Outline
+from .scene import FOOTER, HEADER, LEGEND, Array, Scene, Style, set_limits
 
 _MASSES = (0.99, 0.95, 0.8, 0.5, 0.2)
 _SHADES = _look.HEAT(np.linspace(0, 0.36, len(_MASSES)))
@@ -52,7 +53,8 @@ def target(post: Posterior, names: Names) -> Target:
     limits = [padded(span(values), 0.1) for values in (u, v)]
     sites = post.model.program.parameters
     exact = (
-        {e.name for e in elements} == {site.name for site in sites}
+        not isinstance(post.model, Outline)
+        and {e.name for e in elements} == {site.name for site in sites}
         and elements[0].label != elements[1].label
         and all(site.free_shape is not None for site in sites)
         and sum(math.prod(site.shape) for site in sites) == 2
@@ -93,7 +95,7 @@ class Walk(Scene):
 
     def _captions(self, step: int) -> tuple[str, str, str]:
         seen, post = self.draws[..., :step], self.target.post
-        x, y = seen.mean(axis=(1, 2))
+        x, y = np.ma.masked_invalid(seen).mean(axis=(1, 2)).filled(np.nan)
         details = [f"{post.method}, {post.chains} chain{'s' * (post.chains > 1)}"]
         if step > 1:
             details.append(f"{np.diff(seen).any(axis=0).mean():.0%} of steps moved")
@@ -103,7 +105,7 @@ class Walk(Scene):
 
     def backdrop(self, figure: FigureBase, view: int) -> list[Axes]:
         _, elements, limits, x, y, cells, _ = self.target
-        axes = self.add_axes(figure, 0.7, FOOTER + 0.4, 4.1, self.size[1] - HEADER - FOOTER - 0.5)
+        axes = _look.add_axes(figure, 0.7, FOOTER + 0.4, 4.1, self.size[1] - HEADER - FOOTER - 0.5)
         # Masses that the view does not hold, or a flat density, give the same height twice.
         floor = 1e-6 * cells.max()
         heights, first = np.unique(np.maximum(levels(cells, _MASSES), floor), return_index=True)
@@ -118,7 +120,7 @@ class Walk(Scene):
         ]
         if self.diverged.any():
             entries.append((Line2D([], [], **_DIVERGENT), "divergent"))
-        self.add_legend(figure, entries)
+        _look.add_legend(figure, entries, LEGEND)
         return [axes]
 
     def actors(self, axes: list[Axes], frame: int) -> list[Artist]:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 from PIL import GifImagePlugin, Image
@@ -20,7 +21,7 @@ from .scene import Array, Scene
 _FIRST_PAUSE, _LAST_PAUSE = 0.8, 2.0
 
 
-def write_gif(scene: Scene, path: Path, fps: float, dpi: float) -> None:
+def write_gif(scene: Scene, file: BinaryIO, fps: float, dpi: float) -> None:
     """Each frame stores only the pixels that changed; the rest are transparent."""
     palette = Palette()
     blocks: list[bytes] = []
@@ -35,14 +36,14 @@ def write_gif(scene: Scene, path: Path, fps: float, dpi: float) -> None:
         clear = {"transparency": TRANSPARENT} if blocks else {}
         blocks += GifImagePlugin.getdata(patch, (left, top), duration=duration, disposal=1, **clear)
     header, _ = GifImagePlugin.getheader(_image(indices, palette.tobytes()), info={"loop": 0})
-    path.write_bytes(b"".join([*header, *blocks, b";"]))
+    file.write(b"".join([*header, *blocks, b";"]))
 
 
-def write_mp4(scene: Scene, path: Path, fps: float, dpi: float) -> None:
+def write_mp4(scene: Scene, file: BinaryIO, fps: float, dpi: float) -> None:
     ffmpeg = shutil.which("ffmpeg")
     if ffmpeg is None:
         raise RuntimeError(
-            f"Writing {path.name!r} needs the program ffmpeg, which is not on the PATH. Install "
+            "Writing an .mp4 needs the program ffmpeg, which is not on the PATH. Install "
             "it, or write a .gif or .html file, which need nothing."
         )
     frames = render(scene, dpi)
@@ -50,8 +51,10 @@ def write_mp4(scene: Scene, path: Path, fps: float, dpi: float) -> None:
     source = f"-f rawvideo -pix_fmt rgba -s {first.shape[1]}x{first.shape[0]} -r {fps} -i -"
     # Players expect 4:2:0 colour, which needs an even width and height.
     target = "-vf pad=ceil(iw/2)*2:ceil(ih/2)*2:color=white -pix_fmt yuv420p -movflags +faststart"
-    command = [ffmpeg, "-y", "-v", "error", *source.split(), *target.split(), str(path.absolute())]
-    with tempfile.TemporaryFile() as log:
+    # ffmpeg goes back over its output, so it needs a file that it can open by name.
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as log:
+        draft = Path(folder, "film.mp4")
+        command = [ffmpeg, "-v", "error", *source.split(), *target.split(), str(draft)]
         process = subprocess.Popen(command, stdin=subprocess.PIPE, stderr=log)
         assert process.stdin is not None
         # If ffmpeg stops reading, its own message says why.
@@ -61,11 +64,12 @@ def write_mp4(scene: Scene, path: Path, fps: float, dpi: float) -> None:
         if process.wait():
             log.seek(0)
             message = log.read().decode(errors="replace").strip()
-            raise RuntimeError(f"ffmpeg could not write {path.name!r}: {message}")
+            raise RuntimeError(f"ffmpeg could not write the .mp4: {message}")
+        file.write(draft.read_bytes())
 
 
-def write_html(scene: Scene, path: Path, fps: float, dpi: float) -> None:
-    path.write_text(player(scene, fps, dpi), encoding="utf-8", errors="backslashreplace")
+def write_html(scene: Scene, file: BinaryIO, fps: float, dpi: float) -> None:
+    file.write(player(scene, fps, dpi).encode(errors="backslashreplace"))
 
 
 def player(scene: Scene, fps: float, dpi: float) -> str:

@@ -34,8 +34,8 @@ def trace(post: Posterior, names: Names = None, *, limit: int | None = 8) -> _lo
     diverged = np.nonzero(post.stats.get("diverging", np.zeros((1, 1))))[1]
     for row, element in enumerate(element.readable() for element in elements):
         bottom = FOOTER + (len(elements) - 1 - row) * _ROW + 0.32
-        left = panels.add_axes(figure, 0.2, bottom, 2.1, _ROW - 0.5)
-        right = panels.add_axes(figure, 2.95, bottom, 4.05, _ROW - 0.5)
+        left = _look.add_axes(figure, 0.2, bottom, 2.1, _ROW - 0.5)
+        right = _look.add_axes(figure, 2.95, bottom, 4.05, _ROW - 0.5)
         view, discrete = span(element.draws), element.discrete
         for chain, draws in enumerate(element.draws):
             colour = _COLOURS[chain % len(_COLOURS)]

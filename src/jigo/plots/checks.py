@@ -28,7 +28,7 @@ _MOST_VALUES = 10_000_000
 
 
 def predictive(
-    post: Posterior | Model,
+    source: Posterior | Model,
     name: str | None = None,
     *,
     statistic: Callable[[np.ndarray], float] | None = None,
@@ -38,18 +38,18 @@ def predictive(
     """The distribution of an outcome in the data, and in data sets simulated from the posterior.
 
     Args:
-        post: The posterior, or a model to simulate from its prior.
+        source: The posterior, or a model to simulate from its prior.
         name: The outcome. It can be left out if the model has only one.
         statistic: A function of a flat data set, such as `np.max`, to compare instead.
         draws: Data sets to simulate: by default 50 for curves, and up to 500 otherwise.
         seed: For the simulation. Rows whose outcome is missing are left out of it.
     """
-    site = outcome(model_of(post, "A plot"), name)
+    site = outcome(model_of(source, "A plot"), name)
     observed, counts = observed_values(site), site.distribution.support.discrete
     if draws is None:
         many = int(np.clip(_MOST_VALUES // observed.size, 20, _DATA_SETS))
         draws = many if counts or statistic else min(many, _CURVES)
-    replicated = np.concatenate(list(replicates(post, site, draws, generator(seed))))
+    replicated = np.concatenate(list(replicates(source, site, draws, generator(seed))))
 
     figure, axes = panels.single(6.0, 3.1)
     label = site.name

@@ -5,18 +5,15 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-import jax
 import numpy as np
 from matplotlib.patches import Patch
 from scipy import ndimage
 
 from .. import _look
-from ..devices import float64
 from ..errors import ModelError, generator, require_probability
 from ..modelling import Model
 from ..modelling.data import Frame, as_array, named_arrays
-from ..modelling.forward import run_forward
-from ..modelling.graph import Replay
+from ..modelling.forward import in_chunks, run_forward
 from ..modelling.prediction import program_for
 from ..modelling.sites import Observation, Program
 from ..posterior import Posterior
@@ -28,6 +25,8 @@ from .smoothing import padded, span
 
 _GRID, _DRAWS, _MOST_ROWS, _MOST_POINTS = 81, 4000, 500, 5000
 _CENTRE_DRAWS = 1000
+#: Chunks of draws are this much smaller than usual, to leave room for numerical integration.
+_ROOM = 8
 _NEW: Style = {"color": _look.BLUE, "alpha": 0.13, "linewidth": 0}
 _CENTRE: Style = {"color": _look.BLUE, "alpha": 0.33, "linewidth": 0}
 _DOT: Style = {"color": _look.INK, "marker": "o", "mew": 0, "ls": ""}
@@ -36,7 +35,7 @@ _DOT: Style = {"color": _look.INK, "marker": "o", "mew": 0, "ls": ""}
 def regression(
     post: Posterior,
     x: Any,
-    y: str | None = None,
+    name: str | None = None,
     *,
     column: int | None = None,
     at: Mapping[str, Any] | None = None,
@@ -50,7 +49,7 @@ def regression(
         x: The name of an argument of the model, or of a column of its data frame. The model runs
             on a grid of it, with the other predictors at their medians or commonest labels. Or
             an array with a value for each row, against which the fitted rows are drawn.
-        y: The outcome. It can be left out if the model has only one.
+        name: The outcome. It can be left out if the model has only one.
         column: The column of `x`, if that is a matrix.
         at: Values at which to hold other predictors, by name.
         prob: The probability in each band.
@@ -58,7 +57,7 @@ def regression(
     """
     require_probability("prob", prob)
     require_posterior(post, "A plot")
-    site = outcome(post.model, y)
+    site = outcome(post.model, name)
     if len(site.shape) != 1:
         raise ModelError(
             f"'{site.name}' has the shape {site.shape}; expected one value for each row. Use "
@@ -69,13 +68,18 @@ def regression(
     label, values = _predictor(x, column, predictors, len(observed))
     if isinstance(x, str):
         grid, held = _grid(values), _held(predictors, at or {})
-        columns = {name: _repeated(value, len(grid)) for name, value in held.items()}
+        columns = {key: _repeated(value, len(grid)) for key, value in held.items()}
         columns[x] = columns[x].astype(np.result_type(grid, columns[x]))
         columns[x][(..., column) if predictors[x].ndim > 1 else ...] = grid
-        draw = {name: post[name][-1, -1, ...] for name in post.parameters}
+        draw = {key: post[key][-1, -1, ...] for key in post.parameters}
         program = program_for(post.model, _changes(post.model, predictors, columns), draw)
         rows, note = np.arange(len(grid)), _note(held, x)
     else:
+        if at:
+            raise ModelError(
+                f"at={at!r:.60} has no effect when x is an array, since the fitted rows are drawn. "
+                f"Give x as one of the names {list(predictors)}."
+            )
         order = np.argsort(values, kind="stable")
         rows = order[np.linspace(0, len(order) - 1, min(len(order), _MOST_ROWS)).astype(int)]
         program, grid, note = post.model.program, values[rows], ""
@@ -217,13 +221,17 @@ def _simulate(
     stride = -(-count // _CENTRE_DRAWS)
     parameters = {p.name: draws[p.name][::stride] for p in program.parameters}
 
-    def evaluate(summary: Any) -> np.ndarray:
-        def one(values: Mapping[str, Any]) -> Any:
-            value = summary(Replay(values)(site.distribution))
-            return jax.numpy.broadcast_to(value, site.shape)[rows]
+    kept, separate = len(range(0, count, stride)), bool(site.batch_shape)
 
-        with float64():
-            return np.asarray(jax.jit(jax.vmap(one))(parameters))
+    def at_rows(leaf: np.ndarray, trailing: int) -> np.ndarray:
+        leaf = leaf if leaf.ndim > trailing + 1 else leaf[:, None]
+        return leaf[:, rows] if leaf.shape[1] > 1 else leaf
+
+    def evaluate(summary: Any) -> np.ndarray:
+        centre = np.empty((kept, len(rows)))
+        for chunk, dist in in_chunks(site.distribution, parameters, kept, _ROOM * len(rows)):
+            centre[chunk] = summary(dist.map_batch(at_rows)) if separate else summary(dist)[:, rows]
+        return centre
 
     new = draws[name][:, rows].astype(float)
     for kind, summary in (("mean", lambda d: d.mean), ("median", lambda d: d.quantile(0.5))):

@@ -37,8 +37,9 @@ def forest(
     require_probability("prob", prob)
     elements, _ = choose(post, names, None)
     shares = np.array([(1 - prob) / 2, 0.25, 0.5, 0.75, (1 + prob) / 2])
-    at = np.round(shares * (post.chains * post.draws - 1)).astype(int)
-    quantiles = np.array([np.sort(e.draws, axis=None)[at] for e in elements], float)
+    finite = [np.sort(e.draws[np.isfinite(e.draws)]) for e in elements]
+    quantiles = np.array([_picked(draws, shares) for draws in finite], float)
+    partial = [e.label for e, x in zip(elements, finite, strict=True) if x.size < e.draws.size]
     variable = np.cumsum([0, *(a.name != b.name for a, b in pairwise(elements))])
     order = np.lexsort((quantiles[:, 2], variable)) if sort else np.arange(len(elements))
     low, lower, median, upper, high = quantiles[order].T
@@ -79,8 +80,16 @@ def forest(
         (panels.line(**thick), "50% interval"),
         (panels.line(**thin), f"{100 * prob:g}% interval"),
     ]
-    note = f"{len(labelled)} of {len(elements):,} rows are labelled" if crowded else ""
-    return panels.footer(figure, entries, note)
+    notes = [f"{len(labelled)} of {len(elements):,} rows are labelled"] * crowded
+    notes += [f"draws that are not finite are left out of {', '.join(partial)}"] * bool(partial)
+    return panels.footer(figure, entries, "; ".join(notes))
+
+
+def _picked(ordered: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """Quantiles of sorted draws, which is several times quicker than `np.quantile`."""
+    if not ordered.size:
+        return np.full(len(shares), np.nan)
+    return ordered[np.round(shares * (ordered.size - 1)).astype(int)]
 
 
 def _spaced(rows: np.ndarray, gap: float) -> list[int]:

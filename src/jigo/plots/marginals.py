@@ -1,6 +1,7 @@
 """One distribution for each element, alone or against its prior."""
 
 import contextlib
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -67,36 +68,50 @@ def prior_posterior(
     elements, note = choose(post, names, limit)
     size = sum(post[name][0, 0].size for name in post.parameters)
     count = int(np.clip(_MOST_VALUES // size, 500, _PRIOR_DRAWS))
-    priors = _prior_draws(post.model.program, {e.name for e in elements}, count, seed)
+    program = post.model.program
+    priors = _prior_draws(program, {e.name for e in elements}, count, seed)
     figure, grid = panels.grid(len(elements))
     for axes, element in zip(grid, elements, strict=True):
         view, discrete = span(element.draws), element.discrete
         panels.draw_marginal(axes, element.draws, discrete, fill=0.2)
-        if element.name in priors:
-            prior = priors[element.name].reshape(count, -1)[:, element.index]
-            (low, high), reach = span(prior), _REACH * (view[1] - view[0]) + discrete
+        site, prior = program.sites[element.name], priors.get(element.name)
+        if prior is not None or _is_stated(site):
+            prior = None if prior is None else prior.reshape(count, -1)[:, element.index]
+            low, high = _limits(site) if prior is None else span(prior)
+            reach = _REACH * (view[1] - view[0]) + discrete
             view = np.clip(low, view[0] - reach, view[0]), np.clip(high, view[1], view[1] + reach)
             peak = axes.dataLim.y1
-            _draw_prior(axes, post.model.program, element, prior, view)
+            if _is_stated(site):
+                _draw_density(axes, site, element, view)
+            elif prior is not None:
+                panels.draw_marginal(axes, prior, discrete, **REFERENCE)
             if peak > 0:
                 # A prior that is infinite at a bound runs off the top.
                 axes.dataLim.y1 = min(axes.dataLim.y1, 1.7 * peak)
         else:
-            panels.remark(axes, "improper prior")
+            needed = _lineage(program, {element.name})
+            proper = all(s.distribution.proper for s in program.parameters if s.name in needed)
+            panels.remark(axes, "prior cannot be simulated" if proper else "improper prior")
         panels.title(axes, element.label)
         panels.density_axes(axes, view, discrete)
     entries = [(panels.line(**REFERENCE), "prior"), (panels.line(color=_look.BLUE), "posterior")]
     return panels.footer(figure, entries, note)
 
 
-def _draw_prior(
-    axes: Axes, program: Program, element: Element, draws: np.ndarray, view: Span
-) -> None:
-    """The exact density where the model states it outright, or else one estimated from `draws`."""
-    site, discrete = program.sites[element.name], element.discrete
-    if not isinstance(site, Parameter) or site.event_ndim or depends(site.distribution):
-        panels.draw_marginal(axes, draws, discrete, **REFERENCE)
-        return
+def _is_stated(site: Any) -> bool:
+    """Whether the model gives the marginal prior density outright."""
+    if not isinstance(site, Parameter) or site.event_ndim:
+        return False
+    return site.distribution.proper and not depends(site.distribution)
+
+
+def _limits(site: Any) -> Span:
+    low, high = site.distribution.support.limits()
+    return np.min(low), np.max(high)
+
+
+def _draw_density(axes: Axes, site: Any, element: Element, view: Span) -> None:
+    discrete = element.discrete
     x = np.floor(bar_edges(view)[1:]) if discrete else np.linspace(*view, 257)
     log_density = site.distribution.log_prob(x.reshape(-1, *[1] * len(site.shape)))
     y = np.broadcast_to(log_density, (len(x), *site.shape)).reshape(len(x), -1)[:, element.index]
@@ -106,23 +121,27 @@ def _draw_prior(
     axes.plot(x, y, **REFERENCE)
 
 
+def _parents(program: Program, site: Parameter | Deterministic) -> set[str]:
+    bits = depends(site.distribution if isinstance(site, Parameter) else site.value)
+    return {other.name for other in program.parameters if other.node.depends & bits}
+
+
+def _lineage(program: Program, names: set[str]) -> set[str]:
+    """`names` and their ancestors."""
+    for site in reversed(program.of(Parameter | Deterministic)):
+        if site.name in names:
+            names = names | _parents(program, site)
+    return names
+
+
 def _prior_draws(
     program: Program, names: set[str], count: int, seed: int | None
 ) -> dict[str, np.ndarray]:
-    """Prior draws of `names` and their ancestors, without those that have no proper prior."""
-    sites = program.of(Parameter | Deterministic)
-
-    def parents(site: Parameter | Deterministic) -> set[str]:
-        bits = depends(site.distribution if isinstance(site, Parameter) else site.value)
-        return {other.name for other in program.parameters if other.node.depends & bits}
-
-    for site in reversed(sites):
-        if site.name in names:
-            names = names | parents(site)
+    """Prior draws of `names` and their ancestors, without those that cannot be simulated."""
     draws: dict[str, np.ndarray] = {}
-    rng = generator(seed)
-    for site in sites:
-        if site.name in names and parents(site) <= draws.keys():
+    names, rng = _lineage(program, names), generator(seed)
+    for site in program.of(Parameter | Deterministic):
+        if site.name in names and _parents(program, site) <= draws.keys():
             part = Program({n: program.sites[n] for n in [*draws, site.name]}, program.levels)
             with contextlib.suppress(ModelError):
                 draws = run_forward(part, draws, count, rng)

@@ -47,7 +47,7 @@ def pair(post: Posterior, names: Names = None, *, limit: int | None = 5) -> _loo
     crosses: Style = _DIVERGENT | {"ms": 3.2 + side}
     for row, column in zip(*np.tril_indices(count), strict=True):
         corner = _LEFT + column * side, _BOTTOM + (count - 1 - row) * side
-        axes = panels.add_axes(figure, *corner, side - _GAP, side - _GAP)
+        axes = _look.add_axes(figure, *corner, side - _GAP, side - _GAP)
         across, up, x, y = elements[column], elements[row], values[column], values[row]
         if row == column:
             panels.draw_marginal(axes, across.draws, across.discrete, fill=0.2)

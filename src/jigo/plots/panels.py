@@ -36,13 +36,8 @@ def grid(count: int, height: float = 1.55, left: float = 0.2) -> tuple[_look.Fig
     panels = []
     for row, column in (divmod(k, columns) for k in range(count)):
         corner = column * width + left, FOOTER + (rows - 1 - row) * height + 0.32
-        panels.append(add_axes(figure, *corner, width - left - 0.2, height - 0.65))
+        panels.append(_look.add_axes(figure, *corner, width - left - 0.2, height - 0.65))
     return figure, panels
-
-
-def add_axes(figure: _look.Figure, *inches: float) -> Axes:
-    """Styled axes at (left, bottom, width, height)."""
-    return _look.style(figure.add_axes(tuple(inches / np.tile(figure.get_size_inches(), 2))))
 
 
 def shorten(label: str, inches: float) -> str:
@@ -66,26 +61,10 @@ def remark(axes: Axes, words: str) -> None:
 
 def footer(figure: _look.Figure, entries: Sequence[Entry], note: str = "") -> _look.Figure:
     """Put a legend and a note in the lowest `FOOTER` inches."""
-    height = figure.get_figheight()
     if entries:
-        legend = figure.legend(
-            [handle for handle, _ in entries],
-            [""] * len(entries),
-            loc="center",
-            bbox_to_anchor=(0.5, (0.33 if note else 0.25) / height),
-            ncols=len(entries),
-            frameon=False,
-            fontsize=_look.FONT_SIZE - 1,
-            labelcolor=_look.INK,
-            columnspacing=1.2,
-            handlelength=1.4,
-            handletextpad=0.5,
-        )
-        legend.set_in_layout(False)
-        for text, (_, label) in zip(legend.get_texts(), entries, strict=True):
-            _look.literal(text, label)
+        _look.add_legend(figure, entries, 0.33 if note else 0.25)
     if note:
-        text = figure.text(0.5, 0.08 / height, "", ha="center", **SMALL)
+        text = figure.text(0.5, 0.08 / figure.get_figheight(), "", ha="center", **SMALL)
         _look.literal(text, shorten(note, 1.45 * figure.get_figwidth()))
     return figure
 

@@ -87,7 +87,13 @@ def smooth_plane(x: np.ndarray, y: np.ndarray, views: list[Span]) -> tuple[np.nd
     return *((e[1:] + e[:-1]) / 2 for e in edges), cells
 
 
-def levels(cells: np.ndarray, probabilities: tuple[float, ...]) -> np.ndarray:
-    """The heights whose contours enclose these probabilities."""
-    heights = np.sort(cells, axis=None)[::-1]
-    return np.interp(probabilities, np.cumsum(heights), heights)
+def levels(
+    heights: np.ndarray, probabilities: tuple[float, ...], cells: np.ndarray | None = None
+) -> np.ndarray:
+    """The heights whose contours enclose these probabilities.
+
+    `cells` are the probabilities of the points, where those are not the heights themselves.
+    """
+    order = np.argsort(-heights, axis=None)
+    enclosed = np.cumsum((heights if cells is None else cells).take(order))
+    return np.interp(probabilities, enclosed, heights.take(order))
