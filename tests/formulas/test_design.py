@@ -174,7 +174,11 @@ def test_a_recipe_is_checked(change, message):
         ({"link": "logit"}, "Choose from 'identity', 'log'"),
         ({"priors": {"intercept": jg.Normal(0, 1)}}, "Did you mean 'Intercept'"),
         ({"priors": {"city[Osaka]": jg.Normal(0, 1)}}, "Give one for 'city'"),
-        ({"priors": {"city": jg.Normal([0, 0, 0], 1)}}, "size 3 .* 2 levels"),
+        ({"priors": {"city": jg.Normal([0, 0, 0], 1)}}, "list of 3, .* has 2: 'Osaka', 'Tokyo'"),
+        ({"priors": {"x": jg.Normal([0, 1], 1)}}, "'x' is for a list of 2, .* one value"),
+        ({"priors": {"Intercept": jg.Normal([0, 1], 1)}}, "'Intercept' is for a list of 2"),
+        ({"priors": {"sigma": jg.HalfNormal([1, 2])}}, "'sigma' is for a list of 2"),
+        ({"priors": {"cor(1+x|g)": jg.LKJCholesky(2, [1, 2])}}, "is for a list of 2"),
         ({"priors": {"x": 1}}, "continuous distribution"),
         ({"priors": {"sigma": jg.Normal(0, 1)}}, "must be positive"),
         ({"priors": {"cor(1+x|g)": jg.LKJCholesky(3, 1)}}, r"LKJCholesky\(2, "),
@@ -201,6 +205,10 @@ DATES = TABLE.assign(x=pd.Timestamp("2020-01-01") + pd.to_timedelta(TABLE["n"], 
         ("y ~ x", COMMAS, "gaussian", "'5,3' in row 0 .*decimal point"),
         ("y ~ n", TABLE.astype({"n": str}), "gaussian", "numbers as text"),
         ("y ~ x", DATES, "gaussian", "holds dates"),
+        ("y ~ x", DATES.assign(x=DATES["x"].dt.tz_localize("UTC")), "gaussian", "holds dates"),
+        ("y ~ x", DATES.assign(x=DATES["x"].dt.strftime("%d/%m/%Y")), "gaussian", "holds dates"),
+        ("y ~ x", DATES.assign(x=DATES["x"] - DATES["x"][0]), "gaussian", "holds durations"),
+        ("y ~ x", TABLE.assign(x=TABLE["x"].map("({:.1f})".format)), "gaussian", "a number is"),
         ("y ~ x", changed("x", 7, np.inf), "gaussian", "'x' is not a finite number in row 7"),
         (
             "y ~ log(z)",
@@ -242,6 +250,14 @@ DATES = TABLE.assign(x=pd.Timestamp("2020-01-01") + pd.to_timedelta(TABLE["n"], 
 def test_bad_data(text, table, family, message):
     with pytest.raises(jg.ModelError, match=message):
         jg.formula(text, table, family)
+
+
+def test_backticks_in_a_prior_are_optional_unless_they_tell_two_names_apart():
+    table, prior = TABLE.rename(columns={"x": "a b", "z": "Intercept"}), jg.Normal(0, 0.1)
+    model = jg.formula(
+        "y ~ `a b` + Intercept", table, priors={"`a b`": prior, "`Intercept`": prior}
+    )
+    assert [name for name, x in model.priors.items() if x is prior] == ["a b", "`Intercept`"]
 
 
 def test_what_an_error_suggests_is_accepted():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import datetime
 import re
 from collections.abc import Container, Iterable, Mapping, Sequence
@@ -15,10 +16,12 @@ from jigo.errors import ModelError
 from jigo.formulas.names import suggestion, written
 from jigo.modelling.data import as_array, category_order
 
-_PLAIN_NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
-#: With a decimal comma, separators of thousands, a currency or a per cent sign.
-_WRITTEN_NUMBER = re.compile(r"[-+−]?[$€£¥]?[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?[%€円]?")
-_DATE = re.compile(r"\d{4}-\d\d-\d\d(T[\d:.+Z-]+)?")
+_PLAIN_NUMBER = r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?"
+#: A number in any convention, perhaps with a currency, a per cent sign or an accountant's brackets.
+WRITTEN_NUMBER = r"\(?[-+−]?[$€£¥]?\s?[-+]?[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?\s?[-%€円]?\)?"
+DATE = r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}([ T].*)?"
+#: As `label` spells one.
+_DURATION = r"-?\d+ days \+?\d\d:\d\d:\d\d(\.\d+)?"
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,10 @@ def label(value: Any) -> str:
         value = np.datetime64(value)
     if isinstance(value, np.datetime64):
         return str(np.datetime_as_string(value, unit="auto"))
+    if isinstance(value, datetime.timedelta | np.timedelta64):
+        # Months and years have no fixed length.
+        with contextlib.suppress(ValueError):
+            value = pd.Timedelta(value)
     if isinstance(value, float | np.floating) and value.is_integer():
         value = int(value)
     return str(value).strip()
@@ -138,8 +145,8 @@ def require_complete(values: np.ndarray, name: str) -> None:
         )
 
 
-def _matching(pattern: re.Pattern[str], places: np.ndarray, labels: Sequence[str]) -> np.ndarray:
-    return np.array([*(bool(pattern.fullmatch(text)) for text in labels), False])[places]
+def _matching(pattern: str, places: np.ndarray, labels: Sequence[str]) -> np.ndarray:
+    return np.array([*(bool(re.fullmatch(pattern, text)) for text in labels), False])[places]
 
 
 def refuse_text(values: np.ndarray, name: str, remedy: str = "") -> ModelError:
@@ -162,20 +169,23 @@ def require_categories(values: np.ndarray, name: str) -> None:
     """Refuse text that was surely meant as a quantity."""
     places, labels = distinct(values)
     present, remedy = (places >= 0).sum(), f", or write C({written(name)}) if these are categories"
-    if 2 * _matching(_WRITTEN_NUMBER, places, labels).sum() > present:
+    for pattern, kind, how in (
+        (DATE, "dates", "such as days since the first"),
+        (_DURATION, "durations", "as by dividing by pd.Timedelta(days=1)"),
+    ):
+        if 2 * _matching(pattern, places, labels).sum() > present:
+            raise ModelError(
+                f"The column {name!r:.60} holds {kind}. Convert them to numbers, {how}{remedy}."
+            )
+    if 2 * _matching(WRITTEN_NUMBER, places, labels).sum() > present:
         raise refuse_text(values, name, remedy)
-    if 2 * _matching(_DATE, places, labels).sum() > present:
-        raise ModelError(
-            f"The column {name!r:.60} holds dates. Convert them to numbers, such as days since "
-            f"the first{remedy}."
-        )
 
 
 def spelt_like(values: np.ndarray, known: np.ndarray) -> np.ndarray:
     """New values of a column that was text. A reader of CSV may have turned its 007 into 7."""
     if is_text(values) or not is_text(known):
         return values
-    numeric = [text for text in distinct(known)[1] if _PLAIN_NUMBER.fullmatch(text)]
+    numeric = [text for text in distinct(known)[1] if re.fullmatch(_PLAIN_NUMBER, text)]
     spellings = {label(as_value(text)): text for text in numeric} | {text: text for text in numeric}
     places, labels = distinct(values)
     return labelled(places, [spellings.get(text, text) for text in labels])
@@ -183,6 +193,6 @@ def spelt_like(values: np.ndarray, known: np.ndarray) -> np.ndarray:
 
 def as_value(text: str) -> Any:
     """The number or boolean that a label spells, or else the label."""
-    if not _PLAIN_NUMBER.fullmatch(text):
+    if not re.fullmatch(_PLAIN_NUMBER, text):
         return {"True": True, "False": False}.get(text, text)
     return int(text) if re.fullmatch(r"-?\d{1,18}", text) else float(text)

@@ -61,7 +61,7 @@ class Fixed:
         intercept = None
         if self.intercept:
             name = f"{self.intercept}_centred" if self.dims else self.intercept
-            prior = self.setup.priors.chosen[self.intercept]
+            prior = self.setup.prior(self.intercept, self.intercept_dims)
             intercept = param(name, prior, dims=self.intercept_dims)
         if not self.dims:
             return intercept, None

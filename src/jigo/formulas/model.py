@@ -51,10 +51,11 @@ class FormulaModel(Model):
         factors, self._family = Factors(table), FAMILIES[family]
         outcome = self._outcome = Outcome(formula, factors, family, self.link)
         cutpoints = ["cutpoints", "cutpoints_centred"] if family == "ordinal" else []
-        names = Names([*_RESERVED, *cutpoints, *self._family.extras])
+        reserved = [*_RESERVED, *cutpoints, *self._family.extras]
+        names = Names(reserved)
         self.outcome, self.levels = names.claim(outcome.text), outcome.levels
 
-        setup = self._setup = Setup(factors, outcome, names, priors.Priors(given))
+        setup = self._setup = Setup(factors, outcome, names, priors.Priors(given, reserved))
         labels = [str(level) for level in self.levels or ()]
         by_level = family in ("ordinal", "categorical")
         self._mean_dims = setup.axis(f"{outcome.text}_level", labels if by_level else None)

@@ -9,9 +9,11 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+from jigo.distributions import Distribution
+from jigo.errors import ModelError
 from jigo.formulas.design import Block, Design
 from jigo.formulas.factors import Factors
-from jigo.formulas.names import Names
+from jigo.formulas.names import Names, listed
 from jigo.formulas.outcome import Outcome
 from jigo.formulas.priors import Priors
 from jigo.formulas.spreads import Spreads
@@ -47,8 +49,22 @@ class Setup:
         matrix = design.matrix(table.columns, table.rows)[self.outcome.present]
         return Spreads(design, matrix, centred, self.outcome.link not in ("identity", "inverse"))
 
+    def prior(self, name: str, dims: tuple[str, ...], whole: bool = False) -> Distribution:
+        """The prior of a term whose values lie along `dims`. Each may be a `whole` matrix."""
+        prior, wanted = self.priors.chosen[name], tuple(len(self.axes[dim]) for dim in dims)
+        shape = prior.batch_shape + (() if whole else prior.event_shape)
+        pairs = zip(reversed(shape), reversed(wanted), strict=False)
+        if len(shape) > len(wanted) or any(size not in (1, length) for size, length in pairs):
+            labels = "; by ".join(f"{len(self.axes[x])}: {listed(self.axes[x])}" for x in dims)
+            remedy = "single numbers, or lists of that size" if dims else "single numbers"
+            raise ModelError(
+                f"The prior of {name!r:.60} is for a list of {' by '.join(map(str, shape))}, but "
+                f"the term has {labels or 'one value'}. Give it {remedy}."
+            )
+        return prior
+
     def param(self, name: str, dims: tuple[str, ...] = ()) -> Any:
-        return param(name, self.priors.chosen[name], dims=dims)
+        return param(name, self.prior(name, dims), dims=dims)
 
 
 def along(block: Block, values: np.ndarray) -> Any:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 
 import numpy as np
@@ -33,7 +33,8 @@ def _plain(name: str) -> str:
 class Priors:
     """Collects the prior of each term in `chosen`, and checks those that were given."""
 
-    def __init__(self, given: Any) -> None:
+    def __init__(self, given: Any, reserved: Container[str]) -> None:
+        self._reserved = reserved
         given = {} if given is None else given
         if not isinstance(given, Mapping) or not all(isinstance(key, str) for key in given):
             raise ModelError(
@@ -53,7 +54,11 @@ class Priors:
         self.own: set[str] = set()
 
     def choose(self, name: str, default: d.Distribution) -> d.Distribution:
-        key, prior = self._given.pop(_plain(name), (None, default))
+        spelling = _plain(name)
+        # Backticks are optional, but around a reserved name they mean the column of that name.
+        if spelling not in self._given and name not in self._reserved:
+            spelling = next((x for x in self._given if x.replace("`", "") == spelling), spelling)
+        key, prior = self._given.pop(spelling, (None, default))
         if key is not None:
             self.own.add(name)
         self.chosen[name] = prior

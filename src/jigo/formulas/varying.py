@@ -148,7 +148,7 @@ class Varying:
 
     def _correlated(self, scales: list[Any]) -> list[Any]:
         outputs, blocks, size = self.setup.outputs, self.design.blocks, self.design.width
-        prior = self.setup.priors.chosen[self.correlation]
+        prior = self.setup.prior(self.correlation, outputs, whole=True)
         factor = param(self.factor, prior, dims=(*outputs, None, None))
         pairs = (factor @ factor.mT)[(..., *np.triu_indices(size, 1))]
         deterministic(self.correlation, pairs, dims=outputs + self.pairs)
