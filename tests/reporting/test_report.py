@@ -79,6 +79,13 @@ def test_a_sound_fit_opens_with_its_verdict_and_gives_the_numbers(fit, good):
     assert "Not checked" not in text and 'class="doubtful"' not in good
 
 
+def test_the_returned_path_is_the_one_written(fit, tmp_path, monkeypatch):
+    monkeypatch.setattr("jigo.reporting.page.render", lambda *_: "")
+    for name in "HOME", "USERPROFILE":
+        monkeypatch.setenv(name, str(tmp_path))
+    assert jg.report(fit, "~/a.html") == tmp_path / "a.html"
+
+
 def test_the_same_fit_gives_the_same_file(fit, good, tmp_path):
     assert jg.report(fit, tmp_path / "a.html", title=MARKUP).read_text("utf-8") == good
     with pytest.raises(jg.ModelError, match=r"jg\.report needs a Posterior"):

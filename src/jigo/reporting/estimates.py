@@ -51,6 +51,8 @@ class Estimates(NamedTuple):
     note: str
     #: Whether ESS and R-hat mean anything.
     diagnosed: bool
+    #: The probability in each interval, as a percentage.
+    share: str
 
 
 class _Elements:
@@ -58,7 +60,7 @@ class _Elements:
 
     def __init__(self, summary: Any, passing: tuple[float, float]) -> None:
         self.labels = list(summary.index)
-        columns = ["mean", "sd", "2.5%", "97.5%", "r_hat"]
+        columns = ["mean", "sd", *summary.columns[2:4], "r_hat"]
         self.mean, self.sd, self.low, self.high, self.r_hat = summary[columns].to_numpy().T
         self.ess = summary[["ess_bulk", "ess_tail"]].to_numpy().min(1)
         self.doubtful = (self.r_hat > passing[0]) | (self.ess < passing[1])
@@ -111,7 +113,7 @@ def _with_zero(chart: Chart) -> Chart:
     return chart.line("reference", 0, chart.y) if chart.x[0] < 0 < chart.x[1] else chart
 
 
-def estimates(post: Posterior, doubted: bool) -> Estimates:
+def estimates(post: Posterior, doubted: bool, prob: float) -> Estimates:
     """With `doubted`, the elements that mixed badly are marked."""
     sizes = {name: math.prod(post.model.program.sites[name].shape) for name in post}
     diagnosed, passing = post.method not in APPROXIMATE, (math.inf, 0)
@@ -124,12 +126,12 @@ def estimates(post: Posterior, doubted: bool) -> Estimates:
     arrays = [name for name in names if sizes[name] > 1]
     tables = []
     if shown := scalars[:_MOST_FOLDED]:
-        found = _Elements(post.summary(shown), passing)
+        found = _Elements(post.summary(shown, prob=prob), passing)
         charts = [found.density(k, post[name]) for k, name in enumerate(shown[:_FEW])]
         folded = tuple(map(found.row, range(_FEW, len(shown))))
         tables.append(Table("", "", [found.row(*x) for x in enumerate(charts)], folded=folded))
     for name in arrays[:_MOST_ARRAYS]:
-        for title, summary in _parts(post, name):
+        for title, summary in _parts(post, name, prob):
             room = _MOST_FOLDED - sum(len(table.folded) for table in tables)
             tables.append(_table(shortened(title), _Elements(summary, passing), room))
     notes = []
@@ -137,12 +139,12 @@ def estimates(post: Posterior, doubted: bool) -> Estimates:
         notes.append(f"There is no room for {counted(hidden, 'more variable')}.")
     if wanted is None and len(names) < len(sizes):
         notes.append(f"Derived quantities of more than {LARGEST_DERIVED} numbers are left out.")
-    return Estimates(tables, " ".join(notes), diagnosed)
+    return Estimates(tables, " ".join(notes), diagnosed, f"{100 * prob:.6g}%")
 
 
-def _parts(post: Posterior, name: str) -> Iterator[tuple[str, Any]]:
+def _parts(post: Posterior, name: str, prob: float) -> Iterator[tuple[str, Any]]:
     """A title and a summary for the variable, or for each column: slopes are not intercepts."""
-    site, summary = post.model.program.sites[name], post.summary(name)
+    site, summary = post.model.program.sites[name], post.summary(name, prob=prob)
     if len(site.shape) == 2 and all(site.dims) and site.shape[1] <= _MOST_COLUMNS < site.shape[0]:
         rows, columns = (list(map(spelt, post.coords[str(dim)])) for dim in site.dims)
         for k, column in enumerate(columns):

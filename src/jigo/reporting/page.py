@@ -13,6 +13,7 @@ import jinja2
 import numpy as np
 
 from jigo import storage
+from jigo.errors import require_probability
 from jigo.modelling.data import printable
 from jigo.posterior import Posterior
 from jigo.posterior.outcomes import outcomes, present_rows, require_posterior
@@ -34,25 +35,29 @@ _METHODS = {
 }
 
 
-def report(post: Posterior, path: storage.FilePath, *, title: str | None = None) -> Path:
+def report(
+    post: Posterior, path: storage.FilePath, *, title: str | None = None, prob: float = 0.95
+) -> Path:
     """Write one HTML page: a verdict on the fit, then its model, estimates and checks.
 
     The page needs no other file, no network and no JavaScript. The same fit gives the same page.
 
     Args:
         title: the heading. By default the formula, or the name of the model.
+        prob: the probability in the intervals of the estimates.
     """
     require_posterior(post, "jg.report")
+    require_probability("prob", prob)
     # A path that cannot be written is refused before the work.
     with storage.replacing(path) as file:
-        file.write(render(post, title).encode())
-    return Path(path)
+        file.write(render(post, title, prob).encode())
+    return Path(path).expanduser()
 
 
-def render(post: Posterior, title: str | None = None) -> str:
+def render(post: Posterior, title: str | None = None, prob: float = 0.95) -> str:
     with np.errstate(all="ignore"):
         model, computed, criticism = describe(post), computation(post), criticise(post)
-        groups = estimates(post, computed.finding.level == "bad")
+        groups = estimates(post, computed.finding.level == "bad", prob)
     findings = [computed.finding, *criticism.findings]
     style = resources.files(__package__).joinpath("templates/style.css").read_text("utf-8")
     pages = jinja2.Environment(
