@@ -82,8 +82,9 @@ def test_summary_and_report_of_a_saved_fit(jigo, fitted):
     assert jigo("summary fit.nc --json").stdout == fitted.stdout
     table = parsed(jigo("summary fit.nc --csv --var x --prob 0.5").stdout)
     np.testing.assert_allclose(table["25%"], np.quantile(jg.load("fit.nc")["x"], 0.25))
-    jigo("report fit.nc --out again.html --title Again")
-    assert "Again" in Path("again.html").read_text("utf-8")
+    jigo("report fit.nc --out again.html --title Again --prob 0.5")
+    page = Path("again.html").read_text("utf-8")
+    assert "Again" in page and "50% interval" in page and f"{table['25%'][0]:.3f} <i>to" in page
 
 
 def test_hostile_labels_stay_text(jigo, fitted):
@@ -138,6 +139,23 @@ def test_other_families(jigo, data, outcome, family, columns):
     assert family != "poisson" or table["count_high"].dtype == int
 
 
+def test_a_binary_column_is_printed_in_hexadecimal(jigo, pooled):
+    pd.DataFrame({"x": [1, 2], "shape": [b"\xff\x01", None]}).to_parquet("new.parquet")
+    assert list(parsed(jigo("predict pooled.nc new.parquet").stdout)["shape"]) == ["ff01", ""]
+
+
+def test_a_numbered_group_stays_known_beside_a_word(jigo):
+    rows = "".join(f"{k};{k % 2},5\n" for k in range(8))
+    jigo('fit - "y ~ (1 | g)" --decimal , --draws 5 --out codes.nc', 3, "y;g\n" + rows)
+    told = jigo("predict codes.nc - --decimal ,", 3, "id;g\na;1,5\nb;new\n").stderr
+    assert "population: 'new'\n" in told
+
+
+def test_totals_are_not_fitted(jigo, data):
+    text = data.to_csv(columns=["x", "y"], index=False) + f"{data.x.sum()},{data.y.sum()}"
+    assert "line 122 holds the totals" in jigo('fit - "y ~ x"', 2, text).stderr
+
+
 def test_compare(jigo, fitted, pooled):
     best, other = strict(jigo("compare pooled.nc fit.nc --json").stdout)["fits"]
     assert (best["name"], other["model"]) == ("fit.nc", "y ~ x")
@@ -175,6 +193,9 @@ def test_gaps_are_given_by_their_lines(jigo, pooled):
         (f"{FIT} --checkpoint link", "also an input"),
         (f"{FIT} --out a --report a", "also --out"),
         (f"{FIT} --out other.csv", "no .csv file"),
+        (f"{FIT} --out other.html", "no .html file"),
+        (f"{FIT} --report other.nc", "no .nc file"),
+        ("report fit.nc --out other.nc", "no .nc file"),
         (f"{FIT} --out nowhere/fit.nc", "folder does not exist"),
         (f"{FIT} --report .", "it is a folder"),
         (f"{FIT} --family poison", "mean 'poisson'"),
@@ -230,7 +251,7 @@ def test_animate(jigo, data):
 
 def test_priors():
     found = read_priors(["bs(x, df=4)=jg.Normal([0, -1], scale=2)", "`a b` = Flat(0, inf)"])
-    assert list(found) == ["bs(x, df=4)", "a b"] and list(found["bs(x, df=4)"].mean) == [0, -1]
+    assert list(found) == ["bs(x, df=4)", "`a b`"] and list(found["bs(x, df=4)"].mean) == [0, -1]
     for text, words in [
         ("Normal(0, 1)", "TERM=DIST"),
         ("x=normal(0, 1)", "mean 'Normal'"),

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from jigo import ModelError
 from jigo.cli import tables
-from jigo.cli.cells import Use, read_columns
+from jigo.cli.cells import Use, read_columns, require_no_totals
 from jigo.cli.tables import Dialect, read_table
 from jigo.cli.uses import uses_in
 from tests.modelling.helpers import refused
@@ -27,7 +27,9 @@ def read(tmp_path):
         path = tmp_path / name
         path.write_bytes(content.encode() if isinstance(content, str) else content)
         table = read_table(path, list(uses), Dialect(**options))
-        return read_columns(table, uses).to_dict("list")
+        found = read_columns(table, uses)
+        require_no_totals(table, found, uses)
+        return found.to_dict("list")
 
     return columns
 
@@ -46,6 +48,8 @@ ROWS = [list(EXPECTED), *map(list, zip(*EXPECTED.values(), strict=True))]
 SAME = {
     "clean": (CLEAN, {}),
     "byte-order mark": ("\ufeff" + CLEAN, {}),
+    "mark, quotes": ('\ufeff"y"' + CLEAN[1:], {"encoding": "utf-8"}),
+    "long cell": (CLEAN.replace("\n", f",{'a' * 140_000}\n"), {}),
     "CRLF": (CLEAN.replace("\n", "\r\n"), {}),
     "CR": (CLEAN.replace("\n", "\r"), {}),
     "tabs": (CLEAN.replace(",", "\t"), {"name": "TABLE.TSV"}),
@@ -87,6 +91,28 @@ def test_excel(read):
             read(book, name="a.xlsx", sheet=sheet)
 
 
+def test_an_error_in_excel_is_read_as_it_shows(read):
+    found = read(workbook(A=[*ROWS, ["#N/A", 1, "a"]]), name="a.xlsx")
+    np.testing.assert_equal(found["y"], [*EXPECTED["y"], np.nan])
+    with refused("'#DIV/0!' in row 5"):
+        read(workbook(A=[*ROWS, ["#DIV/0!", 1, "a"]]), name="a.xlsx")
+
+
+def test_totals_are_known_by_their_numbers(read):
+    rows = "y,x,g\n" + "".join(f"{k}.5,{k - 2},{k % 2}\n" for k in range(6))
+    for foot, line in ("18,3,", 8), ("18.01,3,Summe\n5.5,3,Max", 8), ("3,0.5,Ø\n18,3,Σ", 9):
+        with refused(f"line {line} holds the totals of 'y', 'x'"):
+            read(rows + foot)
+    assert len(read(rows + "18,2,a")["y"]) == 7
+    assert len(read("y\n0\n0\n1\n0\n0\n1\n", {"y": Use.NUMBERS})["y"]) == 6
+
+
+def test_a_cell_that_looks_like_two_rows_is_read_with_a_warning(read, capsys):
+    address = "12 Main St, Apt 3\nKobe, Hyogo, Japan"
+    assert read(CLEAN.replace("007", f'"{address}"'))["g"] == ["NA", address, "None"]
+    assert "joins lines 3 to 4" in capsys.readouterr().err
+
+
 def test_parquet(read):
     frame = pd.DataFrame(EXPECTED)
     assert read(frame.to_parquet(), name="a.PARQUET") == EXPECTED
@@ -101,7 +127,7 @@ def test_japanese_headers(read):
     text, uses = "売上\u3000高, 店 名\n1,大阪\n2,神戸\n", uses_in("`売上 高` ~ `店 名`", "gaussian")
     expected = {"売上 高": [1, 2], "店 名": ["大阪", "神戸"]}
     assert read(text, uses) == read(text.encode("cp932"), uses, encoding="cp932") == expected
-    with refused("Line 1", "--encoding"):
+    with refused("not utf-8", "--encoding"):
         read(text.encode("cp932"), uses)
 
 
@@ -120,15 +146,14 @@ REFUSED = {
     "lines, not rows": ('T\n\ny,x,g\n1,2,"a\nb"\n\nz,2,c\n', "'z' in line 7"),
     "short row": (CLEAN.replace("31000,", ""), "Line 3", "2 cells", "header has 3"),
     "open quote": (CLEAN.replace("007", '"007'), "Line 3", "quote"),
-    "two stray quotes": (CLEAN.replace("007", '"').replace("None", '"'), "Line 3", "quote"),
     "duplicate": ("y,x,g,x\n1,2,a,3\n", "line 1", "columns 2 and 4"),
     "header again": (CLEAN + CLEAN, "Line 5", "repeats the header"),
     "total": (CLEAN.replace("y,x,g", "g,y,x").replace("3,4,None", "Total,1,2"), "line 4", "Total"),
     "misspelt": ("Title\n" + CLEAN.replace("g", "G"), "'g' in line 2", "Did you mean 'G'?"),
     "spaces": (CLEAN.replace("x", "x axis"), "backticks"),
     "other separator": (CLEAN.replace(",", ":"), "--sep"),
-    "Latin-1": (CLEAN.replace("007", "é").encode("cp1252"), "Line 3", "--encoding"),
-    "UTF-16": (CLEAN.encode("utf-16-le"), "Line 1", "--encoding"),
+    "Latin-1": (CLEAN.replace("007", "é").encode("cp1252"), "0xe9", "--encoding"),
+    "UTF-16": (CLEAN.encode("utf-16"), "not utf-8", "--encoding"),
     "empty": ("", "empty"),
     "no rows": ("y,x,g\n\n", "no rows"),
 }
@@ -167,6 +192,7 @@ def test_bad_options(read, options):
         ("1e3 7", Use.LABELS, ["1e3", "7"]),
         ("9007199254740993 1", Use.LABELS, ["9007199254740993", "1"]),
         ("10 2", Use.TEXT, ["10", "2"]),
+        ("1.50 new", Use.CODES, ["1.5", "new"]),
         ("NA DE", Use.EITHER, ["NA", "DE"]),
         ("TRUE false", Use.EITHER, [True, False]),
         ("1 NA -99 +.5", Use.EITHER, [1, np.nan, np.nan, 0.5]),
@@ -187,9 +213,11 @@ def test_what_is_left_out_or_doubtful_is_told(read, capsys):
 
 
 def test_the_formula_says_how_each_column_is_read():
-    uses = uses_in("y | trials(n) ~ a + log(b) + C(c) + I(d == 'x') + (e | f:a)", "binomial")
+    uses = uses_in(
+        "y | trials(n) ~ a + log(b) + C(c) + C(g, ref='1.20') + I(d == '1') + (e | f:a)", "binomial"
+    )
     found = {use: "".join(sorted(x for x in uses if uses[x] is use)) for use in uses.values()}
-    assert found == {Use.NUMBERS: "bny", Use.EITHER: "ae", Use.LABELS: "cdf"}
+    assert found == {Use.NUMBERS: "bny", Use.EITHER: "ae", Use.LABELS: "cf", Use.TEXT: "dg"}
 
 
 PIECES = st.sampled_from([*',,,;\n\n\r"  .-e10\t\\é\ufeff', "NA", "y", "1e999", "1,2,a\n"])

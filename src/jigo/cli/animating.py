@@ -47,10 +47,10 @@ def animate(
     Example:
       jigo animate calls.csv --column count --likelihood poisson --out calls.gif
     """
-    from jigo.cli.paths import check_outputs
+    from jigo.cli.paths import PAGES, check_outputs
     from jigo.errors import ModelError
 
-    check_outputs({"--out": out}, [data])
+    check_outputs({"--out": (out, PAGES)}, [data])
     if out.suffix.lower() not in (".gif", ".html", ".mp4"):
         raise ModelError(f"--out is {str(out)!r}, but it must end in .gif, .html or .mp4.")
 

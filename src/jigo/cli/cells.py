@@ -13,15 +13,18 @@ import pandas as pd
 from jigo.cli.console import tell
 from jigo.cli.tables import TEXT, Table
 from jigo.errors import ModelError
+from jigo.formulas.columns import DATE, WRITTEN_NUMBER, label
+from jigo.formulas.names import listed
 
 #: Among numbers these mean missing. Among labels they are labels: NA is Namibia.
 _GAPS = ["NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "None", "#N/A", "<NA>"]
 _TRUTHS = {"true": True, "false": False}
-#: A number in any convention, perhaps with a currency, a per cent sign or an accountant's brackets.
-_WRITTEN = r"\(?[-+]?[$€£¥]?\s?[-+]?[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?\s?[-%€円]?\)?"
-_DATE = r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}([ T].*)?"
 _PADDED = r"0\d+"
 _MOST_SHOWN = 5
+#: Totals are looked for in so many last rows, and below at least so many others.
+_FOOT = 5
+#: A spreadsheet adds up more digits than it exports.
+_ROUNDING = 1e-3
 
 
 class Use(enum.Enum):
@@ -30,8 +33,10 @@ class Use(enum.Enum):
     NUMBERS = enum.auto()
     #: A group or a factor. Its labels are numbers if that loses nothing, so that 2 comes before 10.
     LABELS = enum.auto()
-    #: Labels that were text in the fit.
+    #: Labels that were text in the fit, or that the formula spells in quotes.
     TEXT = enum.auto()
+    #: Labels that were numbers in the fit. New ones may be words.
+    CODES = enum.auto()
     #: A plain term, for which the cells decide.
     EITHER = enum.auto()
 
@@ -40,6 +45,24 @@ def read_columns(table: Table, uses: Mapping[str, Use]) -> pd.DataFrame:
     """These columns, with NaN or None for what is missing."""
     columns = {name: _Column(table, name).read(use) for name, use in uses.items()}
     return pd.DataFrame(columns, pd.RangeIndex(len(table.lines)))
+
+
+def require_no_totals(table: Table, columns: pd.DataFrame, uses: Mapping[str, Use]) -> None:
+    """Refuse a row near the end that is the sum of those above it, whatever it is called."""
+    quantities = columns[[name for name, use in uses.items() if use is not Use.LABELS]]
+    numbers = quantities.select_dtypes("number", exclude="timedelta")
+    values = numbers.to_numpy(float, na_value=np.nan)
+    for end in range(max(_FOOT, len(values) - _FOOT), len(values)):
+        above, foot = np.nan_to_num(values[:end], posinf=0, neginf=0), values[end:]
+        with np.errstate(over="ignore", invalid="ignore"):
+            is_sum = (abs(foot - above.sum(0)) <= _ROUNDING * abs(above).sum(0)).all(1)
+        # A row of ordinary size may equal the sum by chance.
+        is_sum &= (abs(foot) > abs(above).max(0)).any(1)
+        if is_sum.any():
+            raise ModelError(
+                f"In {table.name}, {table.place(end + int(is_sum.argmax()))} holds the totals of "
+                f"{listed(numbers)}. Delete it, or if it is a row of data, move it to the top."
+            )
 
 
 def _matches(cells: pd.Series, pattern: str) -> np.ndarray:
@@ -69,7 +92,7 @@ class _Column:
         blank = cells.isin(["", *missing]).to_numpy()
         if use is Use.TEXT:
             return self._labels(blank)
-        gaps = blank if use is Use.LABELS else blank | cells.isin(_GAPS).to_numpy()
+        gaps = blank if use in (Use.LABELS, Use.CODES) else blank | cells.isin(_GAPS).to_numpy()
         plain, pattern = cells, _number(self.decimal, self.thousands)
         stray = ~gaps & ~_matches(plain, pattern)
         if stray.any():
@@ -79,6 +102,11 @@ class _Column:
             # Full-width digits, a true minus sign and a no-break space have plain twins.
             plain = cells.str.normalize("NFKC").astype(TEXT).str.replace("−", "-")
             stray = ~gaps & ~_matches(plain, pattern)
+        if use is Use.CODES:
+            values = self._numbers(plain, gaps | stray)
+            if not stray.any():
+                return values
+            return np.where(gaps | stray, self._labels(blank), [*map(label, values)])
         if use is Use.LABELS:
             lossy = stray.any() or _matches(plain[~gaps], r"[-+]?0\d.*|.*[eE].*|.{16,}").any()
             if not lossy:
@@ -89,7 +117,7 @@ class _Column:
         if not stray.any():
             self._require_unambiguous(plain, use)
             return self._numbers(plain, gaps)
-        if use is Use.NUMBERS or _matches(plain[~gaps], f"{_WRITTEN}|{_DATE}").any():
+        if use is Use.NUMBERS or _matches(plain[~gaps], f"{WRITTEN_NUMBER}|{DATE}").any():
             raise self._no_number(plain, stray, use)
         labels = self._labels(blank)
         levels = sorted(pd.unique(labels[~blank]))
@@ -116,9 +144,9 @@ class _Column:
         places, labels = pd.factorize(self.cells)
         found = np.array([*pd.Series(labels).str.normalize("NFC"), None], object)
         spellings: dict[str, str] = {}
-        for k, label in enumerate(found[:-1]):
-            key = " ".join(unicodedata.normalize("NFKC", label).casefold().rstrip(".").split())
-            if key and (first := spellings.setdefault(key, label)) != label:
+        for k, text in enumerate(found[:-1]):
+            key = " ".join(unicodedata.normalize("NFKC", text).casefold().rstrip(".").split())
+            if key and (first := spellings.setdefault(key, text)) != text:
                 tell(f"Warning: {self._has(places == k)}, which counts apart from {first!r:.60}.")
                 break
         return found[np.where(blank, -1, places)]
@@ -162,7 +190,7 @@ class _Column:
             remedy = f"If the file writes its numbers so, give {' or else '.join([*ways][:2])}"
         elif re.fullmatch(r"\([\d.,]+\)|[\d.,]+-", cell):
             remedy = "Write a negative number with its minus sign in front."
-        elif re.fullmatch(_DATE, cell):
+        elif re.fullmatch(DATE, cell):
             remedy = "Convert dates to numbers, such as days since the first."
         elif not cells.str.contains(r"\d").any():
             remedy = "Labels can be a plain term, a group, or with a suitable --family an outcome."

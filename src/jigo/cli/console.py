@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import gc
 import io
 import json
 import math
 import re
 import sys
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import typer
 
 FAILED, BAD_INPUT, DOUBTFUL, INTERRUPTED = 1, 2, 3, 130
+#: More than importing JAX, Numba and pandas creates.
+_OBJECTS_PER_COLLECTION = 500_000
 #: Characters that steer a terminal or reverse the text around them, but for tabs and new lines.
 CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]")
 _KEYWORDS = re.compile(
@@ -68,6 +72,19 @@ def finish(doubts: Sequence[str]) -> None:
         raise typer.Exit(DOUBTFUL)
 
 
+@contextlib.contextmanager
+def _rare_collections() -> Iterator[None]:
+    """Spare the garbage collector its searches through the libraries, which are never garbage."""
+    usual = gc.get_threshold()
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    try:
+        yield
+    finally:
+        # The process ends next, and would take them apart first. Every output is closed by now.
+        gc.freeze()
+        gc.set_threshold(*usual)
+
+
 def command(function: Callable[..., None]) -> Callable[..., None]:
     """Turn warnings and the errors that a user can cause into messages and exit codes."""
 
@@ -80,7 +97,7 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
             encoding = None if sys.stdout.isatty() else "utf-8"
             sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
         try:
-            with warnings.catch_warnings():
+            with _rare_collections(), warnings.catch_warnings():
                 # Doubts are read from the fit, and come after the results.
                 warnings.simplefilter("ignore", ConvergenceWarning)
                 warnings.showwarning = lambda message, *_, **__: tell(f"Warning: {message}")

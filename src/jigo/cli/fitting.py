@@ -64,14 +64,14 @@ def fit(
       jigo fit homes.csv "radon ~ floor + (1 | county)" --out fit.nc --report fit.html
       jigo fit loans.xlsx "default ~ log(income)" --family bernoulli --seed 0 --json
     """
-    from jigo.cli.paths import check_outputs
+    from jigo.cli.paths import FITS, PAGES, check_outputs
 
     # A finished checkpoint is a saved fit, so --out may be the same file.
-    check_outputs({"--out": out, "--report": report}, [data])
-    check_outputs({"--report": report, "--checkpoint": checkpoint}, [data])
+    check_outputs({"--out": (out, FITS), "--report": (report, PAGES)}, [data])
+    check_outputs({"--report": (report, PAGES), "--checkpoint": (checkpoint, FITS)}, [data])
 
     import jigo
-    from jigo.cli.cells import read_columns
+    from jigo.cli.cells import read_columns, require_no_totals
     from jigo.cli.priors import read_priors
     from jigo.cli.results import show_fit
     from jigo.cli.tables import Dialect, read_table
@@ -82,6 +82,7 @@ def fit(
     uses, priors = uses_in(formula, family), read_priors(prior or ())
     table = read_table(data, list(uses), Dialect(sep, decimal, thousands, encoding, sheet, missing))
     columns = read_columns(table, uses)
+    require_no_totals(table, columns, uses)
     with table.blamed():
         model = jigo.formula(formula, columns, family, link=link, priors=priors)
     if len(gaps := columns.index[columns.isna().any(axis=1)]):
@@ -107,7 +108,7 @@ def fit(
             post.save(out)
             tell(f"Saved the fit to {str(out)!r}.")
         if report:
-            jigo.report(post, report)
+            jigo.report(post, report, prob=prob)
             tell(f"Wrote the report to {str(report)!r}.")
     finally:
         # A full disk does not lose the estimates, and a closed pipe does not lose the files.

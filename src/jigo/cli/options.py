@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, BadParameter, Option
 
-ENCODING = "utf-8-sig"
+ENCODING = "utf-8"
 
 
 def _probability(value: float) -> float:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from pathlib import Path
 
 from jigo.errors import ModelError
 
 TEXT, EXCEL, PARQUET = (".csv", ".tsv", ".tab"), (".xlsx", ".xlsm", ".xls"), (".parquet", ".pq")
+FITS, PAGES = (".nc",), (".html", ".htm")
+_KNOWN = *TEXT, *EXCEL, *PARQUET, *FITS, *PAGES
 
 
 def same_file(one: Path, other: Path) -> bool:
@@ -21,20 +23,22 @@ def same_file(one: Path, other: Path) -> bool:
 
 
 def check_outputs(
-    outputs: Mapping[str, Path | None],
-    inputs: Iterable[Path],
-    refused: Iterable[str] = (*TEXT, *EXCEL, *PARQUET),
+    outputs: Mapping[str, tuple[Path | None, Container[str]]], inputs: Iterable[Path]
 ) -> None:
-    """Each output, under its option's name, must be a file of its own that can be written."""
+    """Each output must be a file of its own that can be written, and not pass for another kind.
+
+    Args:
+        outputs: for each option, its path and the endings that belong to what is written there.
+    """
     taken = [(path, "an input") for path in inputs]
-    for option, path in outputs.items():
+    for option, (path, own) in outputs.items():
         if path is None:
             continue
         subject = f"{option} is {str(path)!r}"
         for other, role in taken:
             if same_file(path, other):
                 raise ModelError(f"{subject}, which is also {role}. Give it another name.")
-        if path.suffix.lower() in refused:
+        if (suffix := path.suffix.lower()) in _KNOWN and suffix not in own:
             raise ModelError(
                 f"{subject}, but what is written there is no {path.suffix} file. Give it a name "
                 "with another ending."

@@ -37,9 +37,9 @@ def predict(
     Example:
       jigo predict fit.nc new_homes.csv --prob 0.9 --out predictions.csv
     """
-    from jigo.cli.paths import EXCEL, PARQUET, check_outputs
+    from jigo.cli.paths import TEXT, check_outputs
 
-    check_outputs({"--out": out}, [fit, data], refused=(*EXCEL, *PARQUET, ".nc"))
+    check_outputs({"--out": (out, TEXT)}, [fit, data])
 
     from jigo.cli.forecast import Forecast
     from jigo.cli.results import load_fit

@@ -31,7 +31,7 @@ def read_priors(options: Iterable[str]) -> dict[str, Any]:
         # A term may have = inside its brackets, as bs(x, df=4) has.
         depths = itertools.accumulate((c == "(") - (c == ")") for c in text)
         at = next((k for k, depth in enumerate(depths) if text[k] == "=" and not depth), 0)
-        if not (term := text[:at].replace("`", "").strip()):
+        if not (term := text[:at].strip()):
             raise ModelError(
                 f'--prior is {text!r:.100}, but it must be TERM=DIST, as in "x=Normal(0, 1)".'
             )

@@ -92,6 +92,7 @@ def report(
         Path | None, Option(metavar="FILE", help="By default the fit's name with .html.")
     ] = None,
     title: Annotated[str | None, Option(metavar="TEXT", help="By default the formula.")] = None,
+    prob: options.Prob = 0.95,
 ) -> None:
     """Write one HTML page with a verdict, the estimates and the checks.
 
@@ -99,16 +100,16 @@ def report(
     Example:
       jigo report fit.nc --out fit.html
     """
-    from jigo.cli.paths import check_outputs
+    from jigo.cli.paths import PAGES, check_outputs
 
     out = out or fit.parent / f"{fit.stem}.html"
-    check_outputs({"--out": out}, [fit])
+    check_outputs({"--out": (out, PAGES)}, [fit])
 
     import jigo
     from jigo.cli.results import load_fit
     from jigo.posterior.convergence import verdict
 
     post = load_fit(fit)
-    jigo.report(post, out, title=title)
+    jigo.report(post, out, title=title, prob=prob)
     tell(f"Wrote the report to {str(out)!r}.")
     finish(verdict(post))

@@ -12,7 +12,7 @@ import re
 import sys
 import unicodedata
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -24,10 +24,12 @@ from jigo.cli import paths
 from jigo.cli.console import tell
 from jigo.cli.options import ENCODING
 from jigo.errors import ModelError
+from jigo.formulas.names import suggestion
 
 TEXT = "string[pyarrow]"
 #: The header is looked for in this many rows. Rows become compact arrays a batch at a time.
 _FIRST_ROWS, _BATCH = 50, 50_000
+_LONGEST_CELL = 2**31 - 1
 _TOTALS = {"total", "totals", "grand total", "sum", "average", "mean", "合計", "総計", "計"}
 #: Rows of cells, each with the line on which it starts.
 Rows = Iterator[tuple[int, list[str]]]
@@ -122,28 +124,29 @@ def _decoded(name: str, data: bytes, encoding: str) -> str:
         "Windows) or utf-16. An Excel or Parquet file needs a name that ends in .xlsx or .parquet."
     )
     try:
-        text = data.decode(encoding)
+        return data.decode(encoding).removeprefix("\ufeff")
     except LookupError:
         raise ModelError(f"There is no encoding {encoding!r:.40}. {remedy}") from None
     except UnicodeError as error:
-        line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
-        raise ModelError(f"Line {line} of {name} is not {encoding} text. {remedy}") from None
-    if "\0" in text:
-        line = text.count("\n", 0, text.index("\0")) + 1
-        raise ModelError(f"Line {line} of {name} has a NUL, which is no text. {remedy}")
-    return text
+        raise ModelError(f"{name} is not {encoding} text ({error}). {remedy}") from None
 
 
 def _delimited(name: str, text: str, names: Sequence[str], dialect: Dialect, whole: bool) -> Table:
     file = io.StringIO(text, newline="")
+    csv.field_size_limit(_LONGEST_CELL)
 
     def rows(sep: str, strict: bool = True) -> Rows:
         file.seek(0)
         reader, line = csv.reader(file, delimiter=sep, skipinitialspace=True, strict=strict), 1
+        watching = strict
         try:
             for row in reader:
-                if strict and reader.line_num > line and _swallows_rows(row, sep):
-                    raise csv.Error("it runs on over what looks like another row")
+                if watching and reader.line_num > line and _swallows_rows(row, sep):
+                    watching = False
+                    tell(
+                        f"Warning: A quoted cell joins lines {line} to {reader.line_num} of {name} "
+                        "into one row. If they are separate rows, remove the stray quotes."
+                    )
                 yield line, row
                 line = reader.line_num + 1
         except csv.Error as error:
@@ -162,31 +165,37 @@ def _delimited(name: str, text: str, names: Sequence[str], dialect: Dialect, who
 
 
 def _swallows_rows(row: list[str], sep: str) -> bool:
-    """Whether a stray quote has joined lines that each have a full row's separators."""
+    """Whether a stray quote may have joined lines that each have a full row's separators."""
     lines = sep.join(row).splitlines()
     return len(row) > 1 and all(line.count(sep) >= len(row) - 1 for line in lines if line)
 
 
 def _excel(name: str, data: bytes, names: Sequence[str], dialect: Dialect, whole: bool) -> Table:
+    import openpyxl
+
     def text(value: Any) -> str:
         if isinstance(value, float):
-            # pandas gives NaN for a cell that shows an error.
-            return "#ERROR" if value != value else repr(value).replace(".", dialect.decimal or ".")
+            return repr(value).removesuffix(".0").replace(".", dialect.decimal or ".")
         if isinstance(value, datetime.datetime):
             return value.isoformat().removesuffix("T00:00:00")
-        return str(value)
+        return "" if value is None else str(value)
 
     def rows(sheet: str, count: int | None = None) -> Rows:
         with _reading(name, "an Excel"):
-            frame = book.parse(sheet, header=None, dtype=object, na_filter=False, nrows=count)
-        return enumerate(([*map(text, row)] for row in frame.to_numpy()), 1)
+            # Some programs record a wrong size for the sheet.
+            book[sheet].reset_dimensions()
+            found = [[*map(text, row)] for row in itertools.islice(book[sheet].values, count)]
+        # A row also has the empty cells that are only formatted.
+        width = max((k + 1 for row in found for k, cell in enumerate(row) if cell), default=0)
+        return enumerate((row[:width] + [""] * (width - len(row)) for row in found), 1)
 
     with _reading(name, "an Excel"):
-        book = pd.ExcelFile(io.BytesIO(data))
-    with book:
-        sheets = [sheet for sheet in book.sheet_names if dialect.sheet in (None, sheet)]
+        book = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)
+    with contextlib.closing(book):
+        titles = [sheet.title for sheet in book.worksheets]
+        sheets = [sheet for sheet in titles if dialect.sheet in (None, sheet)]
         if not sheets:
-            hint = _suggestion(dialect.sheet, book.sheet_names)
+            hint = suggestion(dialect.sheet, titles)
             raise ModelError(f"{name} has no sheet {dialect.sheet!r:.60}. {hint}")
         headers = {sheet: _header(rows(sheet, _FIRST_ROWS), names) for sheet in sheets}
         full = [
@@ -209,7 +218,9 @@ def _parquet(name: str, data: bytes, names: Sequence[str], dialect: Dialect, who
     columns = {}
     for k in range(len(header)) if whole else [_places(header, x)[0] for x in names]:
         column = frame.iloc[:, k]
-        is_text = pd.api.types.infer_dtype(column) == "string"
+        if (kind := pd.api.types.infer_dtype(column)) == "bytes":
+            column = column.map(bytes.hex, na_action="ignore")
+        is_text = kind in ("string", "bytes")
         columns[k] = column.astype(TEXT).fillna("").str.strip() if is_text else column
     lines = np.arange(len(frame)) + 1
     return Table(name, header, pd.DataFrame(columns), lines, "row", dialect)
@@ -258,13 +269,6 @@ def _header(rows: Rows, names: Sequence[str]) -> tuple[tuple[int, ...], int, lis
     return best
 
 
-def _suggestion(wrong: Any, choices: Iterable[str]) -> str:
-    # It imports JAX, which only a failing run should wait for here.
-    from jigo.formulas.names import suggestion
-
-    return suggestion(wrong, filter(None, choices))
-
-
 def _require_columns(where: str, header: list[str], names: Sequence[str], hint: str = "") -> None:
     if not header:
         raise ModelError(f"There is no header in {where}. The file seems to be empty.")
@@ -281,8 +285,8 @@ def _require_columns(where: str, header: list[str], names: Sequence[str], hint: 
                     " In a formula, a name with spaces or signs goes in backticks: `floor area`."
                 )
             raise ModelError(
-                f"There is no column {name!r:.60} in {where}. {_suggestion(name, header)} "
-                f"{hint.strip()}".strip()
+                f"There is no column {name!r:.60} in {where}. "
+                f"{suggestion(name, filter(None, header))} {hint.strip()}".strip()
             )
 
 

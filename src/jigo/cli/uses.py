@@ -24,7 +24,7 @@ def uses_in(text: str, family: str) -> dict[str, Use]:
         *((factor, Use.LABELS) for part in formula.groups for factor in part.group),
     ]
     found = {pair for factor, use in parts for pair in _uses(factor, use)}
-    order = Use.NUMBERS, Use.EITHER, Use.LABELS
+    order = Use.NUMBERS, Use.EITHER, Use.TEXT, Use.LABELS
     return {name: next(x for x in order if (name, x) in found) for name in formula.columns}
 
 
@@ -32,9 +32,11 @@ def _uses(expression: Any, use: Use) -> Iterator[tuple[str, Use]]:
     if isinstance(expression, Column):
         yield expression.text, use
     elif isinstance(expression, Call):
-        labels = expression.function == "C" or str in map(type, expression.arguments)
+        options = dict(expression.options)
+        literals = *expression.arguments, options.get("ref"), *options.get("levels", ())
+        use = Use.LABELS if expression.function == "C" else Use.NUMBERS
         for argument in expression.arguments:
-            yield from _uses(argument, Use.LABELS if labels else Use.NUMBERS)
+            yield from _uses(argument, Use.TEXT if str in map(type, literals) else use)
 
 
 def uses_of(model: FormulaModel) -> dict[str, Use]:
@@ -45,4 +47,6 @@ def uses_of(model: FormulaModel) -> dict[str, Use]:
             uses[name] = Use.TEXT
         elif uses[name] is Use.EITHER:
             uses[name] = Use.NUMBERS
+        elif uses[name] is not Use.NUMBERS:
+            uses[name] = Use.CODES
     return {name: uses[name] for name in predictors}
