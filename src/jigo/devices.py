@@ -1,6 +1,7 @@
 """The processor that JAX computes on."""
 
 import contextlib
+import os
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -10,6 +11,8 @@ import jax
 from .errors import ModelError
 
 _config: Any = jax.config
+#: Whether XLA had started at the last fork, and whether this process is the child of such a fork.
+_started = _stranded = False
 
 
 def find_device(name: Any = None) -> Any:
@@ -54,7 +57,7 @@ def accelerator(device: Any) -> str | None:
     name = f"{found.platform}:{jax.local_devices(backend=found.platform).index(found)}"
     # This refuses the other platforms, which have no float64.
     find_device(name)
-    return name
+    return None if name == "cpu:0" else name
 
 
 @contextlib.contextmanager
@@ -68,3 +71,34 @@ def float64(device: Any = None) -> Iterator[None]:
         device = "cpu"
     with jax.enable_x64(True), jax.default_device(device):
         yield
+
+
+def require_xla() -> None:
+    """Call before running XLA, which in a fork would wait for threads that only the parent has."""
+    if _stranded:
+        raise ModelError(
+            "This model runs through JAX, which hangs in a forked process. Start the workers "
+            'afresh: ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")).'
+        )
+
+
+def _before_fork() -> None:
+    """JAX's one public sign that XLA has started is that it refuses another number of CPUs."""
+    global _started
+    count = _config.jax_num_cpu_devices
+    try:
+        _config.update("jax_num_cpu_devices", 2 if count == 1 else 1)
+        _config.update("jax_num_cpu_devices", count)
+    except RuntimeError:
+        _started = True
+    else:
+        _started = False
+
+
+def _in_child() -> None:
+    global _stranded
+    _stranded = _started
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_child=_in_child)

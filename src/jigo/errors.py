@@ -61,6 +61,12 @@ def generator(seed: Any, name: str = "seed") -> np.random.Generator:
         ) from None
 
 
+def whole_seed(seed: Any) -> int:
+    """An integer for whatever `generator` takes, so that a run can record it and be repeated."""
+    rng = generator(seed)
+    return int(seed if isinstance(seed, numbers.Integral) else rng.integers(2**63))
+
+
 def require_finite(values: np.ndarray, label: str, names: Any = None) -> None:
     """Refuse NaN and infinity, naming the first row and column that holds one."""
     faulty = ~np.isfinite(values)

@@ -49,6 +49,12 @@ def observed(job):
     return job(), list(calls)
 
 
+@jg.model
+def ordered():
+    """Sorting has no rule in NumPy, so a simulation takes XLA."""
+    jg.deterministic("sorted", jax.numpy.sort(jg.param("x", jg.Normal(0, 1), 2)))
+
+
 def main(folder):
     jax.jit, model, found = watched, regression(), {}
     post, found["sample"] = observed(lambda: jg.sample(model, 200, device=OTHER, **SHORT))
@@ -57,8 +63,7 @@ def main(folder):
     )
     plain, found["default"] = observed(lambda: jg.sample(model, 20, **SHORT))
     _, found["xla"] = observed(lambda: jg.sample(model, 20, backend="xla", **SHORT))
-    last = {name: plain[name][0, -1] for name in plain.parameters}
-    _, found["helpers"] = observed(lambda: (plain.predict(seed=0), model.log_density(last)))
+    _, found["helpers"] = observed(lambda: ordered().simulate(2))
 
     checkpoint = f"{folder}/run.nc"
     jg.sample(model, 20, device=OTHER, checkpoint=checkpoint, **SHORT)

@@ -13,6 +13,7 @@ import pytest
 import jigo as jg
 from jigo import storage
 from jigo.inference import checkpoints
+from jigo.inference.course import Goal
 from jigo.inference.runs import Run
 from jigo.samplers.run import AbstractChain
 from tests.inference import killed
@@ -218,7 +219,7 @@ def test_slow_writes_come_seldom(path, monkeypatch):
     monkeypatch.setattr(checkpoints.Checkpoint, "_write", write)
     checkpoint = checkpoints.Checkpoint(path)
     assert checkpoint.seconds_left == 5
-    checkpoint.write_progress(sample("nuts", 10).continuation._run, stall=1)
+    checkpoint.write_progress(sample("nuts", 10).continuation.run, stall=1)
     assert checkpoint.seconds_left == 30 * (2 + 1)
 
 
@@ -244,7 +245,7 @@ def test_slow_writes_come_seldom(path, monkeypatch):
 )
 def test_a_state_that_would_lead_out_of_bounds_is_refused(path, kind, field, value):
     post = sample(kind, 10)
-    saved, chain = dict(post.continuation), post.continuation._run.chains[1]
+    saved, chain = dict(post.continuation), post.continuation.run.chains[1]
     (chain._nuts.chain if kind.startswith("gibbs") else chain).state[field] = value
     post.continuation = saved | {"states": post.continuation["states"]}
     post.save(path)
@@ -254,7 +255,7 @@ def test_a_state_that_would_lead_out_of_bounds_is_refused(path, kind, field, val
 
 def test_a_discrete_value_that_is_no_number_is_refused(path):
     post = sample("gibbs within nuts", 10)
-    post.continuation._run.chains[0]._current.values["n"][...] = np.nan
+    post.continuation.run.chains[0]._current.values["n"][...] = np.nan
     post.save(path)
     refused(path, "is damaged", post.model, warmup=60)
 
@@ -298,3 +299,20 @@ def test_a_checkpoint_of_another_release_keeps_its_draws_and_warms_up_again(path
     assert not np.isin(post["mu"][:, 30:], before["mu"]).any()
     assert_moments(post["mu"], 1.5, 0.5)
     assert_same(jg.sample(model, 2010, chains=2, seed=0, checkpoint=path), jg.extend(post, 10))
+
+
+def test_a_run_that_was_stopped_with_all_its_draws_is_finished_by_the_next_call(path, monkeypatch):
+    def interrupt(*arguments):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Goal, "after", interrupt)
+        sample("nuts", 20, checkpoint=path)
+    assert "with 20 of 20 draws" in jg.load(path).doubts[0]
+    finished = sample("nuts", 20, checkpoint=path)
+    assert_same(jg.load(path), finished)
+
+
+def test_a_default_that_is_spelt_out_resumes_the_same_run(path):
+    first = sample("metropolis", 20, checkpoint=path)
+    assert_same(sample("metropolis", 20, checkpoint=path, target_accept=0.4), first)

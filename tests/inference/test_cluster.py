@@ -4,13 +4,17 @@ import pickle
 import signal
 import threading
 from concurrent import futures
+from functools import partial
 
+import cloudpickle
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
 
 import jigo as jg
 from jigo.compiler import Kernel
+from jigo.distributions import Distribution, supports
 from jigo.inference import checkpoints, legs, remote
 from jigo.samplers.run import AbstractChain
 from tests.inference.runs import KINDS, assert_same, quietly, sample
@@ -142,13 +146,58 @@ def test_a_process_pool_gives_the_local_draws_even_if_it_breaks(short_legs, tmp_
     assert_same(post, sample("nuts", 1000))
 
 
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_worker_does_not_reuse_a_model_after_a_variable_of_a_module_has_changed(monkeypatch):
+    monkeypatch.setattr(np, "centre", 0.0, raising=False)
+    monkeypatch.setattr(remote._SENT, "get", lambda key: None)
+    with futures.ThreadPoolExecutor(1) as pool:
+        for np.centre in (0.0, 50.0):
+            model = jg.Model(lambda: jg.param("x", jg.Normal(np.centre, 1)))
+            assert_same(jg.sample(model, seed=0, executor=pool), jg.sample(model, seed=0))
+
+
+class Quartic(Distribution):
+    support = supports.real
+
+    def log_density(self, x):
+        return -jnp.power(x, 4)
+
+
+@jg.model
+def shifted(y, of_data=lambda y: y, of_mean=lambda x: x):
+    jg.observe("y", jg.Normal(of_mean(jg.param("x", jg.Normal(0, 1), 3)), 1), of_data(y))
+
+
+@pytest.fixture
+def forked():
+    if not hasattr(os, "fork"):
+        pytest.skip("needs fork")
+    jnp.ones(3).block_until_ready()
+    pool = futures.ProcessPoolExecutor(1, multiprocessing.get_context("fork"))
+    # A worker that hangs is ended, and then the pool's warning fails the test.
+    watchdog = threading.Timer(60, lambda: [worker.kill() for worker in pool._processes.values()])
+    watchdog.start()
+    with pool:
+        yield pool
+    watchdog.cancel()
+
+
 @pytest.mark.filterwarnings("ignore:.*fork")
-def test_a_forked_worker_refuses_what_would_hang_it():
-    with futures.ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
-        assert isinstance(pool.submit(remote.refuse_fork, "xla").exception(), jg.ModelError)
-        assert pool.submit(remote.refuse_fork, "native").exception() is None
-    remote.refuse_fork("xla")
+def test_a_forked_worker_runs_native_models_and_refuses_what_would_hang_it(forked):
+    y = np.array([1.0, 2.0, 4.0])
+    folded = shifted(y, lambda y: y - jnp.median(y))
+    for model in shifted(y, of_mean=jnp.sort), folded, jg.Model(lambda: jg.param("x", Quartic())):
+        with pytest.raises(jg.ModelError, match="hangs in a forked process"):
+            jg.sample(model, executor=forked)
+    assert_same(jg.sample(shifted(y), seed=0, executor=forked), jg.sample(shifted(y), seed=0))
+    models = [partial(shifted, y), partial(shifted, y, of_mean=jnp.sort)]
+    errors = {fit.key: fit.error for fit in jg.sample_many(models, forked)}
+    assert errors[0] is None and "hangs in a forked process" in str(errors[1])
+
+
+def test_a_fit_goes_through_pickle_and_cloudpickle(notebook):
+    post = sample("nuts", 20)
+    assert_same(quietly(jg.extend, pickle.loads(pickle.dumps(post)), 20), sample("nuts", 40))
+    assert pickle.loads(cloudpickle.dumps(notebook["in_a_notebook"]([1.0]))).program.size == 1
 
 
 @pytest.fixture

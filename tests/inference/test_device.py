@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import jigo as jg
+from jigo.devices import accelerator
 from jigo.posterior.diagnostics import diagnose
 
 ROWS, COLUMNS = 2000, 3
@@ -114,14 +115,16 @@ def test_a_missing_gpu_is_refused_before_anything_is_compiled(method):
 
 def test_cpu_is_the_default(on_cpu):
     np.testing.assert_array_equal(jg.sample(regression(), seed=1, device="cpu")["b"], on_cpu)
+    assert accelerator("cpu:0") is accelerator(jax.devices("cpu")[0]) is None
 
 
-def test_methods_without_gradients_are_refused():
+def test_methods_without_gradients_are_refused(monkeypatch):
+    monkeypatch.setattr("jigo.inference.methods.accelerator", lambda device: device)
     for method in ("metropolis", "gibbs"):
         with pytest.raises(jg.ModelError, match=r"device= is not an option .* Leave it out"):
-            jg.sample(regression(), method=method, device="cpu:0")
+            jg.sample(regression(), method=method, device="gpu:0")
     with pytest.raises(jg.ModelError, match=r"need Gibbs steps.* Leave device= out"):
-        jg.sample(jg.model(lambda: jg.param("n", jg.Poisson(3)))(), device="cpu:0")
+        jg.sample(jg.model(lambda: jg.param("n", jg.Poisson(3)))(), device="gpu:0")
 
 
 @pytest.mark.parametrize("device", ["cpu:0", pytest.param("gpu:0", marks=needs_gpu)])

@@ -227,3 +227,19 @@ def test_a_model_that_a_worker_would_build_otherwise_or_cannot_get_is_an_error()
 def test_a_bad_option_is_refused_before_any_fit(options, words):
     with refused(words):
         jg.sample_many(**{"models": []} | options)
+
+
+@pytest.mark.parametrize("executor", [None, Pickling()])
+def test_a_function_from_a_generator_keeps_the_loop_variable_as_it_was_yielded(executor):
+    plain = (lambda: line(*shop(k)) for k in range(4))  # noqa: B023
+    decorated = (jg.model(lambda: line(*shop(k))) for k in range(4))  # noqa: B023
+    for models in plain, decorated:
+        for fit in jg.sample_many(models, executor, cores=1):
+            assert_as_sample(fit, line(*shop(fit.key)))
+
+
+def test_a_generator_serves_as_a_seed():
+    model, rng = line(*shop(0)), partial(np.random.default_rng, 0)
+    np.testing.assert_array_equal(*(jg.sample(model, seed=rng())["b"] for _ in range(2)))
+    first, second = (next(jg.sample_many([model], seed=rng())).seed for _ in range(2))
+    assert first == second

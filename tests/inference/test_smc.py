@@ -1,9 +1,12 @@
+from types import SimpleNamespace
+
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import special, stats
 
 import jigo as jg
+from tests.modelling.helpers import assert_mean
 
 
 def two_modes(distance, weight, initial):
@@ -176,3 +179,24 @@ def test_every_method_sums_out_labels():
         post = method(model, draws=250, seed=0)
         assert_moments(post, "p", exact.mean(), exact.std())
         assert (post["z"] == labels).all()
+
+
+def test_the_first_particles_of_a_field_are_draws_of_the_first_density(monkeypatch):
+    @jg.model
+    def trend(y):
+        level = jg.param("level", jg.Flat(), shape=len(y))
+        step = jg.param("step", jg.HalfNormal(1))
+        jg.factor("walk", jg.Normal(0, step).log_prob(jnp.diff(level)))
+        jg.observe("y", jg.Normal(level, 1), y)
+
+    def check(start, end, effects, rng):
+        def run(positions):
+            # Under its own density, a draw's score has mean 0.
+            assert_mean(start(positions.reshape(-1, 31))[1][:, -1], 0)
+            raise StopIteration
+
+        return SimpleNamespace(run=run)
+
+    monkeypatch.setattr("jigo.inference.particles.Tempering", check)
+    with pytest.raises(StopIteration):
+        jg.smc(trend(np.sin(np.arange(30) / 5)), 250, seed=0)

@@ -22,6 +22,8 @@ WITH_RULES = {
     "softmax": lambda s, v, m, k: jax.nn.softmax(m * s, axis=0),
     "choice": lambda s, v, m, k: jnp.where((v > 0) & ~(s > 1), jnp.clip(m, -1, s), DATA[:4]),
     "integers": lambda s, v, m, k: 2 * k + (v > 0) - jnp.maximum(k, 1),
+    "bits": lambda s, v, m, k: jnp.bitwise_or.reduce(4 * (v > 0) + k) + (m > 0).all(0),
+    "tiles": lambda s, v, m, k: jnp.tile(v, (2, 2)),
     "lookup": lambda s, v, m, k: v[INDEX] + m[INDEX, INDEX[::-1]] + m[-1, 1],
     "slices": lambda s, v, m, k: m[::-1, 1:].T.reshape(-1)[::3],
     "joins": lambda s, v, m, k: jnp.stack([jnp.concatenate([v, DATA[0, :1]]), m[:, 0]], 1),

@@ -163,3 +163,10 @@ def test_models_are_built_in_threads_without_touching_jax_settings():
     with pytest.raises(jg.ModelError):
         line([1, 2], [1])
     assert jax.config.jax_enable_x64 == before
+
+
+def test_explain_knows_the_methods():
+    model = radon(["a", "b", "c"], [0, 1, 1], [1.0, 2.0, 3.0])
+    assert "centring" in model.explain("hmc") and "centring" not in model.explain("metropolis")
+    with refused("method='Gibbs'", "'gibbs'"):
+        model.explain("Gibbs")

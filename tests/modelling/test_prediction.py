@@ -275,3 +275,38 @@ def test_each_draw_predicts_with_its_own_parameters(family):
     found = jg.Posterior(fitted, draws, {}, backend="native", method="nuts").predict(x=x, seed=0)
     for chain, slope in zip(found["y"], slopes, strict=True):
         assert_mean(chain, FAMILIES[family](slope * x).mean)
+
+
+@jg.model
+def plane(table, z, y=None, offset=0.0):
+    b = jg.param("b", jg.Normal(0, 1), 2)
+    jg.observe("y", jg.Normal(jg.deterministic("mean", table @ b + z + offset), 1), y)
+
+
+MATRIX = np.column_stack([X, Y])
+FRAME = pd.DataFrame(MATRIX, columns=["age", "dose"])
+
+
+@pytest.mark.parametrize(("old", "new"), [(MATRIX, FRAME), (FRAME, MATRIX)])
+def test_a_frame_and_a_matrix_stand_for_each_other(old, new):
+    post = posterior_at(plane(old, X, Y), b=[1, 0])
+    np.testing.assert_array_equal(post.predict(table=2 * new, z=X)["mean"][0, 0], 3 * X)
+    with refused("but not ['z']"):
+        post.predict(table=2 * new)
+
+
+def test_new_rows_that_would_replace_nothing_are_refused():
+    post = posterior_at(plane(FRAME, X, Y), b=[1, 0])
+    with refused("['Age', 'Dose']", "['age', 'dose']"):
+        post.predict(table=FRAME.rename(columns=str.title))
+    with refused("shape (4, 1)", "['age', 'dose']"):
+        post.predict(table=MATRIX[:, :1], z=X)
+    with refused("z=None"):
+        post.predict(z=None)
+    assert post.predict(y=None)["y"].shape == (2, 1, 4)
+
+
+def test_a_column_replaces_an_argument_that_the_fit_left_at_its_default():
+    post = posterior_at(plane(MATRIX, X, Y), b=[1, 0])
+    new = {"table": MATRIX, "z": X, "offset": np.full(4, 100.0)}
+    np.testing.assert_array_equal(post.predict(new)["mean"][0, 0], 2 * X + 100)

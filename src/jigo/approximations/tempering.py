@@ -25,7 +25,6 @@ _FORGOTTEN = 0.2
 
 class Tempered(NamedTuple):
     positions: np.ndarray
-    log_densities: np.ndarray
     temperatures: np.ndarray
     #: The log of the ratio of the two densities' integrals, and its standard error.
     log_evidence: float
@@ -136,7 +135,6 @@ class Tempering:
         between = evidences.var() / evidences.mean() ** 2 / max(1, islands - 1)
         return Tempered(
             particles.positions,
-            particles.values,
             np.array(temperatures),
             float(log_evidences.max() + np.log(evidences.mean())),
             math.sqrt(max(variance, between) + lag**2),

@@ -28,7 +28,7 @@ from jigo.compiler.read import Unsupported, opened
 from jigo.compiler.routines import Write
 from jigo.compiler.schedule import Loop, schedule
 from jigo.compiler.tensors import Shape, in_memory, row_major
-from jigo.devices import find_device, float64
+from jigo.devices import find_device, float64, require_xla
 from jigo.memory import require_memory
 
 _SIGNATURE = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * POINTERS)
@@ -140,6 +140,7 @@ class Kernel:
         ]
 
     def _call_back(self, program: Any, device: Any) -> None:
+        require_xla()
         shapes, sizes = self.input_shapes + self.setting_shapes, self.sizes
         jaxpr, constants = opened(program)
         # As arguments the data are sent once. In a closure they would be part of the compiled code.
@@ -159,6 +160,8 @@ class Kernel:
             outputs[:] = np.nan
             if self._failure is None:
                 try:
+                    # A fork inherits the kernels of its parent.
+                    require_xla()
                     with float64(device):
                         outputs[:] = packed(np.concatenate([inputs, settings]), data)
                 except BaseException as failure:

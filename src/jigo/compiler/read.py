@@ -18,6 +18,7 @@ from jax.extend import core
 
 from jigo.compiler.expressions import TOP, Scope
 from jigo.compiler.tensors import Known, Shape, Tensor, build
+from jigo.devices import require_xla
 
 
 class Unsupported(Exception):
@@ -155,6 +156,7 @@ def read_equation(
         if equation.effects or not all(operand.known for operand in operands):
             raise
     values = [x.array(t.dtype) for x, t in zip(operands, types_of(equation.invars), strict=True)]
+    require_xla()
     with jax.ensure_compile_time_eval():
         return [Known(output) for output in bind(equation, values)]
 

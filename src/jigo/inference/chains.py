@@ -40,14 +40,9 @@ class Request(NamedTuple):
             rewrite=self.rewrite, native=self.native, device=self.device, **choices
         )
 
-    @property
-    def size(self) -> int:
-        """How many numbers make up one draw."""
-        return sum(site.node.size for site in self.model.program.parameters)
-
     def require_memory(self, stats: int, working: int) -> None:
         """Refuse a run too large for `stats` more numbers a draw and `working` more a chain."""
-        size = self.size
+        size = self.model.program.size
         require_memory(
             self.chains * (self.draws * (size + stats) + int(working)),
             f"{self.chains:,} chains of {self.draws:,} draws of {size:,} parameters",

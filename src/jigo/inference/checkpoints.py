@@ -20,6 +20,7 @@ from jigo.storage.atomic import as_path
 _LEAST_SECONDS, _PAUSE_PER_WRITE = 5.0, 30.0
 #: Until there are draws, the file holds no posterior.
 _KINDS = "posterior", "warm-up"
+_UNFINISHED = "This is the checkpoint of an unfinished run"
 _REMEDY = "Give checkpoint= another path, or delete the file to start again."
 
 
@@ -72,7 +73,9 @@ class Checkpoint:
                 raise ModelError(f"checkpoint={self._name} holds a run of {found}. {_REMEDY}")
             draws, stats = stored.contents["draws"], stored.contents["stats"]
             run = resumed(request, draws, stats, saved)
-            self._written = sum(run.kept), stats["lp"].shape[1]
+            # A file may have every draw and still await its verdict, and so counts as one short.
+            unfinished = any(x.startswith(_UNFINISHED) for x in stored.contents.get("doubts", ()))
+            self._written = sum(run.kept), stats["lp"].shape[1] - unfinished
         return run
 
     @property
@@ -85,10 +88,10 @@ class Checkpoint:
         posterior = run.completed(run.posterior(block))
         posterior.doubts.insert(
             0,
-            f"This is the checkpoint of an unfinished run, with {posterior.draws:,} of "
+            f"{_UNFINISHED}, with {posterior.draws:,} of "
             f"{run.draws:,} draws in each chain. Call jg.sample again to finish it.",
         )
-        posterior.continuation = Continuation(run, block, posterior)
+        posterior.continuation = Continuation.of(run, block, posterior)
         self._write(posterior, derived=[])
         now = time.monotonic()
         self._due = now + max(_LEAST_SECONDS, _PAUSE_PER_WRITE * (now - began + stall))

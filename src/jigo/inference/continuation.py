@@ -5,7 +5,8 @@ Only "states" is tied to a release of jigo, by "tag". Everything else is stored 
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import functools
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -36,51 +37,68 @@ def settings_of(request: Request) -> dict[str, Any]:
 
 
 class Continuation(Mapping[str, Any]):
-    """`Posterior.continuation` of a run that has stopped. Each part is made when it is read."""
+    """`Posterior.continuation` of a run that has stopped. Each part is made when it is read.
 
-    def __init__(self, run: Run, block: Block, posterior: Posterior) -> None:
-        self.request, self._run, self._block = run.request, run, block
-        self._draws = {name: posterior[name] for name in posterior.parameters}
-        self._unshown = {
-            k: x for k, x in block.columns["stats"].items() if k not in posterior.stats
+    Attributes:
+        run: the run itself, if it was made in this process.
+    """
+
+    def __init__(self, parts: Mapping[str, Callable[[], Any]], run: Run | None = None) -> None:
+        self._parts, self.run = parts, run
+
+    @classmethod
+    def of(cls, run: Run, block: Block, posterior: Posterior) -> Continuation:
+        request = run.request
+        unshown = {k: x for k, x in block.columns["stats"].items() if k not in posterior.stats}
+        parts: dict[str, Callable[[], Any]] = {
+            "settings": lambda: settings_of(request),
+            "model": _fingerprinter(posterior),
+            "kept": lambda: run.kept,
+            # The chains that the posterior's draws are from, and the stats of those that it lacks.
+            "chains": lambda: block.chains,
+            "stats": lambda: unshown,
+            # The draws beyond those, one chain's after another's.
+            "ahead": lambda: _ahead(run, block),
+            "tag": lambda: layout_tag(run.sampler, request.seed),
+            "states": lambda: [chain.snapshot() for chain in run.chains],
         }
+        return cls(parts, run)
+
+    @classmethod
+    def received(cls, sent: Mapping[str, Any], posterior: Posterior) -> Continuation:
+        """From all the parts but "model", as a worker sends them."""
+        parts = {key: functools.partial(sent.get, key) for key in sent}
+        return cls({**parts, "model": _fingerprinter(posterior)})
 
     def __getitem__(self, key: str) -> Any:
-        return self._PARTS[key](self)
+        return self._parts[key]()
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._PARTS)
+        return iter(self._parts)
 
     def __len__(self) -> int:
-        return len(self._PARTS)
+        return len(self._parts)
 
     def __reduce__(self) -> Any:
         return dict, (dict(self),)
 
-    def _fingerprint(self) -> dict[str, Any]:
-        count = self._block.packed.shape[1]
-        places = [(0, 0), (0, count // 2), (-1, -1)] if count else []
-        points = [{name: x[(*at, ...)] for name, x in self._draws.items()} for at in places]
-        return fingerprint(self.request.model, points)
 
-    def _ahead(self) -> Columns:
-        run, block = self._run, self._block
-        spans = _spans(run.kept, block.chains, block.packed.shape[1])
-        values, stats = (np.concatenate([x[at] for at in spans]) for x in (run.values, run.stats))
-        return run.columns(values, stats)
+def live_request(saved: Mapping[str, Any]) -> Request | None:
+    """The request behind a continuation, unless that came from a file or from a worker."""
+    return saved.run.request if isinstance(saved, Continuation) and saved.run else None
 
-    _PARTS: Mapping[str, Any] = {
-        "settings": lambda self: settings_of(self.request),
-        "model": _fingerprint,
-        "kept": lambda self: self._run.kept,
-        # The chains that the posterior's draws are from, and the stats of those that it lacks.
-        "chains": lambda self: self._block.chains,
-        "stats": lambda self: self._unshown,
-        # The draws beyond those, one chain's after another's.
-        "ahead": _ahead,
-        "tag": lambda self: layout_tag(self._run.sampler, self.request.seed),
-        "states": lambda self: [chain.snapshot() for chain in self._run.chains],
-    }
+
+def _fingerprinter(posterior: Posterior) -> Callable[[], dict[str, Any]]:
+    """It holds views and not the posterior, which a cycle of references would keep in memory."""
+    places = [(0, 0), (0, posterior.draws // 2), (-1, -1)] if posterior.draws else []
+    points = [{n: posterior[n][(*at, ...)] for n in posterior.parameters} for at in places]
+    return functools.partial(fingerprint, posterior.model, points)
+
+
+def _ahead(run: Run, block: Block) -> Columns:
+    spans = _spans(run.kept, block.chains, block.packed.shape[1])
+    values, stats = (np.concatenate([x[at] for at in spans]) for x in (run.values, run.stats))
+    return run.columns(values, stats)
 
 
 def _spans(kept: list[int], chains: list[int], count: int) -> list[tuple[int, slice]]:
@@ -126,7 +144,7 @@ def resumed(
             for span, part in zip(spans, parts, strict=True):
                 column[span] = part
 
-    if isinstance(saved, Continuation) or saved["tag"] == layout_tag(run.sampler, request.seed):
+    if live_request(saved) or saved["tag"] == layout_tag(run.sampler, request.seed):
         for chain, snapshot in zip(run.chains, saved["states"], strict=True):
             chain.restore(snapshot)
         if run.kept != kept:

@@ -172,5 +172,5 @@ def _concluded(run: Run, block: Block, found: Diagnostics, target_ess: float) ->
     posterior = run.completed(posterior)
     for chain in run.chains:
         chain.forget_warmup()
-    posterior.continuation = Continuation(run, block, posterior)
+    posterior.continuation = Continuation.of(run, block, posterior)
     return posterior

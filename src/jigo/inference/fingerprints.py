@@ -10,12 +10,15 @@ import hashlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 
 from jigo.modelling import terms
 from jigo.modelling.data import named_arrays
+from jigo.modelling.graph import ancestors, nodes_in
 from jigo.modelling.models import Model
 from jigo.modelling.ranges import starting_values
+from jigo.modelling.reach import inputs_of
 from jigo.modelling.sites import Parameter, Program
 
 #: Another processor rounds differently.
@@ -52,6 +55,15 @@ def difference(model: Model, known: Mapping[str, Any]) -> str | None:
             term = "prior" if isinstance(site, Parameter) else "likelihood"
             return f"another model, which differs in the {term} of {site.name!r}"
     return None
+
+
+def checksums(model: Model) -> list[float]:
+    """A number for each known array of a model, which another processor's rounding barely moves."""
+    values = jax.tree.leaves([inputs_of(site) for site in model.program.sites.values()])
+    values += [x for node in ancestors(nodes_in(values)) if node.step for x in node.step.inputs]
+    arrays = (np.asarray(x, float).ravel() for x in values if isinstance(x, np.ndarray))
+    tamed = (np.arcsinh(x, where=np.isfinite(x), out=np.ones(len(x))) for x in arrays)
+    return [x @ np.arange(1, len(x) + 1) for x in tamed]
 
 
 def first_change(old: Mapping[str, Any], new: Mapping[str, Any]) -> str | None:

@@ -153,7 +153,7 @@ def variational(
     """
     model = require_model(model, "variational")
     cores = shared.require_sizes(model, draws, chains, cores, copies=4)
-    size = sum(site.node.size for site in model.program.parameters)
+    size = model.program.size
     what = f"The {_FEWEST_CHECKED} draws that check a fit of {size:,} parameters"
     require_memory(4 * _FEWEST_CHECKED * size, what, "Use jg.optimize, or fewer parameters.")
     require_count("batch_size", 1 if batch_size is None else batch_size)

@@ -12,7 +12,7 @@ from jigo.compiler import Runner
 from jigo.errors import ModelError, require_count
 from jigo.inference.chains import PythonChain, Request, Sampler, generators
 from jigo.inference.gibbs_nuts import NutsStep
-from jigo.inference.trajectories import judge_trajectories
+from jigo.inference.trajectories import ACCEPT, DEPTH, WARMUP, judge_trajectories
 from jigo.modelling.ranges import starting_values
 from jigo.modelling.routines import State
 from jigo.modelling.starts import no_start
@@ -30,14 +30,15 @@ _WORK_FOR_THREADS = 500_000
 def gibbs(
     request: Request,
     *,
-    warmup: int = 300,
-    target_accept: float = 0.8,
-    max_depth: int = 10,
+    warmup: int = WARMUP,
+    target_accept: float = ACCEPT,
+    max_depth: int = DEPTH,
     conditionals: Conditionals | None = None,
 ) -> Sampler:
     require_count("max_depth", max_depth, 1, DEEPEST)
     settings, model = Settings(warmup, target_accept, max_depth), request.model
-    request.require_memory(len(STATS.names or ()) + request.size, 3 * warmup * request.size)
+    size = model.program.size
+    request.require_memory(len(STATS.names or ()) + size, 3 * warmup * size)
     conditionals = {} if conditionals is None else conditionals
     sweep = model.sweep(
         request.method, conditionals, rewrite=request.rewrite, native=request.native

@@ -24,7 +24,7 @@ from jigo.errors import ModelError
 from jigo.inference.chains import Request, Sampler
 from jigo.inference.fingerprints import difference, fingerprint
 from jigo.inference.methods import sampler_for
-from jigo.inference.remote import Parcel, dumps, refuse_fork
+from jigo.inference.remote import Parcel, dumps
 from jigo.inference.runs import Run, layout_tag, room
 from jigo.machine import single_threaded_blas
 from jigo.modelling.models import Model
@@ -44,7 +44,6 @@ class _Job(NamedTuple):
     #: The request without its model, and the model's fingerprint.
     rest: bytes
     tag: str
-    backend: str
     cores: int
 
 
@@ -59,9 +58,10 @@ class Relay:
 
     def __init__(self, run: Run, executor: futures.Executor, cores: int) -> None:
         request, model = run.request, run.request.model
-        rest = dumps((request._replace(model=None), fingerprint(model)))  # type: ignore[arg-type]
+        known = fingerprint(model)
+        rest = dumps((request._replace(model=None), known))  # type: ignore[arg-type]
         tag = layout_tag(run.sampler, request.seed)
-        self._job = _Job(Parcel(model), rest, tag, run.sampler.backend, cores)
+        self._job = _Job(Parcel(model, known), rest, tag, cores)
         self._run, self._executor = run, executor
         self._seconds = [_FIRST_SECONDS] * request.chains
         self._under_way: dict[int, futures.Future[_Leg]] = {}
@@ -125,7 +125,6 @@ def _compiling(process: int) -> threading.Lock:
 
 
 def _prepared(job: _Job, draws: int) -> tuple[Request, Sampler]:
-    refuse_fork(job.backend)
     request, known = pickle.loads(job.rest)
     request = request._replace(model=job.model.open(), draws=draws, chains=1)
     with _compiling(os.getpid()):

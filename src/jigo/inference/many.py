@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
+import dis
 import functools
+import inspect
 import itertools
 import queue
 import threading
 import time
+import types
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from concurrent import futures
@@ -14,16 +18,21 @@ from typing import Any
 
 import numpy as np
 
-from jigo.errors import ModelError, require_count
-from jigo.inference.errands import Fit, Job, Plan, attempt, fit_apart, received, sent
+from jigo.errors import ModelError, require_count, whole_seed
+from jigo.inference.course import Goal
+from jigo.inference.errands import fit_apart, received, sent
+from jigo.inference.fits import Fit, Job, Plan, attempt
+from jigo.inference.methods import request_for
 from jigo.inference.remote import as_executor, dumps
+from jigo.inference.sampling import sample
 from jigo.machine import available_cores
-from jigo.modelling.models import Model
+from jigo.modelling.models import Model, model, undecorated
 
 Source = Model | Callable[[], Model]
 
 #: Fits go to another process in batches of about this much work, and of at most so many.
 _BATCH_SECONDS, _LARGEST_BATCH = 0.2, 32
+_NOT_SHARED = ("model", "seed", "cores", "executor", "checkpoint", "progress")
 
 
 def sample_many(
@@ -56,7 +65,7 @@ def sample_many(
             f"jg.sample_many needs a dict or a list of models, but got {models!r:.60}. For a "
             "single one, use jg.sample."
         )
-    require_count("seed", 0 if seed is None else seed, 0)
+    root = whole_seed(seed)
     require_count("cores", 1 if cores is None else cores)
     if executor is not None:
         workers: Any = _Workers(as_executor(executor), _capacity_of(executor))
@@ -64,20 +73,54 @@ def sample_many(
         cores = cores or available_cores()
         threads = max(1, min(cores, len(models))) if isinstance(models, Sized) else cores
         workers, cores = _Workers.local(threads), cores // threads
-    plan = Plan.of(cores or 1, options)
-    return _fits(_jobs(models, np.random.SeedSequence(seed).entropy), plan, workers)
+    plan = _plan(cores or 1, options)
+    return _fits(_jobs(models, root), plan, workers)
 
 
-def _jobs(models: Any, root: Any) -> Iterator[Job]:
+def _plan(cores: int, options: Mapping[str, Any]) -> Plan:
+    """From options of `jg.sample`, which are checked once, before any fit."""
+    parameters = inspect.signature(sample).parameters
+    settings = {name: x.default for name, x in parameters.items() if name not in _NOT_SHARED}
+    for name in options.keys() - settings.keys():
+        raise ModelError(
+            f"{name}= is not an option of jg.sample_many. Choose from {list(settings)}."
+        )
+    settings |= options
+    require_count("draws", draws := settings.pop("draws"))
+    goal = Goal.of(int(draws), settings.pop("target_ess"), settings.pop("max_draws"))
+    return Plan(request_for(None, goal.most, seed=0, **settings), goal, cores)  # type: ignore[arg-type]
+
+
+def _jobs(models: Any, root: int) -> Iterator[Job]:
     is_mapping = isinstance(models, Mapping)
     for place, item in enumerate(models):
         state = np.random.SeedSequence(root, spawn_key=(place,)).generate_state(1, np.uint64)
         job = Job(item if is_mapping else place, int(state[0]) >> 1, item)
         try:
-            job = job._replace(source=models[item]) if is_mapping else job
+            job = job._replace(source=models[item] if is_mapping else _as_yielded(item))
         except Exception as error:
             job = job._replace(source=error)
         yield job
+
+
+def _as_yielded(source: Any) -> Any:
+    """A function that keeps the values its variables have now, though the generator moves on."""
+    if inner := undecorated(source):
+        return source if (kept := _as_yielded(inner)) is inner else model(kept)
+    if not inspect.isfunction(source) or not source.__closure__:
+        return source
+    code = source.__code__
+    # What it assigns through `nonlocal` has to stay shared.
+    assigned = {x.argval for x in dis.get_instructions(code) if x.opname == "STORE_DEREF"}
+    cells = dict(zip(code.co_freevars, source.__closure__, strict=True))
+    for name in cells.keys() - assigned:
+        # A variable that has no value yet stays shared too.
+        with contextlib.suppress(ValueError):
+            cells[name] = types.CellType(cells[name].cell_contents)
+    closure = tuple(cells.values())
+    copy = types.FunctionType(code, source.__globals__, None, source.__defaults__, closure)
+    copy.__kwdefaults__ = source.__kwdefaults__
+    return copy
 
 
 def _capacity_of(executor: Any) -> Callable[[], int]:

@@ -6,13 +6,11 @@ import numbers
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from jigo.devices import accelerator
-from jigo.errors import ModelError, require_choice, require_count, require_probability
+from jigo.errors import ModelError, require_choice, require_count, require_probability, whole_seed
 from jigo.inference.chains import Request, Sampler
 from jigo.inference.gibbs import gibbs
-from jigo.inference.trajectories import hmc, nuts
+from jigo.inference.trajectories import ACCEPT, hmc, nuts
 from jigo.inference.walks import metropolis
 from jigo.modelling.models import Model
 
@@ -38,9 +36,6 @@ def request_for(
     **options: Any,
 ) -> Request:
     require_count("chains", chains)
-    # A run that is resumed needs the seed that was picked for it.
-    chosen: Any = np.random.SeedSequence().entropy if seed is None else seed
-    require_count("seed", chosen, 0)
     require_choice("method", method, _METHODS)
     require_choice("backend", backend, ["native", "xla"])
     given, native = _given(method, options), backend == "native"
@@ -50,7 +45,7 @@ def request_for(
             "or 'hmc'."
         )
     return Request(
-        model, method, given, draws, int(chains), int(chosen), bool(rewrite), native, device
+        model, method, given, draws, int(chains), whole_seed(seed), bool(rewrite), native, device
     )
 
 
@@ -75,7 +70,7 @@ def _given(method: str, options: dict[str, Any]) -> dict[str, Any]:
                 f"method={' or '.join(map(repr, takers))}."
             )
     require_count("warmup", given.get("warmup", 0), 0)
-    require_probability("target_accept", given.get("target_accept", 0.8), 0.8)
+    require_probability("target_accept", given.get("target_accept", ACCEPT), ACCEPT)
     defaults = _METHODS[method].__kwdefaults__ or {}
     return {
         name: value

@@ -22,6 +22,7 @@ from jigo.inference.shared import (
 from jigo.modelling.density import Density, Point
 from jigo.modelling.graph import Replay, depends
 from jigo.modelling.models import Model, require_model
+from jigo.modelling.reach import inputs_of
 from jigo.modelling.sites import Deterministic, Program
 
 
@@ -84,9 +85,9 @@ def optimize(
 
 
 def _require_likelihood(program: Program) -> None:
-    used = depends([(getattr(s, "distribution", None), s.value) for s in program.likelihood])
+    used = depends([inputs_of(s) for s in program.likelihood])
     # Discrete parameters are summed out, which makes their priors part of the likelihood.
-    used |= depends([(s.distribution, s.node) for s in program.parameters if s.discrete])
+    used |= depends([inputs_of(s) for s in program.parameters if s.discrete])
     for site in program.parameters:
         if site.node.size and not used & site.node.depends:
             raise ModelError(

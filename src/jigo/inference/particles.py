@@ -15,7 +15,7 @@ from jigo.errors import ModelError, require_above, require_count, warn_of
 from jigo.inference import shared
 from jigo.inference.evidence import EvidencePosterior, normalised, refusal
 from jigo.modelling.density import Density, Point
-from jigo.modelling.forward import in_chunks
+from jigo.modelling.forward import aligned, in_chunks
 from jigo.modelling.graph import depends
 from jigo.modelling.models import Model, require_model
 from jigo.modelling.sites import Parameter
@@ -65,7 +65,8 @@ def smc(
     require_count("draws", draws, _FEWEST_DRAWS)
     require_above("spread", spread)
     with shared.fitting(seed) as rng:
-        density = model.density()
+        # A field's coordinates add a Jacobian to the prior, which the first particles would lack.
+        density = model.density(fields=False)
         start = _Start(density, spread)
         first, last = Evaluator(start.kernel, cores), Evaluator(density.posterior, cores)
         report = Evaluator(density.report)
@@ -146,12 +147,7 @@ class _Start:
 
     def _draw(self, site: Parameter, prior: Any, count: int, rng: np.random.Generator) -> Any:
         """Draws, unconstrained unless discrete, from a prior with a leading axis for them."""
-
-        def aligned(leaf: np.ndarray, trailing: int) -> np.ndarray:
-            missing = len(site.batch_shape) + trailing + 1 - leaf.ndim
-            return leaf.reshape(len(leaf), *(1,) * missing, *leaf.shape[1:])
-
-        prior, shape = prior.map_batch(aligned), (count, *site.batch_shape)
+        prior, shape = aligned(site, prior), (count, *site.batch_shape)
         try:
             if site.discrete:
                 return prior.draw(rng, shape)

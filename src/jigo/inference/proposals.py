@@ -42,10 +42,9 @@ class Proposer:
         if not callable(proposal):
             raise ModelError(f"proposal={proposal!r:.60} is not a function. {_INTERFACE}")
         self._program, self._proposal = model.program, proposal
+        model.program.require_unknowns()
         sites = model.program.parameters
         ends = list(itertools.accumulate((site.node.size for site in sites), initial=0))
-        if not ends[-1]:
-            raise ModelError("The model has nothing to infer. Declare an unknown with jg.param.")
         self._places = {s.name: (s, slice(ends[k], ends[k + 1])) for k, s in enumerate(sites)}
         self.log_density: Callable[[np.ndarray], float]
         if isinstance(model.function, BlackBox):

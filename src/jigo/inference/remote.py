@@ -6,12 +6,9 @@ import collections
 import functools
 import hashlib
 import io
-import multiprocessing
 import os
 import pickle
-import sys
 import threading
-import types
 import weakref
 from concurrent import futures
 from typing import Any
@@ -20,7 +17,6 @@ import cloudpickle
 
 from jigo.errors import ModelError
 from jigo.modelling.models import Model
-from jigo.modelling.models import model as decorate
 
 #: A worker keeps this many of the models that it was last sent, with their compiled code.
 _MOST_KEPT = 4
@@ -38,30 +34,11 @@ def as_executor(executor: Any) -> futures.Executor:
     )
 
 
-def refuse_fork(backend: str) -> None:
-    """XLA would wait for ever in a forked worker, for threads that only the parent has."""
-    forked = multiprocessing.parent_process() and multiprocessing.get_start_method(True) == "fork"
-    if forked and backend != "native":
-        raise ModelError(
-            "This model runs through JAX, which hangs in a forked process. Start the workers "
-            'afresh: ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")).'
-        )
-
-
-_DECORATED = decorate(lambda: None).__code__
-
-
-def _importable(function: types.FunctionType) -> bool:
-    found = getattr(sys.modules.get(function.__module__), function.__qualname__, None)
-    return found is function and function.__module__ != "__main__"
-
-
 class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
-        # What `@jg.model` returns would otherwise take the state of tracing along.
-        decorated = isinstance(value, types.FunctionType) and value.__code__ is _DECORATED
-        if decorated and not _importable(value):
-            return decorate, (value.__wrapped__,)
+        # Sent whole rather than by name, a model's function needs no module on the worker.
+        if isinstance(value, Model) and type(value).__reduce__ is Model.__reduce__:
+            return value.built_by()
         return super().reducer_override(value)
 
 
@@ -81,9 +58,10 @@ def dumps(value: Any) -> bytes:
 class Parcel:
     """A model on its way to workers. Each builds and compiles it once, however often it arrives."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, fingerprint: Any) -> None:
         self._bytes = dumps(model)
-        self._key = hashlib.sha256(self._bytes).digest()
+        # A module goes by its name, so the bytes stay the same when one of its variables changes.
+        self._key = hashlib.sha256(self._bytes + dumps(fingerprint)).digest()
         # Threads and forked processes find the sender's own model, which is already compiled.
         _SENT[self._key] = model
 

@@ -107,8 +107,7 @@ class Run:
         if len(posterior.parameters) == len(request.model.program.parameters):
             return posterior
         sampled = {name: posterior[name] for name in posterior.parameters}
-        pooled = {name: x.reshape(math.prod(shape), *x.shape[2:]) for name, x in sampled.items()}
-        draws = request.density().complete(pooled, np.random.default_rng(request.seed))
+        draws = request.density().complete(posterior.pooled(), np.random.default_rng(request.seed))
         draws = {name: x.reshape(*shape, *x.shape[1:]) for name, x in draws.items()}
         whole = self._posterior(draws | sampled, posterior.stats)
         whole.doubts = posterior.doubts

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from jigo.devices import accelerator
 from jigo.errors import ModelError, require_count, warn_of
 from jigo.inference.chains import Request
-from jigo.inference.continuation import Continuation, resumed, settings_of
+from jigo.inference.continuation import live_request, resumed, settings_of
 from jigo.inference.course import Course, Goal
 from jigo.inference.fingerprints import difference, first_change
 from jigo.inference.gibbs import Conditionals
@@ -148,8 +148,8 @@ def _taken_up(posterior: Posterior, goal: Goal, functions: dict[str, Any]) -> Ru
     from jigo.storage import interpreting
 
     model, saved = posterior.model, posterior.continuation or {}
-    if isinstance(saved, Continuation):
-        functions = {name: x or saved.request.options.get(name) for name, x in functions.items()}
+    if earlier := live_request(saved):
+        functions = {name: x or earlier.options.get(name) for name, x in functions.items()}
         request = _same_request(model, goal, saved["settings"], functions)
         return resumed(request, posterior, posterior.stats, saved)
     with interpreting("the file of this posterior"):

@@ -57,7 +57,7 @@ def require_sizes(model: Model, draws: int, chains: int, cores: int | None, copi
     """Check the settings of a method that holds `copies` of its draws, and return the cores."""
     require_count("draws", draws)
     require_count("chains", chains)
-    size = sum(site.node.size for site in model.program.parameters)
+    size = model.program.size
     require_memory(
         copies * int(chains) * int(draws) * size,
         f"{chains:,} chains of {draws:,} draws of {size:,} parameters",
@@ -69,7 +69,7 @@ def require_sizes(model: Model, draws: int, chains: int, cores: int | None, copi
 def require_restarts(model: Model, restarts: int) -> None:
     """Check the setting of a method that climbs to a mode, and keeps a history of its steps."""
     require_count("restarts", restarts, 0)
-    size = sum(site.node.size for site in model.program.parameters)
+    size = model.program.size
     require_memory(
         (120 + 8 * int(restarts)) * size,
         f"{1 + restarts:,} climbs in {size:,} parameters",
@@ -93,8 +93,7 @@ def starts(density: Density, target: LogDensity, count: int, rng: np.random.Gene
 
 def reported(density: Density, report: Evaluator, positions: np.ndarray) -> np.ndarray:
     """The values of all parameters, end to end, for each position."""
-    size = sum(site.node.size for site in density.parameters)
-    return report.outputs(positions)[:, 1 : 1 + size]
+    return report.outputs(positions)[:, 1 : 1 + density.size]
 
 
 def draws_at(

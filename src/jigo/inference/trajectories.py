@@ -3,31 +3,29 @@
 from __future__ import annotations
 
 import functools
-import math
-import numbers
 import weakref
 
 import numpy as np
 
-from jigo.errors import ModelError, require_count
+from jigo.errors import require_above, require_count
 from jigo.inference.chains import Request, Sampler
 from jigo.modelling.density import Density
 from jigo.posterior.convergence import name_some
 from jigo.posterior.diagnostics import diagnose
 from jigo.samplers import DEEPEST, STATS, Chain, Settings, Target, run_chains, streams
 
-_WARMUP, _ACCEPT, _DEPTH = 300, 0.8, 10
+WARMUP, ACCEPT, DEPTH = 300, 0.8, 10
 #: Rotating a field makes a step about ten times as dear, and a draw nearly independent.
-_TRIAL, _TRIAL_DRAWS, _TRIAL_ESS = Settings(150, _ACCEPT, 6), 300, 25
+_TRIAL, _TRIAL_DRAWS, _TRIAL_ESS = Settings(150, ACCEPT, 6), 300, 25
 _TRIALS: weakref.WeakKeyDictionary[Density, bool] = weakref.WeakKeyDictionary()
 
 
 def nuts(
     request: Request,
     *,
-    warmup: int = _WARMUP,
-    target_accept: float = _ACCEPT,
-    max_depth: int = _DEPTH,
+    warmup: int = WARMUP,
+    target_accept: float = ACCEPT,
+    max_depth: int = DEPTH,
 ) -> Sampler:
     require_count("max_depth", max_depth, 1, DEEPEST)
     return _follow(request, Settings(warmup, target_accept, max_depth))
@@ -36,20 +34,17 @@ def nuts(
 def hmc(
     request: Request,
     *,
-    warmup: int = _WARMUP,
-    target_accept: float = _ACCEPT,
+    warmup: int = WARMUP,
+    target_accept: float = ACCEPT,
     trajectory_length: float = 2.0,
 ) -> Sampler:
-    if not (isinstance(trajectory_length, numbers.Real) and 0 < trajectory_length < math.inf):
-        raise ModelError(
-            f"trajectory_length={trajectory_length!r} is not valid. Give a positive number, in "
-            "units of the posterior's standard deviation, such as 2.0."
-        )
-    return _follow(request, Settings(warmup, target_accept, _DEPTH, float(trajectory_length)))
+    length = require_above("trajectory_length", trajectory_length)
+    return _follow(request, Settings(warmup, target_accept, DEPTH, length))
 
 
 def _follow(request: Request, settings: Settings) -> Sampler:
-    request.require_memory(STATS.itemsize // 8, (3 * settings.warmup + 100) * request.size)
+    size = request.model.program.size
+    request.require_memory(STATS.itemsize // 8, (3 * settings.warmup + 100) * size)
     density = request.density()
     if density.fields:
         as_written = request.model.density(
@@ -85,9 +80,8 @@ def _mixes_well(density: Density) -> bool:
 
 
 def target_of(density: Density) -> Target:
-    size = sum(site.node.size for site in density.parameters)
     return Target(
-        density.posterior, density.report, size, density.region, density.effect_coordinates
+        density.posterior, density.report, density.size, density.region, density.effect_coordinates
     )
 
 
@@ -115,7 +109,7 @@ def judge_trajectories(
             "steps. Lower trajectory_length, or look for parameters that the data cannot tell "
             "apart."
         )
-    elif saturated > 0.5 and settings.max_depth >= _DEPTH:
+    elif saturated > 0.5 and settings.max_depth >= DEPTH:
         messages.append(
             f"{saturated:.0%} of the trajectories were cut short at "
             f"max_depth={settings.max_depth}. Raise it, or look for parameters that the data "

@@ -32,14 +32,14 @@ def metropolis(
     *,
     warmup: int | None = None,
     thin: int = 3,
-    target_accept: float | None = None,
+    target_accept: float = _ACCEPT,
     proposal: Proposal | None = None,
 ) -> Sampler:
     require_count("thin", thin, 1, 2**31)
-    request.require_memory(STATS.itemsize // 8, 50 * request.size)
+    request.require_memory(STATS.itemsize // 8, 50 * request.model.program.size)
     if proposal is None:
-        return _adaptive(request, warmup, thin, target_accept or _ACCEPT)
-    if target_accept is not None:
+        return _adaptive(request, warmup, thin, target_accept)
+    if target_accept != _ACCEPT:
         raise ModelError(
             "target_accept= cannot be used with proposal=, which is not tuned. Leave one out."
         )
@@ -48,7 +48,7 @@ def metropolis(
 
 def _adaptive(request: Request, warmup: int | None, thin: int, target_accept: float) -> Sampler:
     density = request.density(centre=False)
-    dimension, size = density.region.shape[1], sum(site.node.size for site in density.parameters)
+    dimension, size = density.region.shape[1], density.size
     if warmup is None:
         warmup = max(_WARMUP, _WARMUP_PER_AXIS * dimension if dimension <= LARGEST_DENSE else 0)
     function, schedule = request.model.function, Schedule(warmup, thin)

@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from jigo.compiler import fold
 from jigo.compiler.operations import OPERATIONS
 from jigo.modelling.graph import Node, Step, Value, ancestors, flatten
+from jigo.modelling.rewrites.rows import VIEWS, moved
 
 Rule = Callable[..., np.ndarray]
 Evaluate = Callable[[Mapping[str, np.ndarray]], list[np.ndarray]]
@@ -40,11 +40,9 @@ _REDUCTIONS: dict[str, Any] = {
     "reduce_prod": np.prod,
     "reduce_max": np.max,
     "reduce_min": np.min,
-    "reduce_and": np.all,
-    "reduce_or": np.any,
+    "reduce_and": np.bitwise_and.reduce,
+    "reduce_or": np.bitwise_or.reduce,
 }
-#: Each element of the result is an element of the first operand.
-_MOVES = ("gather", "dynamic_slice", "slice", "rev", "split", "unstack")
 #: Custom derivatives wrap a function, whose value is all that is needed here.
 _WRAPPERS = ("custom_jvp_call", "custom_vjp_call")
 
@@ -88,8 +86,6 @@ def _rule(node: Node, step: Step) -> Rule | None:
         return lambda *arrays: _full(function(*map(_shaped, arrays, shapes)), node.shape)
     if name in _REDUCTIONS:
         return functools.partial(_REDUCTIONS[name], axis=tuple(k + 1 for k in options["axes"]))
-    if name in _MOVES and not any(isinstance(x, Node) for x in inputs[1:]):
-        return _move(node, step)
     if name in _WRAPPERS:
         return _wrapped(node, step)
     match name:
@@ -109,6 +105,8 @@ def _rule(node: Node, step: Step) -> Rule | None:
             return lambda x: np.cumsum(x, options["axis"] + 1)
         case "dot_general" if all(kind == np.float64 for kind in types):
             return functools.partial(_product, node.shape, *options["dimension_numbers"])
+    if name in VIEWS and (places := moved(step, node.output)) is not None:
+        return lambda x, *_: x.reshape(len(x), -1).take(places, axis=1, mode="clip")
     return None
 
 
@@ -135,20 +133,6 @@ def _full(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
 def _same_count(arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
     count = max(map(len, arrays))
     return [np.broadcast_to(x, (count, *x.shape[1:])) for x in arrays]
-
-
-def _move(node: Node, step: Step) -> Rule | None:
-    """The step is run once on the numbers of the elements, which shows where each one goes."""
-    source, *others = step.inputs
-    if source.dtype != np.float64:
-        return None
-    # With this offset, none can be mistaken for a value that fills the place of a bad index.
-    numbers = np.arange(source.size).reshape(source.shape) + np.pi / 4
-    moved = fold(step.equation, [numbers, *others])[node.output]
-    places = np.nan_to_num(moved).clip(0, source.size - 1).astype(np.intp)
-    if not np.array_equal(numbers.ravel()[places], moved):
-        return None
-    return lambda x, *_: x.reshape(len(x), -1).take(places, axis=1, mode="clip")
 
 
 def _wrapped(node: Node, step: Step) -> Rule | None:

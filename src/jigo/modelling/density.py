@@ -71,10 +71,11 @@ class Density:
         self.device = device
         self._reuses = rewrite and native and not sums and not held
         self.parameters = [s for s in program.parameters if not s.discrete and s not in held]
-        if not sum(site.node.size for site in program.parameters):
-            raise ModelError("The model has nothing to infer. Declare an unknown with jg.param.")
+        #: How many numbers make up their values.
+        self.size = sum(site.node.size for site in self.parameters)
+        program.require_unknowns()
         refuse_left_over(program, sums, held)
-        if not sum(site.node.size for site in self.parameters):
+        if not self.size:
             raise ModelError(
                 "Every parameter is discrete, but this method needs continuous ones. Use jg.sample "
                 "with its default method."

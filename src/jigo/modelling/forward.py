@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jigo.devices import float64
+from jigo.devices import float64, require_xla
 from jigo.distributions.blocks import ranges, stacked, streams
 from jigo.errors import ModelError
 from jigo.machine import single_threaded_blas
@@ -44,6 +44,7 @@ def _chunked(
 
 
 def _in_xla(nodes: list[Node], length: int) -> Evaluate:
+    require_xla()
     compute = jax.jit(jax.vmap(lambda values: Replay(values)(nodes)))
 
     def evaluate(draws: Draws) -> list[np.ndarray]:
@@ -84,14 +85,19 @@ def _drawn(site: Variable, draws: Draws, count: int, rng: np.random.Generator) -
     return stacked(chunks, site.shape, compute, single_threaded_blas)
 
 
-def draw_site(site: Variable, batched: Any, count: int, rng: np.random.Generator) -> np.ndarray:
-    """One draw from each of the `count` distributions that `in_chunks` gave for this site."""
+def aligned(site: Variable, batched: Any) -> Any:
+    """What `in_chunks` gave for a site's distribution, with the draws before all its batch axes."""
     ndim = len(site.batch_shape) + 1
 
-    def aligned(leaf: np.ndarray, trailing: int) -> np.ndarray:
+    def padded(leaf: np.ndarray, trailing: int) -> np.ndarray:
         return leaf.reshape(len(leaf), *(1,) * (ndim + trailing - leaf.ndim), *leaf.shape[1:])
 
-    distribution = batched.map_batch(aligned)
+    return batched.map_batch(padded)
+
+
+def draw_site(site: Variable, batched: Any, count: int, rng: np.random.Generator) -> np.ndarray:
+    """One draw from each of the `count` distributions that `in_chunks` gave for this site."""
+    distribution = aligned(site, batched)
     try:
         with np.errstate(all="ignore"):
             distribution.check_known()

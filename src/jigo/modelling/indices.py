@@ -21,6 +21,17 @@ NEGATIVE_CODES = (
 )
 
 
+def allows_any_index(equation: core.JaxprEqn, array: Value) -> bool:
+    """Whether a gather or a scatter was told what to do out of range: to fill in, or to clip."""
+    options, fill = equation.params, equation.params.get("fill_value")
+    if fill is not None and fill == fill and array.dtype.kind == "f":
+        return True
+    _, collapsed, axes = options["dimension_numbers"][:3]
+    # Under vmap, a[k] becomes a clipped slice of length 1, though nobody asked to clip.
+    mapped = not collapsed and all(options.get("slice_sizes", ())[k : k + 1] == (1,) for k in axes)
+    return options["mode"] == lax.GatherScatterMode.CLIP and not mapped
+
+
 class IndexChecks:
     """Watches the steps of a model, and refuses a known index that is out of range."""
 
@@ -41,16 +52,9 @@ class IndexChecks:
                 if sizes[axis] == 1 and isinstance(start, np.ndarray):
                     self._check(equation, inputs, axis, start)
         elif name == "gather" or name.startswith("scatter"):
-            fill, indices = options.get("fill_value"), self._as_written(inputs[1])
-            chosen_fill = fill is not None and fill == fill and inputs[0].dtype.kind == "f"
-            _, collapsed, axes = options["dimension_numbers"][:3]
-            # Under vmap, a[k] becomes a clipped slice of length 1, though nobody asked to clip.
-            mapped = not collapsed and all(
-                options.get("slice_sizes", ())[k : k + 1] == (1,) for k in axes
-            )
-            clips = options["mode"] == lax.GatherScatterMode.CLIP and not mapped
-            if isinstance(indices, np.ndarray) and not (chosen_fill or clips):
-                for k, axis in enumerate(axes):
+            indices = self._as_written(inputs[1])
+            if isinstance(indices, np.ndarray) and not allows_any_index(equation, inputs[0]):
+                for k, axis in enumerate(options["dimension_numbers"][2]):
                     self._check(equation, inputs, axis, indices[..., k])
         elif name == "eq" and isinstance(inputs[0], np.ndarray):
             self._check_one_hot(equation, inputs[0], inputs[1])

@@ -12,13 +12,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from jax import lax
 from jax.extend import source_info_util
 
 from jigo.devices import float64
 from jigo.errors import ModelError
 from jigo.modelling.graph import Node, Replay, Step, Value, ancestors, depends, nodes_in
-from jigo.modelling.indices import axis_of_classes, in_one_hot
+from jigo.modelling.indices import allows_any_index, axis_of_classes, in_one_hot
 from jigo.modelling.ranges import bounds, extremes
 from jigo.modelling.reach import inputs_of
 from jigo.modelling.sites import Parameter, Program
@@ -84,9 +83,7 @@ def _lookups(step: Step) -> list[_Lookup]:
     if step.name == "dynamic_slice":
         sizes = zip(rest, array.shape, options["slice_sizes"], strict=True)
         return [_Lookup(step, start, ..., size - taken + 1) for start, size, taken in sizes]
-    fill = options["fill_value"]
-    chosen_fill = fill is not None and fill == fill and array.dtype.kind == "f"
-    if chosen_fill or options["mode"] == lax.GatherScatterMode.CLIP:
+    if allows_any_index(step.equation, array):
         return []
     axes = options["dimension_numbers"].start_index_map
     return [_Lookup(step, rest[0], (..., k), array.shape[axis]) for k, axis in enumerate(axes)]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -12,7 +13,7 @@ import numpy as np
 
 from jigo.compiler import Runner
 from jigo.distributions import Flat
-from jigo.errors import ModelError, generator, require_count
+from jigo.errors import ModelError, generator, require_choice, require_count
 from jigo.modelling.black_box import BlackBox
 from jigo.modelling.data import as_array, convert, printable
 from jigo.modelling.density import Density
@@ -68,10 +69,11 @@ class Model:
     def arguments_from(self, table: Any) -> dict[str, Any]:
         """The arguments that a table of new rows replaces: its columns of the same names."""
         columns = list(table if isinstance(table, Mapping) else getattr(table, "columns", ()))
-        if not (names := [name for name in self.arguments if name in columns]):
+        takes = list(self._signature.parameters)
+        if not (names := [name for name in takes if name in columns]):
             raise ModelError(
                 f"The new rows have the columns {columns!r:.200}, but {self.name} takes "
-                f"{list(self.arguments)}. Give a data frame with those names, or use keywords."
+                f"{takes}. Give a data frame with those names, or use keywords."
             )
         return {name: table[name] for name in names}
 
@@ -174,6 +176,7 @@ class Model:
 
         With `method="gibbs"` it says which block gets which update.
         """
+        require_choice("method", method, ["nuts", "hmc", "metropolis", "gibbs"])
         if isinstance(self.function, BlackBox):
             return Text.of([repr(self), 'Backend: python, for method="metropolis" alone'])
         if method == "gibbs" or (method == "nuts" and self.needs_gibbs()):
@@ -181,13 +184,23 @@ class Model:
             title = "Gibbs sweep:" if method == "gibbs" else "Gibbs within NUTS:"
             lines = [repr(self), title, *(f"  {line}" for line in sweep.describe())]
             return Text.of(lines + (_running(sweep.density) if sweep.density else []))
-        density = self.density()
+        density = self.density(centre=method != "metropolis")
         return Text.of([repr(self), *_running(density, density.sums)])
 
     def __reduce__(self) -> Any:
         """A copy is traced again, since neither a graph nor machine code can be pickled."""
+        # Pickle finds a function by its name, which `@jg.model` has given to the decorated one.
+        module = sys.modules.get(getattr(self.function, "__module__", ""))
+        named: Any = getattr(module, self.name, None)
+        return self.built_by(named if undecorated(named) is self.function else None)
+
+    def built_by(
+        self, decorated: Callable[..., Model] | None = None
+    ) -> tuple[Any, tuple[Any, ...]]:
+        """A callable and the arguments with which it gives this model again."""
         call = inspect.BoundArguments(self._signature, self.arguments)
-        return functools.partial(Model, **call.kwargs), (self.function, *call.args)
+        builder = decorated or functools.partial(Model, self.function)
+        return functools.partial(builder, **call.kwargs), call.args
 
     def __repr__(self) -> str:
         lines = [f"Model {self.name}", *map(_describe, self.program.sites.values())]
@@ -246,11 +259,22 @@ def model(function: Callable[..., Any]) -> Callable[..., Model]:
 
     @functools.wraps(function)
     def bind(*args: Any, **kwargs: Any) -> Model:
-        if recording.get(None) is not None:
-            return function(*args, **kwargs)
-        return Model(function, *args, **kwargs)
+        # Cloudpickle may copy this function with its globals, which `recording` would not survive.
+        return _called(function, args, kwargs)
 
     return bind
+
+
+def _called(function: Callable[..., Any], args: Any, kwargs: Any) -> Model:
+    if recording.get(None) is not None:
+        return function(*args, **kwargs)
+    return Model(function, *args, **kwargs)
+
+
+def undecorated(value: Any) -> Any:
+    """The function that `@jg.model` was given, if `value` is what it returned, and else None."""
+    is_decorated = inspect.isfunction(value) and value.__code__ is model(_called).__code__
+    return getattr(value, "__wrapped__", None) if is_decorated else None
 
 
 def from_log_density(fn: Callable[[Any], Any], initial: Any) -> Model:

@@ -40,8 +40,23 @@ def program_for(model: Model, data: Mapping[str, Any], draw: Arrays) -> Program:
 
 def _conformed(old: Any, new: Any, name: str) -> Any:
     """A new argument in the form of the old one. Columns that it lacks keep their old values."""
+    is_matrix = isinstance(new, np.ndarray) and new.ndim == 2
+    if isinstance(old, Frame) and is_matrix and not isinstance(new, Frame):
+        if new.shape[1:] != old.shape[1:]:
+            raise ModelError(
+                f"{name!r} has shape {new.shape}, but in the fit it had the columns "
+                f"{list(old.by_name)!r:.200}. Give a data frame, or a matrix of those columns."
+            )
+        new = {key: convert(x, key) for key, x in zip(old.by_name, new.T, strict=True)}
+    elif isinstance(new, Frame) and isinstance(old, np.ndarray) and not isinstance(old, Frame):
+        new = convert(np.asarray(new), name)
     if isinstance(old, dict | Frame) and isinstance(new, dict | Frame):
         olds, news = (x.by_name if isinstance(x, Frame) else x for x in (old, new))
+        if named_arrays(olds) and named_arrays(news) and olds.keys().isdisjoint(news):
+            raise ModelError(
+                f"{name!r} has the columns {list(news)!r:.200}, but in the fit it had "
+                f"{list(olds)!r:.200}. Use those names."
+            )
         extras = {} if isinstance(old, Frame) else news
         return dict(extras) | {
             key: _conformed(item, news[key], f"{name}[{key!r}]") if key in news else item
@@ -76,6 +91,7 @@ class _Prediction:
         by_row = [name for name in shared if len(self.old[name]) == self.rows]
         self.replaced = [name for name in by_row if name in replaced]
         self.stale = [name for name in by_row if name not in replaced]
+        self.withheld = [name for name in shared if name in given and given[name] is None]
         self.settings_changed = any(
             name not in self.old and not isinstance(x, dict | Frame) for name, x in given.items()
         )
@@ -84,6 +100,13 @@ class _Prediction:
 
     def program(self) -> Program:
         if not self.replaced:
+            for name in self.withheld:
+                blank = self._blank([name], len(self.old[name]))
+                if self._used_row_by_row([name]) and not self._attempt(blank):
+                    raise ModelError(
+                        f"{name}=None, but the model needs {name!r} for each row. Give its values, "
+                        "or leave it out to predict the fitted rows."
+                    )
             return self._trace({})
         count = len(self.new[self.replaced[0]])
         # An argument that was left out keeps its values if at most their mean or the like is

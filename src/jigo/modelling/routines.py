@@ -36,8 +36,7 @@ class State:
 
     def __init__(self, program: Program) -> None:
         sites = program.parameters
-        size = sum(site.node.size for site in sites)
-        self.packed = aligned_zeros(size)
+        self.packed = aligned_zeros(program.size)
         arrays = unpack(self.packed, [site.shape for site in sites])
         self.values = {site.name: array for site, array in zip(sites, arrays, strict=True)}
         #: The sizes of step that each Metropolis update of this state tunes, in place.

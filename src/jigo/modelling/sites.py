@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from jigo.distributions import Distribution
+from jigo.errors import ModelError
 from jigo.memory import require_memory
 from jigo.modelling.graph import Node, Value
 
@@ -77,6 +78,20 @@ class Program:
     @property
     def parameters(self) -> list[Parameter]:
         return self.of(Parameter)
+
+    @property
+    def size(self) -> int:
+        """How many numbers make up one draw of the parameters."""
+        return sum(site.node.size for site in self.parameters)
+
+    def require_unknowns(self) -> None:
+        if not self.size:
+            raise ModelError("The model has nothing to infer. Declare an unknown with jg.param.")
+
+    @property
+    def outcomes(self) -> dict[str, Any]:
+        """The observed variables whose values are data."""
+        return {s.name: s for s in self.of(Observation) if isinstance(s.value, np.ndarray)}
 
     @property
     def likelihood(self) -> list[Observation | Factor]:

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jigo.devices import float64
+from jigo.devices import float64, require_xla
 from jigo.errors import ModelError
 from jigo.modelling import terms
 from jigo.modelling.data import first_true, position
@@ -78,6 +78,7 @@ def _bad_value(site: Site, values: Mapping[str, np.ndarray]) -> str | None:
             Replay(values)(site.distribution).check_known()
         except ModelError as error:
             return f"At a typical start, in '{site.name}', {error}"
+    require_xla()
     each = np.asarray(jax.jit(lambda at: terms.pointwise(site, Replay(at)))(values))
     if np.isfinite(each).all():
         return None

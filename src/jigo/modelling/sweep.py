@@ -57,12 +57,11 @@ class Sweep:
         rewrite: bool,
         native: bool,
     ) -> None:
+        program.require_unknowns()
         self.program, self._rewrite, self._native = program, rewrite, native
         self._terms: dict[Site, Term] = {}
         self.given = [site for site in program.parameters if site.name in given]
         sites = [s for s in program.parameters if s.node.size and s not in self.given]
-        if not sites and not self.given:
-            raise ModelError("The model has nothing to infer. Declare an unknown with jg.param.")
         continuous = [site for site in sites if not site.discrete]
         self.updates: list[Update] = [Enumerated(e, native, e.summary) for e in sums]
         self.updates += self._discrete([s for s in left_over(program, sums) if s in sites])

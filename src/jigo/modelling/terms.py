@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jigo.devices import float64
+from jigo.devices import float64, require_xla
 from jigo.distributions import Distribution
 from jigo.modelling.graph import Node, Replay
 from jigo.modelling.sites import Factor, Observation, Parameter, Program, Site, Variable
@@ -85,6 +86,10 @@ def signature(program: Program, values: Mapping[str, Any]) -> dict[str, tuple[fl
 
     It tells one model from another. It runs in NumPy, since tracing takes longer than a small fit.
     """
+    distributions = [site.distribution for site in program.of(Variable)]
+    if any(map(_is_user_defined, jax.tree.leaves(distributions, _is_user_defined))):
+        # Such a family is written in `jax.numpy`, which here runs at once.
+        require_xla()
     sites = program.parameters
     replay = Replay(
         {s.name: np.array(values[s.name], s.node.dtype).reshape(s.shape) for s in sites}
@@ -94,6 +99,10 @@ def signature(program: Program, values: Mapping[str, Any]) -> dict[str, tuple[fl
             site.name: (float(np.asarray(_known(site, replay)).sum()), _inside(site, replay))
             for site in sites + program.likelihood
         }
+
+
+def _is_user_defined(value: Any) -> bool:
+    return isinstance(value, Distribution) and not type(value).__module__.startswith("jigo.")
 
 
 def _known(site: Parameter | Observation | Factor, replay: Replay) -> Any:

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jigo.compiler import Kernel, Runner, unpack
+from jigo.distributions.special import draw_log_gamma
 from jigo.errors import ModelError
 from jigo.modelling.data import first_true, position
 from jigo.modelling.discrete import Enumeration
@@ -98,9 +99,7 @@ class Conjugate(Update):
         runner, place = Runner(self.kernel, state.packed), state.values[self._site.name]
 
         def dirichlet(alpha: np.ndarray) -> np.ndarray:
-            # Gamma(a) = Gamma(a + 1) U^(1/a), in logs because a small a underflows.
-            logs = np.log(rng.standard_gamma(alpha + 1))
-            logs -= rng.standard_exponential(alpha.shape) / alpha
+            logs = draw_log_gamma(rng, alpha)
             shares = np.exp(logs - logs.max(-1, keepdims=True))
             return shares / shares.sum(-1, keepdims=True)
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jigo.modelling.data import printable
-from jigo.modelling.sites import Observation, Program, Site
+from jigo.modelling.sites import Program, Site
 from jigo.posterior.summary import spelt
 from jigo.storage import Group
 
@@ -78,14 +78,9 @@ def to_groups(
     groups = {
         "posterior": of_sites(draws, samples),
         "sample_stats": Group({name: (_SAMPLES, x) for name, x in stats.items()}, samples, about),
-        "observed_data": of_sites(observed(program), {}),
+        "observed_data": of_sites({n: s.value for n, s in program.outcomes.items()}, {}),
     }
     return {name: group for name, group in groups.items() if group.variables}
-
-
-def observed(program: Program) -> dict[str, np.ndarray]:
-    """The outcomes that were given as data."""
-    return {s.name: s.value for s in program.of(Observation) if isinstance(s.value, np.ndarray)}
 
 
 def to_datatree(groups: Mapping[str, Group]) -> xr.DataTree:

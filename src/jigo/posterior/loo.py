@@ -23,13 +23,10 @@ from jigo.posterior import pareto
 from jigo.posterior.convergence import APPROXIMATE, name_some, verdict
 from jigo.posterior.diagnostics import ess_mean
 from jigo.posterior.integrated import label_of
-from jigo.posterior.outcomes import outcome, pooled, present_rows, require_posterior
+from jigo.posterior.outcomes import outcome, present_rows, require_posterior
 from jigo.posterior.pointwise import as_written, visit_blocks
 from jigo.posterior.posterior import Posterior
 from jigo.posterior.summary import spelt
-
-#: `log_likelihood` returns at most this many values, which take 8 GB.
-_MOST_VALUES = 10**9
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -96,18 +93,13 @@ def log_likelihood(post: Posterior, name: str | None = None) -> np.ndarray:
     require_posterior(post, "jg.log_likelihood")
     site = outcome(post.model, name)
     rows, shape = present_rows(site), (post.chains, post.draws, *site.batch_shape)
-    if math.prod(shape) > _MOST_VALUES:
-        raise ModelError(
-            f"The log likelihood of '{site.name}' has shape {shape}, which would take "
-            f"{8e-9 * math.prod(shape):,.0f} GB. Use jg.loo, which never holds all of it."
-        )
     require_memory(
         math.prod(shape),
         f"The log likelihood of '{site.name}'",
         "Use jg.loo, which never holds all of it.",
     )
     value = as_written(post.model.program, site, label_of(post.model, site))
-    result = derived(value, pooled(post), post.chains * post.draws).reshape(-1, value.size)
+    result = derived(value, post.pooled(), post.chains * post.draws).reshape(-1, value.size)
     result[:, np.setdiff1d(np.arange(value.size), rows, assume_unique=True)] = np.nan
     return result.reshape(shape)
 

@@ -28,12 +28,12 @@ def require_posterior(post: Any, caller: str) -> None:
 
 def outcomes(model: Model) -> dict[str, Observation]:
     """The observed variables whose values are data."""
-    return {s.name: s for s in model.program.of(Observation) if isinstance(s.value, np.ndarray)}
+    return model.program.outcomes
 
 
 def outcome(model: Model, name: str | None) -> Observation:
     """The observed variable of that name, or the only one."""
-    if not (known := outcomes(model)):
+    if not (known := model.program.outcomes):
         raise ModelError(
             "The model has no observed data to check. State its likelihood with jg.observe, and "
             "give that the values."
@@ -50,12 +50,6 @@ def outcome(model: Model, name: str | None) -> Observation:
 def present_rows(site: Observation) -> np.ndarray:
     """The flat positions, in the outcome's batch, of the rows that have data."""
     return np.flatnonzero(terms.presence(site)[1])
-
-
-def pooled(post: Posterior) -> dict[str, np.ndarray]:
-    """Each parameter's draws, with the chains end to end."""
-    count = post.chains * post.draws
-    return {name: post[name].reshape(count, *post[name].shape[2:]) for name in post.parameters}
 
 
 def thinned(post: Posterior, count: int) -> Posterior:

@@ -24,7 +24,7 @@ from jigo.modelling.graph import Node, Replay, Value, derive
 from jigo.modelling.rewrites.rows import Formula, columns, parts, pick
 from jigo.modelling.sites import Observation, Parameter, Program
 from jigo.posterior.integrated import label_of, summed_out
-from jigo.posterior.outcomes import by_row, pooled, restricted
+from jigo.posterior.outcomes import by_row, restricted
 from jigo.posterior.posterior import Posterior
 
 #: A block has about this many values, so that it stays in cache while it is used.
@@ -88,7 +88,7 @@ def as_written(program: Program, site: Observation, label: Parameter | None) -> 
 
 def _written(post: Posterior, site: Observation, rows: np.ndarray) -> Iterator[Any]:
     """The likelihood as the model states it, for vector outcomes and summed-out labels."""
-    draws, count = pooled(post), post.chains * post.draws
+    draws, count = post.pooled(), post.chains * post.draws
     label = label_of(post.model, site)
     pieces = min(-(-len(rows) * count // (4 * _TABLE)), len(rows))
     for stretch in np.array_split(np.arange(len(rows)), pieces):
@@ -104,7 +104,7 @@ def _written(post: Posterior, site: Observation, rows: np.ndarray) -> Iterator[A
 
 
 def _compiled(post: Posterior, site: Observation, rows: np.ndarray, height: int) -> Iterator[Any]:
-    draws, count = pooled(post), post.chains * post.draws
+    draws, count = post.pooled(), post.chains * post.draws
     distribution, y = by_row(site, rows), np.ravel(site.value)[rows]  # type: ignore[arg-type]
     varying = columns(jax.tree.leaves(distribution))
     lookups: list[Any] = [part.column for part in varying if part.source]

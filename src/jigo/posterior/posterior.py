@@ -77,7 +77,7 @@ class Posterior(Mapping[str, np.ndarray]):
     def __getitem__(self, name: str) -> np.ndarray:
         if name not in self._draws and isinstance(site := self._site(name), Deterministic):
             require_room([site], self._count, "Use .predict() on some of the rows at a time.")
-            self._draws[name] = self._by_chain(derived(site.value, self._pooled(), self._count))
+            self._draws[name] = self._by_chain(derived(site.value, self.pooled(), self._count))
         return self._draws[name]
 
     def _site(self, name: str) -> Site:
@@ -94,7 +94,8 @@ class Posterior(Mapping[str, np.ndarray]):
     def _count(self) -> int:
         return self.chains * self.draws
 
-    def _pooled(self) -> dict[str, np.ndarray]:
+    def pooled(self) -> dict[str, np.ndarray]:
+        """Each parameter's draws, with the chains end to end."""
         arrays = {name: self._draws[name] for name in self.parameters}
         return {name: x.reshape(self._count, *x.shape[2:]) for name, x in arrays.items()}
 
@@ -159,7 +160,7 @@ class Posterior(Mapping[str, np.ndarray]):
             raise ModelError(NO_CODE)
         if table is not None:
             data = self.model.arguments_from(table) | data
-        known = self._pooled()
+        known = self.pooled()
         last = {name: x[-1, ...] for name, x in known.items()}
         program = program_for(self.model, data, last) if data else self.model.program
         wanted = [site for name, site in program.sites.items() if name not in known]

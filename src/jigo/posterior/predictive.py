@@ -14,7 +14,7 @@ from jigo.errors import ModelError, generator, require_count
 from jigo.modelling import Model
 from jigo.modelling.forward import draw_site, in_chunks, run_forward
 from jigo.modelling.sites import Deterministic, Observation, Program
-from jigo.posterior.outcomes import outcome, outcomes, pooled, require_posterior, thinned
+from jigo.posterior.outcomes import outcome, require_posterior, thinned
 from jigo.posterior.posterior import Posterior
 
 if TYPE_CHECKING:
@@ -153,7 +153,7 @@ def replicates(
     """`count` simulated data sets, a few at a time, each in the form of `observed_values`."""
     require_count("draws", count)
     draws = (
-        _prior(source, count, rng) if isinstance(source, Model) else pooled(thinned(source, count))
+        _prior(source, count, rng) if isinstance(source, Model) else thinned(source, count).pooled()
     )
     present = ~np.isnan(np.ravel(np.asarray(site.value)))
     for at, batched in in_chunks(site.distribution, draws, count, math.prod(site.shape)):
@@ -164,6 +164,6 @@ def replicates(
 
 def _prior(model: Model, count: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
     """Draws of the parameters, without the outcomes and derived values, which may be vast."""
-    large = [*outcomes(model).values(), *model.program.of(Deterministic)]
+    large = [*model.program.outcomes.values(), *model.program.of(Deterministic)]
     sites = {name: site for name, site in model.program.sites.items() if site not in large}
     return run_forward(Program(sites, model.program.levels), {}, count, rng)

@@ -123,9 +123,9 @@ class Follower:
         # A small array is computed once, so only work on as many elements as rows is followed.
         if step and self._steps_left > 0 and len(index) > 1:
             per_row = not gathered and 2 * value.size > len(index)
-            if step.name in VIEWS and (moved := _moved(step, value.output)) is not None:
+            if step.name in VIEWS and (places := moved(step, value.output)) is not None:
                 by_data = gathered or step.name == "gather"
-                return self._follow(step.inputs[0], _take(moved, index), by_data)
+                return self._follow(step.inputs[0], _take(places, index), by_data)
             if per_row and (formula := self._through(step, value, index)):
                 return formula
         return Formula(index.shape, index, value, gathered)
@@ -164,17 +164,17 @@ class Follower:
         return self._follow(value, vectors[which])
 
 
-def _moved(step: Step, output: int) -> np.ndarray | None:
+def moved(step: Step, output: int) -> np.ndarray | None:
     """For each element that a view gives, its flat position in the operand."""
     source, *indices = step.inputs
     if any(isinstance(index, Node) for index in indices) or source.dtype != float:
         return None
-    moved = fold(step.equation, [_positions(source.shape).astype(float), *indices])[output]
+    places = fold(step.equation, [_positions(source.shape).astype(float), *indices])[output]
     fills = step.equation.params.get("mode") == lax.GatherScatterMode.FILL_OR_DROP
-    if fills and (np.isnan(moved) | (moved == step.equation.params["fill_value"])).any():
+    if fills and (np.isnan(places) | (places == step.equation.params["fill_value"])).any():
         return None
-    compact = moved[tuple(slice(None if stride else 1) for stride in moved.strides)]
-    return np.broadcast_to(compact.astype(np.int64), moved.shape)
+    compact = places[tuple(slice(None if stride else 1) for stride in places.strides)]
+    return np.broadcast_to(compact.astype(np.int64), places.shape)
 
 
 def parts(formulas: Iterable[Formula]) -> Iterator[Formula]:
