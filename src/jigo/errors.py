@@ -1,4 +1,4 @@
-"""The exception and the warning that jigo raises, and checks that every layer makes."""
+"""The exception and the warning that jigo raises, and the checks and wording that layers share."""
 
 import numbers
 import warnings
@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+_MOST_NAMED = 5
+
 
 class ModelError(ValueError):
     """The model or its data cannot be right. The message says where, and what to do."""
@@ -14,6 +16,16 @@ class ModelError(ValueError):
 
 class ConvergenceWarning(UserWarning):
     """The fit should not be trusted yet. The message names the variables and the remedy."""
+
+
+def printable(text: str) -> str:
+    """`text` with control characters spelt out, so that a label cannot steer a terminal."""
+    return "".join(c if c.isprintable() or c == "\u3000" else ascii(c)[1:-1] for c in text)
+
+
+def name_some(names: Sequence[str]) -> str:
+    shown = ", ".join(map(printable, names[:_MOST_NAMED]))
+    return shown + (f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else "")
 
 
 def warn_of(doubts: Sequence[str], stacklevel: int = 2) -> None:

@@ -64,7 +64,7 @@ def compare(
 
     import jigo
     from jigo.cli.results import load_fit
-    from jigo.modelling.data import printable
+    from jigo.errors import printable
     from jigo.posterior.convergence import verdict
 
     posts = {str(path): load_fit(path) for path in fits}

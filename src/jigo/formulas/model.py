@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jigo.distributions import Distribution
-from jigo.errors import ModelError
+from jigo.errors import ModelError, printable
 from jigo.formulas import columns, priors
 from jigo.formulas.columns import Table
 from jigo.formulas.factors import Columns, Factors
@@ -23,7 +23,6 @@ from jigo.formulas.parts import Setup
 from jigo.formulas.syntax import parse
 from jigo.formulas.varying import Varying
 from jigo.modelling import Model, deterministic, group, observe
-from jigo.modelling.data import printable
 
 _RESERVED = "mean", "Intercept", "Intercept_centred", "chain", "draw"
 #: The argument that counts the rows of a model with no predictors.

@@ -7,7 +7,7 @@ import unicodedata
 from collections.abc import Iterable
 from typing import Any
 
-from jigo.modelling.data import printable
+from jigo.errors import printable
 
 _MOST_LISTED = 20
 

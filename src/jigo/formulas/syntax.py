@@ -12,11 +12,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from jigo.errors import ModelError
+from jigo.errors import ModelError, printable
 from jigo.formulas.expressions import Call, Column, Expression, Words, calls, columns_of
 from jigo.formulas.functions import FUNCTIONS
 from jigo.formulas.operators import Operation, read_operators
-from jigo.modelling.data import printable
 
 _LONGEST, _DEEPEST, _MOST_TERMS, _MOST_FACTORS, _MOST_GROUP_TERMS = 20_000, 20, 1_000, 8, 50
 _EXAMPLE = "y ~ x + `floor area` + (1 | g)"

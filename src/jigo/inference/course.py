@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from jigo.errors import ModelError, require_above, require_count
+from jigo.errors import ModelError, name_some, require_above, require_count
 from jigo.inference.continuation import Continuation
 from jigo.inference.progress import progress_bar
 from jigo.inference.runs import Block, Run
 from jigo.machine import usable_cores
 from jigo.posterior import Posterior
-from jigo.posterior.convergence import doubts, name_some
+from jigo.posterior.convergence import doubts
 from jigo.posterior.diagnostics import MIN_DRAWS, Diagnostics, diagnose
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ from jigo.approximations.evaluation import Evaluator
 from jigo.approximations.tempering import Tempered, Tempering
 from jigo.compiler import unpack
 from jigo.distributions import LogNormal, MultivariateNormal, StudentT
-from jigo.errors import ModelError, require_above, require_count, warn_of
+from jigo.errors import ModelError, name_some, require_above, require_count, warn_of
 from jigo.inference import shared
 from jigo.inference.evidence import EvidencePosterior, normalised, refusal
 from jigo.modelling.density import Density, Point
@@ -20,7 +20,6 @@ from jigo.modelling.graph import depends
 from jigo.modelling.models import Model, require_model
 from jigo.modelling.sites import Parameter
 from jigo.modelling.starts import no_start
-from jigo.posterior.convergence import name_some
 
 _FEWEST_DRAWS = 20
 #: The stand-in for an improper prior has these degrees of freedom, and on a log scale this spread.

@@ -15,12 +15,11 @@ from jigo.approximations.effects import Effects
 from jigo.approximations.evaluation import Evaluator, LogDensity, find_starts
 from jigo.approximations.modes import Landscape, Mode
 from jigo.compiler import Kernel, trace
-from jigo.errors import ModelError, generator, require_count
+from jigo.errors import ModelError, generator, name_some, require_count
 from jigo.machine import single_threaded_blas, usable_cores
 from jigo.memory import require_memory
 from jigo.modelling.density import Density
 from jigo.modelling.models import Model
-from jigo.posterior.convergence import name_some
 
 _KERNELS: weakref.WeakKeyDictionary[Any, dict[Hashable, Kernel]] = weakref.WeakKeyDictionary()
 

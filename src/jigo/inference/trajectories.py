@@ -7,10 +7,9 @@ import weakref
 
 import numpy as np
 
-from jigo.errors import require_above, require_count
+from jigo.errors import name_some, require_above, require_count
 from jigo.inference.chains import Request, Sampler
 from jigo.modelling.density import Density
-from jigo.posterior.convergence import name_some
 from jigo.posterior.diagnostics import diagnose
 from jigo.samplers import DEEPEST, STATS, Chain, Settings, Target, run_chains, streams
 

@@ -16,11 +16,6 @@ _CLASSIFIERS = (np.digitize, np.searchsorted, np.isin, np.argmax, np.argmin, np.
 _WIDEST = {"f": np.float64, "i": np.int64, "u": np.int64}
 
 
-def printable(text: str) -> str:
-    """`text` with control characters spelt out, so that a label cannot steer a terminal."""
-    return "".join(c if c.isprintable() or c == "\u3000" else ascii(c)[1:-1] for c in text)
-
-
 def position(index: Any) -> str:
     """A place in an array, in words."""
     index = tuple(map(int, index))

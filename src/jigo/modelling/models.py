@@ -13,9 +13,9 @@ import numpy as np
 
 from jigo.compiler import Runner
 from jigo.distributions import Flat
-from jigo.errors import ModelError, generator, require_choice, require_count
+from jigo.errors import ModelError, generator, printable, require_choice, require_count
 from jigo.modelling.black_box import BlackBox
-from jigo.modelling.data import as_array, convert, printable
+from jigo.modelling.data import as_array, convert
 from jigo.modelling.density import Density
 from jigo.modelling.discrete import Enumeration, left_over, summable
 from jigo.modelling.forward import run_forward

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jigo.modelling.data import printable
+from jigo.errors import printable
 from jigo.modelling.sites import Program, Site
 from jigo.posterior.summary import spelt
 from jigo.storage import Group

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from jigo.errors import ModelError, warn_of
-from jigo.modelling.data import first_true, position, printable
+from jigo.errors import ModelError, printable, warn_of
+from jigo.modelling.data import first_true, position
 from jigo.modelling.sites import Observation
 from jigo.posterior.loo import leave_one_out, standard_error
 from jigo.posterior.outcomes import outcome, present_rows, require_posterior

@@ -2,24 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
 
-from jigo.modelling.data import printable
+from jigo.errors import name_some
 from jigo.posterior.diagnostics import MIN_DRAWS, Diagnostics
 from jigo.posterior.posterior import Posterior
 
 #: The thresholds of Vehtari et al. (2021).
 _LARGEST_R_HAT, _ESS_PER_CHAIN = 1.01, 100
-_MOST_NAMED = 5
 #: The methods whose draws come from an approximation, and not from chains.
 APPROXIMATE = ("laplace", "meanfield", "fullrank")
-
-
-def name_some(names: Sequence[str]) -> str:
-    shown = ", ".join(map(printable, names[:_MOST_NAMED]))
-    return shown + (f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else "")
 
 
 def verdict(posterior: Posterior) -> list[str]:

@@ -13,14 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from jigo.errors import ModelError, warn_of
+from jigo.errors import ModelError, name_some, printable, warn_of
 from jigo.machine import usable_cores
 from jigo.memory import require_memory
-from jigo.modelling.data import printable
 from jigo.modelling.forward import derived
 from jigo.modelling.sites import Observation
 from jigo.posterior import pareto
-from jigo.posterior.convergence import APPROXIMATE, name_some, verdict
+from jigo.posterior.convergence import APPROXIMATE, verdict
 from jigo.posterior.diagnostics import ess_mean
 from jigo.posterior.integrated import label_of
 from jigo.posterior.outcomes import outcome, present_rows, require_posterior

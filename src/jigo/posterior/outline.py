@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jigo.errors import ModelError
-from jigo.modelling.data import printable
+from jigo.errors import ModelError, printable
 from jigo.modelling.graph import Node
 from jigo.modelling.models import Model
 from jigo.modelling.sites import Deterministic, Observation, Parameter, Program, Site

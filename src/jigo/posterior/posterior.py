@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from jigo.errors import ModelError, generator, require_probability
+from jigo.errors import ModelError, generator, printable, require_probability
 from jigo.modelling import Model
 from jigo.modelling.forward import derived, run_forward
 from jigo.modelling.prediction import program_for
@@ -199,7 +199,7 @@ class Posterior(Mapping[str, np.ndarray]):
         text = f"Posterior of {self.model.name}: {size} ({self.method}, {self.backend})"
         if "diverging" in self.stats:
             text += f", {_counted(self.stats['diverging'].sum(), 'divergence')}"
-        return summary.printable(text)
+        return printable(text)
 
     def __repr__(self) -> str:
         return f"{self._headline()}\n{summary.as_text(self._preview())}"

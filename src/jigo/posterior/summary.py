@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jigo.modelling.data import printable
+from jigo.errors import printable
 from jigo.modelling.sites import Site
 from jigo.posterior.diagnostics import Diagnostics, mcse
 

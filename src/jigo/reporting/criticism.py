@@ -7,12 +7,11 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from jigo.errors import ModelError
+from jigo.errors import ModelError, name_some
 from jigo.modelling.sites import Observation
 from jigo.plots.smoothing import bar_edges, padded, span
 from jigo.posterior import Posterior
 from jigo.posterior.calibration import Calibration, Frequencies, calibrate
-from jigo.posterior.convergence import name_some
 from jigo.posterior.loo import leave_one_out
 from jigo.posterior.outcomes import at_most, outcome, outcomes, present_rows
 from jigo.posterior.predictive import (

@@ -8,11 +8,10 @@ import jax
 import numpy as np
 
 from jigo.distributions import Distribution
-from jigo.errors import ModelError
+from jigo.errors import ModelError, name_some
 from jigo.modelling.graph import Node, ancestors
 from jigo.modelling.sites import Deterministic, Factor, Observation, Parameter, Program, Site
 from jigo.posterior import Posterior
-from jigo.posterior.convergence import name_some
 from jigo.reporting.wording import counted
 
 _MOST_LINES = 40

@@ -13,8 +13,7 @@ import jinja2
 import numpy as np
 
 from jigo import storage
-from jigo.errors import require_probability
-from jigo.modelling.data import printable
+from jigo.errors import printable, require_probability
 from jigo.posterior import Posterior
 from jigo.posterior.outcomes import outcomes, present_rows, require_posterior
 from jigo.reporting.computation import computation
