@@ -59,7 +59,8 @@ def test_mp4(animation, frames, tmp_path, monkeypatch):
     count, height, width, _ = frames.shape
     video = np.frombuffer(raw, np.uint8).reshape(count, height + height % 2, width + width % 2, 3)
     assert np.abs(video[:, :height, :width] - frames).mean() < 3
-    monkeypatch.setattr("shutil.which", lambda name, false=shutil.which("false"): false)
+    failing = shutil.which("false")
+    monkeypatch.setattr("shutil.which", lambda name: failing)
     with pytest.raises(RuntimeError, match="ffmpeg could not write"):
         animation.save("other.mp4")
 

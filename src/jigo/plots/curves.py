@@ -85,11 +85,15 @@ def regression(
         program, grid, note = post.model.program, values[rows], ""
     kind, centre, new = _simulate(post, program, site.name, rows, seed)
 
-    figure, axes = panels.single(6.0, 3.4)
+    figure = _look.figure(6.0, 3.4 + panels.FOOTER, layout="none")
+    axes, discrete = (
+        _look.add_axes(figure, 0.85, panels.FOOTER + 0.45, 4.95, 2.75),
+        is_discrete(new),
+    )
     tails, percent = [(1 - prob) / 2, 0.5, (1 + prob) / 2], f"{100 * prob:g}%"
     low, middle, high = np.quantile(centre, tails, axis=0)
     bottom, _, top = np.quantile(new, tails, axis=0, method="inverted_cdf")
-    if isinstance(x, str) and values.dtype.kind == "f" and not is_discrete(new):
+    if isinstance(x, str) and values.dtype.kind == "f" and not discrete:
         # Each point of the grid has its own simulation noise, which would fray the edges.
         offsets = ndimage.gaussian_filter1d([bottom - middle, top - middle], 2, mode="nearest")
         bottom, top = np.clip(middle + offsets, new.min(axis=0), new.max(axis=0))
@@ -100,8 +104,8 @@ def regression(
         (Patch(**_CENTRE), f"{percent} for the {kind}"),
     ]
     # A band from 0 to 1 says nothing about a binary outcome.
-    if not np.isin(new, (0, 1)).all():
-        axes.fill_between(grid, bottom, top, step="mid" if is_discrete(new) else None, **_NEW)
+    if not (discrete and np.isin(new, (0, 1)).all()):
+        axes.fill_between(grid, bottom, top, step="mid" if discrete else None, **_NEW)
         entries.append((Patch(**_NEW), f"{percent} for new data"))
     axes.fill_between(grid, low, high, **_CENTRE)
     axes.plot(grid, middle, color=_look.BLUE, linewidth=1.5, zorder=3)
