@@ -25,6 +25,11 @@ def load(path: storage.FilePath, model: Any = None) -> Any:
             a GP or a network with classes of your own, the kernel or the Equinox module.
     """
     stored = storage.read(path)
+    if stored.kind == "warm-up":
+        raise ModelError(
+            f"{os.fspath(path)!r} is a checkpoint that is still in warm-up, and has no draws. "
+            "Call jg.sample again to resume it."
+        )
     if stored.kind not in _KINDS:
         raise ModelError(
             f"{os.fspath(path)!r} holds a {stored.kind!r:.60}, and jg.load opens one of "

@@ -26,11 +26,6 @@ def require_posterior(post: Any, caller: str) -> None:
         )
 
 
-def outcomes(model: Model) -> dict[str, Observation]:
-    """The observed variables whose values are data."""
-    return model.program.outcomes
-
-
 def outcome(model: Model, name: str | None) -> Observation:
     """The observed variable of that name, or the only one."""
     if not (known := model.program.outcomes):

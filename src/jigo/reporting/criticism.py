@@ -13,7 +13,7 @@ from jigo.plots.smoothing import bar_edges, padded, span
 from jigo.posterior import Posterior
 from jigo.posterior.calibration import Calibration, Frequencies, calibrate
 from jigo.posterior.loo import leave_one_out
-from jigo.posterior.outcomes import at_most, outcome, outcomes, present_rows
+from jigo.posterior.outcomes import at_most, outcome, present_rows
 from jigo.posterior.predictive import (
     categories,
     observed_values,
@@ -74,7 +74,7 @@ class Criticism(NamedTuple):
 
 
 def criticise(post: Posterior) -> Criticism:
-    sites = [site for site in outcomes(post.model).values() if len(present_rows(site))]
+    sites = [site for site in post.model.program.outcomes.values() if len(present_rows(site))]
     # Without the model's code, no check can be made, and the reason is given once.
     if isinstance(reason := _attempt(_require_data, post, sites), str):
         return Criticism([], [Finding("none", "Fit to the data", [reason], "checks")], reason)

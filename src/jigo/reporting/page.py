@@ -15,7 +15,7 @@ import numpy as np
 from jigo import storage
 from jigo.errors import printable, require_probability
 from jigo.posterior import Posterior
-from jigo.posterior.outcomes import outcomes, present_rows, require_posterior
+from jigo.posterior.outcomes import present_rows, require_posterior
 from jigo.reporting.computation import computation
 from jigo.reporting.criticism import criticise
 from jigo.reporting.description import describe
@@ -89,7 +89,7 @@ def _visible(value: Any) -> Any:
 
 
 def _facts(post: Posterior) -> list[str]:
-    rows = sum(len(present_rows(site)) for site in outcomes(post.model).values())
+    rows = sum(len(present_rows(site)) for site in post.model.program.outcomes.values())
     size = sum(math.prod(post[name].shape[2:]) for name in post.parameters)
     return [
         *([counted(rows, "observation")] if rows else []),
