@@ -283,7 +283,9 @@ class VAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
 
     def _standardised(self, X: np.ndarray) -> np.ndarray:
         with np.errstate(over="ignore"):
-            return ((X - self.location_) / self.scale_).astype(np.float32, copy=False)
+            if self.likelihood != "bernoulli":
+                X = (X - self.location_) / self.scale_
+            return X.astype(np.float32, copy=False)
 
     def _untrained(self, X: np.ndarray, rng: np.random.Generator) -> network.Autoencoder:
         width, hidden = X.shape[1], self._hidden()
