@@ -93,6 +93,24 @@ def main():
     assert len({x["num_threads"] for x in threadpoolctl.threadpool_info()}) == 1
 
 
+BATCHES = """
+import jax.numpy as jnp, numpy as np, jigo as jg
+
+@jg.model
+def determinants():
+    stack = jnp.exp(jg.param("s", jg.Normal(0, 1))) * np.tile(np.eye(32), (128, 1, 1))
+    jg.factor("f", -1e-4 * jg.deterministic("d", jnp.linalg.slogdet(stack)[1].sum()))
+
+post = jg.sample(determinants(), 50, warmup=50, cores=4, seed=0)
+np.testing.assert_allclose(post["d"], 32 * 128 * post["s"], atol=1e-8)
+"""
+
+
+def test_chains_and_chunks_take_turns_at_batched_factorisations():
+    """Side by side, they hang in the oldest supported JAX on two cores."""
+    subprocess.run([sys.executable, "-c", BATCHES], check=True, timeout=120)
+
+
 def test_first_calls_from_many_threads_agree_with_calls_in_turn():
     subprocess.run([sys.executable, __file__], check=True, timeout=600)
 

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import threading
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,6 +14,9 @@ from .errors import ModelError
 _config: Any = jax.config
 #: Whether XLA had started at the last fork, and whether this process is the child of such a fork.
 _started = _stranded = False
+#: XLA's FFTs and batched factorisations wait for its pool of threads from inside that pool, so two
+#: calls at once can wait for ever. Whatever may hold one keeps this lock until it has the result.
+xla_pool = threading.RLock()
 
 
 def find_device(name: Any = None) -> Any:

@@ -8,7 +8,7 @@ from jigo.compiler.expressions import postorder
 from jigo.compiler.frame import aligned_zeros
 from jigo.compiler.given import fold
 from jigo.compiler.kernel import Kernel, Runner, trace, unpack
-from jigo.compiler.read import bind, opened
+from jigo.compiler.read import bind, nested, opened
 from jigo.compiler.rules.arithmetic import ELEMENTWISE
 from jigo.compiler.rules.control import scan_layout
 from jigo.compiler.threads import helpers
@@ -21,6 +21,7 @@ __all__ = [
     "bind",
     "fold",
     "helpers",
+    "nested",
     "opened",
     "postorder",
     "scan_layout",

@@ -12,6 +12,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import jax
@@ -24,14 +25,15 @@ from jigo.compiler.expressions import TOP, Buffer, Index, compilation
 from jigo.compiler.frame import POINTERS, Layout, aligned_zeros
 from jigo.compiler.given import Tape
 from jigo.compiler.link import link
-from jigo.compiler.read import Unsupported, opened
+from jigo.compiler.read import Unsupported, nested, opened
 from jigo.compiler.routines import Write
 from jigo.compiler.schedule import Loop, schedule
 from jigo.compiler.tensors import Shape, in_memory, row_major
-from jigo.devices import find_device, float64, require_xla
+from jigo.devices import find_device, float64, require_xla, xla_pool
 from jigo.memory import require_memory
 
 _SIGNATURE = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * POINTERS)
+_LAPACK = {"cholesky", "triangular_solve", "lu", "qr", "geqrf", "eig", "eigh", "svd", "schur"}
 _CALLBACK_COST = 200_000
 
 
@@ -45,6 +47,11 @@ def unpack(packed: np.ndarray, shapes: Sequence[Shape]) -> list[np.ndarray]:
         packed[..., start:stop].reshape(packed.shape[:-1] + shape)
         for shape, (start, stop) in zip(shapes, itertools.pairwise(_starts(shapes)), strict=True)
     ]
+
+
+def _waits_for_pool(equation: Any) -> bool:
+    name = equation.primitive.name
+    return name == "fft" or (name in _LAPACK and equation.invars[0].aval.ndim > 2)
 
 
 class Kernel:
@@ -147,6 +154,8 @@ class Kernel:
         with float64(device):
             data = jax.device_put(list(constants), device)
 
+        turn = xla_pool if any(map(_waits_for_pool, nested(jaxpr.eqns))) else nullcontext()
+
         @jax.jit
         def packed(arguments: Any, data: Any) -> Any:
             outputs = jax.core.eval_jaxpr(jaxpr, data, *unpack(arguments, shapes))
@@ -162,7 +171,7 @@ class Kernel:
                 try:
                     # A fork inherits the kernels of its parent.
                     require_xla()
-                    with float64(device):
+                    with turn, float64(device):
                         outputs[:] = packed(np.concatenate([inputs, settings]), data)
                 except BaseException as failure:
                     # An exception cannot pass through native code; `check` raises it afterwards.

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -18,7 +18,7 @@ from jax.extend import core
 
 from jigo.compiler.expressions import TOP, Scope
 from jigo.compiler.tensors import Known, Shape, Tensor, build
-from jigo.devices import require_xla
+from jigo.devices import require_xla, xla_pool
 
 
 class Unsupported(Exception):
@@ -157,8 +157,16 @@ def read_equation(
             raise
     values = [x.array(t.dtype) for x, t in zip(operands, types_of(equation.invars), strict=True)]
     require_xla()
-    with jax.ensure_compile_time_eval():
-        return [Known(output) for output in bind(equation, values)]
+    with xla_pool, jax.ensure_compile_time_eval():
+        return [Known(output) for output in jax.block_until_ready(bind(equation, values))]
+
+
+def nested(equations: Iterable[core.JaxprEqn]) -> Iterator[core.JaxprEqn]:
+    """These equations, and all those inside them."""
+    for equation in equations:
+        yield equation
+        for jaxpr in core.jaxprs_in_params(equation.params):
+            yield from nested(jaxpr.eqns)
 
 
 def bind(equation: core.JaxprEqn, operands: Sequence[Any]) -> list[Any]:

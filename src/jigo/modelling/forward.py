@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jigo.devices import float64, require_xla
+from jigo.devices import float64, require_xla, xla_pool
 from jigo.distributions.blocks import ranges, stacked, streams
 from jigo.errors import ModelError
 from jigo.machine import single_threaded_blas
@@ -51,7 +51,7 @@ def _in_xla(nodes: list[Node], length: int) -> Evaluate:
         count = len(next(iter(draws.values())))
         # The last chunk is padded, so that all have one shape and one compilation.
         padded = {name: x[np.arange(length) % count] for name, x in draws.items()}
-        with float64():
+        with xla_pool, float64():
             return [np.asarray(x)[:count] for x in compute(padded)]
 
     return evaluate

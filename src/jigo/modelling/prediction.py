@@ -15,8 +15,8 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.extend import core
 
+from jigo.compiler import nested
 from jigo.devices import float64
 from jigo.errors import ModelError
 from jigo.modelling.data import Frame, convert, map_arrays, named_arrays
@@ -251,13 +251,9 @@ class _Prediction:
 
 def _calls_back(program: Program) -> bool:
     """Whether Python runs inside it, as in an ODE solver, which logs unsorted times."""
-
-    def inside(equation: core.JaxprEqn) -> bool:
-        inner = (e for jaxpr in core.jaxprs_in_params(equation.params) for e in jaxpr.eqns)
-        return "callback" in equation.primitive.name or any(map(inside, inner))
-
     nodes = ancestors(nodes_in([site.distribution for site in program.of(Observation)]))
-    return any(inside(step.equation) for step in {node.step for node in nodes} if step)
+    equations = (step.equation for step in {node.step for node in nodes} if step)
+    return any("callback" in equation.primitive.name for equation in nested(equations))
 
 
 def _is_opaque(value: Any) -> bool:
