@@ -47,7 +47,9 @@ class _Workspace:
         self.memory = [aligned_zeros(size) for size in (*kernel.sizes, kernel.scratch_size)]
         address, data = kernel.pointers
         self._pointers = (ctypes.c_void_p * 6)(address, *(m.ctypes.data for m in self.memory), data)
-        self._each_row = _SIGNATURE(_row_loop().address("each_row"))
+        # An address keeps nothing alive, and threads that race to fill a cache each get their own.
+        self._code = _row_loop()
+        self._each_row = _SIGNATURE(self._code.address("each_row"))
 
     def run(self, *arrays: np.ndarray) -> None:
         if count := len(arrays[0]):

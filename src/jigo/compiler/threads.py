@@ -146,7 +146,9 @@ def helpers(scratch: np.ndarray, count: int) -> Iterator[None]:
     """Lend `count` threads to the kernel that runs on `scratch`."""
     board = scratch.view(np.int64)
     board[:_TASK] = 0
-    serve = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(_helper().address("help"))
+    # The name keeps the code alive, should another thread's copy have won the place in the cache.
+    code = _helper()
+    serve = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(code.address("help"))
     threads = [threading.Thread(target=serve, args=[board.ctypes.data]) for _ in range(count)]
     try:
         for thread in threads:
