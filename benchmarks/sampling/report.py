@@ -67,6 +67,7 @@ def _geometric_means(records):
     subsets = {
         "all": lambda name: True,
         "all but the ODE": lambda name: not PROBLEMS[name].ode,
+        "all but uk_drivers, where no peer converges": lambda name: name != "uk_drivers",
         "the ten core models": lambda name: PROBLEMS[name].core,
         "the core models but GARCH": lambda name: PROBLEMS[name].core and name != "garch",
         "held back from tuning": lambda name: PROBLEMS[name].held_back,

@@ -369,3 +369,12 @@ def test_the_verdict_is_the_record_or_else_a_new_check(fit):
     assert "4 of 4,000 draws diverged" in diverged and "disagree on mu" in disagree and "few" in few
     split.doubts = ["As recorded."]
     assert verdict(split) == ["As recorded."]
+
+
+def test_one_row_is_smoothed_as_it_is_among_others():
+    log_ratios = np.random.default_rng(0).standard_t(3, (3, 1000))
+    together = pareto.smooth(log_ratios)
+    for row, weights, k in zip(log_ratios, *together, strict=True):
+        alone = pareto.smooth(row)
+        np.testing.assert_allclose(alone.log_weights, weights, 1e-9)
+        np.testing.assert_allclose(alone.k, k, 1e-9)

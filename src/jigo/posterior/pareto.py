@@ -57,8 +57,12 @@ def _fit(excess: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     points = 30 + math.isqrt(count)
     quartile = excess[:, int(count / 4 + 0.5) - 1, None]
     grid = 1 / excess[:, -1:] + (1 - np.sqrt(points / (np.arange(points) + 0.5))) / (3 * quartile)
-    shapes = np.empty(grid.shape)
-    _mean_logs(np.ascontiguousarray(grid), np.ascontiguousarray(excess), shapes)
+    if len(excess) == 1:
+        # An approximation checks just one row, and Numba takes longer to start than its whole fit.
+        shapes = np.log1p(-grid.T * excess).mean(1)[None]
+    else:
+        shapes = np.empty(grid.shape)
+        _mean_logs(np.ascontiguousarray(grid), np.ascontiguousarray(excess), shapes)
     profile = count * (np.log(-grid / shapes) - shapes - 1)
     weights = np.exp(profile - profile.max(1, keepdims=True))
     theta = (grid * weights).sum(1) / weights.sum(1)
