@@ -1,7 +1,8 @@
 """Large data and networks on a GPU, beside NumPyro and PyTorch on the same card.
 
 It runs in your own environment, since the right builds of JAX and PyTorch depend on the card. Times
-include compilation. `--device cpu:0` takes the same path through XLA without a GPU.
+include compilation. Without a GPU, `--device cpu:1` takes the same path if `XLA_FLAGS` is
+`--xla_force_host_platform_device_count=2`.
 """
 
 import argparse
@@ -85,6 +86,8 @@ def main():
     options = parser.parse_args()
     # JAX would take most of the card's memory from PyTorch and from jigo's other processes.
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+    # This loads the sampler, which no side should pay for.
+    with_jigo(np.ones((2, COLUMNS)), [0, 1], None)
     for rows in options.rows:
         sampling(rows, options.device)
     if not options.no_networks:
