@@ -12,7 +12,7 @@ from .special import log_sigmoids
 
 _SIGN = np.int64(-(2**63))
 # A probability that is exactly on a step of the CDF must not miss it by rounding.
-_SLACK = 1e-13
+_SLACK = 1e-11
 
 
 def _rank(x: Array) -> np.ndarray:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
+from formulaic.transforms import TRANSFORMS
 
 _MOST_KNOTS = 100
 
@@ -65,20 +67,9 @@ def _unchanged(x: np.ndarray) -> np.ndarray:
     return x
 
 
-def _transform(name: str, **fixed: Any) -> Callable[..., Any]:
-    """One of formulaic's transforms. Most formulas use none, and are spared its slow import."""
-
-    def apply(x: np.ndarray, **options: Any) -> Any:
-        from formulaic.transforms import TRANSFORMS
-
-        return TRANSFORMS[name](x, **fixed, **options)
-
-    return apply
-
-
 def _cubic(name: str) -> Function:
     # Without the constraint, the columns would add up to the intercept.
-    apply = _transform(name, constraints="center", extrapolation="extend")
+    apply = functools.partial(TRANSFORMS[name], constraints="center", extrapolation="extend")
     return Function(apply, 1, _SPLINE, learns=True, outermost=True)
 
 
@@ -90,13 +81,13 @@ FUNCTIONS: Mapping[str, Function] = {
     "minimum": Function(np.minimum, 2),
     "maximum": Function(np.maximum, 2),
     "I": Function(_unchanged),
-    "center": Function(_transform("center"), learns=True),
-    "scale": Function(_transform("scale"), learns=True),
+    "center": Function(TRANSFORMS["center"], learns=True),
+    "scale": Function(TRANSFORMS["scale"], learns=True),
     "poly": Function(
-        _transform("poly"), 1, {"degree": _whole(1, 20), "raw": _FLAG}, learns=True, outermost=True
+        TRANSFORMS["poly"], 1, {"degree": _whole(1, 20), "raw": _FLAG}, learns=True, outermost=True
     ),
     "bs": Function(
-        _transform("bs", extrapolation="na"),
+        functools.partial(TRANSFORMS["bs"], extrapolation="na"),
         1,
         {**_SPLINE, "degree": _whole(1, 5)},
         learns=True,

@@ -1,7 +1,7 @@
 """The text of a formula as its outcome, terms, offsets and group terms.
 
-The operators between terms are multiplied out here, where the size of each product can be checked
-before it is made.
+formulaic parses the operators between terms. They are multiplied out here, where the size of each
+product can be checked before it is made.
 """
 
 from __future__ import annotations
@@ -12,10 +12,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from formulaic.errors import FormulaicError
+from formulaic.parser.types import ASTNode, FormulaParser, Operator, OperatorResolver, Token
+
 from jigo.errors import ModelError, printable
 from jigo.formulas.expressions import Call, Column, Expression, Words, calls, columns_of
 from jigo.formulas.functions import FUNCTIONS
-from jigo.formulas.operators import Operation, read_operators
 
 _LONGEST, _DEEPEST, _MOST_TERMS, _MOST_FACTORS, _MOST_GROUP_TERMS = 20_000, 20, 1_000, 8, 50
 _EXAMPLE = "y ~ x + `floor area` + (1 | g)"
@@ -55,6 +57,23 @@ def spelt(term: Term) -> str:
     return ":".join(factor.text for factor in term) or "1"
 
 
+class _Operators(OperatorResolver):
+    @property
+    def operators(self) -> list[Operator]:
+        def in_brackets(context: list[Any]) -> bool:
+            return any(isinstance(item, Token) for item in context)
+
+        ranks = {"+": 1, "-": 1, "*": 2, "/": 2, ":": 3, "**": 4}
+        return [
+            *(Operator(s, arity=2, precedence=n, associativity="left") for s, n in ranks.items()),
+            *(Operator(s, arity=1, precedence=1, fixity="prefix") for s in "+-"),
+            *(Operator(s, arity=2, precedence=0, accepts_context=in_brackets) for s in ("|", "||")),
+        ]
+
+    def resolve(self, token: Token) -> Any:
+        return (self._resolve(token, symbol) for symbol in re.findall(r"\|\||\*\*|.", token.token))
+
+
 def _require_at_most(count: int, most: int, what: str) -> None:
     if count > most:
         raise ModelError(
@@ -76,9 +95,9 @@ def parse(text: str) -> Formula:
             f"{_EXAMPLE!r}."
         )
     try:
-        tree = read_operators(right[0])
-    except (SyntaxError, RecursionError) as error:
-        cause = str(error) if isinstance(error, SyntaxError) else ""
+        tree = FormulaParser(_Operators()).get_ast(right[0])
+    except (FormulaicError, SyntaxError, RecursionError, MemoryError) as error:
+        cause = str(error).partition("\n")[0] if isinstance(error, FormulaicError) else ""
         remedy = f"Group terms need brackets, and a name with spaces backticks, as in {_EXAMPLE!r}."
         sentences = f"The formula {text!r:.100} cannot be read.", words.spell(cause)[:200], remedy
         raise ModelError(printable(" ".join(filter(None, sentences)))) from None
@@ -137,7 +156,7 @@ def _distinct(terms: Iterable[Term]) -> list[Term]:
 
 
 def _operator(node: Any) -> str:
-    return node.symbol if isinstance(node, Operation) else ""
+    return node.operator.symbol if isinstance(node, ASTNode) else ""
 
 
 class _Expansion:
@@ -170,14 +189,14 @@ class _Expansion:
         while pending:
             adding, node = pending.pop()
             if _operator(node) in ("+", "-"):
-                *left, right = node.operands
+                *left, right = node.args
                 pending.append((adding == (_operator(node) == "+"), right))
                 pending.extend((adding, part) for part in left)
             else:
                 yield adding, node
 
-    def _add_groups(self, node: Operation) -> None:
-        left, right = node.operands
+    def _add_groups(self, node: ASTNode) -> None:
+        left, right = node.args
         terms, groups = self.total(left), self.total(right, intercept=False)
         if not terms or not groups or () in groups:
             raise ModelError("A group term needs a term and a group, as in (1 + x | g). Add them.")
@@ -185,13 +204,14 @@ class _Expansion:
         _require_at_most(len(self.groups), _MOST_GROUP_TERMS, "group terms")
 
     def _number(self, node: Any) -> Any:
-        return self.words.read(node) if isinstance(node, str) else None
+        is_word = isinstance(node, Token) and node.kind is Token.Kind.NAME
+        return self.words.read(node.token) if is_word else None
 
     def _terms(self, node: Any) -> list[Term]:
         # Operators of one rank lean left, so a long run of them is a loop and no recursion.
         steps = []
         while _operator(node) in ("*", "/", ":", "**"):
-            symbol, (node, right) = _operator(node), node.operands
+            symbol, (node, right) = _operator(node), node.args
             steps.append((symbol, right))
         terms = self._operand(node)
         for symbol, right in reversed(steps):
@@ -206,15 +226,15 @@ class _Expansion:
 
     def _operand(self, node: Any) -> list[Term]:
         if _operator(node) in ("+", "-"):
-            if len(node.operands) == 1:
+            if len(node.args) == 1:
                 raise ModelError("The formula has two operators in a row. Remove one of them.")
             return self.total(node, intercept=False)
-        if not isinstance(node, str):
+        if not isinstance(node, Token):
             raise ModelError(
-                "The formula has a group term inside another term. Add each group term on its "
-                "own, as in y ~ x + (1 | a) + (1 | b)."
+                "The formula has empty brackets, or a group term inside another term. Add each "
+                "group term on its own, as in y ~ x + (1 | a) + (1 | b)."
             )
-        factor = self.words.read(node)
+        factor = self.words.read(node.token)
         if factor == 1:
             return [()]
         if not isinstance(factor, Column | Call):

@@ -97,19 +97,19 @@ def train(
     history, done = [], 0
     with progress_bar(lambda: done, epochs, progress, "Training") as tick:
         while done < epochs:
-            todo = min(per_call, epochs - done)
+            ahead = min(per_call, epochs - done)
             order = rng.permuted(np.repeat(rows[..., None, :], per_call, axis=-2), axis=-1)
             seeds = rng.integers(2**31, size=(*members, per_call, steps), dtype=np.int32)
             draw = Draw(order[..., slots].astype(np.int32), seeds, held_out, held_out_seed)
-            plan = Plan(np.int32(done), np.int32(todo), *constants)
+            plan = Plan(np.int32(done), np.int32(ahead), *constants)
             found = native and advance_natively(task, data, plan, state, draw)
             if not found:
                 native, (task, data, state) = False, placed((task, data, state), device)
                 found = advance(task, data, plan, state, draw)
             state, losses = found
-            history.append(np.asarray(losses)[..., :todo, :])
+            history.append(np.asarray(losses)[..., :ahead, :])
             _require_finite(history[-1][..., 0], done, learning_rate)
-            done += todo
+            done += ahead
             tick()
             stale = done - 1 - np.max(np.asarray(state.best_epoch))
             if held_out is not None and patience is not None and stale >= patience:
