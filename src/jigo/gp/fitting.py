@@ -7,6 +7,7 @@ rung hands its curvature to the next, which then needs few of its costlier steps
 
 import itertools
 import warnings
+from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +28,7 @@ from .solvers import (
     with_jitter,
 )
 from .space import Process, Space
+from .threads import blas_threads
 
 #: With more rows than this, "auto" leaves the exact solver for an approximation.
 MOST_EXACT_ROWS = 5_000
@@ -72,7 +74,8 @@ class Objective:
     def replan(self, near: np.ndarray) -> None:
         # One seed keeps one ordering, so that values from two plans can be compared.
         kernel, rng = self.space.process(near).kernel, np.random.default_rng(self._seed)
-        self._plan = self.solver.plan(kernel, self.data.X, rng)
+        with self.threads():
+            self._plan = self.solver.plan(kernel, self.data.X, rng)
 
     def __call__(self, point: np.ndarray) -> tuple[float, np.ndarray]:
         _, covariance, observations = self._problem(point)
@@ -83,7 +86,12 @@ class Objective:
     def condition(self, point: np.ndarray) -> Fit:
         """The result. It may take over the plan's memory, so nothing is evaluated afterwards."""
         process, *problem = self._problem(point)
-        return Fit(process, self.solver, *with_jitter(self.solver.condition, self._plan, *problem))  # type: ignore[arg-type]
+        with self.threads():
+            found = with_jitter(self.solver.condition, self._plan, *problem)  # type: ignore[arg-type]
+        return Fit(process, self.solver, *found)
+
+    def threads(self) -> AbstractContextManager[None]:
+        return blas_threads(len(self.data.y))
 
     def maximise(
         self, start: np.ndarray, tolerance: float, curvature: np.ndarray | None = None
@@ -136,23 +144,28 @@ def fit(
 
     sizes = _ladder(len(data.y), chosen)
     objective = on(sizes[0], Exact() if chosen.approximate else chosen)
-    if not np.isfinite(objective(point)[1]).all():
+    with objective.threads():
+        gradient = objective(point)[1]
+    if not np.isfinite(gradient).all():
         raise ModelError(
             f"The kernel {space.process(point).kernel} has a gradient that is not finite. "
             "A square root of a distance has none at zero: use Stationary.distance for it."
         )
     summits = (objective.maximise(start, _ROUGH) for start in space.starts(restarts, rng))
-    point = max(summits, key=lambda summit: summit.value).point
+    with objective.threads():
+        point = max(summits, key=lambda summit: summit.value).point
     for rung, (below, rows) in enumerate(itertools.pairwise(sizes), start=2):
         last = rung == len(sizes)
         point = space.revived(point) if below < min(rows, _FEW_ROWS) else point
-        guess = curvature(objective, point, space.bounds) * (rows / below)
+        with objective.threads():
+            guess = curvature(objective, point, space.bounds) * (rows / below)
         if last:
             objective = best_for_all_rows()
             chosen = objective.solver
         if len(objective.data.y) != rows or objective.solver is not chosen:
             objective = on(rows, chosen)
-        _, point, converged = objective.maximise(point, _FINE if last else _ROUGH, guess)
+        with objective.threads():
+            _, point, converged = objective.maximise(point, _FINE if last else _ROUGH, guess)
     if not converged:
         warnings.warn(
             f"The marginal likelihood was still rising after {MOST_STEPS} steps, at "

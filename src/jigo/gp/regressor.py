@@ -22,6 +22,7 @@ from .kernel import Kernel, require_kernel
 from .kernels import Matern
 from .solvers import SGPR, Exact, Solver, StateSpace, Vecchia
 from .space import Space
+from .threads import blas_threads
 
 _SOLVERS = {solver.name: solver for solver in (Exact, StateSpace, Vecchia, SGPR)}
 
@@ -110,19 +111,8 @@ class GPRegressor(RegressorMixin, BaseEstimator):
         X = read_inputs(self, X, reset=False, order="C")
         if return_std and return_cov:
             raise ModelError("Ask for return_std or return_cov, not both.")
-        if return_std:
-            mean, variance = self.conditioned_.moments(X)
-            return mean + self.mean_, np.sqrt(np.maximum(variance, 0) + self._noise(X, noise))
-        if return_cov:
-            what = f"The covariance of {len(X):,} rows"
-            require_memory(3 * len(X) ** 2, what, "Use fewer rows, or predict with return_std.")
-        mean = self.conditioned_.mean(X) + self.mean_
-        if not return_cov:
-            return mean
-        matrix = self.conditioned_.covariance(X)
-        matrix = 0.5 * (matrix + matrix.T)
-        np.fill_diagonal(matrix, np.maximum(matrix.diagonal(), 0) + self._noise(X, noise))
-        return mean, matrix
+        with blas_threads(len(self.y_train_)):
+            return self._predict(X, return_std, return_cov, noise)
 
     def interval(
         self, X: Any, prob: float = 0.95, *, noise: Any = True
@@ -155,7 +145,8 @@ class GPRegressor(RegressorMixin, BaseEstimator):
             "Take fewer draws.",
         )
         # Pivoting stops at the matrix's rank, so a smooth function needs no jitter.
-        factor, order, rank, _ = lapack.dpstrf(matrix.T, lower=True, overwrite_a=True)
+        with blas_threads(len(mean)):
+            factor, order, rank, _ = lapack.dpstrf(matrix.T, lower=True, overwrite_a=True)
         root = np.tril(factor[:, :rank])[np.argsort(order)]
         rng = generator(random_state, "random_state")
         return mean + rng.standard_normal((draws, rank)) @ root.T
@@ -163,7 +154,8 @@ class GPRegressor(RegressorMixin, BaseEstimator):
     def leave_one_out(self) -> LeaveOneOut:
         """Predict each training row from the others, in closed form and without refitting."""
         check_is_fitted(self, "conditioned_")
-        mean, variance = self.conditioned_.leave_one_out()
+        with blas_threads(len(self.y_train_)):
+            mean, variance = self.conditioned_.leave_one_out()
         mean, sd = mean + self.mean_, np.sqrt(variance)
         return LeaveOneOut(mean, sd, _log_normal(self.y_train_, mean, sd))
 
@@ -182,6 +174,21 @@ class GPRegressor(RegressorMixin, BaseEstimator):
         from .saving import save
 
         save(self, path)
+
+    def _predict(self, X: np.ndarray, return_std: bool, return_cov: bool, noise: Any) -> Any:
+        if return_std:
+            mean, variance = self.conditioned_.moments(X)
+            return mean + self.mean_, np.sqrt(np.maximum(variance, 0) + self._noise(X, noise))
+        if return_cov:
+            what = f"The covariance of {len(X):,} rows"
+            require_memory(3 * len(X) ** 2, what, "Use fewer rows, or predict with return_std.")
+        mean = self.conditioned_.mean(X) + self.mean_
+        if not return_cov:
+            return mean
+        matrix = self.conditioned_.covariance(X)
+        matrix = 0.5 * (matrix + matrix.T)
+        np.fill_diagonal(matrix, np.maximum(matrix.diagonal(), 0) + self._noise(X, noise))
+        return mean, matrix
 
     def _kernel(self) -> Kernel:
         kernel = Matern() if self.kernel is None else require_kernel(self.kernel)

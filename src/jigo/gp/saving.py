@@ -21,6 +21,7 @@ from .kernels import RBF, Linear, Matern, Periodic, RationalQuadratic, White
 from .regressor import GPRegressor
 from .solvers import SGPR, Conditioned, Exact, Observations, StateSpace, Vecchia, with_jitter
 from .solvers.vecchia import VecchiaConditioned
+from .threads import blas_threads
 
 _KERNELS = Constant, Linear, Matern, Periodic, Product, RationalQuadratic, RBF, Sum, White
 _CATALOGUE = objects.Catalogue(
@@ -65,7 +66,8 @@ def restore(contents: Tree, model: Any = None) -> GPRegressor:
                 f"With model= the kernel is {gp.kernel_}, but its covariances differ from those "
                 "of the fit. Give the kernel with the formula that it had then."
             )
-    gp.conditioned_ = _conditioned(gp, contents)
+    with blas_threads(len(gp.y_train_)):
+        gp.conditioned_ = _conditioned(gp, contents)
     return gp
 
 
