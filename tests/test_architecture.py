@@ -26,7 +26,7 @@ LAYERS = [
     ["conjugate"],
     ["storage"],
     ["distributions"],
-    ["_look", "caching", "devices", "lazy", "machine", "memory"],
+    ["_look", "caching", "devices", "labels", "lazy", "machine", "memory"],
     ["errors"],
 ]
 DEPTH = {package: depth for depth, layer in enumerate(LAYERS) for package in layer}

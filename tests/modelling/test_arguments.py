@@ -131,8 +131,7 @@ def test_columns_share_a_group_whatever_their_source():
     days = pd.to_datetime(DAYS), [datetime.date(2020, 1, 1)], np.array(DAYS[:1], "M8[D]")
     assert grouped(*days)[0] == [[1, 0, 1], [0], [1]]
     assert grouped([1, 2], [2.0])[0] == [[0, 1], [1]]
-    with refused("'2'", "another type"):
-        grouped([1, 2], ["2"])
+    assert grouped([1, 2], ["2"]) == ([[0, 1], [1]], [1, 2])
 
 
 def test_a_group_of_combined_columns():

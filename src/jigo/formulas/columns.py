@@ -182,13 +182,8 @@ def require_categories(values: np.ndarray, name: str) -> None:
 
 
 def spelt_like(values: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """New values of a column that was text. A reader of CSV may have turned its 007 into 7."""
-    if is_text(values) or not is_text(known):
-        return values
-    numeric = [text for text in distinct(known)[1] if re.fullmatch(_PLAIN_NUMBER, text)]
-    spellings = {label(as_value(text)): text for text in numeric} | {text: text for text in numeric}
-    places, labels = distinct(values)
-    return labelled(places, [spellings.get(text, text) for text in labels])
+    """New values of a column that was text, as text. A reader of CSV may have made them numbers."""
+    return values if is_text(values) or not is_text(known) else labelled(*distinct(values))
 
 
 def as_value(text: str) -> Any:

@@ -14,6 +14,7 @@ from jigo.formulas.columns import Table, first_row, is_text, label
 from jigo.formulas.expressions import Call, Column, Expression, calls, columns_of, without_c
 from jigo.formulas.functions import ARITHMETIC, FUNCTIONS
 from jigo.formulas.names import listed, suggestion
+from jigo.labels import match
 
 Columns = Mapping[str, np.ndarray]
 
@@ -98,7 +99,8 @@ class Factors:
             hint = suggestion(other, known)
             raise ModelError(f"The column {column.text!r:.60} is never {other!r:.60}. {hint}")
         places, labels = columns.distinct(data[column.text])
-        outcomes = [(text == label(other)) == (call.function == "Eq") for text in labels]
+        found, wanted = match(labels, known, f"{column.text!r:.60}"), known.index(label(other))
+        outcomes = [(code == wanted) == (call.function == "Eq") for code in found]
         return np.array([*outcomes, np.nan])[places]
 
     def _explain(self, expression: Expression, values: np.ndarray, data: Columns) -> None:
@@ -167,9 +169,9 @@ class Factors:
     def codes(self, factor: Expression, data: Columns) -> np.ndarray:
         """Each row's place among the levels, or -1 if it is missing."""
         levels = self.levels(factor)
-        numbering = {level: code for code, level in enumerate(levels)}
         places, labels = columns.distinct(self.labels(factor, data))
-        codes = np.array([*(numbering.get(text, -2) for text in labels), -1])[places]
+        matches = match(labels, levels, f"{factor.text!r:.60}")
+        codes = np.array([*(-2 if code is None else code for code in matches), -1])[places]
         if (codes == -2).any():
             row, where = first_row(codes == -2)
             found = labels[places[row]]

@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from jigo.errors import ModelError
+from jigo.labels import is_missing as is_missing
 
 _COMPARISONS = (np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal)
 _CLASSIFIERS = (np.digitize, np.searchsorted, np.isin, np.argmax, np.argmin, np.argsort)
@@ -158,12 +159,6 @@ class Frame(np.ndarray):
         if name in vars(self).get("by_name", ()):
             return self.by_name[name]
         raise AttributeError(f"'numpy.ndarray' object has no attribute {name!r}")
-
-
-def is_missing(value: Any) -> bool:
-    """Whether one label or number is None, NaN, NaT or pandas' NA."""
-    differs = value != value
-    return value is None or (differs is not False and differs is not np.False_)
 
 
 def as_array(value: Any) -> np.ndarray:

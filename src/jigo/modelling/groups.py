@@ -3,29 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-import datetime
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from jigo.errors import ModelError
-from jigo.modelling.data import as_array, category_order, first_true, is_missing, position
-
-
-def _canonical(label: Any) -> Any:
-    """One form for a label, whichever library it came from and whatever its unit of time."""
-    if isinstance(label, tuple):
-        return None if any(map(is_missing, label)) else tuple(map(_canonical, label))
-    if is_missing(label):
-        return None
-    if isinstance(label, datetime.date) and getattr(label, "tzinfo", None) is None:
-        label = np.datetime64(label)
-    if isinstance(label, np.datetime64):
-        return np.datetime64(str(np.datetime_as_string(label, unit="auto")))
-    if isinstance(label, np.generic) and not isinstance(label, np.timedelta64):
-        label = label.item()
-    return int(label) if isinstance(label, float) and label.is_integer() else label
+from jigo.labels import canonical, match
+from jigo.modelling.data import as_array, category_order, first_true, position
 
 
 def _distinct(labels: Any) -> tuple[np.ndarray, list[Any]]:
@@ -38,28 +23,24 @@ def _distinct(labels: Any) -> tuple[np.ndarray, list[Any]]:
     if labels.dtype == object:
         seen: dict[Any, int] = {}
         places = np.array([seen.setdefault(x, len(seen)) for x in labels.flat], np.int64)
-        return places.reshape(labels.shape), list(map(_canonical, seen))
+        return places.reshape(labels.shape), list(map(canonical, seen))
     values, firsts, places = np.unique(labels, return_index=True, return_inverse=True)
     order = np.argsort(firsts)
-    return np.argsort(order)[places].reshape(labels.shape), list(map(_canonical, values[order]))
+    return np.argsort(order)[places].reshape(labels.shape), list(map(canonical, values[order]))
 
 
 def encode(name: str, labels: Any, known: Sequence[Any]) -> tuple[np.ndarray, list[Any]]:
     """The code of each label, and all levels: the `known` ones and then the new ones in order."""
     places, distinct = _distinct(labels)
-    numbering = {level: code for code, level in enumerate(known)}
-    spellings = {str(level) for level in known}
     for place, label in enumerate(distinct):
         if label is None:
             raise ModelError(
                 f"The group {name!r} has a missing label{position(first_true(places == place))}. "
                 "Drop that row, or give it a label of its own such as 'unknown'."
             )
-        if label not in numbering and str(label) in spellings:
-            raise ModelError(
-                f"The group {name!r} has the label {label!r}, which it had before as another "
-                "type. Convert the labels to the earlier type, or it would count as a new group."
-            )
+    found = match(distinct, known, f"The group {name!r}")
+    distinct = [label if k is None else known[k] for label, k in zip(distinct, found, strict=True)]
+    numbering = {level: code for code, level in enumerate(known)}
     new = [label for label in distinct if label not in numbering]
     # A list of names, each given once, labels arrays that are already in that order.
     is_roster = len(distinct) == places.size and all(isinstance(label, str) for label in distinct)
