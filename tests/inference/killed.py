@@ -7,15 +7,16 @@ moments go by the run's progress, so they do not depend on the machine's speed.
 import os
 import signal
 import sys
-import zlib
 from pathlib import Path
 
+import h5netcdf  # noqa: F401
 import h5py  # noqa: F401
 import scipy.linalg  # noqa: F401
 
 import jigo as jg
 from jigo.inference import checkpoints
 from jigo.samplers.run import AbstractChain
+from jigo.storage import netcdf
 from tests.inference.runs import quietly, schools
 
 CHAINS, DRAWS = 2, 200
@@ -23,12 +24,12 @@ CHAINS, DRAWS = 2, 200
 MOMENTS = [
     (50, os, "fsync"),
     (100, AbstractChain, "check"),
-    (150, zlib, "crc32"),
+    (150, netcdf, "write_group"),
     (200, Path, "unlink"),
     (275, AbstractChain, "check"),
     (325, os, "fsync"),
     (350, Path, "unlink"),
-    (400, zlib, "crc32"),
+    (400, netcdf, "write_group"),
     (450, AbstractChain, "check"),
     (300 + DRAWS, os, "fsync"),
 ]

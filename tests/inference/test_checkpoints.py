@@ -172,6 +172,56 @@ def test_a_log_density_in_plain_python_resumes_and_another_is_refused(path):
     assert_same(resumed, quietly(jg.sample, of(1.0), 30, **settings))
 
 
+def test_a_change_that_no_draw_shows_is_refused(path):
+    def capped(top):
+        jg.factor("cap", jnp.where(jg.param("b", jg.Normal(0, 1)) < top, 0.0, -np.inf))
+
+    quietly(jg.sample, jg.Model(capped, 9.0), 10, chains=3, seed=7, checkpoint=path)
+    refused(path, "other data in 'top'", jg.Model(capped, 8.0))
+    refused(path, "the likelihood of 'cap'", jg.Model(lambda: capped(8.0)))
+    with pytest.warns(UserWarning, match="the likelihood of 'cap'"):
+        loaded = jg.load(path, jg.Model(lambda: capped(8.0)))
+    with pytest.raises(jg.ModelError, match="the likelihood of 'cap'"):
+        jg.extend(loaded)
+
+
+def test_another_conditional_is_refused(path):
+    def of(mean):
+        return {"method": "gibbs", "conditionals": {"mu": lambda values, rng: rng.normal(mean)}}
+
+    for draws in 10, 20:
+        quietly(jg.sample, mean_of([1.0]), draws, chains=3, seed=7, checkpoint=path, **of(0.5))
+    refused(path, "another conditional for 'mu'", mean_of([1.0]), **of(0.6))
+
+
+HOLDER = """
+import os, pathlib, sys
+from jigo.storage.lock import locked
+with locked(pathlib.Path(sys.argv[1])):
+    if os.fork():
+        print("locked", flush=True)
+    sys.stdin.read()
+    os._exit(0)
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork and SIGKILL")
+def test_a_checkpoint_in_use_is_refused_until_its_process_is_killed(path):
+    sample("nuts", 10, checkpoint=path)
+    (link := path.with_name("link.nc")).symlink_to(path)
+    with checkpoints.Checkpoint(path):
+        refused(link, "in use by another run", models()["schools"])
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-W", "ignore", "-c", HOLDER, path], **pipes) as holder:
+        assert holder.stdout.readline() == b"locked\n"
+        refused(link, "in use by another run", models()["schools"])
+        holder.kill()
+        holder.wait()
+        # Its forked child lives on until the pipe closes.
+        assert_same(sample("nuts", 20, checkpoint=path), sample("nuts", 20))
+    assert sorted(path.parent.iterdir()) == [link, path]
+
+
 def test_some_other_file_is_refused(path):
     model = models()["schools"]
     path.write_text("x,y\n1,2\n")

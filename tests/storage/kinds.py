@@ -1,7 +1,7 @@
-"""One small result of each kind, and the script that made the files in `files/`.
+"""One small result of each kind, and the script that made the files in `files/` and `files-2/`.
 
-`python -m tests.storage.kinds` writes those that are missing, each with what the result predicted
-before it was saved. Never make one again: it stands for the files that users have.
+`python -m tests.storage.kinds` writes those of `NEWEST` that are missing, each with what the
+result predicted before it was saved. Never make one again: it stands for the files that users have.
 """
 
 import json
@@ -18,8 +18,10 @@ import pandas as pd
 
 import jigo as jg
 from jigo import conjugate, gp, mixture, nn
+from jigo.modelling import fingerprint
 
-FILES = Path(__file__).parent / "files"
+FILES, FILES_2 = Path(__file__).parent / "files", Path(__file__).parent / "files-2"
+NEWEST = "nuts", "formula", "beta", "mixture_full", "gp_exact", "net_ensemble"
 x = np.linspace(-2, 2, 24)
 X = np.column_stack([x, np.cos(7 * x)])
 y = np.sin(2 * x) + 0.3 * np.cos(11 * x)
@@ -159,16 +161,18 @@ def predictions(name, result):
     return np.concatenate([np.ravel(part) for part in KINDS[name].predict(result)]).tolist()
 
 
-def expected():
-    return json.loads((FILES / "expected.json").read_text())
+def expected(folder=FILES):
+    return json.loads((folder / "expected.json").read_text())
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", jg.ConvergenceWarning)
-    for name, kind in KINDS.items():
-        if not (path := FILES / f"{name}.nc").exists():
-            result = kind.make()
-            found = expected() | {name: predictions(name, result)}
+    # The files stand for those of another release, though the version number may stay the same.
+    fingerprint.releases = lambda: "an earlier release"
+    for name in NEWEST:
+        if not (path := FILES_2 / f"{name}.nc").exists():
+            result = KINDS[name].make()
+            found = expected(FILES_2) | {name: predictions(name, result)}
             result.save(path)
             lines = [f"{json.dumps(key)}: {json.dumps(found[key])}" for key in sorted(found)]
-            (FILES / "expected.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+            (FILES_2 / "expected.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")

@@ -5,11 +5,13 @@ import decimal
 import errno
 import json
 import os
+import shutil
 import stat
 import uuid
 import zlib
 import zoneinfo
 
+import h5py
 import numpy as np
 import pandas as pd
 import pytest
@@ -20,9 +22,10 @@ from hypothesis import strategies as st
 import jigo as jg
 from jigo import storage
 from jigo.storage import container, objects
+from jigo.storage.trees import flatten
 from tests.distributions.table import TABLE
 from tests.modelling.helpers import refused
-from tests.storage.kinds import FILES
+from tests.storage.kinds import FILES, FILES_2, KINDS, expected, predictions
 
 RECORD = np.dtype([("flag", "?"), ("x", ">f8", (2,)), ("inner", [("name", "U3")])])
 VALUES = [
@@ -45,7 +48,7 @@ def path(tmp_path):
 
 def test_values_come_back_with_their_types(path):
     storage.write(path, "test", VALUES)
-    assert repr(storage.read(path)) == repr(storage.Stored("test", VALUES, 1))
+    assert repr(storage.read(path)) == repr(storage.Stored("test", VALUES, 2))
     assert xr.load_datatree(path).attrs["jigo_kind"] == "test"
 
 
@@ -146,30 +149,102 @@ def test_foreign_and_newer_files_say_what_they_are(path, monkeypatch):
     with refused("'os.system'", "does not know"):
         jg.load(path)
     with monkeypatch.context() as patch:
-        patch.setattr(container, "VERSION", 2)
+        patch.setattr(container, "VERSION", 3)
         storage.write(path, "conjugate", None)
-    with refused("version 2", "Upgrade jigo"):
+    with refused("version 3", "Upgrade jigo"):
         jg.load(path)
 
 
-def test_a_file_cut_anywhere_or_with_any_bit_flipped_is_refused(path):
-    whole, rng = (FILES / "nuts.nc").read_bytes(), np.random.default_rng(0)
-    for at in [*range(1, 30), *rng.integers(1, len(whole), 200), *len(whole) - np.arange(1, 40)]:
+def contents(path):
+    tree, arrays = flatten(storage.read(path).contents)
+    return tree, [(x.dtype, x.shape, x.tobytes()) for x in arrays]
+
+
+@pytest.mark.parametrize("folder", [FILES, FILES_2], ids=["1", "2"])
+def test_a_file_cut_or_with_a_bit_flipped_is_refused_unless_its_contents_are_whole(path, folder):
+    whole, rng = (folder / "nuts.nc").read_bytes(), np.random.default_rng(0)
+    right, refusals = contents(folder / "nuts.nc"), 0
+    for at in [*range(1, 30), *rng.integers(1, len(whole) - 28, 150)]:
         path.write_bytes(whole[:at])
         with refused("truncated"):
             jg.load(path)
         path.write_bytes(whole[:at] + bytes([whole[at] ^ 1 << rng.integers(8)]) + whole[at + 1 :])
-        with pytest.raises(jg.ModelError, match=r"damaged|lacks the seal"):
-            jg.load(path)
+        try:
+            assert contents(path) == right
+        except jg.ModelError:
+            refusals += 1
+    assert refusals > 60
+
+
+def open_for_writing(path):
+    h5py.File(path, "r+").close()
+
+
+def add_a_group(path):
+    xr.Dataset({"y": ("row", np.arange(9000.0))}).to_netcdf(path, "a", group="log_likelihood")
+
+
+def add_a_note(path):
+    with h5py.File(path, "r+") as root:
+        root.attrs["note"] = root["jigo"].attrs["note"] = "checked" * 99
+
+
+@pytest.mark.parametrize("folder", [FILES, FILES_2], ids=["1", "2"])
+@pytest.mark.parametrize("change", [open_for_writing, add_a_group, add_a_note])
+def test_another_program_may_add_to_a_file(path, folder, change):
+    for source in folder.glob("*.nc"):
+        change(shutil.copy(source, path))
+        assert contents(path) == contents(source)
+    change(shutil.copy(folder / "formula.nc", path))
+    with h5py.File(path, "r+"):
+        assert contents(path) == contents(folder / "formula.nc")
+
+
+def test_a_copy_that_xarray_wrote_loads_unless_it_is_of_version_1(path):
+    xr.load_datatree(FILES_2 / "nuts.nc").to_netcdf(path)
+    assert contents(path) == contents(FILES_2 / "nuts.nc")
+    xr.load_datatree(FILES / "nuts.nc").to_netcdf(path)
+    with refused("damaged"):
+        jg.load(path)
+
+
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [
+        ("posterior/b", lambda x: np.nextafter(x, 9)),
+        ("posterior/b", lambda x: x.reshape(x.shape[::-1])),
+        ("posterior/b", lambda x: x.view(np.int64)),
+        ("observed_data/y", lambda x: x[::-1]),
+        ("sample_stats/diverging", lambda x: 1 - x),
+        ("jigo/arrays", lambda x: x[::-1]),
+        ("jigo/index", lambda x: np.frombuffer(x.tobytes().replace(b"Oz", b"Oy"), np.uint8)),
+        ("posterior/b", lambda x: h5py.ExternalLink(str(FILES_2 / "nuts.nc"), "posterior/b")),
+    ],
+)
+def test_changed_contents_are_refused(path, name, change):
+    with h5py.File(shutil.copy(FILES_2 / "nuts.nc", path), "r+") as root:
+        root[name] = change(root.pop(name)[...])
+    with refused("damaged"):
+        jg.load(path)
+
+
+@pytest.mark.parametrize("source", sorted(FILES_2.glob("*.nc")), ids=lambda path: path.stem)
+def test_a_file_of_version_2_predicts_as_its_result_did(source):
+    name = source.stem
+    assert storage.read(source).version == 2
+    found = predictions(name, jg.load(source, KINDS[name].model()))
+    np.testing.assert_allclose(found, expected(FILES_2)[name], 1e-4, 1e-5)
 
 
 def resealed(source, path, change):
-    """A copy of a file with a changed index and a correct seal, as a faulty writer would make."""
-    data, text = container._unsealed(source)
-    change(index := json.loads(text))
-    text = json.dumps(index).encode()
-    body = data.tobytes() + text + container._PLACE.pack(len(data), len(text))
-    path.write_bytes(body + zlib.crc32(body).to_bytes(4, "little") + b"jigoseal")
+    """A copy of a file with a changed index and its checksum, as a faulty writer would make."""
+    path.write_bytes(source.read_bytes())
+    with h5py.File(path, "r+") as root:
+        change(index := json.loads(root.pop("jigo/index")[...].tobytes()))
+        text = json.dumps(index).encode()
+        root["jigo/index"] = np.frombuffer(text, np.uint8)
+        if "index_crc32" in root["jigo"].attrs:
+            root["jigo"].attrs["index_crc32"] = zlib.crc32(text)
     return path
 
 
@@ -187,7 +262,7 @@ def resealed(source, path, change):
 )
 def test_an_array_cannot_reach_beyond_its_file(path, place):
     with refused("damaged"):
-        jg.load(resealed(FILES / "beta.nc", path, lambda index: index["arrays"][0].update(place)))
+        jg.load(resealed(FILES_2 / "beta.nc", path, lambda index: index["arrays"][0].update(place)))
 
 
 def test_a_small_file_cannot_swell_by_repeating_an_array(path):

@@ -61,7 +61,7 @@ def test_with_its_model_a_fit_predicts_the_same_even_after_a_save_without_it(pos
 
 def test_arviz_opens_the_file_as_it_is(post, tmp_path):
     with xr.open_datatree(saved(post, tmp_path)) as tree:
-        assert tree.attrs == {"jigo_format_version": 1, "jigo_kind": "posterior"}
+        assert tree.attrs == {"jigo_format_version": 2, "jigo_kind": "posterior"}
         for name, group in post.to_arviz().children.items():
             xr.testing.assert_identical(tree[name].to_dataset(), group.to_dataset())
         assert tree.sample_stats["diverging"].dtype == bool
@@ -72,18 +72,22 @@ def test_arviz_opens_the_file_as_it_is(post, tmp_path):
 def test_another_model_or_other_data_are_refused(post, tmp_path):
     path, (town, x, y) = saved(post, tmp_path), (TABLE[name] for name in ("town", "x", "y"))
     for model, words in [
-        (towns(town, x, y + 1e-9), ["observed values of 'y'"]),
-        (towns(town, x[::-1], y), ["argument 'x'"]),
-        (towns(town[::-1], x, y), ["argument 'town'"]),
-        (towns(town.replace("Oz", "Oslo"), x, y), ["levels of the group 'town'"]),
-        (towns(town[1:], x[1:], y[1:]), ["'y' has the shape [23]"]),
-        (jg.model(lambda town, x, y: jg.param("a", jg.Flat())), ["variables ['a']"]),
+        (towns(town, x, y + 1e-9), ["other data in 'y'"]),
+        (towns(town, x[::-1], y), ["data in 'x'"]),
+        (towns(town[::-1], x, y), ["data in 'town'"]),
+        (towns(town.replace("Oz", "Oslo"), x, y), ["data in 'town'"]),
+        (towns(town[1:], x[1:], y[1:]), ["'y' has shape (24,)"]),
+        (
+            jg.model(lambda town, x, y: jg.param("a", jg.Flat())),
+            ["variables ['a', 'b', 'sigma', 'y']"],
+        ),
         (jg.model(lambda rows: None), ["takes ['rows']"]),
         (lambda town, x, y: None, ["@jg.model"]),
         ("towns", ["@jg.model"]),
     ]:
-        with refused(*words):
-            jg.load(path, model)
+        for file in path, FILES / "nuts.nc":
+            with refused(*words):
+                jg.load(file, model)
     with refused("formula", "leave it out"):
         jg.load(FILES / "formula.nc", towns)
 
@@ -96,7 +100,7 @@ def test_a_change_of_code_or_of_global_data_gives_a_warning(tmp_path):
 
     path = saved(from_prior(line(1.0)()), tmp_path)
     jg.load(path, line(1.0))
-    with pytest.warns(UserWarning, match=r"\['y'\] another density") as caught:
+    with pytest.warns(UserWarning, match="likelihood of 'y'.* another density") as caught:
         jg.load(path, line(2.0))
     assert caught[0].filename == __file__
 

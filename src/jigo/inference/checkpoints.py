@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
-import tempfile
 import time
 import warnings
 
 from jigo import storage
 from jigo.errors import ModelError
 from jigo.inference.chains import Request
-from jigo.inference.continuation import Continuation, resumed, settings_of
-from jigo.inference.fingerprints import difference, first_change
+from jigo.inference.continuation import Continuation, code_of, first_change, resumed, settings_of
 from jigo.inference.runs import Run
+from jigo.modelling.fingerprint import Fingerprint
 from jigo.posterior import Posterior
 from jigo.storage.atomic import as_path
+from jigo.storage.lock import LockedError, locked
 
 #: The time between two writes is at least this, and this many times as long as the last took.
 _LEAST_SECONDS, _PAUSE_PER_WRITE = 5.0, 30.0
@@ -25,25 +26,34 @@ _REMEDY = "Give checkpoint= another path, or delete the file to start again."
 
 
 class Checkpoint:
+    """As a context manager, it keeps other runs from the file."""
+
     def __init__(self, path: storage.FilePath) -> None:
         self._path, self._name = as_path(path).resolve(), repr(os.fspath(path))
-        self._require_writable()
+        self._lock = contextlib.ExitStack()
         self._due = time.monotonic() + _LEAST_SECONDS
         #: The draws in the file that was resumed: in all, and of each chain in its posterior.
         self._written: tuple[int, int] | None = None
         self._warned = False
 
-    def _require_writable(self) -> None:
-        path = self._path
+    def __enter__(self) -> None:
         try:
-            tempfile.TemporaryFile(dir=path.parent).close()
-            if path.is_file():
-                path.open("r+b").close()
+            if self._path.is_file():
+                self._path.open("r+b").close()
+            self._lock.enter_context(locked(self._path))
+        except LockedError:
+            raise ModelError(
+                f"checkpoint={self._name} is in use by another run. Wait for that one to end, or "
+                "give each run a file of its own."
+            ) from None
         except OSError as error:
             raise ModelError(
                 f"checkpoint={self._name} cannot be written: {error.strerror}. Give a file in a "
                 "folder that exists, and that you may write to."
             ) from None
+
+    def __exit__(self, *error: object) -> None:
+        self._lock.close()
 
     def resume(self, request: Request, any_seed: bool) -> Run | None:
         """The run that the file holds, if there is a file."""
@@ -69,8 +79,13 @@ class Checkpoint:
                     f"checkpoint={self._name} holds a run with {was}, but this one has {now}. Use "
                     f"the same settings to resume it. {_REMEDY}"
                 )
-            if found := difference(request.model, saved["model"]):
-                raise ModelError(f"checkpoint={self._name} holds a run of {found}. {_REMEDY}")
+            if found := Fingerprint(**saved["model"]).diff(request.model):
+                raise ModelError(f"checkpoint={self._name} holds a run of {found.text}. {_REMEDY}")
+            [(releases, code)] = code_of(request).items()
+            if name := first_change(saved.get("code", {}).get(releases, code), code):
+                raise ModelError(
+                    f"checkpoint={self._name} holds a run with another {name}. {_REMEDY}"
+                )
             draws, stats = stored.contents["draws"], stored.contents["stats"]
             run = resumed(request, draws, stats, saved)
             # A file may have every draw and still await its verdict, and so counts as one short.

@@ -12,9 +12,11 @@ from typing import Any
 import numpy as np
 
 from jigo.inference.chains import Request
-from jigo.inference.fingerprints import fingerprint
 from jigo.inference.runs import Block, Columns, Run, layout_tag
+from jigo.modelling.canonical import function_tokens
+from jigo.modelling.fingerprint import Fingerprint, digest, releases
 from jigo.posterior import Posterior
+from jigo.posterior.identity import probe_points
 
 
 def settings_of(request: Request) -> dict[str, Any]:
@@ -36,6 +38,18 @@ def settings_of(request: Request) -> dict[str, Any]:
     return settings
 
 
+def first_change(old: Mapping[str, Any], new: Mapping[str, Any]) -> str | None:
+    return next((name for name in {**old, **new} if old.get(name) != new.get(name)), None)
+
+
+def code_of(request: Request) -> dict[str, dict[str, str]]:
+    """A digest of each of the user's update functions, under the releases for which it holds."""
+    conditionals = request.options.get("conditionals") or {}
+    functions = {f"conditional for {name!r}": x for name, x in conditionals.items()}
+    functions["proposal"] = request.options.get("proposal")
+    return {releases(): {name: digest(function_tokens(x)) for name, x in functions.items() if x}}
+
+
 class Continuation(Mapping[str, Any]):
     """`Posterior.continuation` of a run that has stopped. Each part is made when it is read.
 
@@ -53,6 +67,7 @@ class Continuation(Mapping[str, Any]):
         parts: dict[str, Callable[[], Any]] = {
             "settings": lambda: settings_of(request),
             "model": _fingerprinter(posterior),
+            "code": lambda: code_of(request),
             "kept": lambda: run.kept,
             # The chains that the posterior's draws are from, and the stats of those that it lacks.
             "chains": lambda: block.chains,
@@ -90,9 +105,8 @@ def live_request(saved: Mapping[str, Any]) -> Request | None:
 
 def _fingerprinter(posterior: Posterior) -> Callable[[], dict[str, Any]]:
     """It holds views and not the posterior, which a cycle of references would keep in memory."""
-    places = [(0, 0), (0, posterior.draws // 2), (-1, -1)] if posterior.draws else []
-    points = [{n: posterior[n][(*at, ...)] for n in posterior.parameters} for at in places]
-    return functools.partial(fingerprint, posterior.model, points)
+    model, points = posterior.model, probe_points(posterior)
+    return lambda: Fingerprint.of(model, points)._asdict()
 
 
 def _ahead(run: Run, block: Block) -> Columns:
@@ -133,10 +147,6 @@ def resumed(
     run = Run(request._replace(draws=max(request.draws, *kept)), max(kept))
     for group, columns in run.columns(run.values, run.stats).items():
         for name, column in columns.items():
-            if group == "stats" and name not in block[group]:
-                # An earlier release did not record it.
-                column[...] = np.nan if column.dtype.kind == "f" else -1
-                continue
             column[chains, :count] = block[group][name].reshape(
                 len(chains), count, *column.shape[2:]
             )

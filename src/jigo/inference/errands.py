@@ -1,4 +1,4 @@
-"""The journey of a fit of `jg.sample_many` to another process, and back."""
+"""Running fits of `jg.sample_many` on a worker: packing the jobs, and unpacking the results."""
 
 from __future__ import annotations
 
@@ -9,13 +9,11 @@ import traceback
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from jigo.errors import ModelError
 from jigo.inference.continuation import Continuation
-from jigo.inference.fingerprints import checksums
 from jigo.inference.fits import Fit, Job, attempt
 from jigo.inference.remote import dumps
+from jigo.modelling.fingerprint import Fingerprint
 from jigo.modelling.models import Model
 from jigo.posterior import Posterior
 
@@ -56,12 +54,12 @@ def _packed_error(error: Exception) -> bytes:
 
 
 def _packed_posterior(posterior: Any, with_model: bool) -> bytes:
-    # The model's fingerprint takes longer than a small fit, so it waits until it is needed.
+    # A fingerprint with points takes longer than a small fit, so it waits until it is needed.
     saved = {key: posterior.continuation[key] for key in posterior.continuation if key != "model"}
     draws = {name: posterior[name] for name in posterior.parameters}
     names = {"backend": posterior.backend, "method": posterior.method}
     model = posterior.model
-    parts = checksums(model), draws, posterior.stats, names, posterior.doubts, saved
+    parts = Fingerprint.of(model, points=[]), draws, posterior.stats, names, posterior.doubts, saved
     return dumps((model if with_model else None, *parts))
 
 
@@ -70,8 +68,7 @@ def received(job: Job, reply: bytes) -> Fit:
         if isinstance(parts := pickle.loads(reply), BaseException):
             return job.failed(parts)
         model, theirs, draws, stats, names, doubts, saved = parts
-        ours = checksums(model := model or job.source)
-        if len(ours) != len(theirs) or not np.allclose(ours, theirs, 1e-9, 1e-9):
+        if theirs.diff(model := model or job.source):
             raise ModelError(
                 "A worker built another model from the same function. Pass what the function uses "
                 "as arguments, not through variables that have changed since, or random numbers."

@@ -22,11 +22,11 @@ import numpy as np
 
 from jigo.errors import ModelError
 from jigo.inference.chains import Request, Sampler
-from jigo.inference.fingerprints import difference, fingerprint
 from jigo.inference.methods import sampler_for
 from jigo.inference.remote import Parcel, dumps
 from jigo.inference.runs import Run, layout_tag, room
 from jigo.machine import single_threaded_blas
+from jigo.modelling.fingerprint import Fingerprint
 from jigo.modelling.models import Model
 from jigo.samplers import run_chains
 
@@ -58,7 +58,7 @@ class Relay:
 
     def __init__(self, run: Run, executor: futures.Executor, cores: int) -> None:
         request, model = run.request, run.request.model
-        known = fingerprint(model)
+        known = Fingerprint.of(model)
         rest = dumps((request._replace(model=None), known))  # type: ignore[arg-type]
         tag = layout_tag(run.sampler, request.seed)
         self._job = _Job(Parcel(model, known), rest, tag, cores)
@@ -128,10 +128,10 @@ def _prepared(job: _Job, draws: int) -> tuple[Request, Sampler]:
     request, known = pickle.loads(job.rest)
     request = request._replace(model=job.model.open(), draws=draws, chains=1)
     with _compiling(os.getpid()):
-        if request.model not in _CHECKED and (found := difference(request.model, known)):
+        if request.model not in _CHECKED and (found := known.diff(request.model)):
             raise ModelError(
-                f"A worker built {found}, from the same function. Pass what the function uses as "
-                "arguments, not through variables that have changed since, or random numbers."
+                f"A worker built {found.text}, from the same function. Pass what the function "
+                "uses as arguments, not through variables that have changed since, or random numbers."
             )
         _CHECKED.add(request.model)
         sampler = sampler_for(request)

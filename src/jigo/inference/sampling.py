@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from typing import Any, Literal
 
 from jigo.devices import accelerator
 from jigo.errors import ModelError, require_count, warn_of
 from jigo.inference.chains import Request
-from jigo.inference.continuation import live_request, resumed, settings_of
+from jigo.inference.continuation import first_change, live_request, resumed, settings_of
 from jigo.inference.course import Course, Goal
-from jigo.inference.fingerprints import difference, first_change
 from jigo.inference.gibbs import Conditionals
 from jigo.inference.methods import request_for
 from jigo.inference.proposals import Proposal
 from jigo.inference.runs import Run
 from jigo.machine import single_threaded_blas
+from jigo.modelling.fingerprint import Fingerprint
 from jigo.modelling.models import Model, require_model
 from jigo.posterior import Posterior
 
@@ -107,7 +108,7 @@ def sample(
         conditionals=conditionals,
     )
     course = Course(cores, progress, executor, checkpoint)
-    with single_threaded_blas():
+    with single_threaded_blas(), course.checkpoint or contextlib.nullcontext():
         run = course.checkpoint.resume(request, seed is None) if course.checkpoint else None
         return _warned_of(course.follow(run or Run(request, goal.draws), goal))
 
@@ -153,8 +154,8 @@ def _taken_up(posterior: Posterior, goal: Goal, functions: dict[str, Any]) -> Ru
         request = _same_request(model, goal, saved["settings"], functions)
         return resumed(request, posterior, posterior.stats, saved)
     with interpreting("the file of this posterior"):
-        if found := difference(model, saved["model"]):
-            raise ModelError(f"These draws are of {found}. Load them with the model of the fit.")
+        if found := Fingerprint(**saved["model"]).diff(model):
+            raise ModelError(f"These draws are of {found.text}. Load them with the fit's model.")
         request = _same_request(model, goal, saved["settings"], functions)
         return resumed(request, posterior, posterior.stats, saved)
 

@@ -86,8 +86,7 @@ def signature(program: Program, values: Mapping[str, Any]) -> dict[str, tuple[fl
 
     It tells one model from another. It runs in NumPy, since tracing takes longer than a small fit.
     """
-    distributions = [site.distribution for site in program.of(Variable)]
-    if any(map(_is_user_defined, jax.tree.leaves(distributions, _is_user_defined))):
+    if any(map(has_own_family, program.of(Variable))):
         # Such a family is written in `jax.numpy`, which here runs at once.
         require_xla()
     sites = program.parameters
@@ -99,6 +98,12 @@ def signature(program: Program, values: Mapping[str, Any]) -> dict[str, tuple[fl
             site.name: (float(np.asarray(_known(site, replay)).sum()), _inside(site, replay))
             for site in sites + program.likelihood
         }
+
+
+def has_own_family(site: Site) -> bool:
+    """Whether the site's distribution is, or contains, a family that the user defined."""
+    parts = jax.tree.leaves(getattr(site, "distribution", None), _is_user_defined)
+    return any(map(_is_user_defined, parts))
 
 
 def _is_user_defined(value: Any) -> bool:

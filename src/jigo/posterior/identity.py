@@ -4,26 +4,29 @@ from __future__ import annotations
 
 import contextlib
 import inspect
-import math
 import warnings
 from collections import OrderedDict
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from jigo.errors import ModelError
-from jigo.modelling import terms
-from jigo.modelling.black_box import BlackBox
-from jigo.modelling.data import Categories, Frame, is_missing
+from jigo.modelling.data import Categories, Frame
+from jigo.modelling.fingerprint import Fingerprint, argument_digests, level_digest, sketch
 from jigo.modelling.models import Model
 from jigo.modelling.sites import Deterministic, Observation, Parameter, Program, Site
 from jigo.posterior.outline import Outline
 from jigo.posterior.summary import spelt
-from jigo.storage import Record, Tree, Unstorable
+from jigo.storage import Tree, Unstorable
 from jigo.storage.objects import Catalogue, Entry
 
+if TYPE_CHECKING:
+    from jigo.posterior.posterior import Posterior
+
 Draw = Mapping[str, np.ndarray]
+#: A fit is often opened on another processor, with another BLAS.
+_TOLERANCE = 1e-6
 
 
 def _frame(frame: Frame) -> dict[str, Any]:
@@ -44,12 +47,21 @@ _CATALOGUE = Catalogue(
 )
 
 
-def describe(model: Model, draw: Draw) -> Tree:
-    """The record of a model. `draw` is one draw of its parameters."""
+def probe_points(post: Posterior) -> list[Draw] | None:
+    """Three draws, at which a fingerprint evaluates the log density."""
+    places = [(0, 0), (0, post.draws // 2), (-1, -1)] if post.draws else []
+    return [{name: post[name][(*at, ...)] for name in post.parameters} for at in places] or None
+
+
+def describe(post: Posterior, continuation: Mapping[str, Any]) -> Tree:
+    """The record of a posterior's model. Its continuation may already have the fingerprint."""
+    model, known = post.model, continuation.get("model", {})
     if isinstance(model, Outline):
         return model.record
     recipe = getattr(model, "recipe", None)
     arguments = _arguments(model) if recipe is None else {}
+    if "graph" not in known:
+        known = Fingerprint.of(model, probe_points(post))._asdict()
     return {
         "name": str(model.name),
         "description": repr(model),
@@ -58,7 +70,7 @@ def describe(model: Model, draw: Draw) -> Tree:
         "unstored": [name for name in model.arguments if name not in arguments and recipe is None],
         "variables": _variables(model.program),
         "levels": _levels(model.program),
-        "log_densities": _log_densities(model, draw),
+        "fingerprint": known,
     }
 
 
@@ -87,13 +99,6 @@ def _variables(program: Program) -> dict[str, Tree]:
 def _levels(program: Program) -> dict[str, list[Any]]:
     """A label of a type that no file can hold is kept as text."""
     return {name: _CATALOGUE.pack(list(labels), spelt) for name, labels in program.levels.items()}
-
-
-def _log_densities(model: Model, draw: Draw) -> dict[str, float]:
-    """Each term of the log density at one draw. It shows changes to code and to global data."""
-    if isinstance(model.function, BlackBox):
-        return {}
-    return {str(name): pair[0] for name, pair in terms.signature(model.program, draw).items()}
 
 
 def bound(given: Any, record: Tree) -> Model:
@@ -128,39 +133,35 @@ def bound(given: Any, record: Tree) -> Model:
 
 def require_same(model: Model, record: Tree, draw: Draw) -> None:
     """Refuse a model with other variables or data, and warn of one with another density."""
-    ours, theirs = (
-        {name: about for name, about in variables.items() if about["role"] != "derived"}
-        for variables in (_variables(model.program), record["variables"])
-    )
-    if ours.keys() != theirs.keys():
-        raise _mismatch(f"it has the variables {list(ours)}, and the fit had {list(theirs)}")
-    for name, about in ours.items():
-        for key, value in about.items():
-            if not _same(value, stored := theirs[name].get(key)):
-                if key == "value":
-                    raise _mismatch(f"the observed values of {name!r} differ from the fit's")
-                raise _mismatch(f"{name!r} has the {key} {value}, and in the fit had {stored!r}")
-    levels = _levels(model.program)
-    for name, labels in record["levels"].items():
-        if not _same(levels.get(name, labels), labels):
-            raise _mismatch(f"the levels of the group {name!r} differ from the fit's")
-    if record["arguments"]:
-        for name, value in _arguments(model).items():
-            if not _same(value, record["arguments"].get(name, value)):
-                raise _mismatch(f"its argument {name!r} differs from the fit's")
-    now, then = _log_densities(model, draw), record["log_densities"]
-    changed = [
-        name
-        for name in now | then
-        if not math.isclose(now.get(name, 0), then.get(name, 0), rel_tol=1e-6, abs_tol=1e-6)
-    ]
-    if changed and now and then:
+    known = Fingerprint(**record.get("fingerprint") or _version1_fingerprint(record, draw))
+    if record["recipe"] is not None:
+        # The file's own formula and columns made this model, in whatever way this release has.
+        known = known._replace(data={}, releases="")
+    if (found := known.diff(model, _TOLERANCE)) and not found.density_only:
+        raise _mismatch(f"the draws are of {found.text}")
+    if found:
         warnings.warn(
-            f"The model gives {changed} another density than it did in the fit, so the draws are "
+            f"The draws are of {found.text}. This one may have another density, and then they are "
             "not its posterior. Look for a change to its code, or to data that it reads from "
             "outside its arguments.",
             stacklevel=4,
         )
+
+
+def _version1_fingerprint(record: Tree, draw: Draw) -> dict[str, Any]:
+    """Such a file has the terms at the last draw, unless its model is a plain Python function."""
+    variables, terms = record["variables"], record["log_densities"]
+    shapes = {name: tuple(x["shape"]) for name, x in variables.items()}
+    outcomes = {name: x["value"] for name, x in variables.items() if x.get("value") is not None}
+    names = list(terms) or [*draw, "log_density"]
+    return {
+        "shapes": {name: shapes.get(name) for name in names},
+        "data": argument_digests(_CATALOGUE.unpack(record["arguments"])),
+        "points": [draw] if terms else [],
+        "terms": np.reshape(list(terms.values()), (-1, len(names), 1)),
+        "levels": {name: level_digest(labels) for name, labels in record["levels"].items()},
+        "outcomes": {name: sketch(value) for name, value in outcomes.items()},
+    }
 
 
 def _mismatch(reason: str) -> ModelError:
@@ -168,25 +169,3 @@ def _mismatch(reason: str) -> ModelError:
         f"This is not the model that was fitted: {reason}. Give that model, with the same data or "
         "with none. For new rows, use predict."
     )
-
-
-def _same(a: Tree, b: Tree) -> bool:
-    """Whether two trees are equal, with missing values equal to each other."""
-    if isinstance(a, Record) and isinstance(b, Record):
-        return a.name == b.name and _same(a.fields, b.fields)
-    if isinstance(a, dict) and isinstance(b, dict):
-        return a.keys() == b.keys() and all(_same(a[key], b[key]) for key in a)
-    if isinstance(a, list | tuple) and isinstance(b, list | tuple):
-        return len(a) == len(b) and all(map(_same, a, b))
-    if isinstance(a, np.ndarray) or isinstance(b, np.ndarray):
-        a, b = np.asarray(a), np.asarray(b)
-        if a.shape != b.shape or object not in (a.dtype, b.dtype):
-            return np.array_equal(a, b, equal_nan={a.dtype.kind, b.dtype.kind} <= set("fcmM"))
-        return all(map(_same_item, a.ravel().tolist(), b.ravel().tolist()))
-    return _same_item(a, b)
-
-
-def _same_item(a: Any, b: Any) -> bool:
-    if a is b:
-        return True
-    return is_missing(a) and is_missing(b) if is_missing(a) or is_missing(b) else bool(a == b)

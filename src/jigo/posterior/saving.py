@@ -24,17 +24,18 @@ _DERIVED_ROOM = 1_000_000
 def save(post: Posterior, path: storage.FilePath, derived: str | Iterable[str] | None) -> None:
     names = _affordable(post) if derived is None else post.select(derived)
     draws = {name: post[name] for name in [*post.parameters, *names]}
+    continuation = post.continuation and dict(post.continuation)
     contents = {
         "type": post._TYPE,
         "method": post.method,
         "backend": post.backend,
-        "model": identity.describe(post.model, _last(post)),
+        "model": identity.describe(post, continuation or {}),
         "parameters": post.parameters,
         "draws": draws,
         "stats": post.stats,
         "results": {name: getattr(post, attribute) for name, attribute in post._RESULTS.items()},
         "doubts": [str(doubt) for doubt in post.doubts],
-        "continuation": post.continuation,
+        "continuation": continuation,
     }
     storage.write(path, "posterior", contents, to_groups(post.model.program, draws, post.stats))
 

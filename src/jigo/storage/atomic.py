@@ -33,7 +33,7 @@ def replacing(path: FilePath) -> Iterator[BinaryIO]:
             raise OSError(errno.EISDIR if target.is_dir() else errno.EINVAL, "Not a regular file")
         if existed and not os.access(target, os.W_OK):
             raise OSError(errno.EACCES, "The file is read-only")
-        with draft.open("xb") as file:
+        with draft.open("x+b") as file:
             if existed:
                 # Some file systems have no permissions to set.
                 with contextlib.suppress(OSError):

@@ -1,36 +1,31 @@
-"""One file for every kind of result: netCDF-4 with an index of its own, and a seal at the end.
+"""One file for every kind of result: netCDF-4 with a JSON index of its contents.
 
-The seal holds a checksum of the whole file and the place of the index, which is JSON and gives the
-place of every array. So reading takes no HDF5 library, opens no other file, and makes arrays that
-are views of the file's own bytes.
+The index gives the type, shape, place and CRC-32 of every array, and has a CRC-32 of its own. So
+the contents are checked and not the container, to which other programs may add.
 """
 
 from __future__ import annotations
 
 import contextlib
-import itertools
 import json
 import math
 import os
-import struct
 import zlib
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
 from jigo.errors import ModelError
-from jigo.memory import require_memory
+from jigo.storage import netcdf, version1
 from jigo.storage.atomic import FilePath, as_path, replacing
-from jigo.storage.netcdf import ALIGNMENT, Group, Layout
+from jigo.storage.netcdf import Group
 from jigo.storage.trees import Tree, flatten, unflatten
 
-VERSION = 1
-_HDF5, _MARK, _VERSION_ATTRIBUTE = b"\x89HDF\r\n\x1a\n", b"jigoseal", "jigo_format_version"
-#: The offset and length of the index, the CRC-32 of all the bytes before it, and the mark.
-_SEAL = struct.Struct("<QQI8s")
-_PLACE = struct.Struct("<QQ")
-_HEAD = 8192
+VERSION = 2
+_HDF5, _VERSION_ATTRIBUTE = b"\x89HDF\r\n\x1a\n", "jigo_format_version"
+_ALIGNMENT = 64
 #: An axis of length 0 takes no room in a file, but the array's other axes would still cost memory.
 _LARGEST_EMPTY = 2**26
 
@@ -49,53 +44,122 @@ def write(
     An array that is in both is stored once.
     """
     tree, arrays = flatten(contents)
-    layout = Layout({_VERSION_ATTRIBUTE: VERSION, "jigo_kind": kind})
-    with contextlib.closing(layout):
-        shared: dict[int, int] = {}
-        for name, group in (groups or {}).items():
-            shared |= layout.add(name, group)
-        offsets = {k: shared.pop(id(x)) for k, x in enumerate(arrays) if id(x) in shared}
-        if rest := [k for k in range(len(arrays)) if k not in offsets]:
-            sizes = [-(-arrays[k].nbytes // ALIGNMENT) * ALIGNMENT for k in rest]
-            first = layout.block("jigo", "arrays", max(1, sum(sizes)))
-            for k, offset in zip(rest, itertools.accumulate([first, *sizes]), strict=False):
-                offsets[k] = layout.fill(offset, arrays[k])
-        places = [
-            {"dtype": np.lib.format.dtype_to_descr(x.dtype), "shape": x.shape, "at": offsets[k]}
-            for k, x in enumerate(arrays)
-        ]
-        index = {"version": VERSION, "kind": kind, "arrays": places, "contents": tree}
-        text = np.frombuffer(json.dumps(index, separators=(",", ":")).encode(), np.uint8)
-        place = layout.fill(layout.block("jigo", "index", len(text)), text), len(text)
-    with replacing(path) as file:
-        checksum = 0
-        for piece in itertools.chain(layout.pieces(), [_PLACE.pack(*place)]):
-            file.write(piece)
-            checksum = zlib.crc32(piece, checksum)
-        file.write(_SEAL.pack(*place, checksum, _MARK)[_PLACE.size :])
+    entries, block = _entries(arrays, groups or {})
+    index = {"version": VERSION, "kind": kind, "arrays": entries, "contents": tree}
+    text = np.frombuffer(json.dumps(index, separators=(",", ":")).encode(), np.uint8)
+    variables = {"index": (("index_byte",), text), "arrays": (("arrays_byte",), block)}
+    own = Group(variables, attrs={"index_crc32": zlib.crc32(text.data)})
+
+    def fill(file: BinaryIO) -> None:
+        with netcdf.create(file) as root:
+            root.attrs.update({_VERSION_ATTRIBUTE: VERSION, "jigo_kind": kind})
+            for name, group in {**(groups or {}), "jigo": own}.items():
+                netcdf.write_group(root, name, group)
+
+    # Ctrl-C reaches only the main thread, and must not be raised inside HDF5's callbacks.
+    with replacing(path) as file, ThreadPoolExecutor(1) as thread:
+        thread.submit(fill, file).result()
+
+
+def _entries(arrays: list[np.ndarray], groups: Mapping[str, Group]) -> tuple[list[Any], np.ndarray]:
+    """The index's entry for each array, and the bytes of those that are in no group."""
+    shared = {
+        id(array): f"{name}/{key}"
+        for name, group in groups.items()
+        for key, (_, array) in group.variables.items()
+        if array.dtype.kind in "biuf"
+    }
+    entries, block = [], bytearray()
+    for array in arrays:
+        data, dtype = _bytes(array), np.lib.format.dtype_to_descr(array.dtype)
+        entry = {"dtype": dtype, "shape": array.shape, "crc32": zlib.crc32(data)}
+        if id(array) in shared:
+            entries.append(entry | {"variable": shared.pop(id(array))})
+        else:
+            entries.append(entry | {"at": len(block)})
+            block += data
+            block += bytes(-len(block) % _ALIGNMENT)
+    return entries, np.frombuffer(block, np.uint8)
+
+
+def _bytes(array: np.ndarray) -> memoryview:
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
 
 
 def read(path: FilePath) -> Stored:
-    """What `write` stored. A file that is not exactly as it was written raises `ModelError`."""
-    data, text = _unsealed(path)
-    with interpreting(path):
-        index = json.loads(text)
-        if (version := index["version"]) > VERSION:
+    """What `write` stored. A file whose contents have changed since raises `ModelError`."""
+    import h5py
+
+    source, name = as_path(path), repr(os.fspath(path))
+    if source.exists() and not source.is_file():
+        raise ModelError(f"{name} is not a regular file. Give a file that jigo saved.")
+    # Given an open file, HDF5 takes no lock, so another program may have it open too.
+    with source.open("rb") as file, interpreting(path):
+        if not (head := file.read(len(_HDF5))):
+            raise ModelError(f"{name} is empty. Copy it again, or fit and save again.")
+        if not _HDF5.startswith(head):
             raise ModelError(
-                f"{os.fspath(path)!r} has format version {version}, but this release of jigo "
-                f"reads up to version {VERSION}. Upgrade jigo."
+                f"{name} is not a file that jigo saved. Give one that a `save` method wrote."
             )
-        room = 2 * len(data)
+        version1.check_seal(file)
+        with h5py.File(file, "r") as root:
+            if _VERSION_ATTRIBUTE not in root.attrs and "jigo" not in root:
+                raise ModelError(
+                    f"{name} is a netCDF or HDF5 file that jigo did not save. Open it with ArviZ "
+                    "or xarray."
+                )
+            index = _index(root, name)
+            contents = unflatten(index["contents"], _Arrays(root, index["arrays"]))
+        return Stored(str(index["kind"]), contents, index["version"])
 
-        def array(number: int) -> np.ndarray:
-            # What is made from an array may copy it, so using one many times would swell a file.
-            nonlocal room
-            found = _array(data, **index["arrays"][number])
-            if (room := room - found.nbytes) < 0:
-                raise ValueError("the arrays are larger than the file")
-            return found
 
-        return Stored(str(index["kind"]), unflatten(index["contents"], array), version)
+def _index(root: Any, name: str) -> Any:
+    text = netcdf.read_variable(root, "jigo/index").tobytes()
+    index, checksum = json.loads(text), root["jigo"].attrs.get("index_crc32")
+    if index["version"] == 1 and checksum is None:
+        version1.locate(root, index["arrays"])
+    elif zlib.crc32(text) != checksum:
+        raise ValueError("the checksum of the index is not the one that it was saved with")
+    if index["version"] > VERSION:
+        raise ModelError(
+            f"{name} has format version {index['version']}, but this release of jigo reads up to "
+            f"version {VERSION}. Upgrade jigo."
+        )
+    return index
+
+
+class _Arrays:
+    """Gives the array with a number in the index, checked against its entry."""
+
+    def __init__(self, root: Any, entries: list[dict[str, Any]]) -> None:
+        self._root, self._entries, self._room = root, entries, 0
+        self._variables: dict[str, np.ndarray] = {}
+
+    def __call__(self, number: int) -> np.ndarray:
+        entry = self._entries[number]
+        dtype, shape = np.lib.format.descr_to_dtype(entry["dtype"]), tuple(entry["shape"])
+        size, name = math.prod(shape), entry.get("variable", "jigo/arrays")
+        absurd = not size and math.prod(filter(None, shape)) > _LARGEST_EMPTY
+        if dtype.hasobject or not dtype.itemsize or min(shape, default=0) < 0 or absurd:
+            raise ValueError(f"no array has the type {dtype} and the shape {shape}")
+        if not size:
+            return np.empty(shape, dtype)
+        if name not in self._variables:
+            self._variables[name] = netcdf.read_variable(self._root, name)
+            self._room += 2 * self._variables[name].nbytes
+        array = self._variables[name]
+        if "variable" not in entry:
+            array = np.frombuffer(array, dtype, size, entry["at"]).reshape(shape)
+        elif dtype.kind == "b" and array.dtype == np.int8:
+            array = array.view(bool)
+        damaged = "crc32" in entry and zlib.crc32(_bytes(array)) != entry["crc32"]
+        if damaged or (array.dtype, array.shape) != (dtype, shape):
+            raise ValueError(f"{name} is not as it was saved")
+        # What is made from an array may copy it, so using one many times would swell a file.
+        self._room -= array.nbytes
+        if self._room < 0:
+            raise ValueError("the arrays are larger than the file")
+        return array
 
 
 @contextlib.contextmanager
@@ -107,50 +171,6 @@ def interpreting(path: FilePath) -> Iterator[None]:
         raise
     except Exception as error:
         raise ModelError(
-            f"{os.fspath(path)!r} is damaged: its contents are not what jigo writes "
+            f"{os.fspath(path)!r} is damaged or truncated: its contents are not what jigo wrote "
             f"({error!r:.120}). Restore it from a copy, or fit and save again."
         ) from error
-
-
-def _unsealed(path: FilePath) -> tuple[np.ndarray, bytes]:
-    """The bytes of a file whose seal is unbroken, and its index."""
-    source, name = as_path(path), repr(os.fspath(path))
-    if source.exists() and not source.is_file():
-        raise ModelError(f"{name} is not a regular file. Give a file that jigo saved.")
-    with source.open("rb") as file:
-        head, size = file.read(_HEAD), file.seek(0, os.SEEK_END)
-        file.seek(max(0, size - _SEAL.size))
-        if size < _SEAL.size or not file.read().endswith(_MARK):
-            raise ModelError(f"{name} {_why_unsealed(head)}")
-        require_memory(size // 8, f"Reading {name}", "Open it with xarray, which reads in parts.")
-        file.seek(0)
-        data = np.empty(size, np.uint8)
-        file.readinto(data.data)
-    start, length, checksum, _ = _SEAL.unpack(data[-_SEAL.size :].tobytes())
-    if zlib.crc32(data[: _PLACE.size - _SEAL.size].data) != checksum:
-        raise ModelError(
-            f"{name} is damaged: it no longer has the checksum that it was saved with. Restore it "
-            "from a copy, or fit and save again."
-        )
-    return data, data[start : start + length].tobytes()
-
-
-def _why_unsealed(head: bytes) -> str:
-    if not head:
-        return "is empty. Copy it again, or fit and save again."
-    if not _HDF5.startswith(head[: len(_HDF5)]):
-        return "is not a file that jigo saved. Give one that was written by a `save` method."
-    if len(head) == _HEAD and _VERSION_ATTRIBUTE.encode() not in head:
-        return "is a netCDF or HDF5 file that jigo did not save. Open it with ArviZ or xarray."
-    return (
-        "is truncated, or another program wrote it: it lacks the seal that ends every file that "
-        "jigo saves. Copy it again, or fit and save again."
-    )
-
-
-def _array(data: np.ndarray, dtype: Any, shape: list[int], at: int) -> np.ndarray:
-    kind = np.lib.format.descr_to_dtype(dtype)
-    absurd = math.prod(filter(None, shape)) > max(len(data), _LARGEST_EMPTY)
-    if kind.hasobject or not kind.itemsize or min([at, *shape]) < 0 or absurd:
-        raise ValueError(f"no array has the type {kind} and the shape {shape}")
-    return np.frombuffer(data, kind, math.prod(shape), at).reshape(shape)
