@@ -131,7 +131,8 @@ def _prepared(job: _Job, draws: int) -> tuple[Request, Sampler]:
         if request.model not in _CHECKED and (found := known.diff(request.model)):
             raise ModelError(
                 f"A worker built {found.text}, from the same function. Pass what the function "
-                "uses as arguments, not through variables that have changed since, or random numbers."
+                "uses as arguments, not through variables that have changed since, or random "
+                "numbers."
             )
         _CHECKED.add(request.model)
         sampler = sampler_for(request)
