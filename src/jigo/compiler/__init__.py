@@ -9,12 +9,13 @@ from jigo.compiler.frame import aligned_zeros
 from jigo.compiler.given import fold
 from jigo.compiler.kernel import Kernel, Runner, trace, unpack
 from jigo.compiler.read import bind, nested, opened
-from jigo.compiler.rules.arithmetic import ELEMENTWISE
+from jigo.compiler.rules.arithmetic import ELEMENTWISE, LOG10_E
 from jigo.compiler.rules.control import scan_layout
 from jigo.compiler.threads import helpers
 
 __all__ = [
     "ELEMENTWISE",
+    "LOG10_E",
     "Kernel",
     "Runner",
     "aligned_zeros",

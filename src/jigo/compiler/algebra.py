@@ -1,9 +1,17 @@
-"""Making expressions and indices. Known data are folded and identities applied on the way."""
+"""Making expressions and indices. Known data are folded and identities applied on the way.
+
+An identity must leave every bit of the result as IEEE arithmetic gives it, because a value may go
+on to a comparison, a cast or a cancellation. Those that change the rounding (a reciprocal for a
+division, fused multiply-adds, reassociation) apply only inside `relaxed_rounding`.
+"""
 
 from __future__ import annotations
 
+import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import cast
 
 import numpy as np
@@ -26,12 +34,33 @@ from jigo.compiler.expressions import (
     node,
     number,
     positions,
-    recall,
     table,
     use,
     values_of,
 )
 from jigo.compiler.operations import IDENTITIES, OPERATIONS
+
+_relaxed = ContextVar("relaxed", default=False)
+
+
+@contextmanager
+def relaxed_rounding(relaxed: bool = True) -> Iterator[None]:
+    """Allow, or forbid, identities that hold for real numbers but not for doubles."""
+    token = _relaxed.set(relaxed)
+    try:
+        yield
+    finally:
+        _relaxed.reset(token)
+
+
+def is_relaxed() -> bool:
+    return _relaxed.get()
+
+
+def is_power_of_two(expr: Expr) -> bool:
+    """Whether `expr` is a number that scales without rounding, as does its reciprocal."""
+    mantissa, exponent = math.frexp(expr.number)
+    return abs(mantissa) == 0.5 and abs(exponent) < 1000
 
 
 def apply(op: str, *operands: Expr | float) -> Expr:
@@ -76,12 +105,9 @@ def _simplify(op: str, *arguments: Expr) -> Expr | None:
             return apply("add", left, apply("neg", right))
         case "mul", [left, right]:
             return _multiply(*((right, left) if left.op == "number" else (left, right)))
-        case "div", [left, right]:
-            # A value and its derivatives then share one division, which can leave the loop.
-            product = apply("mul", left, apply("reciprocal", right))
-            if product.op == "mul" and product is not left:
-                intern(("quotient", product), lambda: node("div", left, right))
-            return product
+        case "div", [left, right] if is_relaxed() or is_power_of_two(right) or left.equals(1):
+            # Derivatives then share one division, which can leave the loop.
+            return apply("mul", left, apply("reciprocal", right))
         case "neg", [Expr(op="neg", arguments=(inner,))]:
             return inner
         case "neg", [Expr(op="mul", arguments=(inner, factor))] if not factor.axes:
@@ -105,7 +131,7 @@ def _multiply(left: Expr, right: Expr) -> Expr:
         return apply("neg", left)
     if right.axes and not left.axes:
         left, right = right, left
-    if right.op == "number" and left.op == "mul" and left.arguments[1].op == "number":
+    if is_relaxed() and left.op == "mul" and right.op == left.arguments[1].op == "number":
         inner, factor = left.arguments
         if 1e-100 < abs(factor.number * right.number) < 1e100:
             return apply("mul", inner, factor.number * right.number)
@@ -117,6 +143,8 @@ def _multiply(left: Expr, right: Expr) -> Expr:
 def _add(left: Expr, right: Expr) -> Expr | None:
     if left.equals(0) or right.equals(0):
         return right if left.equals(0) else left
+    if not is_relaxed():
+        return None
     if left is not right and _is_fresh_sum(left) and _is_fresh_sum(right):
         # The gradient of many slices of one array then takes one buffer, not one for each.
         first, second = left.buffer, right.buffer
@@ -213,8 +241,3 @@ def substitute(expr: Expr, coordinates: Mapping[Axis, Index]) -> Expr:
     if source.index.lookup:
         terms.append((index_of(substitute(source.index.lookup, coordinates)), 1))
     return load(source.buffer, linear(terms, source.index.offset))
-
-
-def rounded(op: str, expr: Expr) -> Expr:
-    """`op` is floor or one of its kin. 49 * (1 / 49) is below 1, so a quotient is made exact."""
-    return apply(op, recall(("quotient", expr)) or expr)

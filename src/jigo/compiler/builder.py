@@ -24,6 +24,8 @@ class Processor:
 
     name: str
     features: frozenset[str]
+    #: Features that the name implies unless they are turned off. A hypervisor may mask any.
+    absent: frozenset[str] = frozenset()
 
     @property
     def lanes(self) -> int:
@@ -35,7 +37,8 @@ class Processor:
 def host() -> Processor:
     """The processor of this machine."""
     features = llvm.get_host_cpu_features()
-    return Processor(llvm.get_host_cpu_name(), frozenset(f for f in features if features[f]))
+    present = frozenset(name for name in features if features[name])
+    return Processor(llvm.get_host_cpu_name(), present, frozenset(features) - present)
 
 
 def type_name(kind: str, lanes: int) -> str:
@@ -186,6 +189,13 @@ def select(condition: Register, chosen: Operand, otherwise: Operand) -> Register
     typed = typed or condition.code.constant(0.0, FLOAT, condition.lanes)
     text = f"select {condition}, {typed.like(chosen)}, {typed.like(otherwise)}"
     return condition.code.emit(typed.kind, typed.lanes, text)
+
+
+def any_lane(condition: Register) -> Register:
+    if condition.lanes == 1:
+        return condition
+    kind = f"i{condition.lanes}"
+    return condition.code.emit(kind, 1, f"bitcast {condition} to {kind}").differs(0)
 
 
 def suffix(value: Register) -> str:

@@ -24,7 +24,12 @@ class Emitter:
         self.frame = Frame("kernel", layout, processor, POINTERS)
         self.code = self.frame.code
         self.functions: list[Function] = [self.code]
+        self.frame.overflow().store(self.code.constant(0, INT))
         self._block(block, outermost=True)
+        if layout.fallback is not None:
+            with self.code.when(self.frame.overflow().load(INT).differs(0)):
+                address = self.code.arguments[4].offset(layout.fallback).load(POINTER)
+                self.code.call_at(address, *self.code.arguments)
 
     def _block(self, block: Block, outermost: bool = False) -> None:
         started: set[Buffer] = set()
@@ -78,6 +83,8 @@ class Emitter:
         else:
             assert routine.condition
             with self.code.forever() as end, self.frame.body():
+                # After an overflow, the condition might hold for ever.
+                self.code.leave_unless(self.frame.overflow().load(INT).equals(0), end)
                 self._block(test)
                 self.code.leave_unless(as_condition(self.frame.scalar(routine.condition)), end)
                 step()

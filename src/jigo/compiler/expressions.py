@@ -166,13 +166,10 @@ def compilation() -> Iterator[None]:
         _interned.reset(token)
 
 
-def recall(key: Any) -> Expr | None:
-    return _interned.get().get(key)
-
-
 def intern(key: Any, make: Callable[[], Expr]) -> Expr:
     """The expression that was made under `key`, or a new one."""
-    return recall(key) or _interned.get().setdefault(key, make())
+    made = _interned.get()
+    return made.get(key) or made.setdefault(key, make())
 
 
 def use(*expressions: Expr) -> None:

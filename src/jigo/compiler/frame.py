@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from jigo.compiler.builder import BOOL, FLOAT, INT, Function, Processor, Register, select
+from jigo.compiler.builder import BOOL, FLOAT, INT, Function, Processor, Register, any_lane, select
 from jigo.compiler.expressions import (
     LINE,
     Axis,
@@ -28,6 +28,8 @@ from jigo.compiler.operations import IDENTITIES, OPERATIONS
 SLACK = 2 * LINE
 #: Every kernel is `void kernel(inputs, settings, outputs, scratch, data)`, five `double *`.
 POINTERS = 5
+#: The word of scratch space that says whether an integer has failed its check in this call.
+_OVERFLOW = 2 * LINE - 1
 
 
 def aligned_zeros(*shape: int) -> np.ndarray:
@@ -51,6 +53,8 @@ class Layout:
         self.scratch_size = 2 * LINE
         #: Where each slot that the code reads starts in the data.
         self.slots: dict[Buffer, int] = {}
+        #: Where the data hold the address of the function to call after an overflow, if any.
+        self.fallback: int | None = None
         self._scratch: dict[Buffer, int] = {}
         self._data: dict[bytes, tuple[int, np.ndarray]] = {}
         self._data_size = 0
@@ -78,6 +82,10 @@ class Layout:
             self.slots[buffer] = start = self._data_size + (line and -self._data_size % line)
             self._data_size = start + buffer.size + line
         return self.slots[buffer]
+
+    def reserve_fallback(self) -> None:
+        if self.fallback is None:
+            self.fallback, self._data_size = self._data_size, self._data_size + 1
 
     def pack(self) -> np.ndarray:
         packed = aligned_zeros(self._data_size)
@@ -159,8 +167,26 @@ class Frame:
                 return self.code.constant(expr.number)
             return self.data(np.array([expr.number])).load()
         if expr.op != "load":
-            return operate(expr.op, [self.scalars[argument] for argument in expr.arguments])
+            return self.operate(expr.op, [self.scalars[argument] for argument in expr.arguments])
         return self.element(expr.buffer, expr.index, self.scalars.__getitem__).load()
+
+    def operate(
+        self, op: str, arguments: Sequence[Register], live: Register | None = None
+    ) -> Register:
+        """`operate`, with the check of a "bounded" integer in those lanes that are `live`."""
+        if op != "bounded":
+            return operate(op, arguments)
+        self.layout.reserve_fallback()
+        value, limit = as_float(arguments[0]), arguments[1]
+        failed = ~(abs(value) < limit.splat(value.lanes))
+        with self.code.when(any_lane(failed & live if live and value.lanes > 1 else failed)):
+            self.overflow().store(self.code.constant(1, INT))
+        # The rest of the call must not meet a NaN as an index.
+        return select(failed, 0.0, value)
+
+    def overflow(self) -> Register:
+        """A pointer to the flag that a failed check raises."""
+        return self.code.arguments[3].offset(_OVERFLOW)
 
     def element(self, buffer: Buffer, index: Index, value: Callable[[Expr], Register]) -> Register:
         """A pointer to one element, where `value` gives the scalar that a lookup has now."""

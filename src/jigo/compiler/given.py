@@ -69,16 +69,18 @@ class Tape:
 
         return _Given(place, view or Tensor(shape, at))
 
-    def read(self, program: Any, arguments: Sequence[Tensor]) -> list[Tensor]:
+    def read(
+        self, program: Any, arguments: Sequence[Tensor], outermost: bool = True
+    ) -> list[Tensor]:
         """The outputs of a jaxpr, some of whose arguments may be given."""
-        return walk(program, arguments, self._apply)
+        return walk(program, arguments, self._apply, outermost)
 
     def _apply(self, equation: core.JaxprEqn, operands: list[Tensor]) -> Sequence[Tensor]:
         name, others = equation.primitive.name, [x for x in operands if not isinstance(x, _Given)]
         if len(others) == len(operands) or equation.effects:
             return read_equation(equation, operands)
         if CALLS.get(name) in equation.params:
-            return self.read(equation.params[CALLS[name]], operands)
+            return self.read(equation.params[CALLS[name]], operands, outermost=False)
         if not all(x.known for x in others):
             return read_equation(equation, operands)
         sources = [

@@ -2,6 +2,7 @@
 
 Either way it is `void kernel(inputs, settings, outputs, scratch, data)`. The arrays of each
 group lie end to end in row-major order, as doubles, with `SLACK` readable doubles after them.
+Native code hands a call over to XLA if one of its integers outgrows a double.
 """
 
 from __future__ import annotations
@@ -12,7 +13,6 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from typing import Any
 
 import jax
@@ -22,18 +22,17 @@ from jigo.compiler import rules  # noqa: F401  (registers the rules)
 from jigo.compiler.builder import Processor, host
 from jigo.compiler.emit import Emitter
 from jigo.compiler.expressions import TOP, Buffer, Index, compilation
-from jigo.compiler.frame import POINTERS, Layout, aligned_zeros
+from jigo.compiler.frame import Layout, aligned_zeros
 from jigo.compiler.given import Tape
 from jigo.compiler.link import link
-from jigo.compiler.read import Unsupported, nested, opened
+from jigo.compiler.read import Unsupported
 from jigo.compiler.routines import Write
 from jigo.compiler.schedule import Loop, schedule
 from jigo.compiler.tensors import Shape, in_memory, row_major
-from jigo.devices import find_device, float64, require_xla, xla_pool
+from jigo.compiler.xla import SIGNATURE, Callback, XlaFunction
+from jigo.devices import find_device, float64, require_xla
 from jigo.memory import require_memory
 
-_SIGNATURE = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * POINTERS)
-_LAPACK = {"cholesky", "triangular_solve", "lu", "qr", "geqrf", "eig", "eigh", "svd", "schur"}
 _CALLBACK_COST = 200_000
 
 
@@ -47,11 +46,6 @@ def unpack(packed: np.ndarray, shapes: Sequence[Shape]) -> list[np.ndarray]:
         packed[..., start:stop].reshape(packed.shape[:-1] + shape)
         for shape, (start, stop) in zip(shapes, itertools.pairwise(_starts(shapes)), strict=True)
     ]
-
-
-def _waits_for_pool(equation: Any) -> bool:
-    name = equation.primitive.name
-    return name == "fft" or (name in _LAPACK and equation.invars[0].aval.ndim > 2)
 
 
 class Kernel:
@@ -90,7 +84,9 @@ class Kernel:
         self.backend, self.obstacle = "native", ""
         self.shares_work, self.cost = False, _CALLBACK_COST
         self.loops: list[tuple[int, ...]] = []
-        self._failure: BaseException | None = None
+        self._callback: Callback | None = None
+        #: Where in the data native code finds the address of the callback, if it may need that.
+        self._fallback: int | None = None
         self._tape = Tape()
         try:
             if device or not native:
@@ -101,7 +97,11 @@ class Kernel:
             if given:
                 raise
             self.backend, self.obstacle = "xla", str(obstacle)
-            self._call_back(program, device and find_device(device))
+            require_xla()
+            self.data, self.scratch_size = aligned_zeros(0), 0
+        if self.backend == "xla" or self._fallback is not None:
+            split = functools.partial(unpack, shapes=shapes)
+            self._call_back(XlaFunction(program, split, device and find_device(device)))
         self.pointers = (self.address, self.data.ctypes.data)
 
     def with_data(self, arrays: Sequence[np.ndarray]) -> Kernel:
@@ -110,6 +110,8 @@ class Kernel:
         kernel.data = aligned_zeros(self.data.size)
         kernel.data[:] = self.data
         self._tape.fill(kernel.data, arrays)
+        if self._callback:
+            kernel._call_back(self._callback.function, [array.copy() for array in arrays])
         kernel.pointers = (self.address, kernel.data.ctypes.data)
         return kernel
 
@@ -136,6 +138,7 @@ class Kernel:
             "Look for one with two long axes, such as a column minus a row, or use fewer rows.",
         )
         self._tape.finish(layout.slots)
+        self._fallback = layout.fallback
         self.code = link(functions)
         self.address = self.code.address("kernel")
         self.data, self.scratch_size = layout.pack(), layout.scratch_size
@@ -146,46 +149,17 @@ class Kernel:
             if isinstance(step, Loop) and step.axes
         ]
 
-    def _call_back(self, program: Any, device: Any) -> None:
-        require_xla()
-        shapes, sizes = self.input_shapes + self.setting_shapes, self.sizes
-        jaxpr, constants = opened(program)
-        # As arguments the data are sent once. In a closure they would be part of the compiled code.
-        with float64(device):
-            data = jax.device_put(list(constants), device)
-
-        turn = xla_pool if any(map(_waits_for_pool, nested(jaxpr.eqns))) else nullcontext()
-
-        @jax.jit
-        def packed(arguments: Any, data: Any) -> Any:
-            outputs = jax.core.eval_jaxpr(jaxpr, data, *unpack(arguments, shapes))
-            return jax.numpy.concatenate([o.ravel() for o in outputs], dtype=np.float64)
-
-        def call(*pointers: int) -> None:
-            inputs, settings, outputs = (
-                np.ctypeslib.as_array((ctypes.c_double * size).from_address(pointer))
-                for size, pointer in zip(sizes, pointers, strict=False)
-            )
-            outputs[:] = np.nan
-            if self._failure is None:
-                try:
-                    # A fork inherits the kernels of its parent.
-                    require_xla()
-                    with turn, float64(device):
-                        outputs[:] = packed(np.concatenate([inputs, settings]), data)
-                except BaseException as failure:
-                    # An exception cannot pass through native code; `check` raises it afterwards.
-                    self._failure = failure
-
-        self._callback = _SIGNATURE(call)
-        self.address = ctypes.cast(self._callback, ctypes.c_void_p).value or 0
-        self.data, self.scratch_size = aligned_zeros(0), 0
+    def _call_back(self, function: XlaFunction, given: Sequence[np.ndarray] = ()) -> None:
+        self._callback = Callback(function, self.sizes, given)
+        if self.backend == "xla":
+            self.address = self._callback.address
+        else:
+            self.data.view(np.uint64)[self._fallback] = self._callback.address
 
     def check(self) -> None:
         """Raise the exception, if any, that a call through `address` has met."""
-        failure, self._failure = self._failure, None
-        if failure is not None:
-            raise failure
+        if self._callback:
+            self._callback.check()
 
     def __call__(self, *arguments: Any) -> list[np.ndarray]:
         """The outputs for these inputs and settings."""
@@ -209,14 +183,13 @@ class Runner:
         self.settings = unpack(memory[1], kernel.setting_shapes)
         self.outputs = unpack(memory[2], kernel.output_shapes)
         pointers = (ctypes.c_void_p(array.ctypes.data) for array in (*memory, kernel.data))
-        self._call = functools.partial(_SIGNATURE(kernel.address), *pointers)
+        self._call = functools.partial(SIGNATURE(kernel.address), *pointers)
         self._kernel, self._memory = kernel, memory
 
     def __call__(self) -> list[np.ndarray]:
         """The outputs, which the next call overwrites."""
         self._call()
-        if self._kernel.backend != "native":
-            self._kernel.check()
+        self._kernel.check()
         return self.outputs
 
 

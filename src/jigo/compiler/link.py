@@ -13,7 +13,9 @@ from jigo.compiler.builder import Function, Processor
 def _new_machine(processor: Processor) -> llvm.TargetMachine:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    features = ",".join(f"+{feature}" for feature in sorted(processor.features))
+    # Turning a feature on turns on those that it implies, so the absent ones come last.
+    signed = ("+", processor.features), ("-", processor.absent)
+    features = ",".join(sign + name for sign, names in signed for name in sorted(names))
     return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
         cpu=processor.name, features=features, opt=2, jit=True
     )

@@ -138,7 +138,7 @@ class LoopNest:
     def _compute(self, expr: Expr, value: Callable[[Expr], Register]) -> Register:
         expr = self.loop.reused.get(expr, expr)
         if expr.op != "load":
-            return operate(expr.op, [value(argument) for argument in expr.arguments])
+            return self.frame.operate(expr.op, list(map(value, expr.arguments)), self.live)
         lanes = self.lanes if self.inner in expr.axes else 1
         if expr.known:
             return self._known(values_of(expr, self.order), lanes)

@@ -51,7 +51,7 @@ def _clear_bits(x: Register, bits: Register) -> Register:
     return (x.cast("bitcast", INT) & ~bits.cast("fptosi", INT)).cast("bitcast", FLOAT)
 
 
-_FROM_LIBM = ["sin", "cos", "tan", "sinh", "cosh", "cbrt", "exp2", "log2"]
+_FROM_LIBM = ["sin", "cos", "tan", "sinh", "cosh", "exp2", "log2"]
 _FROM_LIBM += ["asin", "acos", "atan", "asinh", "acosh", "atanh"]
 
 OPERATIONS: dict[str, Operation] = {
@@ -80,6 +80,7 @@ OPERATIONS: dict[str, Operation] = {
     "not": Operation(np.logical_not, operator.invert, conditions=1),
     "select": Operation(np.where, select, conditions=1),
     "copy": Operation(np.positive, lambda x: x, 0),
+    "bounded": Operation(lambda x, limit: x, lambda x, limit: x, 2),
     "clear_bits": Operation(_fold_clear_bits, _clear_bits),
     "sqrt": _intrinsic(np.sqrt, "sqrt", 8),
     "floor": _intrinsic(np.floor, "floor"),
@@ -95,6 +96,8 @@ OPERATIONS: dict[str, Operation] = {
     "lgamma": Operation(_scipy("gammaln"), special.lgamma, 100),
     "digamma": Operation(_scipy("digamma"), special.digamma, 100),
     "pow": Operation(np.power, special.power, 100),
+    "cbrt": Operation(np.cbrt, special.cbrt, 100),
+    "snap_logarithm": Operation(lambda estimate, x, log_base: estimate, special.snap_logarithm, 6),
     "erf": _libm(_scipy("erf"), "erf"),
     "erfc": _libm(_scipy("erfc"), "erfc"),
     "atan2": _libm(np.arctan2, "atan2"),

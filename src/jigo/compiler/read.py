@@ -16,6 +16,8 @@ import jax
 import numpy as np
 from jax.extend import core
 
+from jigo.compiler import integers
+from jigo.compiler.algebra import is_relaxed, relaxed_rounding
 from jigo.compiler.expressions import TOP, Scope
 from jigo.compiler.tensors import Known, Shape, Tensor, build
 from jigo.devices import require_xla, xla_pool
@@ -86,8 +88,6 @@ CALLS = {
 }
 #: Parameters that cannot change a float64 result on one processor.
 _HINTS = {"sharding", "out_sharding", "precision", "accuracy", "weak_type", "indices_are_sorted"}
-#: Primitives that can take integers past what a double holds exactly, or their own type holds.
-_GROWING = {"add", "sub", "mul", "square", "integer_pow", "convert_element_type", "reduce_prod"}
 _TYPES = [np.dtype(name) for name in ("float64", "int64", "int32", "bool")]
 
 
@@ -114,9 +114,16 @@ def read(program: Any, arguments: Sequence[Tensor], scope: Scope = TOP) -> list[
 
 
 def walk(
-    program: Any, arguments: Sequence[Tensor], apply: Callable[..., Sequence[Tensor]]
+    program: Any,
+    arguments: Sequence[Tensor],
+    apply: Callable[..., Sequence[Tensor]],
+    outermost: bool = False,
 ) -> list[Tensor]:
-    """The outputs of a jaxpr, where `apply(equation, operands)` gives those of each equation."""
+    """The outputs of a jaxpr, where `apply(equation, operands)` gives those of each equation.
+
+    The backward pass of the `outermost` jaxpr has its rounding relaxed. A derivative further in
+    is a part of the function's own value.
+    """
     jaxpr, constants = opened(program)
     tensors: dict[core.Var, Tensor] = dict(zip(jaxpr.constvars, map(Known, constants), strict=True))
     tensors.update(zip(jaxpr.invars, arguments, strict=True))
@@ -124,8 +131,11 @@ def walk(
     def value(atom: Any) -> Tensor:
         return Known(np.asarray(atom.val)) if isinstance(atom, core.Literal) else tensors[atom]
 
-    for equation in _live(jaxpr):
-        outputs = apply(equation, [value(atom) for atom in equation.invars])
+    equations = _live(jaxpr)
+    backward = _backward_pass(equations, jaxpr.outvars) if outermost else set()
+    for equation in equations:
+        with relaxed_rounding(is_relaxed() or id(equation) in backward):
+            outputs = apply(equation, [value(atom) for atom in equation.invars])
         tensors.update(zip(equation.outvars, outputs, strict=True))
     return [value(atom) for atom in jaxpr.outvars]
 
@@ -139,6 +149,22 @@ def _live(jaxpr: core.Jaxpr) -> list[core.JaxprEqn]:
             kept.append(equation)
             needed.update(atom for atom in equation.invars if isinstance(atom, core.Var))
     return kept[::-1]
+
+
+def _backward_pass(equations: Sequence[core.JaxprEqn], outputs: Sequence[Any]) -> set[int]:
+    """The ids of the equations that reverse-mode differentiation added. JAX marks most of them."""
+    found, forward = set(), set(map(id, outputs))
+    for equation in reversed(equations):
+        name = equation.primitive.name
+        transposed = str(equation.source_info.name_stack).startswith("transpose(")
+        # The derivative of x / y needs y ** -2, which is computed on the way forward.
+        residual = name == "integer_pow" and id(equation.outvars[0]) not in forward
+        # A checkpoint repeats the forward pass, which must take the same branches again.
+        if residual or (transposed and name not in ("checkpoint", "remat2")):
+            found.add(id(equation))
+        else:
+            forward.update(map(id, equation.invars))
+    return found
 
 
 def read_equation(
@@ -193,15 +219,21 @@ def _follow(found: _Rule, context: Context, operands: Sequence[Tensor]) -> list[
     if all(0 in shape for shape in context.shapes):
         return [build(shape, Known(0.0).at) for shape in context.shapes]
     parameters = {key: equation.params.get(key) for key in found.parameters}
-    result = found.function(context, *operands, **parameters)
-    if isinstance(result, Tensor) and context.kind == "i" and name in _GROWING and result.known:
-        largest = np.abs(result.array(np.float64)).max()
-        if largest >= min(2**53, np.iinfo(context.dtype).max):
-            raise Unsupported(f"`{name}` gives integers too large to be exact")
-    return [result] if isinstance(result, Tensor) else list(result)
+
+    def results(operands: Sequence[Tensor]) -> list[Tensor]:
+        result = found.function(context, *operands, **parameters)
+        return [result] if isinstance(result, Tensor) else list(result)
+
+    if name not in integers.GROWING or context.kind != "i":
+        return results(operands)
+    try:
+        (result,) = results(integers.checked_operands(equation, operands))
+        return [integers.checked_result(equation, result)]
+    except OverflowError:
+        raise Unsupported(f"`{name}` gives integers too large to be exact") from None
 
 
 def _exceeds_doubles(operand: Tensor) -> bool:
     if not isinstance(operand, Known) or getattr(operand.source, "dtype", None) != np.int64:
         return False
-    return bool(np.abs(operand.source).max(initial=0) > 2**53)
+    return bool(np.abs(operand.source).max(initial=0) > integers.EXACT_BELOW)

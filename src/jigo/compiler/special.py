@@ -14,7 +14,17 @@ from collections.abc import Sequence
 
 from jigo.compiler import avx512
 from jigo.compiler import coefficients as fit
-from jigo.compiler.builder import FLOAT, INT, Operand, Register, fma, intrinsic, select, vector
+from jigo.compiler.builder import (
+    FLOAT,
+    INT,
+    Operand,
+    Register,
+    any_lane,
+    fma,
+    intrinsic,
+    select,
+    vector,
+)
 
 _LN2 = math.log(2)
 # The first part has 32 significant bits, so its product with an exponent is exact.
@@ -25,6 +35,7 @@ _BIAS = 1023
 _SQRT_HALF_BITS = 0x3FE6A09E667F3BCD
 # Below this magnitude, the first term of a series is all that survives rounding.
 _NEGLIGIBLE = 2.0**-60
+_FEW_ULP = 2.0**-49
 # exp neither overflows nor underflows for arguments smaller than this.
 _LOG_NORMAL_RANGE = 708.0
 # The gamma functions change from a rational function to an asymptotic series here.
@@ -117,7 +128,7 @@ def lgamma(x: Register) -> Register:
     direct = select(large, stirling, ratio + select(small, -logarithm, 0.0))
 
     result, negative = x.code.variable(direct), x < -_NEGLIGIBLE
-    with x.code.when(_any(negative)):
+    with x.code.when(any_lane(negative)):
         fraction = abs(x - intrinsic("rint", x))
         reflected = select(fraction > 0, -log(size * _sine(fraction)) - direct, math.inf)
         result.store(select(negative, reflected, direct))
@@ -137,7 +148,7 @@ def digamma(x: Register) -> Register:
     direct = select(large, fma(ratio, series, log(z)), ratio)
 
     result = x.code.variable(direct)
-    with x.code.when(_any(negative)):
+    with x.code.when(any_lane(negative)):
         fraction = x - intrinsic("rint", x)
         cotangent = _sine(0.5 - abs(fraction)) / _sine(fraction)
         reflected = select(abs(fraction) > 0, direct - 1 / x - math.pi * cotangent, math.nan)
@@ -146,19 +157,43 @@ def digamma(x: Register) -> Register:
 
 
 def power(x: Register, y: Operand) -> Register:
-    """C's `pow`. With AVX-512 it is inline and within 2 ulp, so `3.0 ** 2.0` need not be exact."""
+    """C's `pow`. With AVX-512 it is inline and within 0.75 ulp, so an exact result is exact."""
     y = x.like(y)
     if not avx512.available(x):
         return libm("pow", x, y)
     # The error of y log(x) becomes the relative error of the result, and y log(x) can reach 700.
     high, low = _log_in_two_parts(x)
     product, lost = _exact_product(y, high)
-    rough = exp(product)
-    direct = fma(rough, fma(y, low, lost), rough)
+    bits, n, r = _reduce(product, _ROUNDER / 16)
+    r = r + fma(y, low, lost)
+    entry = avx512.look_up(fit.POWERS_OF_TWO, bits)
+    # Everything but the table's entry is small, so the one rounding that counts is the last.
+    rest = r * _polynomial(fit.EXP_NARROW, r)
+    direct = avx512.scale(entry + fma(entry, rest, avx512.look_up(fit.POWERS_OF_TWO_LOW, bits)), n)
 
-    result, unusual = x.code.variable(direct), ~(abs(product) < _LOG_NORMAL_RANGE)
-    with x.code.when(_any(unusual)):
+    # 10.0 ** -3 is not exact, but it is expected to equal 0.001.
+    decimal = x.equals(10) & y.equals(intrinsic("rint", y))
+    result, unusual = x.code.variable(direct), decimal | ~(abs(product) < _LOG_NORMAL_RANGE)
+    with x.code.when(any_lane(unusual)):
         result.store(select(unusual, libm("pow", x, y), direct))
+    return result.load(FLOAT, x.lanes)
+
+
+def cbrt(x: Register) -> Register:
+    """C's `cbrt` can miss the root of a cube, which has at most 18 bits, by an ulp."""
+    root = libm("cbrt", x)
+    short = ((root.cast("bitcast", INT) + 2**34) & -(2**35)).cast("bitcast", FLOAT)
+    return select((short * short * short).equals(x), short, root)
+
+
+def snap_logarithm(estimate: Register, x: Register, log_base: Register) -> Register:
+    """`estimate` of `log(x) / log_base`, or the whole number n if `x` is a whole base ** n."""
+    n, result = intrinsic("rint", estimate), x.code.variable(estimate)
+    miss = abs(estimate - n)
+    near = (miss > 0) & (miss < abs(n) * _FEW_ULP)
+    with x.code.when(any_lane(near)):
+        exact = libm("pow", intrinsic("rint", exp(log_base)), n).equals(x)
+        result.store(select(near & exact, n, estimate))
     return result.load(FLOAT, x.lanes)
 
 
@@ -252,10 +287,3 @@ def _exact_sum(larger: Register, smaller: Register) -> tuple[Register, Register]
 def _sine(f: Register) -> Register:
     """`sin(pi f) / pi` for `|f| <= 1/2`."""
     return f * _polynomial(fit.SINC, f * f)
-
-
-def _any(condition: Register) -> Register:
-    if condition.lanes == 1:
-        return condition
-    kind = f"i{condition.lanes}"
-    return condition.code.emit(kind, 1, f"bitcast {condition} to {kind}").differs(0)

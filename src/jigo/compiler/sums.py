@@ -10,7 +10,7 @@ from __future__ import annotations
 import functools
 import math
 
-from jigo.compiler.algebra import accumulate, apply
+from jigo.compiler.algebra import accumulate, apply, is_power_of_two, is_relaxed
 from jigo.compiler.expressions import Axes, Expr, Index, Term, intern, load, values_of, volume
 
 #: As ways to combine terms, these add up that function of each.
@@ -31,8 +31,11 @@ def total(value: Expr, axes: Axes, depth: int = _DEPTH) -> Expr:
     inner = functools.partial(total, axes=axes, depth=depth - 1)
     if depth and value.op == "neg":
         return apply("neg", inner(value.arguments[0]))
-    if depth and value.op == "mul" and not value.arguments[1].axes:
-        return apply("mul", inner(value.arguments[0]), value.arguments[1])
+    if depth and _is_scaled(value):
+        scaled, factor = value.arguments
+        # sum(0.1 * x) can be exact where 0.1 * sum(x) is not, but a sum of logarithms never is.
+        if is_relaxed() or is_power_of_two(factor) or _holds_log(value, depth):
+            return apply(value.op, inner(scaled), factor)
     if volume(axes) >= _FEWEST_LOGS and _holds_log(value, depth):
         if value.op in LOGARITHMS:
             return _reduce(value.arguments[0], axes, value.op)
@@ -45,20 +48,27 @@ def total(value: Expr, axes: Axes, depth: int = _DEPTH) -> Expr:
 def _masked(mask: Expr, value: Expr, axes: Axes, depth: int) -> Expr:
     """The sum of `value` where `mask` holds, with the mask moved in under the logarithms."""
     inner = functools.partial(_masked, mask, axes=axes, depth=depth - 1)
-    stuck = value.op == "select" or (value.op == "mul" and not _may_leave(value.arguments[1], mask))
+    stuck = value.op == "select" or (_is_scaled(value) and not _may_leave(value, mask))
     if value.axes != axes or not _holds_log(value, depth) or stuck:
         return total(apply("select", mask, value, 0), axes, 0)
     first = value.arguments[0]
     if value.op in LOGARITHMS:
         return total(apply(value.op, apply("select", mask, first, value.op == "log")), axes)
-    if value.op in ("neg", "mul"):
+    if value.op in ("neg", "mul", "div"):
         return apply(value.op, inner(first), *value.arguments[1:])
     return functools.reduce(functools.partial(apply, "add"), map(inner, _summands(value)))
 
 
-def _may_leave(factor: Expr, mask: Expr) -> bool:
-    """Whether `factor` can move out of a masked sum, where the mask may be hiding a NaN in it."""
-    return math.isfinite(factor.number) or (mask.known and bool(values_of(mask, mask.axes).any()))
+def _is_scaled(value: Expr) -> bool:
+    """Whether `value` is a product or a quotient whose second operand is the same throughout."""
+    return value.op in ("mul", "div") and not value.arguments[1].axes
+
+
+def _may_leave(scaled: Expr, mask: Expr) -> bool:
+    """Whether a factor can move out of a masked sum, where the mask may be hiding a NaN in it."""
+    factor = scaled.arguments[1].number
+    harmless = math.isfinite(factor) and factor != 0
+    return harmless or (mask.known and bool(values_of(mask, mask.axes).any()))
 
 
 def _reduce(value: Expr, axes: Axes, combine: str) -> Expr:
@@ -79,7 +89,7 @@ def _summands(value: Expr) -> list[Expr]:
 def _holds_log(value: Expr, depth: int) -> bool:
     if not value.axes or not depth:
         return False
-    if value.op == "neg" or (value.op == "mul" and not value.arguments[1].axes):
+    if value.op == "neg" or _is_scaled(value):
         return _holds_log(value.arguments[0], depth - 1)
     if value.op == "select" and value.arguments[2].equals(0):
         return _holds_log(value.arguments[1], depth - 1)

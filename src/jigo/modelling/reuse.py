@@ -23,7 +23,7 @@ import jax
 import numpy as np
 from jax.extend import core
 
-from jigo.compiler import Kernel, opened, trace
+from jigo.compiler import LOG10_E, Kernel, opened, trace
 from jigo.modelling.graph import Node, ancestors
 from jigo.modelling.sites import Observation, Program, Shape, Variable
 
@@ -32,7 +32,7 @@ MOST_NUMBERS = 20_000
 #: How many kernels are kept.
 MOST_KERNELS = 128
 #: Numbers that are likelier to be written in a model than to come from its data.
-_USUAL = {0, 0.5, 1, 2, 2.5, 3, 4, 5, 10, 100}
+_USUAL = {0, 0.5, 1, 2, 2.5, 3, 4, 5, 10, 100, LOG10_E}
 #: Code from elsewhere, such as a user's own distribution, may read state that no outline holds.
 _PACKAGES = {"jigo", "numpy", "builtins", "copyreg", "functools", "operator", "_operator"}
 _CODE = (type, types.FunctionType, types.BuiltinFunctionType)

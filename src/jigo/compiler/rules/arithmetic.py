@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from jax import lax
 
-from jigo.compiler.algebra import apply, rounded
-from jigo.compiler.expressions import Expr, number
+from jigo.compiler.algebra import apply, is_power_of_two, is_relaxed, relaxed_rounding
+from jigo.compiler.expressions import Expr, node, number, values_of
 from jigo.compiler.operations import OPERATIONS
 from jigo.compiler.read import Context, Unsupported, rule
 from jigo.compiler.rules.bits import Bits
 from jigo.compiler.tensors import Tensor, elementwise
+
+#: `jnp.log10(x)` is `log(x)` times this.
+LOG10_E = 0.4342944819032518
 
 _FORMULAS: dict[str, Callable[..., Expr]] = {
     **{name: functools.partial(apply, name) for name in OPERATIONS},
@@ -24,8 +28,6 @@ _FORMULAS: dict[str, Callable[..., Expr]] = {
     "one_minus_square": lambda x: apply("mul", apply("add", 1, x), apply("sub", 1, x)),
     "fmuladd": lambda a, b, c: apply("add", c, apply("mul", a, b)),
     "clamp": lambda low, x, high: apply("min", apply("max", x, low), high),
-    "floor": functools.partial(rounded, "floor"),
-    "ceil": functools.partial(rounded, "ceil"),
 }
 #: The primitives whose every output element depends on the same element of each operand.
 ELEMENTWISE = frozenset(_FORMULAS) | {
@@ -45,14 +47,47 @@ def _formula(context: Context, *operands: Tensor) -> Tensor:
         raise Unsupported(f"`{name}` on integers has no native form")
     if context.kind == "i" and name in ("div", "rem"):
         return elementwise(functools.partial(_divide_integers, name), *operands)
+    if context.kind == "f" and name in _EXACT and not is_relaxed():
+        return elementwise(_EXACT[name], *operands)
     return elementwise(_FORMULAS[name], *operands)
+
+
+def _add(left: Expr, right: Expr) -> Expr:
+    """`apply` drops a zero, but adding 0.0 turns -0.0 into 0.0, which a division can tell apart."""
+    for zero, other in ((left, right), (right, left)):
+        if zero is number(0.0) and not other.known:
+            return node("add", other, zero)
+    return apply("add", left, right)
+
+
+def _subtract(left: Expr, right: Expr) -> Expr:
+    return _add(left, apply("neg", right)) if left.equals(0) else apply("sub", left, right)
+
+
+def _multiply(left: Expr, right: Expr) -> Expr:
+    product = apply("mul", left, right)
+    if left.op == "log" and right.equals(LOG10_E):
+        return apply("snap_logarithm", product, left.arguments[0], math.log(10))
+    return product
+
+
+def _divide(top: Expr, bottom: Expr) -> Expr:
+    """`log(x) / log(2)` is how JAX spells `log2`, whose value at a power of two is whole."""
+    quotient = apply("div", top, bottom)
+    if top.op == "log" and not is_power_of_two(bottom):
+        return apply("snap_logarithm", quotient, top.arguments[0], bottom)
+    return quotient
+
+
+_EXACT = {"add": _add, "sub": _subtract, "mul": _multiply, "div": _divide}
 
 
 def _divide_integers(name: str, top: Expr, bottom: Expr) -> Expr:
     remainder = apply("rem", top, bottom)
     if name == "rem":
         return apply("select", apply("eq", bottom, 0), top, remainder)
-    quotient = apply("round", apply("div", apply("sub", top, remainder), bottom))
+    with relaxed_rounding(False):
+        quotient = apply("div", apply("sub", top, remainder), bottom)
     return apply("select", apply("eq", bottom, 0), -1, quotient)
 
 
@@ -64,12 +99,15 @@ def _identity(context: Context, *operands: Tensor) -> tuple[Tensor, ...]:
 @rule("integer_pow")
 def _integer_pow(context: Context, base: Tensor, *, y: int) -> Tensor:
     def power(x: Expr, exponent: int) -> Expr:
-        if exponent < 0:
+        if exponent < 0 and is_relaxed():
             return power(apply("reciprocal", x), -exponent)
-        if exponent < 2:
-            return x if exponent else number(1)
-        half = power(x, exponent // 2)
-        return apply("mul", apply("mul", half, half), x if exponent % 2 else 1)
+        if exponent < 0:
+            return apply("reciprocal", power(x, -exponent))
+        # By squaring from the lowest bit up, which rounds as JAX does.
+        result = number(1)
+        for bit in reversed(f"{exponent:b}"):
+            result, x = apply("mul", result, x) if bit == "1" else result, apply("mul", x, x)
+        return result
 
     return elementwise(lambda x: power(x, y), base)
 
@@ -97,7 +135,7 @@ def _pow(context: Context, base: Tensor, exponent: Tensor) -> Tensor:
 def _round(context: Context, x: Tensor, *, rounding_method: lax.RoundingMethod) -> Tensor:
     if rounding_method != lax.RoundingMethod.TO_NEAREST_EVEN:
         raise Unsupported("`round` away from zero has no native form")
-    return elementwise(functools.partial(rounded, "round"), x)
+    return elementwise(functools.partial(apply, "round"), x)
 
 
 @rule("select_n")
@@ -112,16 +150,23 @@ def _select_n(context: Context, selector: Tensor, *cases: Tensor) -> Tensor:
     return elementwise(choose, selector, *cases)
 
 
+def _without_negative_zero(value: Expr) -> Expr:
+    if value.known:
+        return apply("add", value, 0) if np.signbit(values_of(value, value.axes)).any() else value
+    return _add(value, number(0))
+
+
 @rule("convert_element_type")
 def _convert(context: Context, x: Tensor, *, new_dtype: Any) -> Tensor:
     def to_integer(value: Expr) -> Expr:
         limits = np.iinfo(new_dtype)
-        # The largest int64 is no double, so the clamp stops at the last double below it.
-        high = min(limits.max, np.nextafter(2.0**63, 0))
-        whole = apply("min", apply("max", rounded("trunc", value), limits.min), high)
+        whole = apply("min", apply("max", apply("trunc", value), limits.min), limits.max)
         return apply("select", apply("ne", value, value), 0, whole)
 
     old = context.avals[0].dtype.kind
     if context.kind == "b" and old != "b":
         return elementwise(lambda value: apply("ne", value, 0), x)
+    if (old, context.kind) == ("i", "f"):
+        # No integer is -0.0, but the double that holds one may be.
+        return elementwise(_without_negative_zero, x)
     return elementwise(to_integer, x) if (old, context.kind) == ("f", "i") else x

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jigo.compiler.algebra import apply
+from jigo.compiler.algebra import apply, relaxed_rounding
 from jigo.compiler.expressions import Buffer, Expr, Index, Table, number
 from jigo.compiler.read import Context, Unsupported, read, rule
 from jigo.compiler.routines import Call
@@ -44,7 +44,9 @@ def _positions(shape: Shape) -> Iterator[Coordinates]:
     return itertools.product(*([Index(k) for k in range(extent)] for extent in shape))
 
 
+# As in BLAS, products and factorisations are free to fuse and to use reciprocals.
 @rule("dot_general")
+@relaxed_rounding()
 def _dot(
     context: Context,
     left: Tensor,
@@ -149,6 +151,7 @@ def _in_place(context: Context, name: str, source: Tensor, *arguments: Any) -> T
     return in_memory(call.output, source.shape)
 
 
+@relaxed_rounding()
 def _each_matrix(context: Context, function: Any, *operands: Tensor) -> list[Tensor]:
     """`function` of single matrices, over the batch axes: together if small, else in turn."""
     batch, small = operands[0].shape[:-2], operands[0].shape[-1] < _SMALLEST_LAPACK_ORDER
@@ -174,7 +177,8 @@ def _small_cholesky(matrix: Any) -> Any:
     def step(rest: Any, k: Any) -> tuple[Any, Any]:
         row = lax.dynamic_index_in_dim(rest, k, keepdims=False, allow_negative_indices=False)
         pivot = lax.dynamic_index_in_dim(row, k, keepdims=False, allow_negative_indices=False)
-        column = jnp.where(order >= k, row * lax.rsqrt(pivot), 0.0)
+        diagonal = jnp.where(order == k, lax.sqrt(pivot), 0.0)
+        column = jnp.where(order > k, row * lax.rsqrt(pivot), diagonal)
         return rest - column[:, None] * column, column
 
     return _all_or_nan(lax.scan(step, matrix.T, order)[1].T)
