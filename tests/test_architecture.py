@@ -27,7 +27,7 @@ LAYERS = [
     ["storage"],
     ["distributions"],
     ["_look", "caching", "devices", "labels", "lazy", "machine", "memory"],
-    ["errors"],
+    ["cgroups", "errors"],
 ]
 DEPTH = {package: depth for depth, layer in enumerate(LAYERS) for package in layer}
 

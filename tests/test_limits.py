@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import jigo as jg
-from jigo import gp, memory, mixture
+from jigo import cgroups, gp, memory, mixture
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(40, 2))
@@ -83,7 +83,7 @@ def test_a_containers_limit_is_found(groups, files, expected, tmp_path):
     for name, text in (files | {"proc/self/cgroup": groups}).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    assert list(memory.container_limits(tmp_path)) == expected
+    assert list(cgroups.memory_limits(tmp_path)) == expected
 
 
 @pytest.mark.parametrize("has_home", [True, False])

@@ -5,6 +5,7 @@ import os
 import re
 import threading
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -12,8 +13,8 @@ import jax
 from .errors import ModelError
 
 _config: Any = jax.config
-#: Whether XLA had started at the last fork, and whether this process is the child of such a fork.
-_started = _stranded = False
+#: The last process in which XLA was known to be usable. Any other is a fork of that one.
+_sound_process = os.getpid()
 #: XLA's FFTs and batched factorisations wait for its pool of threads from inside that pool, so two
 #: calls at once can wait for ever. Whatever may hold one keeps this lock until it has the result.
 xla_pool = threading.RLock()
@@ -79,30 +80,33 @@ def float64(device: Any = None) -> Iterator[None]:
 
 def require_xla() -> None:
     """Call before running XLA, which in a fork would wait for threads that only the parent has."""
-    if _stranded:
+    global _sound_process
+    if os.getpid() == _sound_process:
+        return
+    if _has_started() and not _has_threads():
         raise ModelError(
             "This model runs through JAX, which hangs in a forked process. Start the workers "
             'afresh: ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")).'
         )
+    _sound_process = os.getpid()
 
 
-def _before_fork() -> None:
+def _has_started() -> bool:
     """JAX's one public sign that XLA has started is that it refuses another number of CPUs."""
-    global _started
     count = _config.jax_num_cpu_devices
     try:
         _config.update("jax_num_cpu_devices", 2 if count == 1 else 1)
         _config.update("jax_num_cpu_devices", count)
     except RuntimeError:
-        _started = True
-    else:
-        _started = False
+        return True
+    return False
 
 
-def _in_child() -> None:
-    global _stranded
-    _stranded = _started
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before_fork, after_in_child=_in_child)
+def _has_threads() -> bool:
+    """Whether XLA's pool runs in this process, as it does if XLA started after the fork."""
+    for name in Path("/proc/self/task").glob("*/comm"):
+        # A thread may end at any moment.
+        with contextlib.suppress(OSError):
+            if b"XLA" in name.read_bytes():
+                return True
+    return False

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 import os
 import threading
 from collections.abc import Iterator
@@ -11,14 +12,21 @@ from typing import Any
 
 import threadpoolctl
 
+from .cgroups import cpu_quotas
 from .errors import require_count
 
 _let_go = threadpoolctl.OpenBLASController.clear_controlling_thread
 
 
 def available_cores() -> int:
+    """The cores that this process may run on, or its container's CPU quota if that is less."""
     affinity = getattr(os, "sched_getaffinity", None)
-    return len(affinity(0)) if affinity else os.cpu_count() or 1
+    return min([len(affinity(0)) if affinity else os.cpu_count() or 1, *_quotas()])
+
+
+@functools.cache
+def _quotas() -> list[int]:
+    return [math.ceil(quota) for quota in cpu_quotas()]
 
 
 def usable_cores(cores: int | None) -> int:

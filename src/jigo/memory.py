@@ -1,10 +1,8 @@
 """Refusing a job that cannot fit in memory, before it starts."""
 
-from collections.abc import Iterator
-from contextlib import suppress
 from decimal import Decimal
-from pathlib import Path, PurePosixPath
 
+from .cgroups import memory_limits
 from .errors import ModelError
 
 #: A job of fewer bytes is not worth the time that it takes to ask the system.
@@ -32,27 +30,10 @@ def spare_memory() -> int:
     used = process.memory_info()
     # The system can drop the pages of mapped files, which Linux counts as shared.
     held = used.rss - getattr(used, "shared", 0)
-    room = min([psutil.virtual_memory().total, *container_limits()]) - held
+    room = min([psutil.virtual_memory().total, *memory_limits()]) - held
     if hasattr(process, "rlimit") and (addresses := process.rlimit(psutil.RLIMIT_AS)[0]) > 0:
         room = min(room, addresses - used.vms)
     return max(room, 0)
-
-
-def container_limits(root: Path = Path("/")) -> Iterator[int]:
-    """The limits of this process's control group and those above it, on Linux.
-
-    Docker, Kubernetes, Slurm and systemd all set theirs there, and psutil does not read them.
-    """
-    groups = root / "proc/self/cgroup"
-    for line in groups.read_text("utf-8", "replace").splitlines() if groups.exists() else ():
-        _, controller, group = line.split(":", 2)
-        # Version 2 has one hierarchy, without a name.
-        if name := {"": "memory.max", "memory": "memory.limit_in_bytes"}.get(controller):
-            own = PurePosixPath(group.lstrip("/"))
-            for folder in (own, *own.parents):
-                # A container sees only part of the path, and "max" stands for no limit.
-                with suppress(OSError, ValueError):
-                    yield int((root / "sys/fs/cgroup" / controller / folder / name).read_bytes())
 
 
 def _gigabytes(count: int) -> str:

@@ -8,8 +8,6 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from numba.core import event
-
 #: A run that is over sooner than this shows nothing.
 _PATIENCE_SECONDS = 1.0
 
@@ -47,21 +45,3 @@ def progress_bar(
     finally:
         if bar is not None:
             bar.stop()
-
-
-class _CompilationNotice(event.Listener):
-    """Says why the first fit after installing takes long."""
-
-    def on_start(self, started: event.Event) -> None:
-        function = started.data["dispatcher"].py_func
-        if function.__module__.startswith("jigo.samplers.") and function.__name__ == "advance":
-            print(
-                "jigo is compiling its sampler. This happens once after installing.",
-                file=sys.stderr,
-            )
-
-    def on_end(self, ended: event.Event) -> None:
-        pass
-
-
-event.register("numba:compile", _CompilationNotice())

@@ -136,7 +136,7 @@ def _keep(
 
 
 def _compile(sources: str) -> Any:
-    @cached
+    @cached(name="sampler")
     def advance(
         workspace: np.ndarray,
         at: Layout,

@@ -196,7 +196,7 @@ def _keep(memory: Any, at: Layout, state: Any, values: np.ndarray, stats: Any) -
 
 
 def _compile(sources: str) -> Any:
-    @cached
+    @cached(name="sampler")
     def advance(
         workspace: np.ndarray,
         at: Layout,
