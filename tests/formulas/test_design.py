@@ -12,7 +12,7 @@ from jigo.formulas import from_recipe
 from jigo.formulas.columns import read_table
 from jigo.formulas.design import Design
 from jigo.formulas.factors import Factors
-from jigo.formulas.syntax import parse
+from jigo.formulas.parse import parse
 from jigo.posterior.summary import labels
 from tests.formulas.tables import simulated
 
@@ -48,7 +48,7 @@ def changed(column, row, value):
 def test_the_design_has_full_rank_and_spans_what_formulaic_does(right):
     formula = parse(f"y ~ {right}")
     table = read_table(TABLE, formula.columns)
-    ours = Design(formula.terms, Factors(table), 100, False).matrix(table.columns, table.rows)
+    ours = Design(formula.terms, Factors(table), 100).matrix(table.columns, table.rows)
     theirs = formulaic.model_matrix(
         right.replace("df=3", "df=3, constraints='center'"), TABLE
     ).to_numpy(float)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import jigo as jg
 from jigo.formulas import FAMILIES
 from jigo.formulas.functions import FUNCTIONS
-from jigo.formulas.syntax import parse, spelt
+from jigo.formulas.parse import parse, spelt
 from tests.formulas.tables import simulated
 
 TABLE = simulated(40)

@@ -13,7 +13,7 @@ from jigo.cli.cells import read_columns
 from jigo.cli.console import tell
 from jigo.cli.tables import TEXT, Dialect, read_table
 from jigo.cli.uses import uses_of
-from jigo.formulas import FormulaModel
+from jigo.formulas import FAMILIES, FormulaModel
 from jigo.formulas.names import listed
 from jigo.inference.progress import progress_bar
 from jigo.modelling.forward import run_forward
@@ -47,7 +47,7 @@ class Forecast:
         y, levels = self._model.outcome, self._model.levels
         if levels is None:
             return [f"{y}_{end}" for end in ("mean", "mean_low", "mean_high", "low", "high")]
-        if self._model.family == "bernoulli":
+        if not FAMILIES[self._model.family].outcome.mean_by_level:
             return [f"P({y}={levels[1]}){end}" for end in ("", "_low", "_high")]
         return [f"P({y}={level})" for level in levels]
 

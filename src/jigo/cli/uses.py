@@ -7,15 +7,15 @@ from collections.abc import Iterator
 from typing import Any
 
 from jigo.cli.cells import Use
-from jigo.formulas import FormulaModel
+from jigo.formulas import FAMILIES, FormulaModel
 from jigo.formulas.expressions import Call, Column
-from jigo.formulas.syntax import parse
+from jigo.formulas.parse import parse
 
 
 def uses_in(text: str, family: str) -> dict[str, Use]:
     """The use of each column in a fit, with those of the outcome first."""
     formula = parse(text)
-    has_levels = family in ("bernoulli", "ordinal", "categorical")
+    has_levels = FAMILIES[family].outcome.most_levels > 0
     terms = [*formula.terms, *(term for part in formula.groups for term in part.terms)]
     parts = [
         (formula.outcome, Use.EITHER if has_levels else Use.NUMBERS),

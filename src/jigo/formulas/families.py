@@ -1,10 +1,9 @@
-"""The distribution of an outcome, given its linear predictor."""
+"""Families: a likelihood, its parameters with their links and priors, and a kind of outcome."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from statistics import NormalDist
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
@@ -12,155 +11,123 @@ import jax.numpy as jnp
 import numpy as np
 
 from jigo import distributions as d
-from jigo.distributions.special import normal_tails
 from jigo.errors import ModelError
+from jigo.formulas import outcomes, priors
+from jigo.formulas.links import CLOGLOG, IDENTITY, INVERSE, LOG, LOGIT, PROBIT, Link
 from jigo.formulas.names import listed, suggestion
 
-
-class Link(NamedTuple):
-    #: From a mean to the linear predictor.
-    forward: Callable[[Any], Any]
-    #: From the linear predictor to a mean, or to the logit of a probability, which cannot round.
-    back: Callable[[Any], Any]
+#: The parameter that the right side of a formula predicts.
+LOCATION = "mu"
 
 
-def _probit_logits(eta: Any) -> Any:
-    below, above = normal_tails(eta)
-    return below - above
-
-
-def _cloglog_logits(eta: Any) -> Any:
-    return jnp.exp(eta) + jnp.log(-jnp.expm1(-jnp.exp(eta)))
-
-
-LINKS = {
-    "identity": Link(lambda mean: mean, lambda eta: eta),
-    "log": Link(np.log, jnp.exp),
-    "inverse": Link(np.reciprocal, jnp.reciprocal),
-    "logit": Link(lambda p: np.log(p / (1 - p)), lambda eta: eta),
-    "probit": Link(NormalDist().inv_cdf, _probit_logits),
-    "cloglog": Link(lambda p: np.log(-np.log1p(-p)), _cloglog_logits),
-}
+class Parameter(NamedTuple):
+    #: The first is the default.
+    links: tuple[Link, ...]
+    #: Its prior if it has no linear predictor, from the outcome's sd and the pilot's dispersion.
+    prior: Callable[[float, float | None], d.Distribution] | None = None
 
 
 @dataclass(frozen=True)
 class Family:
-    #: The first is the default.
-    links: tuple[str, ...]
-    #: Takes the predictor, the link's name and the extras. Returns the distribution and its mean.
+    outcome: type[outcomes.Outcome]
+    parameters: Mapping[str, Parameter]
+    #: Returns the distribution and its mean. It takes the location's link and then, by name, each
+    #: parameter and `Outcome.known`. The location comes as its linear predictor.
     likelihood: Callable[..., tuple[d.Distribution, Any]]
-    #: Other parameters, each with its default prior as a function of the outcome's spread.
-    extras: Mapping[str, Callable[[float], d.Distribution]] = field(default_factory=dict)
-    #: The outcomes that it can describe, in words and as a test.
-    expected: str = "a number"
-    admits: Callable[[np.ndarray], np.ndarray] = np.isfinite
+    #: Whether the noise is normal on the link's scale, and so the same as an effect for each row.
+    normal_noise: bool = False
+
+    @property
+    def links(self) -> dict[str, Link]:
+        return {link.name: link for link in self.parameters[LOCATION].links}
 
 
-def _gaussian(eta: Any, link: str, sigma: Any) -> Any:
-    mean = LINKS[link].back(eta)
+def _gaussian(link: Link, mu: Any, sigma: Any) -> Any:
+    mean = link.inverse(mu)
     return d.Normal(mean, sigma), mean
 
 
-def _student_t(eta: Any, link: str, sigma: Any, nu: Any) -> Any:
-    centre = LINKS[link].back(eta)
+def _student_t(link: Link, mu: Any, sigma: Any, nu: Any) -> Any:
+    centre = link.inverse(mu)
     return d.StudentT(nu, centre, sigma), centre
 
 
-def _bernoulli(eta: Any, link: str) -> Any:
-    logits = LINKS[link].back(eta)
+def _bernoulli(link: Link, mu: Any) -> Any:
+    logits = link.inverse(mu)
     return d.Bernoulli(logits=logits), jax.nn.sigmoid(logits)
 
 
-def _binomial(eta: Any, link: str, trials: np.ndarray) -> Any:
-    logits = LINKS[link].back(eta)
+def _binomial(link: Link, mu: Any, trials: np.ndarray) -> Any:
+    logits = link.inverse(mu)
     return d.Binomial(trials, logits=logits), trials * jax.nn.sigmoid(logits)
 
 
-def _poisson(eta: Any, link: str) -> Any:
-    return d.Poisson(log_rate=eta), jnp.exp(eta)
+def _poisson(link: Link, mu: Any) -> Any:
+    return d.Poisson(log_rate=mu), jnp.exp(mu)
 
 
-def _negative_binomial(eta: Any, link: str, concentration: Any) -> Any:
-    return d.NegativeBinomial(log_mean=eta, concentration=concentration), jnp.exp(eta)
+def _negative_binomial(link: Link, mu: Any, concentration: Any) -> Any:
+    return d.NegativeBinomial(log_mean=mu, concentration=concentration), jnp.exp(mu)
 
 
-def _gamma(eta: Any, link: str, shape: Any) -> Any:
-    inverse = jnp.exp(-eta) if link == "log" else eta
+def _gamma(link: Link, mu: Any, shape: Any) -> Any:
+    inverse = jnp.exp(-mu) if link is LOG else mu
     return d.Gamma(shape, shape * inverse), 1 / inverse
 
 
-def _lognormal(eta: Any, link: str, sigma: Any) -> Any:
-    return d.LogNormal(eta, sigma), jnp.exp(eta + sigma**2 / 2)
+def _lognormal(link: Link, mu: Any, sigma: Any) -> Any:
+    return d.LogNormal(mu, sigma), jnp.exp(mu + sigma**2 / 2)
 
 
-def _beta(eta: Any, link: str, precision: Any) -> Any:
-    logits = LINKS[link].back(eta)
+def _beta(link: Link, mu: Any, precision: Any) -> Any:
+    logits = link.inverse(mu)
     mean = jax.nn.sigmoid(logits)
     return d.Beta(precision * mean, precision * jax.nn.sigmoid(-logits)), mean
 
 
-def _ordinal(eta: Any, link: str, cutpoints: Any) -> Any:
-    below = jax.nn.sigmoid(LINKS[link].back(cutpoints - eta[:, None]))
-    family = d.OrderedLogistic if link == "logit" else d.OrderedProbit
-    return family(eta, cutpoints), jnp.diff(below, prepend=0.0, append=1.0)
+def _ordinal(link: Link, mu: Any, cutpoints: Any) -> Any:
+    below = jax.nn.sigmoid(link.inverse(cutpoints - mu[:, None]))
+    family = d.OrderedLogistic if link is LOGIT else d.OrderedProbit
+    return family(mu, cutpoints), jnp.diff(below, prepend=0.0, append=1.0)
 
 
-def _categorical(eta: Any, link: str) -> Any:
-    logits = jnp.concatenate([np.zeros((len(eta), 1)), eta], axis=1)
+def _categorical(link: Link, mu: Any) -> Any:
+    logits = jnp.concatenate([np.zeros((len(mu), 1)), mu], axis=1)
     return d.Categorical(logits=logits), jax.nn.softmax(logits)
 
 
-def rounded(value: Any, beside: Any = None) -> Any:
-    """`value` to the third digit of `beside`, so that a prior is just what is printed."""
-
-    def one(x: float, size: float) -> float:
-        return round(float(x), 2 - int(np.floor(np.log10(size))))
-
-    return np.vectorize(one)(value, value if beside is None else beside) + 0.0
+def _location(*links: Link, **others: Parameter) -> dict[str, Parameter]:
+    return {LOCATION: Parameter(links), **others}
 
 
-def scale_prior(spread: Any) -> d.Distribution:
-    return d.Exponential(rounded(1 / spread))
+def _precision(loc: float, scale: float) -> Parameter:
+    return Parameter((LOG,), lambda _, dispersion: priors.lognormal(loc, scale, dispersion))
 
 
-def is_count(y: np.ndarray) -> np.ndarray:
-    return (y >= 0) & (y % 1 == 0)
-
-
-_COUNT = "a whole number from 0", is_count
-_POSITIVE = "above 0", lambda y: y > 0
-_OF_PROBABILITY = "logit", "probit", "cloglog"
+_SIGMA = Parameter((LOG,), lambda sd, variance: priors.exponential(max(sd, (variance or 0) ** 0.5)))
+_NU = Parameter((LOG,), lambda *_: d.Gamma(2, 0.1))
+_OF_PROBABILITY = LOGIT, PROBIT, CLOGLOG
 
 FAMILIES: Mapping[str, Family] = {
-    "gaussian": Family(("identity", "log"), _gaussian, {"sigma": scale_prior}),
-    "student_t": Family(
-        ("identity", "log"), _student_t, {"sigma": scale_prior, "nu": lambda _: d.Gamma(2, 0.1)}
-    ),
-    "bernoulli": Family(
-        _OF_PROBABILITY, _bernoulli, {}, "0 or 1, or one of two labels", lambda y: y * y == y
-    ),
-    "binomial": Family(_OF_PROBABILITY, _binomial, {}, *_COUNT),
-    "poisson": Family(("log",), _poisson, {}, *_COUNT),
+    "gaussian": Family(outcomes.Real, _location(IDENTITY, LOG, sigma=_SIGMA), _gaussian, True),
+    "student_t": Family(outcomes.Real, _location(IDENTITY, LOG, sigma=_SIGMA, nu=_NU), _student_t),
+    "bernoulli": Family(outcomes.Binary, _location(*_OF_PROBABILITY), _bernoulli),
+    "binomial": Family(outcomes.Successes, _location(*_OF_PROBABILITY), _binomial),
+    "poisson": Family(outcomes.Count, _location(LOG), _poisson),
     "negative_binomial": Family(
-        ("log",), _negative_binomial, {"concentration": lambda _: d.LogNormal(1, 2)}, *_COUNT
+        outcomes.Count, _location(LOG, concentration=_precision(1, 2)), _negative_binomial
     ),
-    "gamma": Family(
-        ("log", "inverse"), _gamma, {"shape": lambda _: d.LogNormal(1, 2.5)}, *_POSITIVE
-    ),
-    "lognormal": Family(("identity",), _lognormal, {"sigma": scale_prior}, *_POSITIVE),
+    "gamma": Family(outcomes.Positive, _location(LOG, INVERSE, shape=_precision(1, 2.5)), _gamma),
+    "lognormal": Family(outcomes.LogScale, _location(IDENTITY, sigma=_SIGMA), _lognormal, True),
     "beta": Family(
-        _OF_PROBABILITY,
-        _beta,
-        {"precision": lambda _: d.LogNormal(2, 2.5)},
-        "above 0 and below 1",
-        lambda y: (y > 0) & (y < 1),
+        outcomes.Proportion, _location(*_OF_PROBABILITY, precision=_precision(2, 2.5)), _beta
     ),
-    "ordinal": Family(("logit", "probit"), _ordinal),
-    "categorical": Family(("logit",), _categorical),
+    "ordinal": Family(outcomes.Ordinal, _location(LOGIT, PROBIT), _ordinal),
+    "categorical": Family(outcomes.Nominal, _location(LOGIT), _categorical),
 }
 
 
-def choose_link(family: Any, link: Any) -> str:
+def choose_link(family: Any, link: Any) -> Link:
     if not isinstance(family, str) or family not in FAMILIES:
         raise ModelError(f"There is no family {family!r:.60}. {suggestion(family, FAMILIES)}")
     links = FAMILIES[family].links
@@ -168,4 +135,4 @@ def choose_link(family: Any, link: Any) -> str:
         raise ModelError(
             f"The {family} family has no link {link!r:.60}. Choose from {listed(links)}."
         )
-    return link or links[0]
+    return links[link or next(iter(links))]

@@ -61,6 +61,10 @@ class Function:
     learns: bool = False
     #: Whether it gives several columns, or otherwise cannot be passed to another function.
     outermost: bool = False
+    #: Whether it gives a basis that lacks the constant, so that a model must supply the level.
+    basis: bool = False
+    #: Whether an interaction with it needs that level even where the model has an intercept.
+    centred: bool = False
 
 
 def _unchanged(x: np.ndarray) -> np.ndarray:
@@ -70,7 +74,7 @@ def _unchanged(x: np.ndarray) -> np.ndarray:
 def _cubic(name: str) -> Function:
     # Without the constraint, the columns would add up to the intercept.
     apply = functools.partial(TRANSFORMS[name], constraints="center", extrapolation="extend")
-    return Function(apply, 1, _SPLINE, learns=True, outermost=True)
+    return Function(apply, 1, _SPLINE, learns=True, outermost=True, basis=True, centred=True)
 
 
 _ELEMENTWISE = "abs", "ceil", "cos", "exp", "floor", "log", "log10", "log1p", "log2", "sin", "sqrt"
@@ -84,7 +88,12 @@ FUNCTIONS: Mapping[str, Function] = {
     "center": Function(TRANSFORMS["center"], learns=True),
     "scale": Function(TRANSFORMS["scale"], learns=True),
     "poly": Function(
-        TRANSFORMS["poly"], 1, {"degree": _whole(1, 20), "raw": _FLAG}, learns=True, outermost=True
+        TRANSFORMS["poly"],
+        1,
+        {"degree": _whole(1, 20), "raw": _FLAG},
+        learns=True,
+        outermost=True,
+        basis=True,
     ),
     "bs": Function(
         functools.partial(TRANSFORMS["bs"], extrapolation="na"),
@@ -92,6 +101,7 @@ FUNCTIONS: Mapping[str, Function] = {
         {**_SPLINE, "degree": _whole(1, 5)},
         learns=True,
         outermost=True,
+        basis=True,
     ),
     "cr": _cubic("cr"),
     "cc": _cubic("cc"),

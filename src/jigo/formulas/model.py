@@ -2,28 +2,25 @@
 
 from __future__ import annotations
 
-import functools
-import operator
 from collections.abc import Mapping
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 
 from jigo.distributions import Distribution
 from jigo.errors import ModelError, printable
 from jigo.formulas import columns, priors
 from jigo.formulas.columns import Table
-from jigo.formulas.factors import Columns, Factors
-from jigo.formulas.families import FAMILIES, choose_link
-from jigo.formulas.fixed import Fixed
+from jigo.formulas.factors import Factors
+from jigo.formulas.families import FAMILIES, LOCATION, choose_link
 from jigo.formulas.names import Names, suggestion
-from jigo.formulas.outcome import Outcome
-from jigo.formulas.parts import Setup
-from jigo.formulas.syntax import parse
-from jigo.formulas.varying import Varying
+from jigo.formulas.parse import parse
+from jigo.formulas.predictor import LinearPredictor
+from jigo.formulas.scope import Scope
 from jigo.modelling import Model, deterministic, group, observe
 
+#: A recipe of version 1 gives no basis a constant column, and predicts every level as its code.
+_VERSION = 2
 _RESERVED = "mean", "Intercept", "Intercept_centred", "chain", "draw"
 #: The argument that counts the rows of a model with no predictors.
 _ROWS = "rows"
@@ -41,39 +38,45 @@ class FormulaModel(Model):
             Cholesky factors and the mean of each row.
     """
 
-    def __init__(self, text: str, data: Any, family: str, link: str | None, given: Any) -> None:
-        formula = parse(text)
-        self.formula, self.family, self.link = text, family, choose_link(family, link)
+    def __init__(
+        self,
+        text: str,
+        data: Any,
+        family: str,
+        link: str | None,
+        given: Any,
+        stored_version: int | None = None,
+    ) -> None:
+        formula, self._link = parse(text), choose_link(family, link)
+        self.formula, self.family, self.link = text, family, self._link.name
         table = data if isinstance(data, Table) else columns.read_table(data, formula.columns)
         self._table, self._predictors = table, formula.predictors
         arguments = self._checked(table)
         factors, self._family = Factors(table), FAMILIES[family]
-        outcome = self._outcome = Outcome(formula, factors, family, self.link)
-        cutpoints = ["cutpoints", "cutpoints_centred"] if family == "ordinal" else []
-        reserved = [*_RESERVED, *cutpoints, *self._family.extras]
-        names = Names(reserved)
-        self.outcome, self.levels = names.claim(outcome.text), outcome.levels
+        outcome = self._outcome = self._family.outcome(formula, factors, family)
+        self._scalars = {k: x.prior for k, x in self._family.parameters.items() if x.prior}
+        reserved = [*_RESERVED, *outcome.reserved, *self._scalars]
+        chosen, version = priors.Priors(given, reserved), stored_version or _VERSION
+        scope = self._scope = Scope(factors, Names(reserved), chosen, version)
+        self.outcome, self.levels = scope.names.claim(outcome.text), outcome.levels
+        labels = [str(level) for level in self.levels or ()] if outcome.mean_by_level else None
+        self._mean_dims = scope.axis(f"{outcome.text}_level", labels)
 
-        setup = self._setup = Setup(factors, outcome, names, priors.Priors(given, reserved))
-        labels = [str(level) for level in self.levels or ()]
-        by_level = family in ("ordinal", "categorical")
-        self._mean_dims = setup.axis(f"{outcome.text}_level", labels if by_level else None)
-        setup.outputs = setup.axis(
-            f"{outcome.text}_logit", labels[1:] if family == "categorical" else None
-        )
-        self._fixed = Fixed(formula.terms, setup)
-        self._varying = [Varying(part, setup) for part in formula.groups]
-        if not self._fixed.estimates and not self._varying:
+        location = LinearPredictor(formula, scope, outcome, self._link, self._family.normal_noise)
+        self._linear_predictors = {LOCATION: location}
+        self._terms = [term for part in self._linear_predictors.values() for term in part.terms]
+        if not any(term.estimates for term in self._terms):
             raise ModelError(f"The formula {text!r:.100} has nothing to estimate. Add a term.")
-        for name, default in self._family.extras.items():
-            setup.priors.positive(name, default(outcome.spread))
-        setup.priors.require_all_used()
-        self.priors: Mapping[str, Distribution] = setup.priors.chosen
+        # A recipe has every prior, so it needs no pilot.
+        dispersion = location.choose_priors(pilot=stored_version is None)
+        for name, default in self._scalars.items():
+            chosen.positive(name, default(location.target.sd, dispersion))
+        chosen.require_all_used()
+        self.priors: Mapping[str, Distribution] = chosen.chosen
         self.estimates = [
-            *self._fixed.estimates,
-            *(name for part in self._varying for name in part.estimates),
-            *self._family.extras,
-            *(name for part in self._varying for name in part.effects),
+            *(name for term in self._terms for name in term.estimates),
+            *self._scalars,
+            *(name for term in self._terms for name in term.effects),
         ]
         super().__init__(self._regression, **arguments)
         self.name = " ".join(text.split())
@@ -92,34 +95,21 @@ class FormulaModel(Model):
             hint = suggestion(unknown[0], self._predictors or [_ROWS])
             raise ModelError(f"The formula has no predictor {unknown[0]!r:.60}. {hint}")
         table = columns.read_table(data, data)
-        data, rows, setup = self._checked(table), table.rows, self._setup
-        for dim, labels in setup.axes.items():
+        data, rows, values = self._checked(table), table.rows, {}
+        for dim, labels in self._scope.axes.items():
             group(dim, labels)
-        eta, extras = self._predictor(data, rows)
-        extras |= {name: setup.param(name) for name in self._family.extras}
-        if self.family == "binomial":
-            extras["trials"] = self._outcome.trials(data, rows)
-        distribution, mean = self._family.likelihood(eta, self.link, **extras)
+        for name, predictor in self._linear_predictors.items():
+            values |= predictor.declare(name, data, rows)
+        values |= {name: self._scope.param(name) for name in self._scalars}
+        values |= self._outcome.known(data, rows)
+        distribution, mean = self._family.likelihood(self._link, **values)
         deterministic("mean", mean, dims=self._mean_dims)
         observe(self.outcome, distribution, self._outcome.values)
 
-    def _predictor(self, data: Columns, rows: int) -> tuple[Any, dict[str, Any]]:
-        """The linear predictor, and the cutpoints if there are any."""
-        setup = self._setup
-        codes = [part.codes(data) for part in self._varying]
-        intercept, product = self._fixed.declare(data, rows)
-        extras = {"cutpoints": intercept} if self._fixed.ordinal else {}
-        addends = [
-            x for part, at in zip(self._varying, codes, strict=True) for x in part.declare(data, at)
-        ]
-        # Next to a group's effects, the intercept is recognised as the mean of their population.
-        addends.insert(1, None if extras else intercept)
-        addends.append(product)
-        if np.ndim(offset := self._outcome.offset(data)):
-            addends.append(offset[:, None] if setup.outputs else offset)
-        present = [x for x in addends if x is not None] or [0.0]
-        shape = rows, *(len(setup.axes[dim]) for dim in setup.outputs)
-        return jnp.broadcast_to(functools.reduce(operator.add, present), shape), extras
+    def decoded(self, draws: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        if self._scope.version < 2 or self.outcome not in draws:
+            return draws
+        return draws | {self.outcome: self._outcome.decode(draws[self.outcome])}
 
     def arguments_from(self, table: Any) -> dict[str, Any]:
         return {"data": self._checked(columns.read_table(table, self._predictors))}
@@ -133,6 +123,7 @@ class FormulaModel(Model):
             order = list(self._table.orders.get(name, ()))
             stored.append({"name": name, "values": places, "labels": labels, "order": order})
         return {
+            "version": self._scope.version,
             "formula": self.formula,
             "family": self.family,
             "link": self.link,
@@ -153,12 +144,12 @@ class FormulaModel(Model):
         ]
         if coding := self._outcome.coding():
             lines.append(f"Outcome: {coding}")
-        if groups := self._setup.groups.values():
+        if groups := self._scope.groups.values():
             counts = (f"{dim} ({len(self.program.levels[dim]):,})" for dim in groups)
             lines.append(f"Groups: {', '.join(counts)}")
         lines.append("Priors:")
         for name, prior in self.priors.items():
-            centred = name == self._fixed.intercept and self._fixed.dims
+            centred = any(name in term.centred for term in self._terms)
             note = ", at the predictors' means" if centred else ""
             lines.append(f"  {name} ~ {priors.shown(priors.to_tree(prior))}{note}")
         return "\n".join(map(printable, lines))
@@ -180,7 +171,8 @@ def formula(
             lognormal, beta, ordinal or categorical.
         link: by default identity, log or logit, whichever suits the family.
         priors: distributions for some terms, under the names that printing the model shows. The
-            others are weakly informative, on the scale of the data.
+            others are weakly informative, on the scale of the data, and wide enough for whatever
+            the data show clearly.
     """
     return FormulaModel(text, data, family, link, priors)
 
@@ -196,9 +188,12 @@ def from_recipe(recipe: Any) -> FormulaModel:
                 orders[name] = [columns.label(level) for level in column["order"]]
         given = {name: priors.from_tree(tree) for name, tree in recipe["priors"]}
         text, family, link = recipe["formula"], recipe["family"], recipe["link"]
+        if (version := recipe.get("version", 1)) not in range(1, _VERSION + 1):
+            raise ValueError(f"version {version} is from a later release")
     except (LookupError, TypeError, ValueError, AttributeError) as error:
         raise ModelError(
             f"The stored formula is damaged ({error!r:.100}). Fit the model and save it again."
         ) from None
     table = columns.read_table(data, parse(text).columns)
-    return FormulaModel(text, Table(table.columns, orders, orders, table.rows), family, link, given)
+    table = Table(table.columns, orders, orders, table.rows)
+    return FormulaModel(text, table, family, link, given, version)

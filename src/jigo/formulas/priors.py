@@ -11,17 +11,35 @@ import numpy as np
 from jigo import distributions as d
 from jigo.distributions.fields import show
 from jigo.errors import ModelError
-from jigo.formulas.families import rounded
 from jigo.formulas.names import storable, suggestion
 
-#: The sd of a coefficient's prior, in units of the linear predictor per spread of its column.
-_WIDTH = 2.5
+#: The sd of a coefficient's prior, as a multiple of what would be a large coefficient.
+WIDTH = 2.5
 _LKJ_CONCENTRATION = 2
 _MOST_SHOWN = 9
 
 
-def normal_prior(centre: Any, unit: Any) -> d.Distribution:
-    return d.Normal(rounded(centre, _WIDTH * np.min(unit)), rounded(_WIDTH * unit))
+def _rounded(value: Any, beside: Any) -> Any:
+    """`value` to the third digit of `beside`, so that a prior is just what is printed."""
+
+    def one(x: float, size: float) -> float:
+        return round(float(x), 2 - int(np.floor(np.log10(size))))
+
+    return np.vectorize(one)(value, beside) + 0.0
+
+
+def normal(centre: Any, scale: Any) -> d.Distribution:
+    return d.Normal(_rounded(centre, np.min(scale)), _rounded(scale, scale))
+
+
+def exponential(mean: Any) -> d.Distribution:
+    return d.Exponential(_rounded(1 / mean, 1 / mean))
+
+
+def lognormal(loc: float, scale: float, dispersion: float | None) -> d.Distribution:
+    """A prior for 1 / dispersion, widened until the pilot's estimate is within one sd."""
+    scale = max(scale, abs(np.log(dispersion) + loc)) if dispersion else scale
+    return d.LogNormal(loc, _rounded(scale, scale))
 
 
 def _plain(name: str) -> str:
@@ -50,19 +68,20 @@ class Priors:
             to_tree(prior)
         self._given = {_plain(name): (name, prior) for name, prior in given.items()}
         self.chosen: dict[str, d.Distribution] = {}
-        #: The terms whose priors were given.
-        self.own: set[str] = set()
 
-    def choose(self, name: str, default: d.Distribution) -> d.Distribution:
+    def _key(self, name: str) -> str:
         spelling = _plain(name)
         # Backticks are optional, but around a reserved name they mean the column of that name.
-        if spelling not in self._given and name not in self._reserved:
-            spelling = next((x for x in self._given if x.replace("`", "") == spelling), spelling)
-        key, prior = self._given.pop(spelling, (None, default))
-        if key is not None:
-            self.own.add(name)
-        self.chosen[name] = prior
-        return prior
+        if spelling in self._given or name in self._reserved:
+            return spelling
+        return next((x for x in self._given if x.replace("`", "") == spelling), spelling)
+
+    def is_given(self, name: str) -> bool:
+        return self._key(name) in self._given
+
+    def choose(self, name: str, default: d.Distribution) -> d.Distribution:
+        self.chosen[name] = self._given.pop(self._key(name), (name, default))[1]
+        return self.chosen[name]
 
     def positive(self, name: str, default: d.Distribution) -> None:
         prior = self.choose(name, default)

@@ -1,7 +1,7 @@
 """The text of a formula as its outcome, terms, offsets and group terms.
 
-formulaic parses the operators between terms. They are multiplied out here, where the size of each
-product can be checked before it is made.
+formulaic parses and expands Wilkinson's operators. It sees placeholders only, because it would
+evaluate anything else as Python.
 """
 
 from __future__ import annotations
@@ -13,7 +13,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from formulaic.errors import FormulaicError
-from formulaic.parser.types import ASTNode, FormulaParser, Operator, OperatorResolver, Token
+from formulaic.parser import DefaultOperatorResolver, types
+from formulaic.parser.types import ASTNode, FormulaParser, Operator, OrderedSet, Token
 
 from jigo.errors import ModelError, printable
 from jigo.formulas.expressions import Call, Column, Expression, Words, calls, columns_of
@@ -22,22 +23,25 @@ from jigo.formulas.functions import FUNCTIONS
 _LONGEST, _DEEPEST, _MOST_TERMS, _MOST_FACTORS, _MOST_GROUP_TERMS = 20_000, 20, 1_000, 8, 50
 _EXAMPLE = "y ~ x + `floor area` + (1 | g)"
 
-#: The factors that are multiplied. The intercept has none.
-Term = tuple[Expression, ...]
+#: The factors of a term, which are multiplied. The intercept has none.
+Product = tuple[Expression, ...]
+_Terms = OrderedSet[types.Term]
+_INTERCEPT = types.Term([])
+_ALGEBRA = {operator.symbol: operator for operator in DefaultOperatorResolver().operators}
 
 
 @dataclass(frozen=True)
 class GroupTerm:
-    terms: tuple[Term, ...]
-    group: Term
+    terms: tuple[Product, ...]
+    group: Product
     correlated: bool
 
 
 @dataclass(frozen=True)
-class Formula:
+class ParsedFormula:
     outcome: Expression
     trials: Call | None
-    terms: tuple[Term, ...]
+    terms: tuple[Product, ...]
     offsets: tuple[Expression, ...]
     groups: tuple[GroupTerm, ...]
 
@@ -53,11 +57,11 @@ class Formula:
         return list(dict.fromkeys([*columns_of(self.outcome), *self.predictors]))
 
 
-def spelt(term: Term) -> str:
+def spelt(term: Product) -> str:
     return ":".join(factor.text for factor in term) or "1"
 
 
-class _Operators(OperatorResolver):
+class _Operators(types.OperatorResolver):
     @property
     def operators(self) -> list[Operator]:
         def in_brackets(context: list[Any]) -> bool:
@@ -71,7 +75,8 @@ class _Operators(OperatorResolver):
         ]
 
     def resolve(self, token: Token) -> Any:
-        return (self._resolve(token, symbol) for symbol in re.findall(r"\|\||\*\*|.", token.token))
+        for symbol in re.findall(r"\|\||\*\*|.", token.token):
+            yield from super().resolve(token.copy_with_attrs(token=symbol))
 
 
 def _require_at_most(count: int, most: int, what: str) -> None:
@@ -81,7 +86,7 @@ def _require_at_most(count: int, most: int, what: str) -> None:
         )
 
 
-def parse(text: str) -> Formula:
+def parse(text: str) -> ParsedFormula:
     """The one way in for a formula, whether it comes from code, a command line or a file."""
     if not isinstance(text, str):
         raise ModelError(f"The formula is {text!r:.60}, but it must be text, like {_EXAMPLE!r}.")
@@ -102,10 +107,10 @@ def parse(text: str) -> Formula:
         sentences = f"The formula {text!r:.100} cannot be read.", words.spell(cause)[:200], remedy
         raise ModelError(printable(" ".join(filter(None, sentences)))) from None
     expansion = _Expansion(words)
-    terms = expansion.total(tree, outermost=True)
+    terms = expansion.terms(tree, outermost=True)
     offsets = [term[0] for term in terms if len(term) == 1 and calls(term[0], "offset")]
     terms = [term for term in terms if len(term) != 1 or term[0] not in offsets]
-    formula = Formula(*_left_side(words, left), (*terms,), (*offsets,), (*expansion.groups,))
+    formula = ParsedFormula(*_left_side(words, left), (*terms,), (*offsets,), (*expansion.groups,))
     _check_places(formula)
     return formula
 
@@ -133,7 +138,7 @@ def _left_side(words: Words, code: str) -> tuple[Expression, Call | None]:
     return outcome, trials
 
 
-def _check_places(formula: Formula) -> None:
+def _check_places(formula: ParsedFormula) -> None:
     grouped = [term for part in formula.groups for term in (*part.terms, part.group)]
     for factor in itertools.chain([formula.outcome], *formula.terms, *grouped):
         if calls(factor, "offset") or calls(factor, "trials"):
@@ -146,43 +151,45 @@ def _check_places(formula: Formula) -> None:
         )
 
 
-def _distinct(terms: Iterable[Term]) -> list[Term]:
-    found: dict[frozenset[Expression], Term] = {}
-    for term in terms:
-        _require_at_most(len(term), _MOST_FACTORS, "factors in one term")
-        found.setdefault(frozenset(term), term)
-        _require_at_most(len(found), _MOST_TERMS, "terms")
-    return list(found.values())
-
-
 def _operator(node: Any) -> str:
     return node.operator.symbol if isinstance(node, ASTNode) else ""
 
 
 class _Expansion:
+    """Applies formulaic's operators to a syntax tree, checking each product's size beforehand."""
+
     def __init__(self, words: Words) -> None:
         self.words, self._work = words, 0
         self.groups: list[GroupTerm] = []
+        #: formulaic knows each factor only by a number.
+        self._numbers: dict[Expression, int] = {}
 
-    def total(self, node: Any, intercept: bool = True, outermost: bool = False) -> list[Term]:
+    def terms(self, node: Any, intercept: bool = True, outermost: bool = False) -> list[Product]:
+        return self._named(self._sum(node, intercept, outermost))
+
+    def _named(self, terms: Iterable[types.Term]) -> list[Product]:
+        factors = list(self._numbers)
+        return [tuple(factors[int(factor.expr)] for factor in term.factors) for term in terms]
+
+    def _sum(self, node: Any, intercept: bool, outermost: bool = False) -> _Terms:
         """The terms of a sum, with main effects before interactions."""
-        terms: dict[frozenset[Expression], Term] = {frozenset(): ()} if intercept else {}
+        terms = dict.fromkeys([_INTERCEPT] if intercept else [])
         for adding, part in self._addends(node):
             if outermost and adding and _operator(part) in ("|", "||"):
                 self._add_groups(part)
                 continue
             is_zero = self._number(part) == 0
-            for term in [()] if is_zero else self._terms(part):
+            for term in [_INTERCEPT] if is_zero else self._product(part):
                 if adding != is_zero:
-                    terms.setdefault(frozenset(term), term)
-                elif terms.pop(frozenset(term), None) is None and term:
+                    terms.setdefault(term)
+                elif terms.pop(term, True) and term.factors:
                     raise ModelError(
-                        f"The formula subtracts {spelt(term)!r:.60}, which is not among the terms "
-                        "before it. Write a difference as I(a - b), and a name with a hyphen in "
-                        "backticks."
+                        f"The formula subtracts {spelt(*self._named([term]))!r:.60}, which is not "
+                        "among the terms before it. Write a difference as I(a - b), and a name "
+                        "with a hyphen in backticks."
                     )
             _require_at_most(len(terms), _MOST_TERMS, "terms")
-        return sorted(terms.values(), key=len)
+        return OrderedSet(sorted(terms, key=lambda term: len(term.factors)))
 
     def _addends(self, node: Any) -> Iterator[tuple[bool, Any]]:
         pending = [(True, node)]
@@ -197,7 +204,7 @@ class _Expansion:
 
     def _add_groups(self, node: ASTNode) -> None:
         left, right = node.args
-        terms, groups = self.total(left), self.total(right, intercept=False)
+        terms, groups = self.terms(left), self.terms(right, intercept=False)
         if not terms or not groups or () in groups:
             raise ModelError("A group term needs a term and a group, as in (1 + x | g). Add them.")
         self.groups += [GroupTerm((*terms,), group, _operator(node) == "|") for group in groups]
@@ -207,7 +214,7 @@ class _Expansion:
         is_word = isinstance(node, Token) and node.kind is Token.Kind.NAME
         return self.words.read(node.token) if is_word else None
 
-    def _terms(self, node: Any) -> list[Term]:
+    def _product(self, node: Any) -> _Terms:
         # Operators of one rank lean left, so a long run of them is a loop and no recursion.
         steps = []
         while _operator(node) in ("*", "/", ":", "**"):
@@ -217,18 +224,15 @@ class _Expansion:
         for symbol, right in reversed(steps):
             if symbol == "**":
                 terms = self._power(terms, self._number(right))
-                continue
-            others = self._terms(right)
-            parents = [tuple(itertools.chain(*terms))] if symbol == "/" else terms
-            kept = {"*": terms + others, "/": terms, ":": []}[symbol]
-            terms = _distinct(kept + self._product(parents, others))
+            else:
+                terms = self._apply(symbol, terms, self._product(right))
         return terms
 
-    def _operand(self, node: Any) -> list[Term]:
+    def _operand(self, node: Any) -> _Terms:
         if _operator(node) in ("+", "-"):
             if len(node.args) == 1:
                 raise ModelError("The formula has two operators in a row. Remove one of them.")
-            return self.total(node, intercept=False)
+            return self._sum(node, intercept=False)
         if not isinstance(node, Token):
             raise ModelError(
                 "The formula has empty brackets, or a group term inside another term. Add each "
@@ -236,20 +240,27 @@ class _Expansion:
             )
         factor = self.words.read(node.token)
         if factor == 1:
-            return [()]
+            return OrderedSet([_INTERCEPT])
         if not isinstance(factor, Column | Call):
             raise ModelError(
                 f"The formula has {factor!r:.60} as a term. Put arithmetic inside I(), as in "
                 "I(2 * x), and a column's name in backticks, not in quotes."
             )
-        return [(factor,)]
+        number = self._numbers.setdefault(factor, len(self._numbers))
+        return OrderedSet([types.Term([types.Factor(str(number))])])
 
-    def _product(self, left: list[Term], right: list[Term]) -> list[Term]:
+    def _apply(self, symbol: str, left: _Terms, right: _Terms) -> _Terms:
         self._work += len(left) * len(right)
         _require_at_most(self._work, 50 * _MOST_TERMS, "products to multiply out")
-        return _distinct(tuple(dict.fromkeys(a + b)) for a in left for b in right)
+        if symbol == "/" and not left:
+            return right
+        terms = _ALGEBRA[symbol].to_terms(left, right)
+        longest = max((len(term.factors) for term in terms), default=0)
+        _require_at_most(longest, _MOST_FACTORS, "factors in one term")
+        _require_at_most(len(terms), _MOST_TERMS, "terms")
+        return terms
 
-    def _power(self, terms: list[Term], power: Any) -> list[Term]:
+    def _power(self, terms: _Terms, power: Any) -> _Terms:
         if type(power) is not int or not 1 <= power <= _MOST_FACTORS or len(terms) < 2:
             raise ModelError(
                 f"Between terms, ^ takes a sum and a whole number from 1 to {_MOST_FACTORS}: "
@@ -257,5 +268,5 @@ class _Expansion:
             )
         result = terms
         for _ in range(power - 1):
-            result = _distinct(result + self._product(result, terms))
+            result = self._apply("*", result, terms)
         return result

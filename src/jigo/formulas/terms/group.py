@@ -1,9 +1,10 @@
-"""The coefficients that differ between groups."""
+"""Group effects: the coefficients that differ between groups."""
 
 from __future__ import annotations
 
 import itertools
 import math
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,40 +13,40 @@ import numpy as np
 
 from jigo import distributions as d
 from jigo.errors import ModelError
-from jigo.formulas import columns
+from jigo.formulas import columns, priors
 from jigo.formulas.design import Design
 from jigo.formulas.expressions import without_c
 from jigo.formulas.factors import Columns
-from jigo.formulas.families import scale_prior
-from jigo.formulas.parts import Setup, along, side_by_side
-from jigo.formulas.syntax import GroupTerm, spelt
+from jigo.formulas.parse import GroupTerm, ParsedFormula, spelt
+from jigo.formulas.pilot import Coefficients
+from jigo.formulas.scaling import ColumnScales
+from jigo.formulas.terms.base import Addend, Context, Term, concatenate
 from jigo.modelling import deterministic, group, param
 
 _MOST_COLUMNS = 30
 
 
-class Varying:
-    """The effects of one group term, which each row looks up by its group's code.
+class GroupEffects(Term):
+    """z'u[group], where each group's u is normal with mean 0.
 
     The priors are about each group's intercept at zero, as written. If the rows lie far from zero,
     that is tied closely to the group's slopes. So what is sampled is the intercept at the mean row,
     u0 + mean(z)'u, under the distribution that follows for it, and u0 is derived.
     """
 
-    def __init__(self, part: GroupTerm, setup: Setup) -> None:
-        self.setup, self.group = setup, part.group
-        self.design = Design(part.terms, setup.factors, _MOST_COLUMNS, implied=False)
+    def __init__(self, part: GroupTerm, context: Context) -> None:
+        self.context, self.group = context, part.group
+        self.scope = scope = context.scope
+        self.design = Design(part.terms, scope.factors, _MOST_COLUMNS, version=scope.version)
         self.correlated = part.correlated and self.design.width > 1
-        self._check(part)
-        names, blocks, by = setup.names, self.design.blocks, spelt(part.group)
-        if frozenset(part.group) not in setup.groups:
-            setup.groups[frozenset(part.group)] = names.claim(by)
-        self.dim = setup.groups[frozenset(part.group)]
+        names, blocks, by = scope.names, self.design.blocks, spelt(part.group)
+        if frozenset(part.group) not in scope.groups:
+            scope.groups[frozenset(part.group)] = names.claim(by)
+        self.dim = scope.groups[frozenset(part.group)]
         self.has_intercept = () in part.terms
         self.effects = [names.claim(f"{block.text}|{by}") for block in blocks]
-        self.scales = [names.claim(f"sd({block.text}|{by})") for block in blocks]
-        self.dims = [setup.outputs + setup.axis(f"{b.text}|{by}_level", b.labels) for b in blocks]
-        self._choose_scale_priors()
+        self.estimates = self.scales = [names.claim(f"sd({block.text}|{by})") for block in blocks]
+        self.dims = [context.outputs + scope.axis(f"{b.text}|{by}_level", b.labels) for b in blocks]
         if not self.correlated:
             self.sampled = names.claim(f"1|{by}_centred")
             return
@@ -54,56 +55,64 @@ class Varying:
         pairs = [", ".join(pair) for pair in itertools.combinations(labels, 2)]
         self.sampled = names.claim(text + "_centred" * self.has_intercept)
         self.correlation, self.factor = names.claim(f"cor({text})"), names.claim(f"chol({text})")
-        self.terms, self.pairs = (
-            setup.axis(f"{text}_term", labels),
-            setup.axis(f"{text}_pair", pairs),
-        )
-        setup.priors.correlation(self.correlation, self.design.width)
+        self.terms = scope.axis(f"{text}_term", labels)
+        self.pairs = scope.axis(f"{text}_pair", pairs)
+        self.estimates = [*self.scales, self.correlation]
 
-    def _choose_scale_priors(self) -> None:
-        setup, blocks = self.setup, self.design.blocks
-        spreads = setup.spreads(self.design, self.has_intercept)
-        self.means = np.r_[0, spreads.means[1:]]
-        sizes = [spreads.of(block) for block in blocks]
-        if self.has_intercept:
-            # Slopes that differ fan the intercepts out, the more so the further zero is.
-            reach = np.where(spreads.constant, 0, self.means / np.concatenate(sizes))
-            sizes[0] = np.array([1 / math.hypot(1, *reach)])
-        for name, block, size in zip(self.scales, blocks, sizes, strict=True):
-            setup.priors.positive(name, scale_prior(along(block, setup.outcome.unit / size)))
-            if block.term and name not in setup.priors.own:
-                spreads.require_varying([block])
-
-    def _check(self, part: GroupTerm) -> None:
-        setup, by = self.setup, spelt(part.group)
-        for term in part.terms:
-            if (key := (frozenset(term), frozenset(part.group))) in setup.varying:
-                text = f"({spelt(term)} | {by})"
+    @classmethod
+    def find(cls, formula: ParsedFormula, context: Context) -> list[Term]:
+        pairs = [(term, part.group) for part in formula.groups for term in part.terms]
+        counts = Counter((frozenset(term), frozenset(by)) for term, by in pairs)
+        for term, by in pairs:
+            if counts[frozenset(term), frozenset(by)] > 1:
+                text = f"({spelt(term)} | {spelt(by)})"
                 raise ModelError(
                     f"The formula has {text!r:.100} twice. A group term includes "
                     "1 unless it starts with 0, as in (1 | g) + (0 + x | g). Remove one of them."
                 )
-            setup.varying.add(key)
-        table = setup.factors.table
+        return [cls(part, context) for part in formula.groups]
+
+    def _training_codes(self) -> np.ndarray:
+        table, by = self.scope.factors.table, spelt(self.group)
         codes = np.zeros(table.rows, int)
-        for factor in part.group:
-            places = setup.factors.codes(factor, table.columns)
+        for factor in self.group:
+            places = self.scope.factors.codes(factor, table.columns)
             codes = np.unique(codes * (places.max() + 1) + places, return_inverse=True)[1]
         count = codes.max() + 1
         if count == 1:
             raise ModelError(f"The group {by!r:.60} has only one level. Remove its term.")
-        if count == table.rows and setup.outcome.family in ("gaussian", "lognormal"):
+        if count == table.rows and not self.context.row_effects:
             raise ModelError(
                 f"The group {by!r:.60} has a different level in every row, so its effects cannot "
                 "be told from the noise. Remove its term."
             )
+        return codes
 
-    @property
-    def estimates(self) -> list[str]:
-        return [*self.scales, *([self.correlation] if self.correlated else [])]
+    def coefficients(self) -> Coefficients:
+        context, codes = self.context, self._training_codes()
+        found = ColumnScales(
+            self.design, context.present, self.has_intercept, context.link.unitless
+        )
+        for name, block in zip(self.scales, self.design.blocks, strict=True):
+            if block.term and not self.scope.priors.is_given(name):
+                found.require_varying([block])
+        self.means, self._constant = np.r_[0, found.means[1:]], found.constant
+        if self.has_intercept:
+            found.matrix[:, 0] = 1
+        scales = context.target.unit / found.spreads
+        return Coefficients(found.matrix, scales, groups=codes[context.present])
 
-    def codes(self, data: Columns) -> np.ndarray:
-        factors, parts = self.setup.factors, []
+    def choose_priors(self, scales: np.ndarray) -> None:
+        # Slopes that differ fan the intercepts out, the more so the further zero is.
+        fan = np.where(self._constant, 0, self.means * scales)
+        scales = np.r_[math.hypot(scales[0], *fan), scales[1:]]
+        for name, block in zip(self.scales, self.design.blocks, strict=True):
+            self.scope.priors.positive(name, priors.exponential(block.compact(scales)))
+        if self.correlated:
+            self.scope.priors.correlation(self.correlation, self.design.width)
+
+    def _codes(self, data: Columns) -> np.ndarray:
+        factors, parts = self.scope.factors, []
         for factor in self.group:
             values = factors.labels(factor, data)
             if columns.is_text(values) and not factors.is_text(without_c(factor)):
@@ -117,14 +126,14 @@ class Varying:
             group(self.dim, factors.levels(self.group[0]))
         return group(self.dim, parts[0])
 
-    def declare(self, data: Columns, codes: np.ndarray) -> list[Any]:
-        """An addend of the linear predictor for each column."""
-        scales = list(map(self.setup.param, self.scales, self.dims))
+    def declare(self, data: Columns, rows: int) -> list[Addend]:
+        codes = self._codes(data)
+        scales = list(map(self.scope.param, self.scales, self.dims))
         effects = self._correlated(scales) if self.correlated else self._independent(scales)
-        weights = (self.design.matrix(data, len(codes)) - self.means).T
-        weights = weights[..., None] if self.setup.outputs else weights
+        weights = (self.design.matrix(data, rows) - self.means).T
+        weights = weights[..., None] if self.context.outputs else weights
         return [
-            effect[codes] * weights[k] if k or not self.has_intercept else effect[codes]
+            Addend(effect[codes] * weights[k] if k or not self.has_intercept else effect[codes], 1)
             for k, effect in enumerate(effects)
         ]
 
@@ -147,13 +156,13 @@ class Varying:
         return sum(mean * slope for mean, slope in zip(self.means[1:], slopes, strict=True))
 
     def _correlated(self, scales: list[Any]) -> list[Any]:
-        outputs, blocks, size = self.setup.outputs, self.design.blocks, self.design.width
-        prior = self.setup.prior(self.correlation, outputs, whole=True)
+        outputs, blocks, size = self.context.outputs, self.design.blocks, self.design.width
+        prior = self.scope.prior(self.correlation, outputs, whole=True)
         factor = param(self.factor, prior, dims=(*outputs, None, None))
         pairs = (factor @ factor.mT)[(..., *np.triu_indices(size, 1))]
         deterministic(self.correlation, pairs, dims=outputs + self.pairs)
         centring = np.eye(size) + np.outer(np.eye(size)[0], self.means)
-        root = centring @ (side_by_side(scales, blocks)[..., None] * factor)
+        root = centring @ (concatenate(scales, blocks)[..., None] * factor)
         population = d.MultivariateNormal(np.zeros(size), root @ root.mT)
         joint = param(self.sampled, population, dims=(self.dim, *outputs, *self.terms))
         effects = [joint[..., k] for k in range(size)]
