@@ -106,7 +106,11 @@ class FormulaModel(Model):
         deterministic("mean", mean, dims=self._mean_dims)
         observe(self.outcome, distribution, self._outcome.values)
 
+    def simulate(self, draws: int = 1000, *, seed: int | None = None) -> dict[str, np.ndarray]:
+        return self.decoded(super().simulate(draws, seed=seed))
+
     def decoded(self, draws: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """The draws, with the outcome's codes replaced by its levels if those are numbers."""
         if self._scope.version < 2 or self.outcome not in draws:
             return draws
         return draws | {self.outcome: self._outcome.decode(draws[self.outcome])}

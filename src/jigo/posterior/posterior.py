@@ -166,6 +166,8 @@ class Posterior(Mapping[str, np.ndarray]):
         wanted = [site for name, site in program.sites.items() if name not in known]
         require_room(wanted, self._count, "Predict some of the rows at a time.")
         draws = run_forward(program, known, self._count, generator(seed))
+        # A formula's outcome is modelled as codes, and predicted as the numbers they stand for.
+        draws = getattr(self.model, "decoded", dict)(draws)
         return {name: self._by_chain(x) for name, x in draws.items() if x is not known.get(name)}
 
     def to_arviz(self, names: str | Iterable[str] | None = None) -> xr.DataTree:
