@@ -52,6 +52,9 @@ from .distributions import supports as supports
 from .errors import ConvergenceWarning as ConvergenceWarning
 from .errors import ModelError as ModelError
 from .formulas import formula as formula
+from .inference.cross_validation import compare as compare
+from .inference.cross_validation import coverage as coverage
+from .inference.cross_validation import loo as loo
 from .inference.gaussians import laplace as laplace
 from .inference.gaussians import variational as variational
 from .inference.many import sample_many as sample_many
@@ -69,10 +72,7 @@ from .modelling import model as model
 from .modelling import observe as observe
 from .modelling import param as param
 from .posterior import Posterior as Posterior
-from .posterior.calibration import coverage as coverage
-from .posterior.comparison import compare as compare
 from .posterior.loo import log_likelihood as log_likelihood
-from .posterior.loo import loo as loo
 from .posterior.predictive import check as check
 from .reporting import report as report
 

@@ -8,12 +8,14 @@ from matplotlib.collections import LineCollection
 from matplotlib.patches import Patch
 
 from .. import _look
-from ..errors import generator
+from ..errors import ModelError, generator, require_count
+from ..inference.cross_validation import predict_left_out
 from ..modelling import Model
 from ..posterior import Posterior
 from ..posterior.calibration import calibrate
-from ..posterior.outcomes import outcome, require_posterior
+from ..posterior.outcomes import outcome, require_posterior, support_of
 from ..posterior.predictive import evaluated, model_of, observed_values, replicates
+from ..posterior.residuals import residuals as quantile_residuals
 from . import panels
 from .elements import is_discrete
 from .panels import Entry, Style
@@ -22,7 +24,7 @@ from .smoothing import Span, bar_edges, is_point, masses, smooth, span
 _OBSERVED: Style = {"color": _look.INK, "linewidth": 1.6}
 _REPLICATED: Style = {"color": _look.BLUE, "linewidth": 0.6}
 _BAR: Style = {"color": _look.BLUE, "alpha": 0.25, "linewidth": 0}
-_CURVES, _DATA_SETS = 50, 500
+_CURVES, _DATA_SETS, _POINTS = 50, 500, 2000
 #: By default, no more data sets are simulated than have this many values together.
 _MOST_VALUES = 10_000_000
 
@@ -45,7 +47,7 @@ def predictive(
         seed: For the simulation. Rows whose outcome is missing are left out of it.
     """
     site = outcome(model_of(source, "A plot"), name)
-    observed, counts = observed_values(site), site.distribution.support.discrete
+    observed, counts = observed_values(site), support_of(site).discrete
     if draws is None:
         many = int(np.clip(_MOST_VALUES // observed.size, 20, _DATA_SETS))
         draws = many if counts or statistic else min(many, _CURVES)
@@ -73,7 +75,7 @@ def calibration(post: Posterior, name: str | None = None, *, seed: int | None = 
     how often one occurs against its predicted probability.
     """
     require_posterior(post, "A plot")
-    found = calibrate(post, outcome(post.model, name), generator(seed))
+    found = calibrate(post, outcome(post.model, name), generator(seed), predict_left_out)
     figure, axes = panels.single(6.0, 3.1)
     if found.probabilities is None:
         quantiles, excess, reach = found.excess()
@@ -93,6 +95,48 @@ def calibration(post: Posterior, name: str | None = None, *, seed: int | None = 
     entries = [(panels.line(**_OBSERVED), f"{len(found.pit):,} rows"), (Patch(**_BAR), band)]
     note = f"Pareto k is too high in {found.unreliable:,} of them" if found.unreliable else ""
     return panels.footer(figure, entries, note)
+
+
+def residuals(
+    post: Posterior, name: str | None = None, *, limit: int | None = 12, seed: int | None = 0
+) -> _look.Figure:
+    """Quantile residuals against the fitted value, each predictor and the order of the rows.
+
+    If the model is right they are independent standard normals, in any family. The points are those
+    of one draw. The line joins their means in bins, about 95% of which should lie within the band.
+
+    Args:
+        limit: The most panels. Those with the clearest patterns are kept.
+    """
+    require_posterior(post, "A plot")
+    if limit is not None:
+        require_count("limit", limit)
+    rng, site = generator(seed), outcome(post.model, name)
+    found = quantile_residuals(post, site, rng)
+    if not (chosen := found.panels(found.tests(), limit)):
+        raise ModelError(f"'{site.name}' has too few rows to draw. Use jg.plots.predictive.")
+    figure, grid = panels.grid(len(chosen), 1.9, 0.45)
+    for axes, panel in zip(grid, chosen, strict=True):
+        shown = rng.permutation(len(panel.x))[:_POINTS]
+        axes.plot(panel.x[shown], panel.residuals[shown], ".", ms=2.5, mew=0, color=_look.MUTED)
+        axes.axhline(0, **panels.REFERENCE)
+        if panel.labels:
+            axes.bar(panel.centres, 2 * panel.reach, bottom=-panel.reach, **_BAR)
+            axes.plot(panel.centres, panel.means, "o", ms=3.5, **_OBSERVED)
+            names = [panels.shorten(x, 2 / len(panel.labels)) for x in panel.labels]
+            named = len(names) if len(names) <= 6 else 0
+            axes.set_xticks(panel.centres[:named], names[:named], parse_math=False)
+        else:
+            axes.fill_between(panel.centres, -panel.reach, panel.reach, **_BAR)
+            axes.plot(panel.centres, panel.means, **_OBSERVED)
+            panels.value_axis(axes, (panel.x.min(), panel.x.max()), False)
+        panels.title(axes, panel.name)
+    entries = [
+        (panels.line(marker=".", ls="", color=_look.MUTED), "quantile residual"),
+        (panels.line(**_OBSERVED), "mean"),
+        (Patch(**_BAR), "95% of means"),
+    ]
+    return panels.footer(figure, entries)
 
 
 def _joint_view(observed: np.ndarray, replicated: np.ndarray) -> Span:

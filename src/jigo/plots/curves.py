@@ -1,6 +1,6 @@
 """An outcome along one predictor."""
 
-import re
+import dataclasses
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
@@ -10,17 +10,21 @@ from matplotlib.patches import Patch
 from scipy import ndimage
 
 from .. import _look
+from ..distributions import Censored
 from ..errors import ModelError, generator, require_probability
 from ..modelling import Model
 from ..modelling.data import Frame, as_array, named_arrays
-from ..modelling.forward import in_chunks, run_forward
+from ..modelling.forward import draw_site, in_chunks, run_forward
 from ..modelling.prediction import program_for
 from ..modelling.sites import Observation, Program
 from ..posterior import Posterior
+from ..posterior.censoring import Censoring
 from ..posterior.outcomes import outcome, require_posterior, thinned
+from ..posterior.predictors import short_name
 from . import panels
 from .elements import is_discrete
 from .panels import Entry, Style
+from .population import population
 from .smoothing import padded, span
 
 _GRID, _DRAWS, _MOST_ROWS, _MOST_POINTS = 81, 4000, 500, 5000
@@ -47,11 +51,12 @@ def regression(
     Args:
         post: The posterior.
         x: The name of an argument of the model, or of a column of its data frame. The model runs
-            on a grid of it, with the other predictors at their medians or commonest labels. Or
-            an array with a value for each row, against which the fitted rows are drawn.
+            on a grid of it, averaged over the groups that have effects, and with the other
+            predictors at their medians or commonest labels. Or an array with a value for each row,
+            against which the fitted rows are drawn.
         name: The outcome. It can be left out if the model has only one.
         column: The column of `x`, if that is a matrix.
-        at: Values at which to hold other predictors, by name.
+        at: Values at which to hold other predictors, by name. A group's label draws that group.
         prob: The probability in each band.
         seed: For the simulation.
     """
@@ -64,16 +69,25 @@ def regression(
             "jg.plots.predictive."
         )
     observed = np.broadcast_to(np.asarray(site.value, float), site.shape)
-    predictors = _predictors(post.model, len(observed))
+    predictors = _arguments(post.model, len(observed))
     label, values = _predictor(x, column, predictors, len(observed))
+    rng, censoring = generator(seed), Censoring.of(site)
     if isinstance(x, str):
         grid, held = _grid(values), _held(predictors, at or {})
-        columns = {key: _repeated(value, len(grid)) for key, value in held.items()}
+        groups = population(post.model, site, predictors, {**(at or {}), x: None})
+        rows = np.arange(len(grid) * len(groups.rows)).reshape(len(grid), -1)
+        columns = {key: _repeated(value, rows.size) for key, value in held.items()}
+        columns |= {key: np.tile(predictors[key][groups.rows], len(grid)) for key in groups.names}
         columns[x] = columns[x].astype(np.result_type(grid, columns[x]))
-        columns[x][(..., column) if predictors[x].ndim > 1 else ...] = grid
+        columns[x][(..., column) if predictors[x].ndim > 1 else ...] = grid.repeat(len(groups.rows))
+        if censoring:
+            # The limits come from the outcome, so the model needs one, though they are not drawn.
+            outcomes = _arguments(post.model, len(observed), outcomes=True)
+            columns |= {key: _repeated(np.nanmax(y), rows.size) for key, y in outcomes.items()}
+            predictors |= outcomes
         draw = {key: post[key][-1, -1, ...] for key in post.parameters}
         program = program_for(post.model, _changes(post.model, predictors, columns), draw)
-        rows, note = np.arange(len(grid)), _note(held, x)
+        weights, note = groups.weights(_CENTRE_DRAWS, rng), _note(held, x, groups.names)
     else:
         if at:
             raise ModelError(
@@ -83,7 +97,11 @@ def regression(
         order = np.argsort(values, kind="stable")
         rows = order[np.linspace(0, len(order) - 1, min(len(order), _MOST_ROWS)).astype(int)]
         program, grid, note = post.model.program, values[rows], ""
-    kind, centre, new = _simulate(post, program, site.name, rows, seed)
+        rows, weights = rows[:, None], np.ones((_CENTRE_DRAWS, 1))
+    drawn: Any = program.sites[site.name]
+    while censoring and isinstance(drawn.distribution, Censored):
+        drawn = dataclasses.replace(drawn, distribution=drawn.distribution.dist)
+    kind, centre, new = _simulate(post, program, drawn, rows, weights, rng)
 
     figure = _look.figure(6.0, 3.4 + panels.FOOTER, layout="none")
     axes, discrete = (
@@ -120,15 +138,15 @@ def regression(
     return panels.footer(figure, entries, note)
 
 
-def _predictors(model: Model, rows: int) -> dict[str, np.ndarray]:
-    """The arguments that have a value for each row, besides outcomes. A column goes by its name."""
-    outcomes = [site.value for site in model.program.of(Observation)]
+def _arguments(model: Model, rows: int, outcomes: bool = False) -> dict[str, np.ndarray]:
+    """The predictors, or the outcomes, with a value for each row. A column goes by its name."""
+    observed = [site.value for site in model.program.of(Observation)]
     found = {
         name: values
         for name, values in named_arrays(model.arguments).items()
-        if values.shape[:1] == (rows,) and not any(_same(values, y) for y in outcomes)
+        if values.shape[:1] == (rows,) and any(_same(values, y) for y in observed) == outcomes
     }
-    short = [re.sub(r"^\w+\['(.*)'\]$", r"\1", name) for name in found]
+    short = [short_name(name) for name in found]
     return dict(zip(short, found.values(), strict=True)) if len(set(short)) == len(found) else found
 
 
@@ -196,9 +214,11 @@ def _changes(
     return changed(model.arguments)
 
 
-def _note(held: Mapping[str, Any], x: str) -> str:
-    parts = []
+def _note(held: Mapping[str, Any], x: str, groups: list[str]) -> str:
+    parts = [f"the average over {' and '.join(groups)}"] if groups else []
     for name, value in held.items():
+        if name in groups:
+            continue
         if np.ndim(value):
             parts.append(f"{'the rest of ' * (name == x)}{name} held fixed")
         elif name != x:
@@ -212,32 +232,41 @@ def _same(values: np.ndarray, outcome: Any) -> bool:
 
 
 def _simulate(
-    post: Posterior, program: Program, name: str, rows: np.ndarray, seed: int | None
+    post: Posterior,
+    program: Program,
+    site: Observation,
+    rows: np.ndarray,
+    weights: np.ndarray,
+    rng: np.random.Generator,
 ) -> tuple[str, np.ndarray, np.ndarray]:
-    """What the centre is, and draws of it and of a new observation at `rows`."""
-    site = program.sites[name]
-    assert isinstance(site, Observation)
+    """What the centre is, and draws of it and of a new observation at each point.
+
+    `rows` has the shape (point, group), and `weights`, of the groups, the shape (draw, group).
+    """
     count = int(np.clip(10_000_000 // site.shape[0], 100, _DRAWS))
-    few = thinned(post, count)
-    known = {parameter: few[parameter][0] for parameter in few.parameters}
-    draws = run_forward(program, known, count, generator(seed))
+    wanted = Program({p.name: p for p in program.parameters}, program.levels)
+    draws = run_forward(wanted, thinned(post, count).pooled(), count, rng)
     # Some means take numerical integration, and one set of draws along the grid is smooth anyway.
     stride = -(-count // _CENTRE_DRAWS)
-    parameters = {p.name: draws[p.name][::stride] for p in program.parameters}
-
+    parameters = {name: x[::stride] for name, x in draws.items()}
     kept, separate = len(range(0, count, stride)), bool(site.batch_shape)
 
     def at_rows(leaf: np.ndarray, trailing: int) -> np.ndarray:
         leaf = leaf if leaf.ndim > trailing + 1 else leaf[:, None]
-        return leaf[:, rows] if leaf.shape[1] > 1 else leaf
+        return leaf[:, rows.ravel()] if leaf.shape[1] > 1 else leaf
 
     def evaluate(summary: Any) -> np.ndarray:
         centre = np.empty((kept, len(rows)))
-        for chunk, dist in in_chunks(site.distribution, parameters, kept, _ROOM * len(rows)):
-            centre[chunk] = summary(dist.map_batch(at_rows)) if separate else summary(dist)[:, rows]
+        for chunk, dist in in_chunks(site.distribution, parameters, kept, _ROOM * rows.size):
+            each = summary(dist.map_batch(at_rows)) if separate else summary(dist)[:, rows.ravel()]
+            each = np.broadcast_to(each, (chunk.stop - chunk.start, rows.size))
+            centre[chunk] = np.einsum("dpg,dg->dp", each.reshape(-1, *rows.shape), weights[chunk])
         return centre
 
-    new = draws[name][:, rows].astype(float)
+    new, turns = np.empty((count, len(rows))), np.arange(count) % rows.shape[1]
+    for chunk, dist in in_chunks(site.distribution, draws, count, site.shape[0]):
+        values = draw_site(site, dist, chunk.stop - chunk.start, rng)
+        new[chunk] = np.take_along_axis(values, rows.T[turns[chunk]], 1)
     for kind, summary in (("mean", lambda d: d.mean), ("median", lambda d: d.quantile(0.5))):
         try:
             centre = evaluate(summary)
@@ -246,6 +275,6 @@ def _simulate(
         if np.isfinite(centre).all():
             return kind, centre, new
     raise ModelError(
-        f"The distribution of '{name}' has neither a mean nor a median to draw. Use "
+        f"The distribution of '{site.name}' has neither a mean nor a median to draw. Use "
         "jg.plots.predictive."
     )

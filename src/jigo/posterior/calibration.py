@@ -8,27 +8,26 @@ true of discrete outcomes.
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
-from jigo.errors import ModelError, generator
+from jigo.errors import ModelError
 from jigo.modelling.sites import Observation
 from jigo.posterior import pareto
 from jigo.posterior.integrated import label_of
-from jigo.posterior.loo import relative_ess
-from jigo.posterior.outcomes import at_most, outcome, present_rows, require_posterior, thinned
+from jigo.posterior.loo import Remedy, relative_ess
+from jigo.posterior.outcomes import present_rows, restricted, some_rows, thinned
 from jigo.posterior.pointwise import visit_blocks
 from jigo.posterior.posterior import Posterior
-from jigo.posterior.predictive import categories, observed_values, replicates
-
-if TYPE_CHECKING:
-    import pandas as pd
+from jigo.posterior.predictive import categories, observed_values, simulate
 
 MOST_ROWS, _MOST_DRAWS = 2000, 4000
 _BINS, _FEWEST_TRIALS = 10, 5
 _GRID, _SIMULATIONS = 100, 1000
+#: Beyond this share of unreliable rows, leave-one-out predictions say little about calibration.
+_MOST_UNRELIABLE = 0.2
 
 
 class Frequencies(NamedTuple):
@@ -66,6 +65,14 @@ class Calibration:
     pit: np.ndarray
     unreliable: int
     probabilities: np.ndarray | None
+
+    @property
+    def doubts(self) -> list[str]:
+        text = (
+            f"The predictions of {self.unreliable:,} of {len(self.pit):,} left-out rows are not "
+            "reliable, so the intervals may seem to hold more rows than they do. jg.loo names them."
+        )
+        return [text] if self.unreliable > _MOST_UNRELIABLE * len(self.pit) else []
 
     def coverage(self) -> Frequencies:
         """How often the central intervals hold their row."""
@@ -106,22 +113,9 @@ class Calibration:
         return Frequencies(mean, seen, sizes)
 
 
-def coverage(post: Posterior, name: str | None = None, *, seed: int | None = 0) -> pd.DataFrame:
-    """How often the central 50%, 80% and 95% predictive intervals hold a row that was left out.
-
-    The other two columns give the range that chance allows a calibrated model. Of more than 2,000
-    rows, a random 2,000 are used.
-    """
-    import pandas as pd
-
-    require_posterior(post, "jg.coverage")
-    found = calibrate(post, outcome(post.model, name), generator(seed)).coverage()
-    low, high = found.by_chance()
-    columns = {"covered": found.seen, "2.5%": low, "97.5%": high}
-    return pd.DataFrame(columns, pd.Index(found.expected, name="interval"))
-
-
-def calibrate(post: Posterior, site: Observation, rng: np.random.Generator) -> Calibration:
+def calibrate(
+    post: Posterior, site: Observation, rng: np.random.Generator, remedy: Remedy | None = None
+) -> Calibration:
     if site.event_ndim:
         raise ModelError(
             f"A row of '{site.name}' is a vector, which has no quantiles. Use jg.check instead."
@@ -131,25 +125,33 @@ def calibrate(post: Posterior, site: Observation, rng: np.random.Generator) -> C
             f"The draws of '{label.name}' have seen the very rows that would be left out. State "
             "the model with jg.Mixture, or use jg.check instead."
         )
-    site, count = at_most(site, MOST_ROWS, rng), min(post.chains * post.draws, _MOST_DRAWS)
-    post = thinned(post, count) if count < post.chains * post.draws else post
-    rows, observed, efficiency = present_rows(site), observed_values(site), relative_ess(post)
-    simulated = np.concatenate(list(replicates(post, site, count, rng))).T
-    pit, k, ties = np.empty(len(rows)), np.empty(len(rows)), rng.uniform(size=len(rows))
-    probabilities = np.empty((2, len(rows), categories(site)))
-    even = np.full(count, 1 / count)
+    chosen, count = some_rows(site, MOST_ROWS, rng), min(post.chains * post.draws, _MOST_DRAWS)
+    part = restricted(site, chosen) if len(chosen) < len(present_rows(site)) else site
+    few = thinned(post, count) if count < post.chains * post.draws else post
+    observed, efficiency = observed_values(part), relative_ess(few)
+    simulated = np.concatenate(list(simulate(part, few.pooled(), count, rng))).T
+    pit, k, ties = np.empty(len(chosen)), np.empty(len(chosen)), rng.uniform(size=len(chosen))
+    probabilities = np.empty((2, len(chosen), categories(site)))
+
+    def record(at: np.ndarray, values: np.ndarray, log_weights: np.ndarray) -> None:
+        weights, y = np.exp(log_weights), observed[at, None]
+        pit[at] = (weights * (values < y)).sum(1) + ties[at] * (weights * (values == y)).sum(1)
+        if width := probabilities.shape[2]:
+            for row, codes, shares in zip(at, values, weights, strict=True):
+                probabilities[0, row] = np.bincount(codes.astype(int), shares, width)
+                probabilities[1, row] = np.bincount(simulated[row].astype(int), None, width) / count
 
     def weigh(at: np.ndarray, block: np.ndarray) -> None:
         log_weights, k[at] = pareto.smooth(-block, efficiency)
-        weights, values, y = np.exp(log_weights), simulated[at], observed[at, None]
-        pit[at] = (weights * (values < y)).sum(1) + ties[at] * (weights * (values == y)).sum(1)
-        if probabilities.size:
-            for row, codes, shares in zip(at, values, weights, strict=True):
-                for part, mass in zip(probabilities, (shares, even), strict=True):
-                    part[row] = np.bincount(codes.astype(int), mass, part.shape[1])
+        record(at, simulated[at], log_weights)
 
-    visit_blocks(post, site, rows, weigh)
-    unreliable = np.count_nonzero(~(k <= pareto.largest_reliable_k(count)))
-    return Calibration(
-        observed, pit.clip(0, 1), int(unreliable), probabilities if probabilities.size else None
-    )
+    visit_blocks(few, part, present_rows(part), weigh)
+    unreliable = ~(k <= pareto.largest_reliable_k(count))
+    for found in remedy(post, site, chosen[unreliable]) if remedy and unreliable.any() else ():
+        rows, at, own = np.intersect1d(chosen, found.rows, return_indices=True)
+        if len(rows):
+            sets = simulate(restricted(site, rows), found.draws, found.log_weights.shape[1], rng)
+            record(at, np.concatenate(list(sets)).T, found.log_weights[own])
+            unreliable[at] = False
+    kept = probabilities if probabilities.size else None
+    return Calibration(observed, pit.clip(0, 1), int(unreliable.sum()), kept)

@@ -7,29 +7,28 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from jigo.errors import ModelError, printable, warn_of
+from jigo.errors import ModelError, printable
 from jigo.modelling.data import first_true, position
 from jigo.modelling.sites import Observation
-from jigo.posterior.loo import leave_one_out, standard_error
-from jigo.posterior.outcomes import outcome, present_rows, require_posterior
+from jigo.posterior.censoring import Censoring
+from jigo.posterior.loo import LeaveOneOut, standard_error
+from jigo.posterior.outcomes import outcome, present_rows, require_posterior, support_of, thinned
 from jigo.posterior.posterior import Posterior
+from jigo.posterior.quantiles import is_probability, per_draw
 
 if TYPE_CHECKING:
     import pandas as pd
 
+_MEASURES = (
+    "a density",
+    "a probability",
+    "the probability of a censored value",
+    "a density on a constrained set, such as a simplex",
+)
 
-def compare(
-    fits: Mapping[str, Posterior], name: str | None = None, *, cores: int | None = None
-) -> pd.DataFrame:
-    """A row for each fit, the best first. All must be fits of the same outcome data.
 
-    The columns are `rank` (from 1), `elpd`, `se`, `p_loo`, `elpd_diff` (less the best one's) and
-    its paired standard error `se_diff`, `weight` (in the mixture of predictions that scores best)
-    and `bad_k` (the number of rows whose estimate is not reliable). The arguments `name` and
-    `cores` are those of `loo`.
-    """
-    import pandas as pd
-
+def comparable_outcomes(fits: Mapping[str, Posterior], name: str | None) -> dict[str, Observation]:
+    """The outcome of each fit, provided that their scores are on one scale."""
     if not isinstance(fits, Mapping) or len(fits) < 2:
         raise ModelError(
             f"jg.compare needs a dict of two or more fits, but got {_described(fits)}. Write "
@@ -42,14 +41,32 @@ def compare(
             sites[label] = outcome(post.model, name)
         except ModelError as error:
             raise ModelError(f"In the fit {label!r}: {error}") from None
-    first, *others = sites.items()
+    first, *others = sites
     for other in others:
-        _require_same_data(*first, *other)
-    scores = {label: leave_one_out(fits[label], site, cores) for label, site in sites.items()}
+        pair = f"The fits {first!r} and {other!r}"
+        _require_same_data(pair, sites[first], sites[other])
+        ours, theirs = (_measures(fits[label], sites[label]) for label in (first, other))
+        if (differ := ours != theirs).any():
+            at = first_true(differ)
+            raise ModelError(
+                f"{pair} cannot be ranked: for '{sites[first].name}'{position(at)}, the first "
+                f"gives {_MEASURES[ours[at]]} and the second {_MEASURES[theirs[at]]}, so their "
+                "scores are on different scales. Compare discrete families with discrete ones and "
+                "continuous with continuous, with the same censoring and point masses in both."
+            )
+    return sites
+
+
+def doubts(scores: Mapping[str, LeaveOneOut]) -> list[str]:
+    return [f"{printable(str(k))}: {x}" for k, score in scores.items() for x in score.doubts]
+
+
+def ranking(scores: Mapping[str, LeaveOneOut]) -> pd.DataFrame:
+    """The table of `jg.compare`."""
+    import pandas as pd
+
     scores = dict(sorted(scores.items(), key=lambda item: -item[1].elpd))
-    rows = present_rows(first[1])
-    pointwise = np.stack([score.pointwise.ravel()[rows] for score in scores.values()])
-    warn_of([f"{printable(str(k))}: {x}" for k, score in scores.items() for x in score.doubts])
+    pointwise = np.stack([x.pointwise[~np.isnan(x.pareto_k)] for x in scores.values()])
     columns = {
         "rank": np.arange(len(scores)) + 1,
         **{key: [getattr(x, key) for x in scores.values()] for key in ("elpd", "se", "p_loo")},
@@ -65,8 +82,22 @@ def _described(fits: object) -> str:
     return f"{len(fits)}" if isinstance(fits, Mapping) else f"a {type(fits).__name__}"
 
 
-def _require_same_data(label: str, site: Observation, other_label: str, other: Observation) -> None:
-    pair = f"The fits {label!r} and {other_label!r}"
+def _measures(post: Posterior, site: Observation) -> np.ndarray:
+    """What the likelihood of each value is, as a place in `_MEASURES`, and 0 if it is missing."""
+    y, support = np.asarray(site.value), support_of(site)
+
+    found = np.full(y.size, int(support.discrete))
+    if site.distribution.has_point_mass and not site.event_ndim:
+        found[:] = per_draw(site, thinned(post, 1).pooled(), lambda d, _: is_probability(d, y))[0]
+    if not support.discrete and support.free_shape(site.shape) != site.shape:
+        found[:] = 3
+    # Limits that were read off the outcome tell the model which rows were censored.
+    if censoring := Censoring.of(site):
+        found[present_rows(site)[censoring.censored]] = 2
+    return np.where(np.isnan(y), 0, found.reshape(site.shape))
+
+
+def _require_same_data(pair: str, site: Observation, other: Observation) -> None:
     remedy = "Fit both to the same rows, in the same order and the same units."
     if (site.batch_shape, site.shape) != (other.batch_shape, other.shape):
         raise ModelError(

@@ -8,24 +8,51 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from jigo.errors import ModelError, name_some, printable, warn_of
+from jigo.errors import ModelError, name_some, printable
 from jigo.machine import usable_cores
 from jigo.memory import require_memory
-from jigo.modelling.forward import derived
+from jigo.modelling import Model
+from jigo.modelling.forward import Draws, derived
 from jigo.modelling.sites import Observation
 from jigo.posterior import pareto
 from jigo.posterior.convergence import APPROXIMATE, verdict
 from jigo.posterior.diagnostics import ess_mean
 from jigo.posterior.integrated import label_of
-from jigo.posterior.outcomes import outcome, present_rows, require_posterior
+from jigo.posterior.outcomes import (
+    has_unknown_bound,
+    outcome,
+    present_rows,
+    require_posterior,
+    restricted,
+    support_of,
+    thinned,
+)
 from jigo.posterior.pointwise import as_written, visit_blocks
 from jigo.posterior.posterior import Posterior
+from jigo.posterior.quantiles import per_draw
 from jigo.posterior.summary import spelt
+
+
+class LeftOut(NamedTuple):
+    """Predictions of some rows from the others, by weighted draws that have not seen them."""
+
+    rows: np.ndarray
+    elpd: np.ndarray
+    pareto_k: np.ndarray
+    draws: Draws
+    #: Normalised, with shape (row, draw).
+    log_weights: np.ndarray
+    refitted: bool
+
+
+#: Predicts what it can of some rows at which importance sampling fails.
+Remedy = Callable[[Posterior, Observation, np.ndarray], Sequence[LeftOut]]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -39,7 +66,10 @@ class LeaveOneOut:
         p_loo: the effective number of parameters.
         pointwise: each row's share of `elpd`, in the shape of the outcome, and NaN where missing.
         pareto_k: likewise. The estimate of a row with more than `good_k` is not reliable.
+            It is 0 for a row that was refitted.
         doubts: what speaks against the result, as in the warning.
+        integrated: how many rows were scored with the effects of their group integrated out.
+        refitted: how many were scored by a fit without them.
     """
 
     name: str
@@ -50,6 +80,8 @@ class LeaveOneOut:
     pareto_k: np.ndarray
     good_k: float
     doubts: tuple[str, ...]
+    integrated: int = 0
+    refitted: int = 0
 
     @property
     def rows(self) -> int:
@@ -63,28 +95,14 @@ class LeaveOneOut:
 
     def __repr__(self) -> str:
         share = f"above {self.good_k:.2g} in {self.bad_k:,}" if self.bad_k else "good in all"
+        remedies = {"integrated": self.integrated, "refitted": self.refitted}
+        done = "".join(f", {count:,} {how}" for how, count in remedies.items() if count)
         return (
-            f"Leave-one-out of {printable(self.name)}: {self.rows:,} rows\n"
+            f"Leave-one-out of {printable(self.name)}: {self.rows:,} rows{done}\n"
             f"  elpd      {self.elpd:,.2f} ± {self.se:,.2f}\n"
             f"  p_loo     {self.p_loo:,.2f}\n"
             f"  Pareto k  {share} (largest {np.nanmax(self.pareto_k):.2f})"
         )
-
-
-def loo(post: Posterior, name: str | None = None, *, cores: int | None = None) -> LeaveOneOut:
-    """Estimate how well the model predicts each row of an outcome when that row is left out.
-
-    A row is one draw from the outcome's distribution: a number, a vector or a whole sequence.
-    Rows whose estimate is not reliable give one `ConvergenceWarning`.
-
-    Args:
-        name: the outcome. It can be left out if the model has only one.
-        cores: threads to use, by default all. The result does not depend on it.
-    """
-    require_posterior(post, "jg.loo")
-    result = leave_one_out(post, outcome(post.model, name), cores)
-    warn_of(result.doubts)
-    return result
 
 
 def log_likelihood(post: Posterior, name: str | None = None) -> np.ndarray:
@@ -103,8 +121,17 @@ def log_likelihood(post: Posterior, name: str | None = None) -> np.ndarray:
     return result.reshape(shape)
 
 
-def leave_one_out(post: Posterior, site: Observation, cores: int | None = None) -> LeaveOneOut:
-    """`loo`, without its warning."""
+def log_likelihood_at(model: Model, site: Observation, rows: np.ndarray, draws: Draws) -> Any:
+    """The log likelihood of a few rows under these draws, with shape (row, draw)."""
+    value = as_written(model.program, restricted(site, rows) if site.batch_shape else site, None)
+    count = len(next(iter(draws.values())))
+    return derived(value, draws, count).reshape(count, -1).T
+
+
+def leave_one_out(
+    post: Posterior, site: Observation, cores: int | None = None, remedy: Remedy | None = None
+) -> LeaveOneOut:
+    """`jg.loo`, without its warning."""
     rows, count, threads = present_rows(site), post.chains * post.draws, usable_cores(cores)
     if site.event_ndim and len(rows) == 1:
         raise ModelError(
@@ -126,17 +153,21 @@ def leave_one_out(post: Posterior, site: Observation, cores: int | None = None) 
             "which cannot be so in the posterior. Fit the model to these data with jg.sample."
         )
     good_k, doubts = pareto.largest_reliable_k(count), []
+    k[_at_bounds(post, site, rows)] = np.inf
+    found = remedy(post, site, np.flatnonzero(k > good_k)) if remedy and (k > good_k).any() else []
+    for each in found:
+        elpd[each.rows], k[each.rows] = each.elpd, each.pareto_k
     if len(bad := np.flatnonzero(k > good_k)):
         named = name_rows(post, site, bad[np.argsort(-k[bad], kind="stable")])
-        remedy = (
+        advice = (
             "Take more draws."
             if np.nanmax(k) <= pareto.LARGEST_RELIABLE_K or count < 100
             else "Each of them sways the fit, so elpd is probably too high. Check them for errors, "
-            "try a family with heavier tails, or refit without them to score them."
+            "try a family with heavier tails, or score them with jg.loo(post, refit=True)."
         )
         doubts.append(
             f"Leave-one-out is not reliable for {len(bad):,} of {len(rows):,} rows, whose Pareto "
-            f"k is above {good_k:.2g} (up to {np.nanmax(k):.2f}): {named}. {remedy}"
+            f"k is above {good_k:.2g} (up to {np.nanmax(k):.2f}): {named}. {advice}"
         )
     if post.method in APPROXIMATE and verdict(post):
         doubts.append(
@@ -152,7 +183,28 @@ def leave_one_out(post: Posterior, site: Observation, cores: int | None = None) 
         k.reshape(site.batch_shape),
         good_k,
         tuple(doubts),
+        sum(len(each.rows) for each in found if not each.refitted),
+        sum(each.refitted for each in found),
     )
+
+
+def _at_bounds(post: Posterior, site: Observation, rows: np.ndarray) -> np.ndarray:
+    """The rows that hold up a bound which is a parameter, as the largest does in Uniform(0, θ).
+
+    No draw lies where such a row is impossible, so no weights can take it out, though their tail
+    looks harmless. It is the one row nearest to the bound, in a draw that almost touches it.
+    """
+    if site.event_ndim or not site.shape or not has_unknown_bound(support_of(site)):
+        return rows[:0]
+    few, y = thinned(post, 100).pooled(), np.ravel(site.value)
+    found = []
+    for side, sign in enumerate((1, -1)):
+        bound = per_draw(site, few, lambda d, _, side=side: d.support.limits()[side])[:, rows]  # type: ignore[misc]
+        with np.errstate(all="ignore"):
+            gaps = np.nan_to_num(sign * (y[rows] - bound) / bound.std(0), nan=np.inf, posinf=np.inf)
+        nearest = gaps.argmin(1)[gaps.min(1) < 0.2]
+        found.append(rows[nearest])
+    return np.unique(np.concatenate(found))
 
 
 def standard_error(pointwise: np.ndarray) -> float:

@@ -14,7 +14,7 @@ from jigo.modelling import Model, terms
 from jigo.modelling.graph import Node, Step, Value, derive
 from jigo.modelling.rewrites.links import unlinked
 from jigo.modelling.rewrites.rows import Follower, Formula, evaluate, parts
-from jigo.modelling.sites import Observation
+from jigo.modelling.sites import Observation, Variable
 from jigo.posterior.posterior import Posterior
 
 
@@ -40,6 +40,21 @@ def outcome(model: Model, name: str | None) -> Observation:
     if not terms.presence(known[name])[1].any():
         raise ModelError(f"Every value of '{name}' is missing, so there is nothing to check.")
     return known[name]
+
+
+def support_of(site: Variable) -> Any:
+    """The site's support, with NaN for any bound that depends on parameters."""
+
+    def known(leaf: Value) -> np.ndarray:
+        return np.broadcast_to(np.nan, leaf.shape) if isinstance(leaf, Node) else leaf
+
+    with np.errstate(all="ignore"):
+        return jax.tree.map(known, site.distribution).support
+
+
+def has_unknown_bound(support: Any) -> bool:
+    """Of what `support_of` gives."""
+    return any(x is not None and np.isnan(x).any() for x in (support.low, support.high))
 
 
 def present_rows(site: Observation) -> np.ndarray:
@@ -89,12 +104,16 @@ def by_row(site: Observation, rows: np.ndarray) -> Any:
     )
 
 
+def some_rows(site: Observation, count: int, rng: np.random.Generator) -> np.ndarray:
+    """The rows that have data, or a random `count` of them, in order."""
+    rows = present_rows(site)
+    return rows if len(rows) <= count else np.sort(rng.choice(rows, count, replace=False))
+
+
 def at_most(site: Observation, count: int, rng: np.random.Generator) -> Observation:
     """The outcome, or a random `count` of its rows, which cost no more to evaluate than those."""
-    rows = present_rows(site)
-    if len(rows) <= count:
-        return site
-    return restricted(site, np.sort(rng.choice(rows, count, replace=False)))
+    rows = some_rows(site, count, rng)
+    return site if len(rows) == len(present_rows(site)) else restricted(site, rows)
 
 
 def restricted(site: Observation, rows: np.ndarray) -> Observation:

@@ -12,9 +12,10 @@ import numpy as np
 from jigo.distributions import Bernoulli, Categorical, OrderedLogistic, OrderedProbit
 from jigo.errors import ModelError, generator, require_count
 from jigo.modelling import Model
-from jigo.modelling.forward import draw_site, in_chunks, run_forward
+from jigo.modelling.forward import Draws, draw_site, in_chunks, run_forward
 from jigo.modelling.sites import Deterministic, Observation, Program
-from jigo.posterior.outcomes import outcome, require_posterior, thinned
+from jigo.posterior.censoring import Censoring
+from jigo.posterior.outcomes import outcome, require_posterior, support_of, thinned
 from jigo.posterior.posterior import Posterior
 
 if TYPE_CHECKING:
@@ -77,7 +78,7 @@ def categories(site: Observation) -> int:
     kinds = Bernoulli | Categorical | OrderedLogistic | OrderedProbit
     if not isinstance(site.distribution, kinds):
         return 0
-    return int(site.distribution.support.limits()[1]) + 1
+    return int(support_of(site).limits()[1]) + 1
 
 
 def usual_statistics(model: Model, site: Observation) -> dict[str, Statistic]:
@@ -87,7 +88,7 @@ def usual_statistics(model: Model, site: Observation) -> dict[str, Statistic]:
         labels = getattr(model, "levels", None) or range(count)
         return {f"share of {labels[k]}": functools.partial(_share, k) for k in shown}
     common: dict[str, Statistic] = {"mean": np.mean, "sd": np.std, "skewness": _skewness}
-    if site.distribution.support.discrete or site.distribution.has_point_mass:
+    if support_of(site).discrete or site.distribution.has_point_mass:
         common["share of 0"] = functools.partial(_share, 0)
     return common | {"min": np.min, "max": np.max}
 
@@ -155,6 +156,15 @@ def replicates(
     draws = (
         _prior(source, count, rng) if isinstance(source, Model) else thinned(source, count).pooled()
     )
+    censoring = Censoring.of(site)
+    for values in simulate(site, draws, count, rng):
+        yield censoring.apply(values, rng) if censoring else values
+
+
+def simulate(
+    site: Observation, draws: Draws, count: int, rng: np.random.Generator
+) -> Iterator[np.ndarray]:
+    """A data set from the outcome's distribution for each of `count` draws, a few at a time."""
     present = ~np.isnan(np.ravel(np.asarray(site.value)))
     for at, batched in in_chunks(site.distribution, draws, count, math.prod(site.shape)):
         length = at.stop - at.start

@@ -1,19 +1,24 @@
-"""The model against the data: simulated data sets, calibration and leave-one-out."""
+"""The model against the data: simulations, residuals, calibration, priors and leave-one-out."""
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from jigo.errors import ModelError, name_some
-from jigo.modelling.sites import Observation
+from jigo.inference.cross_validation import predict_left_out
+from jigo.modelling.graph import depends
+from jigo.modelling.sites import Factor, Observation
 from jigo.plots.smoothing import bar_edges, padded, span
 from jigo.posterior import Posterior
 from jigo.posterior.calibration import Calibration, Frequencies, calibrate
-from jigo.posterior.loo import leave_one_out
-from jigo.posterior.outcomes import at_most, outcome, present_rows
+from jigo.posterior.censoring import Censoring
+from jigo.posterior.conflict import conflicts
+from jigo.posterior.loo import LeftOut, leave_one_out, name_rows
+from jigo.posterior.outcomes import at_most, outcome, present_rows, restricted, support_of
 from jigo.posterior.predictive import (
     categories,
     observed_values,
@@ -21,16 +26,18 @@ from jigo.posterior.predictive import (
     tabulate,
     usual_statistics,
 )
+from jigo.posterior.quantiles import cdf_limits
 from jigo.reporting.charts import Chart
 from jigo.reporting.computation import Figure
+from jigo.reporting.patterns import Patterns, patterns
 from jigo.reporting.wording import Finding, counted, number, shortened
 
 _MOST_OUTCOMES, _MOST_ROWS, _MOST_POINTS = 4, 10_000, 1500
 _DATA_SETS, _PRIOR_SETS, _BINS = 1000, 200, 30
-#: The tail probability that counts as a misfit. It is small because several statistics are tried.
-_RARE = 0.005
-#: Beyond this share of unreliable rows, leave-one-out predictions say little about calibration.
-_MOST_UNRELIABLE = 0.2
+#: The tail probability of a statistic, an interval's coverage or a refitted row that counts as a
+#: misfit, and the levels of all tests of residuals and of all tests of priors. Together they doubt
+#: about one right model in twenty. Several outcomes share them.
+_RARE, _RESIDUAL_LEVEL, _PRIOR_LEVEL = 0.003, 0.03, 0.005
 
 T = TypeVar("T")
 
@@ -54,7 +61,9 @@ class Coverage(NamedTuple):
 class Scores(NamedTuple):
     chart: Chart
     figures: list[Figure]
-    doubts: tuple[str, ...]
+    #: Of rows that the others predict badly, and of those that could not be predicted.
+    doubts: list[str]
+    reasons: list[str]
 
 
 class Checks(NamedTuple):
@@ -63,6 +72,7 @@ class Checks(NamedTuple):
     name: str
     prior: str
     simulation: Simulation | str
+    patterns: Patterns | str
     coverage: Coverage | str
     scores: Scores | str
 
@@ -78,20 +88,48 @@ def criticise(post: Posterior) -> Criticism:
     # Without the model's code, no check can be made, and the reason is given once.
     if isinstance(reason := _attempt(_require_data, post, sites), str):
         return Criticism([], [Finding("none", "Fit to the data", [reason], "checks")], reason)
-    checks = [
-        Checks(
-            shortened(site.name),
-            _attempt(_prior, post, site),
-            *(_attempt(check, post, site) for check in (_simulation, _coverage, _scores)),  # type: ignore[arg-type]
+    checked = sites[:_MOST_OUTCOMES]
+    checks = [_check(post, site, 1 / len(checked)) for site in checked]
+    findings = [_fit(checks), _residuals(checks), _influence(checks)]
+    if factor := _sharing_factor(post, checked):
+        reason = (
+            f"The factor '{factor}' may hold other rows of the same data, such as censored ones, "
+            "so a right model could fail this check. State every row with jg.observe."
         )
-        for site in sites[:_MOST_OUTCOMES]
-    ]
-    findings = [_fit(checks), _influence(checks)]
+        findings = [
+            x._replace(level="none", messages=[*x.messages, reason]) if x.level == "warn" else x
+            for x in findings
+        ]
+    findings.insert(2, _priors(post))
     note = ""
     if len(sites) > _MOST_OUTCOMES:
         note = f"Only the first {_MOST_OUTCOMES} of {len(sites):,} outcomes were checked."
         findings.append(Finding("none", "Other outcomes", [note], "checks"))
     return Criticism(checks, findings, note)
+
+
+def _check(post: Posterior, site: Observation, share: float) -> Checks:
+    """`share` is this outcome's part of the rate of false alarms."""
+    left_out: list[LeftOut] = []
+    scores = _attempt(_scores, post, site, left_out, share * _RARE)
+    return Checks(
+        shortened(site.name),
+        _attempt(_prior, post, site),
+        _attempt(_simulation, post, site, share * _RARE),
+        _attempt(patterns, post, site, share * _RESIDUAL_LEVEL),
+        _attempt(_coverage, post, site, left_out, share * _RARE),
+        scores,
+    )
+
+
+def _sharing_factor(post: Posterior, sites: list[Observation]) -> str | None:
+    """A factor that depends on all the parameters of an outcome, as more of its rows would."""
+    for factor in post.model.program.of(Factor):
+        for site in sites:
+            bits = depends(site.distribution)
+            if bits and depends(factor.value) & bits == bits:
+                return factor.name
+    return None
 
 
 def _require_data(post: Posterior, sites: list[Observation]) -> Any:
@@ -107,7 +145,7 @@ def _attempt(check: Callable[..., T], *arguments: Any) -> T | str:
 
 def _fit(checks: list[Checks]) -> Finding:
     doubts = []
-    for name, _, simulation, coverage, _ in checks:
+    for name, _, simulation, _, coverage, _ in checks:
         rows = [] if isinstance(simulation, str) else simulation.rows
         if missed := [row[0] for row in rows if row[-1]]:
             doubts.append(
@@ -123,10 +161,31 @@ def _fit(checks: list[Checks]) -> Finding:
     return _finding("Fit to the data", doubts, reasons, praise, "checks")
 
 
+def _residuals(checks: list[Checks]) -> Finding:
+    found = [each.patterns for each in checks]
+    doubts = [x for each in found if not isinstance(each, str) for x in each.doubts]
+    reasons = [each for each in found if isinstance(each, str)]
+    praise = "They show no pattern along the predictors, the fitted values, the rows or the groups."
+    return _finding("Residuals", doubts, reasons, praise, "residuals")
+
+
+def _priors(post: Posterior) -> Finding:
+    doubts = [
+        f"The data put {shortened(post.labels(x.name)[x.index])} far "
+        f"{'above' if x.above else 'below'} what its prior expects, and the prior pulls the "
+        "estimate back. Check the units, and widen or move the prior."
+        for x in sorted(conflicts(post), key=lambda x: x.chance)[:3]
+        if x.chance < _PRIOR_LEVEL
+    ]
+    return _finding("Priors", doubts, [], "No prior was found to conflict with the data.", "model")
+
+
 def _influence(checks: list[Checks]) -> Finding:
-    doubts = [x for each in checks if not isinstance(each.scores, str) for x in each.scores.doubts]
-    reasons = [each.scores for each in checks if isinstance(each.scores, str)]
-    return _finding("Influential rows", doubts, reasons, "No single row sways the fit.", "scores")
+    found = [each.scores for each in checks]
+    doubts = [x for each in found if not isinstance(each, str) for x in each.doubts]
+    reasons = [x for each in found for x in ([each] if isinstance(each, str) else each.reasons)]
+    praise = "No row both sways the fit and is at odds with the others."
+    return _finding("Influential rows", doubts, reasons, praise, "scores")
 
 
 def _finding(
@@ -158,10 +217,10 @@ def _prior(post: Posterior, site: Observation) -> str:
     )
 
 
-def _simulation(post: Posterior, whole: Observation) -> Simulation:
+def _simulation(post: Posterior, whole: Observation, rare: float) -> Simulation:
     rng, rows = np.random.default_rng(0), len(present_rows(whole))
     site = at_most(whole, _MOST_ROWS, rng)
-    observed, discrete = observed_values(site), site.distribution.support.discrete
+    observed, discrete = observed_values(site), support_of(site).discrete
     edges = np.empty(0)
     counts: list[np.ndarray] = []
 
@@ -193,7 +252,12 @@ def _simulation(post: Posterior, whole: Observation) -> Simulation:
         caption += f", at a random {_MOST_ROWS:,} of the {rows:,} rows"
     if hidden := len(observed) - seen.sum():
         caption += f". The chart leaves out {counted(hidden, 'extreme value')} of the data"
-    return Simulation(chart, caption + ".", [_statistic(k, *x) for k, *x in table.itertuples()])
+    if Censoring.of(site):
+        # The estimate ignores the predictors, so a gap could be its fault and not the model's.
+        caption += ". They are censored at times estimated from the data, so the residuals decide"
+        rare = 0
+    statistics = [_statistic(k, rare, *x) for k, *x in table.itertuples()]
+    return Simulation(chart, caption + ".", statistics)
 
 
 def _edges(observed: np.ndarray, simulated: np.ndarray, discrete: bool) -> np.ndarray:
@@ -204,28 +268,26 @@ def _edges(observed: np.ndarray, simulated: np.ndarray, discrete: bool) -> np.nd
     return np.linspace(*padded(view, 0.01), int(np.clip(2 * len(observed) ** 0.5, 5, _BINS)) + 1)
 
 
-def _statistic(name: str, *numbers: float) -> tuple[str, str, str, str, bool]:
+def _statistic(name: str, rare: float, *numbers: float) -> tuple[str, str, str, str, bool]:
     value, low, _, high, below, above = numbers
     tail, scale = min(below, above), high - low
     whole = all(float(x).is_integer() for x in (value, low, high))
     shown = [number(x, 10 if whole else scale) for x in (value, low, high)]
     chance = number(tail, 0.1 if tail >= 0.01 else 0.01) if tail else f"< {1 / _DATA_SETS:g}"
-    return name, shown[0], f"{shown[1]} to {shown[2]}", chance, tail < _RARE
+    return name, shown[0], f"{shown[1]} to {shown[2]}", chance, tail < rare
 
 
-def _coverage(post: Posterior, site: Observation) -> Coverage:
-    found = calibrate(post, site, np.random.default_rng(0))
+def _coverage(post: Posterior, site: Observation, left_out: list[LeftOut], rare: float) -> Coverage:
+    found = calibrate(post, site, np.random.default_rng(0), lambda *_: left_out)
     count, total = len(found.pit), len(present_rows(site))
-    if found.unreliable > _MOST_UNRELIABLE * count:
-        raise ModelError(
-            f"The predictions of {found.unreliable:,} of {count:,} left-out rows are not reliable."
-        )
+    if found.doubts:
+        raise ModelError(found.doubts[0])
     note = f"A random {count:,} of the {total:,} rows were used." if count < total else ""
     categorical = found.probabilities is not None
     shares, confirmed = found.reliability() if categorical else (found.coverage(), np.array(True))
     tail = np.where(confirmed, shares.tail() * len(shares.seen), 1)
     rows = [
-        (f"{expected:.0%}", f"{seen:.0%}", f"{low:.0%} to {high:.0%}", chance < _RARE)
+        (f"{expected:.0%}", f"{seen:.0%}", f"{low:.0%} to {high:.0%}", chance < rare)
         for expected, seen, low, high, chance in zip(
             *shares[:2], *shares.by_chance(), tail, strict=True
         )
@@ -243,7 +305,7 @@ def _coverage(post: Posterior, site: Observation) -> Coverage:
             "tails or another spread."
         )
     chart = _reliability(shares) if categorical else _excess(found)
-    return Coverage(chart, categorical, rows, note, [doubt] if tail.min() < _RARE else [])
+    return Coverage(chart, categorical, rows, note, [doubt] if tail.min() < rare else [])
 
 
 def _excess(found: Calibration) -> Chart:
@@ -262,8 +324,14 @@ def _reliability(bins: Frequencies) -> Chart:
     return chart.dots("dot ink", bins.expected, bins.seen).axes(6, 6)
 
 
-def _scores(post: Posterior, site: Observation) -> Scores:
-    result = leave_one_out(post, site)
+def _scores(post: Posterior, site: Observation, left_out: list[LeftOut], rare: float) -> Scores:
+    """It adds to `left_out` the predictions that importance sampling could not make."""
+
+    def remedy(post: Posterior, site: Observation, rows: np.ndarray) -> list[LeftOut]:
+        left_out.extend(predict_left_out(post, site, rows))
+        return left_out
+
+    result = leave_one_out(post, site, remedy=remedy)
     k, rows = result.pareto_k.ravel(), present_rows(site)
     if len(rows) > _MOST_POINTS:
         even = rows[np.linspace(0, len(rows) - 1, _MOST_POINTS).astype(int)]
@@ -283,6 +351,27 @@ def _scores(post: Posterior, site: Observation) -> Scores:
             f"elpd, ± {number(result.se, 1)}",
         ),
         Figure("Effective parameters", number(result.p_loo, 1), "p_loo"),
-        Figure("Influential rows", f"{result.bad_k:,}", remark, result.bad_k > 0),
+        Figure("Not reliable", f"{result.bad_k:,}", remark, result.bad_k > 0),
     ]
-    return Scores(chart, figures, result.doubts[: result.bad_k > 0])
+    if left_out:
+        remark = f"{result.integrated:,} integrated, {result.refitted:,} refitted"
+        figures.append(Figure("Scored again", f"{result.integrated + result.refitted:,}", remark))
+    doubts = []
+    if len(odd := _surprising(site, left_out, rare / result.rows)):
+        doubts.append(
+            f"A fit to the other rows all but rules out {name_rows(post, site, odd)}, and changes "
+            "much once that is included. Check for errors, or try a family with heavier tails."
+        )
+    return Scores(chart, figures, doubts, list(result.doubts[: result.bad_k > 0]))
+
+
+def _surprising(site: Observation, left_out: list[LeftOut], level: float) -> np.ndarray:
+    """The refitted rows that lie in a tail of their prediction with less than this probability."""
+    rows = []
+    for found in (each for each in left_out if each.refitted):
+        # A vector has no tails.
+        with contextlib.suppress(ModelError):
+            part = restricted(site, found.rows) if site.batch_shape else site
+            below, up_to = (x.mean() for x in cdf_limits(part, found.draws))
+            rows += [*found.rows] if 2 * min(up_to, 1 - below) < level else []
+    return np.array(rows, int)

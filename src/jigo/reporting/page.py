@@ -106,8 +106,6 @@ def _verdict(findings: list[Finding]) -> Finding:
         return Finding("bad", "Do not trust this fit yet", [text])
     if "warn" in levels:
         text = "The computation is sound, but the checks against the data raise a doubt."
-        if findings[1].level == "good":
-            text = "It is sound and reproduces the data, but some rows have much influence on it."
         return Finding("warn", "Use this fit with care", [text])
     if "none" in levels:
         text = "Some checks against the data could not be made, so they say nothing either way."

@@ -1,0 +1,207 @@
+"""Leave-one-out for a row that all but determines the effects of its group.
+
+Such a row's importance ratios have too heavy a tail. With the group's effects b integrated out,
+
+    p(row | other rows, θ) = ∫ p(b | θ) p(the group's rows | b, θ) db / the same without the row
+
+varies little with the other parameters θ, so importance sampling works again. Several effects of
+one group are integrated along the line on which they move the row, which is just as valid. Each
+integral is a trapezoid rule on a sinh-spaced grid about the draw, which resolves both the narrow
+integrand with the row and the wide one without it.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jigo.compiler import Kernel, Runner, trace
+from jigo.distributions import supports
+from jigo.modelling import terms
+from jigo.modelling.graph import Replay, depends
+from jigo.modelling.partition import Links, Partition
+from jigo.modelling.reach import opened_sums, terms_with
+from jigo.modelling.sites import Observation, Parameter, Program
+from jigo.posterior import pareto
+from jigo.posterior.loo import LeftOut
+from jigo.posterior.outcomes import has_unknown_bound, present_rows, restricted, support_of, thinned
+from jigo.posterior.posterior import Posterior
+from jigo.posterior.quantiles import locations
+
+_ANGLES = 0.35 * np.arange(-20, 21)
+#: In conditional standard deviations, of which they reach a thousand.
+_NODES, _LOG_WIDTHS = 2 * np.sinh(_ANGLES), np.log(np.cosh(_ANGLES))
+#: The step of the second difference that gives that deviation, in posterior standard deviations.
+_STEP = 0.1
+#: The even and the odd nodes give two coarse rules. If they differ by this share of their sum, the
+#: whole rule is off by about 1%. Mass at the ends of the grid counts as a large difference.
+_COARSE = 0.5
+_SIGNS = np.r_[100, (-1.0) ** np.arange(len(_ANGLES) - 2), 100]
+#: Rows times draws, and the limits on the draws.
+_WORK, _FEWEST_DRAWS, _MOST_DRAWS = 500_000, 400, 2000
+#: A pass leaves out one row of every group, so this bounds the rows that are tried in a group.
+_MOST_PASSES = 12
+
+
+def integrate_effects(post: Posterior, site: Observation, rows: np.ndarray) -> Iterator[LeftOut]:
+    """Predictions of those of `rows` that integration over some group's effects makes reliable."""
+    if site.event_ndim or not site.shape:
+        return
+    for effects in _groupings(post.model.program, site):
+        for found in _Integral(post, site, effects, rows).passes() if len(rows) else ():
+            rows = np.setdiff1d(rows, found.rows)
+            yield found
+
+
+def _links(program: Program, effects: Sequence[Parameter]) -> Links:
+    bits = depends([effect.node for effect in effects])
+    return Links(effects, opened_sums(terms_with(program, bits)))
+
+
+def _groupings(program: Program, site: Observation) -> Iterator[list[Parameter]]:
+    """Sets of parameters that fall into the same conditionally independent groups, finest first."""
+
+    def count(effects: list[Parameter]) -> int:
+        return len(np.unique(_links(program, effects).components))
+
+    bits = depends(site.distribution)
+    sizes = {p: count([p]) for p in program.parameters if p.node.depends & bits and _is_free(p)}
+    waiting = sorted((p for p in sizes if sizes[p] > 1), key=lambda p: -sizes[p])
+    while waiting:
+        first, *others = waiting
+        effects = [first]
+        for other in others:
+            if sizes[other] == sizes[first] == count([*effects, other]):
+                effects.append(other)
+        waiting = [p for p in others if p not in effects]
+        yield effects
+
+
+def _is_free(site: Parameter) -> bool:
+    """Whether it has several elements, each of which can move within fixed bounds of its own."""
+    if site.discrete or site.node.size < 2:
+        return False
+    support = support_of(site)
+    fixed = isinstance(support, supports.Interval) and not has_unknown_bound(support)
+    return fixed or support is supports.real_vector
+
+
+class _Integral:
+    """The integrals over the groups of `effects` that hold some of `rows`."""
+
+    def __init__(
+        self, post: Posterior, site: Observation, effects: list[Parameter], rows: np.ndarray
+    ) -> None:
+        program = post.model.program
+        links = _links(program, effects)
+        self.site, self.effects, self.count = site, effects, int(links.components.max()) + 1
+        self.units = links.split(links.components)
+        others = terms_with(program, depends([effect.node for effect in effects]))
+        others = opened_sums([term for term in others if term is not site])
+        self.others = Partition(others, self.units, self.count)
+        owners = Partition([site], self.units, self.count).owners[site]
+        self.owners = np.broadcast_to(owners, site.batch_shape).ravel()
+        self.rows = rows[self.owners[rows] >= 0]
+        present = present_rows(site)
+        self.mates = present[np.isin(self.owners[present], self.owners[self.rows])]
+        wanted = np.clip(_WORK // (len(self.mates) + self.count), _FEWEST_DRAWS, _MOST_DRAWS)
+        self.length = min(post.chains * post.draws, int(wanted))
+        self.draws = thinned(post, self.length).pooled()
+        self.free = self.draws | {
+            p.name: support_of(p).unconstrain(self.draws[p.name]) for p in effects
+        }
+
+    def passes(self) -> Iterator[LeftOut]:
+        waiting, rng = self.rows, np.random.default_rng(0)
+        for _ in range(_MOST_PASSES):
+            if not len(waiting):
+                return
+            firsts = np.sort(np.unique(self.owners[waiting], return_index=True)[1])
+            yield self._leave_out(waiting[firsts], rng)
+            waiting = np.delete(waiting, firsts)
+
+    def _leave_out(self, rows: np.ndarray, rng: np.random.Generator) -> LeftOut:
+        """These rows, which are of different groups."""
+        directions, is_left_out = self._directions(rows), np.isin(self.mates, rows)
+        results = np.empty((3, self.length, self.count))
+        run = Runner(self._kernel)
+        uniform, *inputs = run.inputs
+        for place, value in zip(inputs, [is_left_out, *directions], strict=False):
+            place[...] = value
+        for k in range(self.length):
+            rng.random(out=uniform)
+            for place, x in zip(inputs[-len(self.free) :], self.free.values(), strict=True):
+                place[...] = x[k]
+            results[:, k] = run()
+        log_likelihood, error = results[:2, :, self.owners[rows]]
+        draws = dict(self.draws)
+        with np.errstate(all="ignore"):
+            for effect, direction in zip(self.effects, directions, strict=True):
+                moved = self.free[effect.name] + results[2][:, self.units[effect.node]] * direction
+                draws[effect.name] = support_of(effect).constrain(moved)[0]
+            log_weights, shapes = pareto.smooth(-log_likelihood.T)
+            elpd = np.logaddexp.reduce(log_weights + log_likelihood.T, 1)
+        good = (shapes <= pareto.largest_reliable_k(self.length)) & (error.mean(0) < _COARSE)
+        good &= np.isfinite(elpd)
+        return LeftOut(rows[good], elpd[good], shapes[good], draws, log_weights[good], False)
+
+    def _directions(self, rows: np.ndarray) -> list[np.ndarray]:
+        """How far each effect moves for one standard deviation of its group's left-out row."""
+        free = [self.free[effect.name] for effect in self.effects]
+        if sum(effect.node.size for effect in self.effects) == self.count:
+            return [x.std(0) for x in free]
+        ranks = np.zeros((self.length, self.count))
+        found = locations(restricted(self.site, rows), self.draws).argsort(0).argsort(0)
+        ranks[:, self.owners[rows]] = (found - found.mean(0)) / found.std(0)
+        return [(x * ranks[:, at]).mean(0) for x, at in zip(free, self.units.values(), strict=True)]
+
+    @functools.cached_property
+    def _kernel(self) -> Kernel:
+        shapes = [(self.count,), self.mates.shape, *(effect.shape for effect in self.effects)]
+        shapes += [x.shape[1:] for x in self.free.values()]
+        integrate = functools.partial(self._integrate, restricted(self.site, self.mates))
+        return Kernel(trace(integrate, shapes), len(shapes))
+
+    def _integrate(self, mates: Observation, uniform: Any, is_left_out: Any, *arrays: Any) -> Any:
+        """For each group: the log likelihood, its error, and a shift drawn without the row."""
+        directions, values = arrays[: len(self.effects)], arrays[len(self.effects) :]
+        start = {
+            name: x.astype(self.draws[name].dtype)
+            for name, x in zip(self.free, values, strict=True)
+        }
+
+        def log_densities(shift: Any) -> tuple[Any, Any]:
+            moved, without = dict(start), jnp.zeros(self.count)
+            for effect, direction in zip(self.effects, directions, strict=True):
+                support, units = support_of(effect), self.units[effect.node]
+                free = start[effect.name] + shift[units] * direction
+                (moved[effect.name], _), (slope, _) = jax.jvp(
+                    support.constrain, [free], [jnp.ones(effect.shape)]
+                )
+                if support.low is not None or support.high is not None:
+                    without = without.at[units].add(jnp.log(abs(slope)))
+            replay, owners = Replay(moved), self.owners[self.mates]
+            each = terms.pointwise(mates, replay)
+            without += self.others.log_densities(replay)[0]
+            without = without.at[owners].add(jnp.where(is_left_out > 0, 0.0, each))
+            whole = without.at[owners].add(jnp.where(is_left_out > 0, each, 0.0))
+            return tuple(jnp.where(x < np.inf, x, -np.inf) for x in (whole, without))
+
+        steps = np.outer([-_STEP, 0, _STEP], np.ones(self.count))
+        before, here, after = jax.vmap(log_densities)(steps)[0]
+        curvature = (2 * here - before - after) / _STEP**2
+        shifts = _NODES[:, None] / jnp.sqrt(jnp.where(curvature > 1, curvature, 1.0))
+        logs = [x + _LOG_WIDTHS[:, None] for x in jax.vmap(log_densities)(shifts)]
+        tops = [x.max(0) for x in logs]
+        whole, without = (jnp.exp(x - top) for x, top in zip(logs, tops, strict=True))
+        error = jnp.maximum(
+            *(abs((_SIGNS[:, None] * x).sum(0)) / x.sum(0) for x in (whole, without))
+        )
+        passed = jnp.cumsum(without, 0)[:-1] < uniform * without.sum(0)
+        drawn = shifts[0] + jnp.where(passed, jnp.diff(shifts, axis=0), 0.0).sum(0)
+        return tops[0] - tops[1] + jnp.log(whole.sum(0) / without.sum(0)), error, drawn
