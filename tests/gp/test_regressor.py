@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy.optimize import minimize_scalar
-from scipy.stats import norm
+from scipy.stats import norm, t
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process import kernels as sk
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -166,7 +166,13 @@ def test_duplicate_rows_without_noise_take_reported_jitter(solver):
 def test_equal_inputs_give_the_sample_mean_and_sd(solver):
     y = sine(20)[1]
     mean, sd = predictions(np.ones((20, 1)), y, [[1.0]], solver=solver)
-    assert_allclose([mean[0], sd[0]], [y.mean(), y.std()], atol=0.02)
+    # Averaging over the mean and the variance gives Student's t, up to Monte Carlo error.
+    student = t(19, scale=y.std(ddof=1) * (1 + 1 / 20) ** 0.5).std()
+    assert_allclose(mean[0], y.mean(), atol=0.02)
+    if isinstance(solver, str):
+        assert_allclose(sd[0], student, rtol=0.08)
+    else:
+        assert_allclose(sd[0], y.std(), atol=0.02)
 
 
 @pytest.mark.parametrize("solver", SOLVERS, ids=str)

@@ -30,7 +30,7 @@ class Summit(NamedTuple):
 def curvature(function: Function, point: np.ndarray, bounds: np.ndarray) -> np.ndarray:
     """Minus the Hessian, by differences of gradients taken away from the upper bounds."""
     steps = np.where(point + _DIFFERENCE > bounds[:, 1], -_DIFFERENCE, _DIFFERENCE)
-    found = [_attempt(function, point + move) for move in (0, *np.diag(steps))]
+    found = [attempt(function, point + move) for move in (0, *np.diag(steps))]
     gradients = np.array([entry[1] for entry in found if entry is not None])
     if len(gradients) < len(found):
         return np.eye(len(point))
@@ -64,7 +64,8 @@ def ascend(
     return summit
 
 
-def _attempt(function: Function, point: np.ndarray) -> tuple[float, np.ndarray] | None:
+def attempt(function: Function, point: np.ndarray) -> tuple[float, np.ndarray] | None:
+    """The value and gradient, or None where they cannot be computed."""
     with contextlib.suppress(SingularError):
         value, gradient = function(point)
         if np.isfinite(value) and np.isfinite(gradient).all():
@@ -81,7 +82,7 @@ def _ascend(
     box: np.ndarray,
 ) -> Summit:
     """Search `start + basis @ move` for moves within `box`."""
-    first = _attempt(function, start)
+    first = attempt(function, start)
     if first is None:
         return Summit(-np.inf, start)
     # This keeps the first step, which follows the gradient as it is, to a length of one.
@@ -93,7 +94,7 @@ def _ascend(
         nonlocal best
         wanted = start + basis @ move
         point = np.clip(wanted, *bounds.T)
-        found = _attempt(function, point) if move.any() else first
+        found = attempt(function, point) if move.any() else first
         if found is None:
             # A finite wall, from which the line search steps back.
             return 1.0, np.zeros(len(move))

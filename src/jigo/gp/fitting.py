@@ -7,32 +7,26 @@ rung hands its curvature to the next, which then needs few of its costlier steps
 
 import itertools
 import warnings
-from contextlib import AbstractContextManager
-from typing import NamedTuple
 
 import numpy as np
 
 from ..errors import ConvergenceWarning, ModelError
 from ..memory import require_memory
-from .ascent import MOST_STEPS, Summit, ascend, curvature
-from .covariance import Covariance
+from . import averaging, periods
+from .ascent import MOST_STEPS, Summit, curvature
 from .kernel import Kernel
-from .solvers import (
-    SGPR,
-    Conditioned,
-    Exact,
-    Observations,
-    Solver,
-    StateSpace,
-    Vecchia,
-    with_jitter,
-)
-from .space import Process, Space
-from .threads import blas_threads
+from .objective import Data, Fit, Objective
+from .solvers import SGPR, BlockKalman, Exact, Solver, StateSpace, Vecchia
+from .space import Space
 
 #: With more rows than this, "auto" leaves the exact solver for an approximation.
 MOST_EXACT_ROWS = 5_000
-#: An approximate solver fits the hyperparameters on at most this many rows, then takes them all.
+#: Up to this many rows, and this many for each state, it is also faster than the block filter.
+_FASTER_EXACT_ROWS, _ROWS_FOR_EACH_STATE = 1_000, 10
+#: "auto" gives the block filter no more states than this, which leaves a fit room to add some.
+_MOST_STATES = 500
+#: The hyperparameters are fitted on at most this many rows, except by the exact and the unrolled
+#: state-space solver. Predictions use them all.
 MOST_FITTED_ROWS = 100_000
 #: The rows that restarts use, with the exact and with the state-space solver.
 _RESTART_ROWS, _RESTART_ROWS_IN_ONE_DIMENSION = 300, 10_000
@@ -43,76 +37,6 @@ _CLUSTERS = 5
 _FEW_ROWS = 2_000
 #: Tolerances on the log likelihood, on the way and at the end.
 _ROUGH, _FINE = 3e-2, 1e-4
-#: Neighbours or inducing points are chosen again for as long as that gains this much for each row.
-_STALE, _MOST_PLANS = 5e-3, 4
-
-
-class Data(NamedTuple):
-    """Inputs, outcomes, and the part of each row's noise variance that is known."""
-
-    X: np.ndarray
-    y: np.ndarray
-    known_noise: np.ndarray
-
-
-class Fit(NamedTuple):
-    process: Process
-    solver: Solver
-    conditioned: Conditioned
-    jitter: float
-
-
-class Objective:
-    """The log marginal likelihood plus log prior, with its gradient, at a point of `space`."""
-
-    def __init__(
-        self, space: Space, data: Data, solver: Solver, near: np.ndarray, seed: int = 0
-    ) -> None:
-        self.space, self.data, self.solver, self._seed = space, data, solver, seed
-        self.replan(near)
-
-    def replan(self, near: np.ndarray) -> None:
-        # One seed keeps one ordering, so that values from two plans can be compared.
-        kernel, rng = self.space.process(near).kernel, np.random.default_rng(self._seed)
-        with self.threads():
-            self._plan = self.solver.plan(kernel, self.data.X, rng)
-
-    def __call__(self, point: np.ndarray) -> tuple[float, np.ndarray]:
-        _, covariance, observations = self._problem(point)
-        found, _ = with_jitter(self.solver.evidence, self._plan, covariance, observations)
-        by_kernel = found.kernel + covariance.white(self.data.X, found.noise)
-        return self.space.pull_back(point, found.value, by_kernel, found.noise.sum(), found.mean)
-
-    def condition(self, point: np.ndarray) -> Fit:
-        """The result. It may take over the plan's memory, so nothing is evaluated afterwards."""
-        process, *problem = self._problem(point)
-        with self.threads():
-            found = with_jitter(self.solver.condition, self._plan, *problem)  # type: ignore[arg-type]
-        return Fit(process, self.solver, *found)
-
-    def threads(self) -> AbstractContextManager[None]:
-        return blas_threads(len(self.data.y))
-
-    def maximise(
-        self, start: np.ndarray, tolerance: float, curvature: np.ndarray | None = None
-    ) -> Summit:
-        rows = len(self.data.y)
-        # A sum over more rows pins its maximum as closely with a larger absolute error.
-        tolerance *= max(1.0, rows / 1000)
-        if not self.solver.approximate:
-            return ascend(self, start, self.space.bounds, tolerance, curvature)
-        for _ in range(_MOST_PLANS):
-            summit = ascend(self, start, self.space.bounds, _STALE * rows / 50, curvature)
-            self.replan(start := summit.point)
-            if self(start)[0] - summit.value < _STALE * rows:
-                break
-        return summit
-
-    def _problem(self, point: np.ndarray) -> tuple[Process, Covariance, Observations]:
-        process, (X, y, known) = self.space.process(point), self.data
-        covariance = Covariance(process.kernel)
-        noise = known + (process.noise_variance + covariance.white(X))
-        return process, covariance, Observations(X, y - process.mean, noise)
 
 
 def fit(
@@ -126,6 +50,10 @@ def fit(
         f"The solver {chosen} on {len(data.y):,} rows",
         'Use solver="auto", or fewer rows.',
     )
+
+    if isinstance(solver, BlockKalman):
+        # A kernel that it cannot take is refused before the search.
+        solver.plan(space.process(point).kernel, data.X, rng)
 
     def on(rows: int, solver: Solver) -> Objective:
         return Objective(space, _subset(data, rows, rng), solver, point, seed)
@@ -143,7 +71,7 @@ def fit(
         return best_for_all_rows().condition(point)
 
     sizes = _ladder(len(data.y), chosen)
-    objective = on(sizes[0], Exact() if chosen.approximate else chosen)
+    objective = on(sizes[0], chosen if isinstance(chosen, StateSpace) else Exact())
     with objective.threads():
         gradient = objective(point)[1]
     if not np.isfinite(gradient).all():
@@ -151,9 +79,11 @@ def fit(
             f"The kernel {space.process(point).kernel} has a gradient that is not finite. "
             "A square root of a distance has none at zero: use Stationary.distance for it."
         )
-    summits = (objective.maximise(start, _ROUGH) for start in space.starts(restarts, rng))
     with objective.threads():
-        point = max(summits, key=lambda summit: summit.value).point
+        point = _search(objective, data, restarts, rng).point
+    # A periodic kernel's number of states depends on its fitted length scale.
+    chosen = solver or _first_choice(space.process(point).kernel, data.X)
+    sizes = _ladder(len(data.y), chosen)
     for rung, (below, rows) in enumerate(itertools.pairwise(sizes), start=2):
         last = rung == len(sizes)
         point = space.revived(point) if below < min(rows, _FEW_ROWS) else point
@@ -164,9 +94,11 @@ def fit(
             chosen = objective.solver
         if len(objective.data.y) != rows or objective.solver is not chosen:
             objective = on(rows, chosen)
-        with objective.threads():
-            _, point, converged = objective.maximise(point, _FINE if last else _ROUGH, guess)
-    if not converged:
+        summit = objective.maximise(point, _FINE if last else _ROUGH, guess)
+        if rows > below and (longer := periods.try_subharmonics(objective, summit)) is not summit:
+            summit = objective.maximise(longer.point, _FINE if last else _ROUGH)
+        point = summit.point
+    if not summit.converged:
         warnings.warn(
             f"The marginal likelihood was still rising after {MOST_STEPS} steps, at "
             f"{space.process(point).kernel}. Fit again from that kernel, or hold some of its "
@@ -174,19 +106,43 @@ def fit(
             ConvergenceWarning,
             stacklevel=4,
         )
-    return (objective if rows == len(data.y) else on(len(data.y), chosen)).condition(point)
+    best = (objective if rows == len(data.y) else on(len(data.y), chosen)).condition(point)
+    if chosen.approximate or not (count := averaging.draw_count(space, data.y)):
+        return best
+    draws = averaging.draw(space, data, point, count, np.random.default_rng(seed))
+    mean, log_evidence = best.process.mean, best.conditioned.log_evidence
+    return best._replace(conditioned=averaging.condition(draws, data, mean, log_evidence))
+
+
+def _search(objective: Objective, data: Data, restarts: int, rng: np.random.Generator) -> Summit:
+    """The best of the first start, the restarts and the candidates for each period."""
+    space = objective.space
+    best = objective.maximise(np.zeros(len(space.bounds)), _ROUGH)
+    best = periods.try_peaks(objective, best, data)
+    others = [
+        objective.maximise(start, _ROUGH) for start in space.restarts(restarts, best.point, rng)
+    ]
+    best = periods.try_multiples(objective, max([best, *others], key=lambda summit: summit.value))
+    # Once one period is right, the periodogram without it may show another.
+    if len(space.periods) > 1 and (found := periods.try_peaks(objective, best, data)) is not best:
+        return periods.try_multiples(objective, found)
+    return best
 
 
 def _first_choice(kernel: Kernel, X: np.ndarray) -> Solver:
     if StateSpace.suits(kernel, X):
         return StateSpace()
-    return Exact() if len(X) <= MOST_EXACT_ROWS else Vecchia()
+    few = len(X) <= MOST_EXACT_ROWS
+    most_states = len(X) // _ROWS_FOR_EACH_STATE if few else _MOST_STATES
+    if len(X) > _FASTER_EXACT_ROWS and BlockKalman.suits(kernel, X, most_states):
+        return BlockKalman()
+    return Exact() if few else Vecchia()
 
 
 def _ladder(rows: int, solver: Solver) -> list[int]:
     """The rows on each rung, from that of the restarts to the last. There are at least two."""
     least = _RESTART_ROWS_IN_ONE_DIMENSION if isinstance(solver, StateSpace) else _RESTART_ROWS
-    rows = min(rows, MOST_FITTED_ROWS) if solver.approximate else rows
+    rows = rows if isinstance(solver, Exact | StateSpace) else min(rows, MOST_FITTED_ROWS)
     if rows <= 1.5 * least:
         return [rows, rows]
     return [least, rows // _RUNG, rows] if rows // _RUNG >= 2 * least else [least, rows]

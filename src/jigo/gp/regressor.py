@@ -14,13 +14,15 @@ from ..errors import ModelError, generator, require_choice, require_count, requi
 from ..estimators import atomic, read_inputs, read_outcomes
 from ..memory import require_memory
 from ..storage import FilePath
+from .averaging import Averaged
 from .covariance import Covariance
-from .fitting import Data, fit
+from .fitting import fit
 from .hyperparameters import Fixed, checked
 from .inputs import as_variances
 from .kernel import Kernel, require_kernel
 from .kernels import Matern
-from .solvers import SGPR, Exact, Solver, StateSpace, Vecchia
+from .objective import Data
+from .solvers import SGPR, Exact, Solver, StateSpace, Vecchia, state_space_solver
 from .space import Space
 from .threads import blas_threads
 
@@ -38,6 +40,8 @@ class LeaveOneOut(NamedTuple):
 class GPRegressor(RegressorMixin, BaseEstimator):
     """y = mean + f(X) + noise, where f is a Gaussian process. Nothing needs scaling first.
 
+    With few rows for each hyperparameter, predictions average over the hyperparameters' posterior.
+
     Args:
         kernel: the covariance of f. The default is `Matern()`, with a length scale for each input.
         noise_variance: given like a kernel's hyperparameter. Zero, or an array with a variance
@@ -46,10 +50,12 @@ class GPRegressor(RegressorMixin, BaseEstimator):
         optimize: whether to maximise the marginal likelihood. If not, the starts are kept.
         restarts: how many more starts to try after the first.
         solver: "auto", "exact", "state_space", "vecchia", "sgpr", or a solver with settings.
-        random_state: for subsets, orderings, and any restarts after the third.
+        random_state: for subsets, orderings, hyperparameter draws, and restarts after the third.
 
     Attributes:
-        kernel_, noise_variance_, mean_: the fitted hyperparameters, in the data's units.
+        kernel_, noise_variance_, mean_: the best hyperparameters, in the data's units.
+        kernel_draws_, noise_variance_draws_: those that predictions average over. With many rows
+            they hold the best alone.
         log_marginal_likelihood_: the log density of y under them, as the solver has it.
         solver_: the name of the solver that was used.
         jitter_: the fraction of the prior variance that had to be added to the noise, mostly 0.
@@ -87,10 +93,12 @@ class GPRegressor(RegressorMixin, BaseEstimator):
             known, noise = known + as_variances(stated, len(X), "noise_variance"), Fixed(0.0)
         else:
             noise = checked(noise, "variance", "noise_variance")
-        space = Space(self._kernel(), noise, self._mean(), X, y)
+        kernel = self._kernel()
+        with blas_threads(len(y)):
+            space = Space(kernel, noise, self._mean(), X, y)
         restarts = self.restarts if self.optimize else None
         rng = generator(self.random_state, "random_state")
-        result = fit(space, Data(X, y, known), self._solver(), restarts, rng)
+        result = fit(space, Data(X, y, known), self._solver(space.start.kernel, X), restarts, rng)
 
         self.kernel_, self.noise_variance_, self.mean_ = result.process
         self.solver_, self.jitter_ = result.solver.name, result.jitter
@@ -98,6 +106,17 @@ class GPRegressor(RegressorMixin, BaseEstimator):
         self.log_marginal_likelihood_ = result.conditioned.log_evidence
         self.X_train_, self.y_train_, self.known_noise_ = X, y, known
         return self
+
+    @property
+    def kernel_draws_(self) -> tuple[Kernel, ...]:
+        state = self.conditioned_
+        return tuple(state.draws.kernels) if isinstance(state, Averaged) else (self.kernel_,)
+
+    @property
+    def noise_variance_draws_(self) -> np.ndarray:
+        state = self.conditioned_
+        averaged = isinstance(state, Averaged)
+        return np.array(state.draws.noise_variances if averaged else [self.noise_variance_])
 
     def predict(
         self, X: Any, return_std: bool = False, return_cov: bool = False, *, noise: Any = True
@@ -205,10 +224,12 @@ class GPRegressor(RegressorMixin, BaseEstimator):
             )
         return float(mean)
 
-    def _solver(self) -> Solver | None:
+    def _solver(self, kernel: Kernel, X: np.ndarray) -> Solver | None:
         if isinstance(self.solver, Solver):
             return self.solver
         require_choice("solver", self.solver, ["auto", *_SOLVERS])
+        if self.solver == StateSpace.name:
+            return state_space_solver(kernel, X)
         return None if self.solver == "auto" else _SOLVERS[self.solver]()
 
     def _noise(self, X: np.ndarray, noise: Any) -> Any:
@@ -216,8 +237,13 @@ class GPRegressor(RegressorMixin, BaseEstimator):
             if not noise:
                 return 0.0
             noise = self.known_noise_.mean()
-        shared = self.noise_variance_ + Covariance(self.kernel_).white(X)
-        return shared + as_variances(noise, len(X), "noise")
+        kernels = self.kernel_draws_
+        white = sum(Covariance(kernel).white(X) for kernel in kernels if kernel.has_white)
+        return (
+            self.noise_variance_draws_.mean()
+            + white / len(kernels)
+            + as_variances(noise, len(X), "noise")
+        )
 
 
 def _above_rounding(sd: np.ndarray, mean: np.ndarray) -> np.ndarray:

@@ -14,13 +14,15 @@ from .. import storage
 from ..errors import ModelError
 from ..memory import require_memory
 from ..storage import Record, Tree, Unstorable, objects
-from .covariance import Covariance
+from . import averaging
 from .hyperparameters import Bounded, Fixed
 from .kernel import Constant, Kernel, Product, Sum
 from .kernels import RBF, Linear, Matern, Periodic, RationalQuadratic, White
+from .objective import Data, problem
 from .regressor import GPRegressor
-from .solvers import SGPR, Conditioned, Exact, Observations, StateSpace, Vecchia, with_jitter
+from .solvers import SGPR, Conditioned, Exact, StateSpace, Vecchia, state_space_solver, with_jitter
 from .solvers.vecchia import VecchiaConditioned
+from .space import Process
 from .threads import blas_threads
 
 _KERNELS = Constant, Linear, Matern, Periodic, Product, RationalQuadratic, RBF, Sum, White
@@ -48,6 +50,7 @@ def save(gp: GPRegressor, path: storage.FilePath) -> None:
         "fitted": objects.fitted(gp, _FITTED),
         "inducing_points": state.inducing if gp.solver_ == SGPR.name else None,
         "prediction_neighbours": state.count if gp.solver_ == Vecchia.name else None,
+        "draws": _pack_draws(state.draws) if isinstance(state, averaging.Averaged) else None,
         "probe": gp.kernel_(gp.X_train_[:_PROBE_ROWS]) if _own_parts(gp.kernel_) else None,
     }
     storage.write(path, "gp", contents)
@@ -72,24 +75,41 @@ def restore(contents: Tree, model: Any = None) -> GPRegressor:
 
 
 def _conditioned(gp: GPRegressor, contents: Tree) -> Conditioned:
-    X, covariance = gp.X_train_, Covariance(gp.kernel_)
+    X = gp.X_train_
     if X.shape != (len(gp.y_train_), gp.n_features_in_):
         raise ValueError("the inputs and the outcomes do not match")
-    noise = gp.known_noise_ + (gp.noise_variance_ + covariance.white(X))
+    training = Data(X, gp.y_train_, gp.known_noise_)
+    if (stored := contents.get("draws")) is not None:
+        draws = _unpack_draws(stored, gp.kernel_)
+        what = f"The covariances of {len(X):,} rows"
+        require_memory(len(draws.kernels) * len(X) ** 2, what, "Load it on a larger machine.")
+        return averaging.condition(draws, training, gp.mean_, gp.log_marginal_likelihood_)
+    covariance, data = problem(Process(gp.kernel_, gp.noise_variance_, gp.mean_), training)
     if gp.jitter_:
-        noise = noise + gp.jitter_ * np.mean(covariance.diagonal(X))
-    data = Observations(X, gp.y_train_ - gp.mean_, noise)
+        data = data._replace(noise=data.noise + gp.jitter_ * np.mean(covariance.diagonal(X)))
     if gp.solver_ == Vecchia.name:
         count = min(contents["prediction_neighbours"], len(X))
         return VecchiaConditioned(gp.kernel_, *data, count, gp.log_marginal_likelihood_)
     solver = objects.choose({s.name: s for s in (Exact, StateSpace, SGPR)}, gp.solver_)()
     plan = contents["inducing_points"]
-    if not isinstance(solver, StateSpace):
+    if isinstance(solver, StateSpace):
+        solver = state_space_solver(gp.kernel_, X)
+    else:
         size = len(plan if isinstance(solver, SGPR) else X)
         require_memory(size**2, f"The covariance of {size:,} rows", "Load it on a larger machine.")
     if not isinstance(solver, SGPR):
         plan = solver.plan(gp.kernel_, X, np.random.default_rng(0))
     return with_jitter(solver.condition, plan, covariance, data)[0]
+
+
+def _pack_draws(draws: averaging.Draws) -> Tree:
+    """Each kernel becomes a row of its hyperparameters."""
+    return draws._asdict() | {"kernels": np.array([k.flatten()[1] for k in draws.kernels])}
+
+
+def _unpack_draws(stored: Tree, kernel: Kernel) -> averaging.Draws:
+    structure, _ = kernel.flatten()
+    return averaging.Draws(**{**stored, "kernels": tuple(map(structure.build, stored["kernels"]))})
 
 
 def _own_parts(kernel: Any) -> list[Kernel]:

@@ -1,13 +1,14 @@
 """The space that a fit searches: starts and limits scaled to the data, on a log scale.
 
 Nothing is standardised. Instead each coordinate is the log of a hyperparameter over its own
-data-scaled start, so the search takes the same path in any units.
+data-scaled start, so the search takes the same path in any units. A period's coordinate is linear
+in its frequency, where every peak of the likelihood has about the same width.
 """
 
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -20,6 +21,8 @@ from ..errors import ModelError
 from ..estimators import varies
 from .hyperparameters import Bounded, Fixed
 from .kernel import Kernel, Pair, Product, Sum
+from .kernels import White
+from .periodogram import Periodogram
 from .routine import compiled
 
 #: The factors by which a hyperparameter may fall below and rise above its data-scaled value.
@@ -36,7 +39,6 @@ _RANGES = {
 _NOISE_SHARE = 0.1
 #: In a sum, each length scale starts at this fraction of the one before, to tell the terms apart.
 _STAGGER = 0.25
-_PERIODOGRAM_ROWS = 1000
 
 
 class Process(NamedTuple):
@@ -49,17 +51,36 @@ class Process(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Entry:
-    """One hyperparameter. All but `role` and `prior` have its shape."""
+    """One hyperparameter. The arrays have its shape."""
 
     role: str
     prior: Distribution | None
     start: np.ndarray
     low: np.ndarray
     high: np.ndarray
-    #: The change in its logarithm that counts as one unit of the search.
+    #: For a period, the change in its frequency that counts as one unit of the search.
     step: np.ndarray
     #: The value that the scale of the data suggests.
     typical: np.ndarray
+    #: The factor on `typical` that tells its term from the others in a sum.
+    stagger: float = 1.0
+    #: The part of the kernel that has it, the columns which that sees, and how it was given.
+    part: Kernel | None = None
+    columns: Any = None
+    given: Any = None
+
+
+class Period(NamedTuple):
+    """A period that is fitted."""
+
+    coordinate: int
+    column: int
+    span: float
+    limits: tuple[float, float]
+    #: Whether the user gave its start.
+    given: bool
+    #: The coordinates of its kernel's unitless numbers, which set the detail within a cycle.
+    detail: list[int]
 
 
 class Space:
@@ -69,7 +90,8 @@ class Space:
         self, kernel: Kernel, noise: Any, mean: float | None, X: np.ndarray, y: np.ndarray
     ) -> None:
         self.y_scale = float(_spread(y))
-        entries = list(_entries(kernel, X, y, self.y_scale**2, itertools.count()))
+        known = _stated_periods(kernel, X.shape[1])
+        entries = list(_entries(kernel, X, y, self.y_scale**2, itertools.count(), known))
         tree = jax.tree.structure(kernel, is_leaf=lambda x: not isinstance(x, Kernel))
         self.structure, _ = jax.tree.unflatten(tree, [e.start for e in entries]).flatten()
         entries.append(_entry("noise", noise, _NOISE_SHARE * self.y_scale**2, "noise_variance"))
@@ -81,17 +103,30 @@ class Space:
         self._free = free = low < high
         self._roles, self._typical, self._step = roles[free], typical[free], step[free]
         self._limits = low[free], high[free]
-        self._fits_mean, self._shape = mean is None, X.shape
+        self.fits_mean, self._shape = mean is None, (len(X), max(varies(X).sum(), 1))
+        self._width = X.shape[1]
         self._mean = float(y.mean()) if mean is None else mean
-        self.bounds = np.log(np.column_stack(self._limits) / self._values[free, None])
-        self.bounds /= self._step[:, None]
-        if self._fits_mean:
+        self._cyclic = self._roles == "period"
+        self.bounds = np.column_stack([self._coordinates(limit) for limit in self._limits])
+        if self.fits_mean:
             self.bounds = np.vstack([self.bounds, [-np.inf, np.inf]])
         self._prior = _log_prior(entries)
 
+        owners = np.repeat(np.arange(len(entries)), [e.start.size for e in entries])
+        self._entries = [(e, np.flatnonzero(owners[free] == i)) for i, e in enumerate(entries)]
+        #: Each hyperparameter that is fitted, with its coordinates.
+        self.coordinates = [(entry, where) for entry, where in self._entries if len(where)]
+        #: For each coordinate but the mean's, the value that the scale of the data suggests.
+        self.neutral = self._typical / np.array([e.stagger for e in entries])[owners[free]]
+        self.periods = [p for e, at in self.coordinates for p in self._periods(e, at, X)]
+
+    @property
+    def start(self) -> Process:
+        return self.process(np.zeros(len(self.bounds)))
+
     def process(self, point: np.ndarray) -> Process:
         *vector, noise = self._natural(point).tolist()
-        mean = self._mean + (point[-1] * self.y_scale if self._fits_mean else 0.0)
+        mean = self._mean + (point[-1] * self.y_scale if self.fits_mean else 0.0)
         kernel = self.structure.build(np.array(vector))
         return Process(kernel, noise, float(mean))
 
@@ -104,12 +139,40 @@ class Space:
             self._prior.inputs[0][:] = values
             log_prior, by_prior = self._prior()
             value, gradient = value + float(log_prior), gradient + by_prior
-        gradient = gradient[self._free] * values[self._free] * self._step
-        return value, np.append(gradient, by_mean * self.y_scale) if self._fits_mean else gradient
+        gradient = gradient[self._free] * self._slopes(values[self._free])
+        return value, np.append(gradient, by_mean * self.y_scale) if self.fits_mean else gradient
 
-    def starts(self, restarts: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
-        """The data-scaled or given start, then others. A period keeps its start throughout."""
-        yield np.zeros(len(self.bounds))
+    def values(self, point: np.ndarray) -> np.ndarray:
+        """The hyperparameter at each coordinate but the mean's."""
+        return self._natural(point)[self._free]
+
+    def slopes(self, point: np.ndarray) -> np.ndarray:
+        """The derivative of each of `values` along its coordinate."""
+        return self._slopes(self.values(point))
+
+    def with_periods_of(self, point: np.ndarray) -> np.ndarray:
+        """The first start, but for the periods, which are those of `point`."""
+        return np.where(np.append(self._cyclic, [False] * self.fits_mean), point, 0.0)
+
+    def with_period(
+        self, point: np.ndarray, period: Period, value: float, ratio: float = 1.0
+    ) -> np.ndarray:
+        """`point` with another period, and the detail to hold one that is `ratio` times shorter."""
+        values = self.values(point)
+        values[period.coordinate] = value
+        values[period.detail] = np.minimum(values[period.detail], 1.5) / ratio
+        return np.append(self._coordinates(np.clip(values, *self._limits)), point[len(values) :])
+
+    def other_periods(self, point: np.ndarray, period: Period) -> list[tuple[int, float]]:
+        """The column and the value of every period at `point`, fixed or not, but this one."""
+        periods = _stated_periods(self.process(point).kernel, self._width)
+        periods.remove((period.column, self.values(point)[period.coordinate]))
+        return periods
+
+    def restarts(
+        self, count: int, best: np.ndarray, rng: np.random.Generator
+    ) -> Iterator[np.ndarray]:
+        """Starts other than the first, which is zero. They keep the periods of `best`."""
         lengths, noise = np.isin(self._roles, ("length", "number")), self._roles == "noise"
         rows, width = self._shape
         # With more inputs, points lie further apart and short scales would connect none.
@@ -117,15 +180,15 @@ class Space:
         shortest = min(shorter**2, (30 / rows) ** (1 / width))
         # Factors on the length scales, the variances and the noise.
         planned = [(shorter, 1.0, 0.1), (3.0, 30.0, 0.3), (shortest, 1.0, 0.01)]
-        for restart in range(restarts):
+        for restart in range(count):
             if restart < len(planned):
                 shift = np.log(planned[restart]) @ np.array(
                     [lengths, self._roles == "variance", noise]
                 )
             else:
                 shift = rng.normal(0, 1, len(noise)) + (lengths | noise) * rng.uniform(-3, 1)
-            shift = np.where(self._roles == "period", 0.0, shift)
-            yield np.clip(np.append(shift, [0.0] * self._fits_mean), *self.bounds.T)
+            shift = np.where(self._cyclic, best[: len(shift)], shift)
+            yield np.clip(np.append(shift, [0.0] * self.fits_mean), *self.bounds.T)
 
     def revived(self, point: np.ndarray) -> np.ndarray:
         """`point`, drawn back from the plateaus where an input, a term or the noise has vanished.
@@ -136,13 +199,34 @@ class Space:
         unseen = (self._roles == "length") & (ratios > 10)
         faint = np.isin(self._roles, ("variance", "slope", "noise")) & (ratios < 1e-4)
         shift = np.log(np.select([unseen, faint], [3 / ratios, 1e-4 / ratios], 1.0))
-        return np.clip(point + np.append(shift, [0.0] * self._fits_mean), *self.bounds.T)
+        return np.clip(point + np.append(shift, [0.0] * self.fits_mean), *self.bounds.T)
 
     def _natural(self, point: np.ndarray) -> np.ndarray:
         values = self._values.copy()
-        moved = values[self._free] * np.exp(point[: len(self._step)] * self._step)
-        values[self._free] = np.clip(moved, *self._limits)
+        start, point, cyclic = values[self._free], point[: len(self._step)], self._cyclic
+        frequency = np.maximum(1 / start - point * self._step, 1 / self._limits[1])
+        moved = np.where(cyclic, 1 / frequency, start * np.exp(point * ~cyclic))
+        values[self._free] = np.clip(np.where(point == 0, start, moved), *self._limits)
         return values
+
+    def _coordinates(self, values: np.ndarray) -> np.ndarray:
+        start = self._values[self._free]
+        return np.where(self._cyclic, (1 / start - 1 / values) / self._step, np.log(values / start))
+
+    def _slopes(self, values: np.ndarray) -> np.ndarray:
+        return values * np.where(self._cyclic, values * self._step, 1.0)
+
+    def _periods(self, entry: Entry, where: np.ndarray, X: np.ndarray) -> Iterator[Period]:
+        if entry.role != "period":
+            return
+        siblings = (at for e, at in self._entries if e.part is entry.part and e.role == "number")
+        detail = [int(k) for at in siblings for k in at]
+        given = isinstance(_stated(entry.given), float | np.ndarray)
+        # A period that several columns share is searched along the first.
+        for k, column in zip(where, entry.columns, strict=False):
+            limits = self._limits[0][k], self._limits[1][k]
+            if span := float(np.ptp(X[:, column])):
+                yield Period(k, int(column), span, limits, given, detail)
 
 
 def _spread(values: np.ndarray) -> np.ndarray:
@@ -152,24 +236,32 @@ def _spread(values: np.ndarray) -> np.ndarray:
 
 
 def _entries(
-    kernel: Kernel, X: np.ndarray, y: np.ndarray, variance: float | None, terms: Iterator[int]
+    kernel: Kernel,
+    X: np.ndarray,
+    y: np.ndarray,
+    variance: float | None,
+    terms: Iterator[int],
+    periods: list[tuple[int, float]],
 ) -> Iterator[Entry]:
     """Each hyperparameter in order. A `variance` of None means that another factor has it."""
     if isinstance(kernel, Pair):
-        yield from _entries(kernel.left, X, y, variance, terms)
+        yield from _entries(kernel.left, X, y, variance, terms, periods)
         if isinstance(kernel, Product):
             variance = 1.0 if isinstance(kernel.right, Sum) else None
-        yield from _entries(kernel.right, X, y, variance, terms)
+        yield from _entries(kernel.right, X, y, variance, terms, periods)
         return
-    inputs = kernel.chosen(X)
-    spread, width = _spread(inputs), inputs.shape[1]
+    inputs, columns = kernel.chosen(X), kernel.chosen(np.arange(X.shape[1]))
+    spread, varying = _spread(inputs), varies(inputs)
+    width = max(varying.sum(), 1)
     for name, role, given in kernel.declared():
         scale: Any
-        step, floor = 1.0, 0.0
+        step: Any = 1.0
+        floor, stagger = 0.0, 1.0
         if role == "length":
-            scale = spread * math.sqrt(width) * _STAGGER ** next(terms)
+            stagger = _STAGGER ** next(terms)
+            scale = spread * math.sqrt(width) * stagger
             # Below the spacing of the inputs, a function is only noise under another name.
-            if width == 1 and len(gaps := np.diff(np.unique(inputs))):
+            if width == 1 and len(gaps := np.diff(np.unique(inputs[:, varying]))):
                 floor = float(np.median(gaps)) / 2
         elif role == "variance":
             scale = variance or 1.0
@@ -178,28 +270,36 @@ def _entries(
         elif role == "origin":
             scale = inputs.mean(axis=0)
         elif role == "period":
-            scale = getattr(given, "value", given)
+            scale = _stated(given)
             if not isinstance(scale, float | np.ndarray):
-                scale = np.array([_strongest_period(column, y, given) for column in inputs.T])
+                scale = np.array([_strongest_period(X, y, c, given, periods) for c in columns])
             # A small change of period shifts the phase much more at the far end of the data.
-            step = min(float(np.min(scale / spread)) / 10, 1.0)
+            step = 1 / np.maximum(10 * spread, scale)
         else:
             scale = 1.0
         redundant = variance is None and role in ("variance", "slope")
         if given is None and (redundant or role == "origin"):
             given = Fixed(scale)
-        yield _entry(role, given, scale, f"{type(kernel).__name__}: {name}", step, floor)
+        entry = _entry(role, given, scale, f"{type(kernel).__name__}: {name}", step, floor)
+        if role == "length" and given is None:
+            # The data say nothing of a constant column's length scale.
+            entry = replace(entry, low=np.where(varying, entry.low, entry.start))
+            entry = replace(entry, high=np.where(varying, entry.high, entry.start))
+        elif role == "variance" and type(kernel) is White and variance == _spread(y) ** 2:
+            # A White term is noise, and is fitted as that.
+            entry = _entry("noise", given, _NOISE_SHARE * scale, f"{type(kernel).__name__}: {name}")
+        yield replace(entry, stagger=stagger, part=kernel, columns=columns, given=given)
 
 
 def _entry(
-    role: str, given: Any, scale: Any, label: str, step: float = 1.0, floor: float = 0.0
+    role: str, given: Any, scale: Any, label: str, step: Any = 1.0, floor: float = 0.0
 ) -> Entry:
     prior, limits, start = None, (0.0, np.inf), given
     if isinstance(given, Fixed) or role == "origin":
         value = getattr(given, "value", given)
         if not isinstance(value, float | np.ndarray):
             raise ModelError(f"{label} is {given!r}, but it is never fitted. Give a number.")
-        return Entry(role, None, *np.broadcast_arrays(value, value, value, step, value))
+        return Entry(role, None, *np.broadcast_arrays(value, value, value, 1.0, value))
     if isinstance(given, Bounded):
         limits, start = (given.low, given.high), given.start
     elif isinstance(given, Distribution):
@@ -213,6 +313,7 @@ def _entry(
     low = np.minimum(np.maximum(below * least, floor), start / room)
     low = np.where(limits[0] > 0, limits[0], low)
     high = np.where(limits[1] < np.inf, limits[1], np.maximum(above * most, start * room))
+    step = step if np.shape(step) == start.shape else np.min(step)
     return Entry(role, prior, *np.broadcast_arrays(start, low, high, step, most))
 
 
@@ -251,26 +352,26 @@ def _log_prior(entries: list[Entry]) -> Runner | None:
     return Runner(compiled(jax.value_and_grad(total), (stops[-1],)))
 
 
-def _strongest_period(x: np.ndarray, y: np.ndarray, given: Any) -> float:
-    """The peak of the periodogram of y less a quadratic trend, within any bounds."""
-    from scipy.signal import lombscargle
+def _strongest_period(
+    X: np.ndarray, y: np.ndarray, column: int, given: Any, known: list[tuple[int, float]]
+) -> float:
+    """The peak of the periodogram within any bounds. It joins the `known` periods."""
+    limits = (given.low, given.high) if isinstance(given, Bounded) else (0.0, np.inf)
+    period, *_ = Periodogram(X, y, column, known).peaks(*limits) or [float(_spread(X[:, column]))]
+    known.append((column, period))
+    return period
 
-    order = np.argsort(x)
-    # One stretch of close rows shows short periods, and rows spread thinly show long ones.
-    thinning = -(-len(x) // _PERIODOGRAM_ROWS)
-    spread = np.random.default_rng(0).permutation(order)[:_PERIODOGRAM_ROWS]
-    best, strongest = float(_spread(x)), 0.0
-    for rows in [spread, order[:_PERIODOGRAM_ROWS]][:thinning]:
-        count, span = len(np.unique(x[rows])), np.ptp(x[rows])
-        if count < 8:
-            continue
-        unit = (x[rows] - x[rows].min()) / span
-        wiggle = y[rows] - np.polynomial.Polynomial.fit(unit, y[rows], 2)(unit)
-        cycles = np.arange(1.5, count / 2, 0.2)
-        if isinstance(given, Bounded):
-            cycles = cycles[(span / cycles >= given.low) & (span / cycles <= given.high)]
-        if len(cycles) and wiggle.any():
-            power = np.atleast_1d(lombscargle(unit, wiggle, 2 * math.pi * cycles))
-            if power.max() > strongest:
-                best, strongest = span / cycles[power.argmax()], power.max()
-    return float(best)
+
+def _stated_periods(kernel: Kernel, width: int) -> list[tuple[int, float]]:
+    """The column and the value of each period that is given as a number."""
+    return [
+        (int(column), float(period))
+        for part in kernel.parts
+        for _, role, given in part.declared()
+        if role == "period" and isinstance(value := _stated(given), float | np.ndarray)
+        for column, period in np.broadcast(part.chosen(np.arange(width)), value)
+    ]
+
+
+def _stated(given: Any) -> Any:
+    return given.start if isinstance(given, Bounded) else getattr(given, "value", given)

@@ -74,6 +74,10 @@ class Solver(ABC):
         """Roughly how many numbers a fit holds at once, if that can far exceed the data."""
         return 0
 
+    def order(self, rows: int) -> int:
+        """The longer side of the largest matrices that it hands to BLAS."""
+        return rows
+
     @abstractmethod
     def plan(self, kernel: Kernel, X: np.ndarray, rng: np.random.Generator) -> Any:
         """What stays the same while the hyperparameters move from those of `kernel`."""

@@ -24,7 +24,7 @@ from ..kernel import Constant, Kernel, Product, Sum
 from ..kernels import Matern, White
 
 #: The stationary covariance of the states for unit variance, by their number.
-_STATIONARY = {
+STATIONARY = {
     1: np.array([[1.0]]),
     2: np.array([[1.0, 1], [1, 2]]),
     3: np.array([[3.0, 3, 2], [3, 4, 4], [2, 4, 8]]) / 3,
@@ -89,7 +89,7 @@ class System:
         history: for each row, its carry followed by its gain. When `drawing`, y holds standard
         normals, and the history is the one series that they turn into.
         """
-        cross = [c * part.variance for part in self.parts for c in _STATIONARY[part.states][0]]
+        cross = [c * part.variance for part in self.parts for c in STATIONARY[part.states][0]]
         states = range(self.size)
 
         def step(carry: list[Array], row: Any) -> tuple[list[Array], Any]:
@@ -123,7 +123,7 @@ class System:
         return np.stack(rows, axis=1)
 
     def stationary(self) -> np.ndarray:
-        return self._stack([part.variance * _STATIONARY[part.states] for part in self.parts])
+        return self._stack([part.variance * STATIONARY[part.states] for part in self.parts])
 
     def reversal(self) -> np.ndarray:
         return self._stack([_REVERSAL[: part.states, : part.states] for part in self.parts])

@@ -16,7 +16,6 @@ import numpy as np
 
 from ...compiler import Runner
 from ...distributions.ops import Array
-from ...errors import ModelError
 from ..covariance import Covariance
 from ..kernel import Kernel, Structure
 from ..routine import compiled, fill, spans
@@ -56,12 +55,10 @@ class StateSpace(Solver):
     def suits(kernel: Kernel, X: Array) -> bool:
         return X.shape[1] == 1 and bool(components(kernel))
 
+    def order(self, rows: int) -> int:
+        return 0
+
     def plan(self, kernel: Kernel, X: np.ndarray, rng: np.random.Generator) -> Ordering:
-        if not self.suits(kernel, X):
-            raise ModelError(
-                f"The state_space solver needs one input and a sum of Matern kernels, but X has "
-                f'{X.shape[1]} column(s) and the kernel is {kernel}. Use solver="auto".'
-            )
         return Ordering.of(X[:, 0])
 
     def evidence(self, plan: Ordering, covariance: Covariance, data: Observations) -> Evidence:
