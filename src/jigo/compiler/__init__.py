@@ -8,12 +8,13 @@ from jigo.compiler.expressions import postorder
 from jigo.compiler.frame import aligned_zeros
 from jigo.compiler.given import fold
 from jigo.compiler.kernel import Kernel, Runner, trace, unpack
-from jigo.compiler.read import bind, nested, opened
+from jigo.compiler.read import CALLS, bind, nested, opened
 from jigo.compiler.rules.arithmetic import ELEMENTWISE, LOG10_E
 from jigo.compiler.rules.control import scan_layout
 from jigo.compiler.threads import helpers
 
 __all__ = [
+    "CALLS",
     "ELEMENTWISE",
     "LOG10_E",
     "Kernel",

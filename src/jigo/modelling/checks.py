@@ -16,6 +16,7 @@ from jigo.modelling import graph
 from jigo.modelling.data import first_true, has_nan, position
 from jigo.modelling.graph import Node, Replay, Value
 from jigo.modelling.indices import IndexChecks
+from jigo.modelling.loop_indices import LoopCheck, holds_indices
 from jigo.modelling.missing import MissingChecks
 from jigo.modelling.sites import Factor, Observation, Parameter, Program, Variable
 from jigo.modelling.slips import with_gaps
@@ -40,6 +41,8 @@ class DataChecks:
             branches, choice = equation.params["branches"], inputs[0]
             for branch in branches if isinstance(choice, Node) else [branches[int(choice)]]:
                 graph.flatten(branch, inputs[1:], self.apply)
+        if holds_indices(equation):
+            LoopCheck(graph.Step(equation, inputs)).require_in_range()
         outputs = graph.apply(equation, inputs)
         if outputs and isinstance(outputs[0], np.ndarray):
             self._indices.after(equation, inputs, outputs[0])

@@ -142,6 +142,13 @@ def in_one_hot(equation: core.JaxprEqn) -> bool:
     return any(f.function_name == "one_hot" and "jax" in f.file_name for f in frames)
 
 
+def is_panel_time(values: np.ndarray) -> bool:
+    """Whether these count up by 1, and start again with each series."""
+    flat = values.ravel()
+    rises, restarts = np.diff(flat) == 1, flat[1:] == flat[0]
+    return bool(rises[:1].all() and (rises | restarts).all())
+
+
 def counts_from_the_end(index: np.ndarray) -> bool:
     """Whether an index looks like code, as in `a[[0, -1]]` or `a[arange(n) - 1]`, and not data."""
     steps = (np.diff(index, axis=axis) for axis, size in enumerate(index.shape) if size > 1)

@@ -8,21 +8,26 @@ range: if one is used as an index, NumPy itself then refuses it.
 from __future__ import annotations
 
 import contextvars
+import dis
+import functools
 import inspect
+import itertools
 import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from types import CodeType
 from typing import Any
 
 import jax
 import numpy as np
 from jax.extend import core
 
+from jigo.compiler import nested
 from jigo.devices import float64
 from jigo.errors import ModelError
 from jigo.modelling.data import Frame, convert, first_true, named_arrays, position
-from jigo.modelling.indices import NEGATIVE_CODES, counts_from_the_end, source_of
+from jigo.modelling.indices import NEGATIVE_CODES, counts_from_the_end, is_panel_time, source_of
 from jigo.modelling.primitives import Recording, recording
 from jigo.modelling.sites import Program
 from jigo.modelling.slips import place_of
@@ -42,6 +47,8 @@ class Watch:
     #: Arrays of integers, from the arguments or computed from them, that no index should be.
     suspects: list[np.ndarray] = field(default_factory=list)
     displacing: bool = False
+    #: The last single code that was displaced on its way into square brackets.
+    last_displaced: int = 0
 
     def around(self, function: Callable[..., Any]) -> Callable[..., Any]:
         def run(*args: Any, **kwargs: Any) -> Any:
@@ -73,16 +80,25 @@ class Watch:
         token = recording.set(current)
         try:
             with float64(), np.errstate(all="ignore"):
-                jax.make_jaxpr(run)()
+                program = jax.make_jaxpr(run)()
         except Exception as error:
             # The model is the user's code, and may refuse these made-up data in any other way.
             if found := re.match(r"index (-\d+) is out of bounds", str(error)):
-                k, value = divmod(-int(found[1]), _STRIDE)
-                index = dict(enumerate(self.suspects, _FIRST)).get(k)
-                if index is not None and -value in index[index < 0]:
-                    raise ModelError(place_of(error) + self.complaint(index)) from None
+                self._refuse(int(found[1]), place_of(error))
+            elif re.match("(list|tuple) index out of range", str(error)):
+                self._refuse(self.last_displaced, place_of(error))
+        else:
+            # JAX takes a Python integer that is out of range without a word.
+            if self.last_displaced and _uses_displaced(program):
+                self._refuse(self.last_displaced, "")
         finally:
             recording.reset(token)
+
+    def _refuse(self, displaced: int, place: str) -> None:
+        k, value = divmod(-displaced, _STRIDE)
+        index = dict(enumerate(self.suspects, _FIRST)).get(k)
+        if index is not None and -value in index[index < 0]:
+            raise ModelError(place + self.complaint(index)) from None
 
     def suspects_index(self, index: Any) -> bool:
         if not isinstance(index, np.ndarray) or index.dtype.kind != "i":
@@ -92,7 +108,7 @@ class Watch:
             return False
         if index.size < 4 and source_of(index, named_arrays(self.arguments)):
             return True
-        return not (counts_from_the_end(index) or _is_panel_lag(index))
+        return not (counts_from_the_end(index) or (index.flat[0] < 0 and is_panel_time(index)))
 
     def complaint(self, index: np.ndarray) -> str:
         source, where = source_of(index, named_arrays(self.arguments)), first_true(index < 0)
@@ -106,11 +122,12 @@ class Watch:
 _watch: contextvars.ContextVar[Watch] = contextvars.ContextVar("watch")
 
 
-def _is_panel_lag(index: np.ndarray) -> bool:
-    """Whether this is `t - 1` or the like, for a time that starts again with each series."""
-    flat = index.ravel()
-    rises, restarts = np.diff(flat) == 1, flat[1:] == flat[0]
-    return bool(flat[0] < 0 and rises[0] and (rises | restarts).all())
+def _uses_displaced(program: Any) -> bool:
+    atoms = (atom for equation in nested(program.eqns) for atom in equation.invars)
+    values = (np.asarray(atom.val) for atom in atoms if isinstance(atom, core.Literal))
+    return any(
+        x.dtype.kind == "i" and 0 <= -int(x) // _STRIDE - _FIRST + 1 < _FIRST for x in values
+    )
 
 
 def _argument(value: Any) -> Any:
@@ -204,13 +221,58 @@ class _Displaced(np.ndarray):
         part = super().__getitem__(key)
         if isinstance(part, np.ndarray):
             return part
-        return _plain(np.asarray(part).view(_Displaced))[()]
+        if part >= -_STRIDE or self.dtype != np.int64:
+            return part
+        code = _Code(part % _STRIDE - _STRIDE)
+        code.displaced = int(part)
+        return code
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(_plain(self))
+        return (self[k] for k in range(len(self)))
 
     def astype(self, *args: Any, **options: Any) -> Any:
         return _watched(_plain(self).astype(*args, **options))
 
     def tolist(self) -> Any:
-        return _plain(self).tolist()
+        return list(self) if self.ndim == 1 else _plain(self).tolist()
+
+
+class _Code(np.int64):
+    """One element of `_Displaced`. It is out of range in square brackets, and true elsewhere.
+
+    `range` asks for its value in the same way as indexing does, and would then never end. Only the
+    caller's current instruction tells the two apart.
+    """
+
+    displaced: int
+
+    def __index__(self) -> int:
+        return self._value(ahead=0)
+
+    def __int__(self) -> int:
+        return self._value(ahead=1)
+
+    def _value(self, ahead: int) -> int:
+        frame: Any = sys._getframe(2)
+        while frame.f_globals.get("__name__", "").startswith(("jax.", __name__)):
+            key = frame.f_locals.get("idx")
+            if any(part is self for part in (key if type(key) is tuple else (key,))):
+                raise IndexError(f"index {self.displaced} is out of bounds")
+            frame = frame.f_back
+        if frame.f_lasti not in _subscripts(frame.f_code)[ahead]:
+            return self.item()
+        _watch.get().last_displaced = self.displaced
+        return self.displaced
+
+
+@functools.lru_cache(maxsize=32)
+def _subscripts(code: CodeType) -> tuple[set[int], set[int]]:
+    """The offsets of the instructions that apply square brackets, and of the calls just before."""
+    found: tuple[set[int], set[int]] = set(), set()
+    for before, this in itertools.pairwise(dis.get_instructions(code)):
+        if this.opname.endswith("_SUBSCR") or this.argrepr == "[]":
+            found[0].add(this.offset)
+            if before.opname == "CALL":
+                # Python 3.11 may make the call from the PRECALL instruction, 4 bytes earlier.
+                found[1].update(range(before.offset - 4, this.offset))
+    return found
