@@ -4,6 +4,7 @@ import contextlib
 import csv
 import io
 import json
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -15,8 +16,9 @@ from PIL import Image
 from scipy import stats
 
 import jigo as jg
-from jigo.cli import forecast
+from jigo.cli import app, forecast
 from jigo.cli.priors import read_priors
+from jigo.errors import visible
 from tests.modelling.helpers import line, posterior_at, refused
 
 HOSTILE = ["=HYPERLINK(1)", "\x1b[31m[bold]red[/]\u202e"]
@@ -59,7 +61,8 @@ def test_a_fit_is_the_librarys(fitted, data):
     result, post = strict(fitted.stdout), jg.sample(jg.formula("y ~ x + (1 | g)", data), seed=0)
     found = pd.DataFrame(result["estimates"]).set_index("name")
     expected = post.summary(post.model.estimates)
-    assert list(found.index) == list(expected.index)
+    assert list(map(visible, found.index)) == list(expected.index)
+    assert any(HOSTILE[1] in name for name in found.index)
     np.testing.assert_allclose(found, expected, rtol=1e-9)
     assert result["converged"] and result["rows"] == 120 and "sigma" in result["priors"]
     assert "fit.html" in fitted.stderr and "y ~ x" in Path("fit.html").read_text("utf-8")
@@ -74,7 +77,7 @@ def test_a_given_prior_gives_least_squares(pooled, data):
 
 def test_a_spreadsheets_export_gives_the_same_estimates(jigo, fitted, data):
     text = "\ufeffTitle\r\n\r\n" + data.to_csv(sep=";", decimal=",", lineterminator="\r\n")
-    result = jigo('fit - "y ~ x + (1 | g)" --seed 0 --json --decimal ,', stdin=text.encode())
+    result = jigo('fit - "y ~ x + (1 | g)" --seed 0 --json', stdin=text.encode())
     assert result.stdout == fitted.stdout
 
 
@@ -117,7 +120,7 @@ def test_predictions_are_those_of_the_draws(jigo, fitted, monkeypatch):
 
 def test_predictions_keep_the_tables_conventions_or_are_json(jigo, pooled):
     Path("new.csv").write_text("x;y_mean\n0,5;-1,5\n")
-    assert not jigo("predict pooled.nc new.csv --decimal , --out out.csv").stdout
+    assert not jigo("predict pooled.nc new.csv --out out.csv").stdout
     table = parsed(Path("out.csv").read_text(), sep=";", decimal=",")
     (row,) = strict(jigo("predict pooled.nc new.csv --decimal , --json").stdout)
     assert table["y_mean"][0] == -1.5 and table["y_mean_"][0] == pytest.approx(row["y_mean_"])
@@ -223,6 +226,42 @@ def test_bad_input_is_told_and_writes_nothing(jigo, fitted, line, words):
     before = {path: path.stat().st_mtime_ns for path in Path().iterdir()}
     assert words in jigo(line, 2).stderr
     assert before == {path: path.stat().st_mtime_ns for path in Path().iterdir()}
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "predict fit.nc - --out copy",
+        "fit - y~x --out copy",
+        "fit - y~x --report copy",
+        "fit - y~x --checkpoint copy",
+        "animate - --column x --likelihood normal --out copy.gif",
+    ],
+)
+def test_an_output_does_not_replace_what_is_piped_in(jigo, fitted, line):
+    (path := Path(line.split()[-1])).write_bytes(data := Path("data.csv").read_bytes())
+    assert "also an input" in jigo(line, 2, data).stderr
+    assert path.read_bytes() == data
+
+
+@pytest.mark.parametrize(
+    ("stream", "name", "line"),
+    [
+        ("stdin", "data.csv", "predict fit.nc - --out data.csv"),
+        ("stdout", "data.csv", "predict fit.nc data.csv"),
+        ("stdout", "data.csv", "fit data.csv y~x"),
+        ("stdout", "fit.nc", "summary fit.nc"),
+        ("stdout", "fit.nc", "compare fit.nc pooled.nc"),
+    ],
+)
+def test_a_redirection_does_not_change_an_input(fitted, monkeypatch, capsys, stream, name, line):
+    before = Path(name).read_bytes()
+    with Path(name).open("r+") as file, monkeypatch.context() as patch:
+        # As after a command that has read some of it.
+        file.seek(10)
+        patch.setattr(sys, stream, file)
+        assert app(line.split(), standalone_mode=False) == 2
+    assert "an input" in capsys.readouterr().err and Path(name).read_bytes() == before
 
 
 def test_the_estimates_are_printed_even_if_the_disk_is_full(jigo, monkeypatch):

@@ -1,5 +1,6 @@
 """However a table was saved, it gives the clean file's columns or a message with the cause."""
 
+import csv
 import io
 
 import numpy as np
@@ -9,7 +10,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jigo import ModelError
-from jigo.cli import tables
 from jigo.cli.cells import Use, read_columns, require_no_totals
 from jigo.cli.tables import Dialect, read_table
 from jigo.cli.uses import uses_in
@@ -54,7 +54,17 @@ SAME = {
     "CR": (CLEAN.replace("\n", "\r"), {}),
     "tabs": (CLEAN.replace(",", "\t"), {"name": "TABLE.TSV"}),
     "colons": (CLEAN.replace(",", ":"), {"sep": ":"}),
-    "decimal commas": (SEMICOLONS, {"decimal": ","}),
+    "section signs": (CLEAN.replace(",", "§"), {"sep": "§"}),
+    "pipes": (CLEAN.replace(",", " | "), {}),
+    "spaces": (CLEAN.replace(",", " "), {}),
+    "aligned": ("y by x and g\n\n " + CLEAN.replace(",", " \t  ").replace("\n", " \n  "), {}),
+    "capitals": ("Y,X,G" + CLEAN[5:], {}),
+    "R": ('"y" "x" "g"\n"1" 1.5 2000 "NA"\n"5" -0.25 31000 "007"\n"a b" 3 4 "None"\n', {}),
+    "R, commas": ("y,x,g\n1,1.5,2000,NA\n2,-0.25,31000,007\n3,3,4,None\n", {}),
+    "R, names": ("y;x;g\nAl;1,5;2000;NA\nBo;-0,25;31000;007\nCy;3;4;None\n", {}),
+    "NUL padding": (CLEAN.replace("007", "007\0\0"), {}),
+    "decimal commas": (SEMICOLONS, {}),
+    "quoted decimal commas": (CLEAN.replace("1.5", '"1,5"').replace("-0.25", '"-0,25"'), {}),
     "thousands": (CLEAN.replace("31000", '"31,000"'), {"thousands": ","}),
     "German": (SEMICOLONS.replace("000", ".000"), {"decimal": ",", "thousands": "."}),
     "French": (SEMICOLONS.replace("000", "\u202f000"), {"decimal": ",", "thousands": " "}),
@@ -74,11 +84,67 @@ def test_the_same_table(read, form):
     assert read(content, **options) == EXPECTED
 
 
-def test_batches_are_joined(read, monkeypatch):
-    monkeypatch.setattr(tables, "_BATCH", 2)
-    assert read(CLEAN) == EXPECTED
-    with refused("'z' in line 4"):
-        read(CLEAN.replace("3,4", "z,4"))
+def test_no_setting_of_the_process_changes(read):
+    limit = csv.field_size_limit()
+    read(SAME["long cell"][0])
+    assert csv.field_size_limit() == limit < 140_000
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        ("1,5;1,250", [1.5, 1.25]),
+        ("0,125;1,250", [0.125, 1.25]),
+        ("1,5e3;2", [1500, 2]),
+        ("1.234,5;2.000", [1234.5, 2000]),
+        ("1,234.5;2,000", [1234.5, 2000]),
+        ("1,234,567;2,000", [1234567, 2000]),
+        ("1 234,5;2 000", [1234.5, 2000]),
+        ("1'234.5;2", [1234.5, 2]),
+        ("1.5;1.250", [1.5, 1.25]),
+        ("1,250;2,500", None),
+        ("1.250;2.500", None),
+        ("1.25;1,250", None),
+        ("1.5;1,5", None),
+    ],
+)
+def test_a_decimal_mark_is_read_where_the_cells_show_it(read, cells, expected):
+    text = "a;b\n" + "".join(f"{cell};b{k}\n" for k, cell in enumerate(cells.split(";")))
+    if expected:
+        assert read(text, {"a": Use.EITHER})["a"] == expected
+    else:
+        with refused("line", "--decimal"):
+            read(text, {"a": Use.EITHER})
+
+
+def test_one_column_with_decimal_commas_or_row_names(read):
+    assert read("y\n1,5\n2,25\n", {"y": Use.NUMBERS}) == {"y": [1.5, 2.25]}
+    assert read('"y"\n"1",5\n"2",25\n', {"y": Use.NUMBERS}) == {"y": [5, 25]}
+
+
+def test_an_exact_name_comes_before_one_in_another_case(read):
+    uses = {"x": Use.NUMBERS, "X": Use.NUMBERS}
+    assert read("X,x\n1,2\n", uses) == {"x": [2], "X": [1]}
+    with refused("matches both"):
+        read("X,y\n1,2\n", uses)
+
+
+CELLS = st.text(st.sampled_from([*'ab1,;\t| "\né']), max_size=4)
+
+
+@settings(max_examples=60, derandomize=True, deadline=None, database=None)
+@given(st.lists(st.lists(CELLS, min_size=2, max_size=2), max_size=5), st.sampled_from(",;\t|"))
+def test_cells_and_lines_are_those_that_were_written(tmp_path_factory, rows, sep):
+    file, lines, rows = io.StringIO(), [], [["k", *row] for row in [["a", "b"], *rows]]
+    writer = csv.writer(file, delimiter=sep, lineterminator="\n")
+    writer.writerow(USES)
+    for row in rows:
+        lines.append(file.getvalue().count("\n") + 1)
+        writer.writerow(row)
+    (path := tmp_path_factory.getbasetemp() / "written.csv").write_bytes(file.getvalue().encode())
+    table = read_table(path, list(USES), Dialect())
+    assert table.cells.to_numpy().tolist() == [[x.strip() for x in row] for row in rows]
+    assert table.lines.tolist() == lines
 
 
 def test_excel(read):
@@ -132,8 +198,15 @@ def test_japanese_headers(read):
 
 
 REFUSED = {
-    "decimal commas": (SEMICOLONS, "'1,5' in line 2", "--decimal ,"),
-    "bare decimal comma": (CLEAN.replace("-0.25", "-0,25"), "Line 3", "4 cells", "--decimal"),
+    "unnamed last column": ("y;x;g\n1990;2;a;5\n1991;3;b;6\n", "Line 2", "header lacks"),
+    "row names or decimals": ("y,x,g\n1,5,2,a\n2,5,3,b\n", "Line 2", "decimal comma"),
+    "space in a label": ("y x g\n1 2 Ely\n3 4 New York\n", "Line 3", "4 cells", "quotes"),
+    "gap among spaces": ("y x g\n1 2 a\n3  b\n", "Line 3", "2 cells", '--sep " "'),
+    "points among commas": ("y;x;g\n1,5;2.000;a\n", "'2.000' in line 2", '--thousands "."'),
+    "spelt dates": ("y,x,g\n1,31 Jan 2024,a\n", "line 2", "dates"),
+    "stray quotes": ('y,x,g\n1,2,"a\n3,4,"b\n', "Line 2", "quote"),
+    "NUL in a number": (CLEAN.replace("31000", "31\x00000"), "line 3"),
+    "bare decimal comma": (CLEAN.replace("-0.25", "-0,25"), "Line 3", "4 cells", "decimal comma"),
     "thousands": (CLEAN.replace("31000", '"31,000"'), "'31,000' in line 3", "--thousands"),
     "points": ("y;x;g\n1;2.000;a\n", "'2.000' in line 2", "--thousands ."),
     "stray word": (CLEAN.replace("31000", "many"), "'x' has 'many' in line 3", "C(x)"),
@@ -148,8 +221,8 @@ REFUSED = {
     "open quote": (CLEAN.replace("007", '"007'), "Line 3", "quote"),
     "duplicate": ("y,x,g,x\n1,2,a,3\n", "line 1", "columns 2 and 4"),
     "header again": (CLEAN + CLEAN, "Line 5", "repeats the header"),
-    "total": (CLEAN.replace("y,x,g", "g,y,x").replace("3,4,None", "Total,1,2"), "line 4", "Total"),
-    "misspelt": ("Title\n" + CLEAN.replace("g", "G"), "'g' in line 2", "Did you mean 'G'?"),
+    "total": ("g,y,x\na,1,2\nb,2,3\nTotal,1,2\n", "line 4", "Total"),
+    "misspelt": ("Title\n" + CLEAN.replace("g", "gg"), "'g' in line 2", "Did you mean 'gg'?"),
     "spaces": (CLEAN.replace("x", "x axis"), "backticks"),
     "other separator": (CLEAN.replace(",", ":"), "--sep"),
     "Latin-1": (CLEAN.replace("007", "é").encode("cp1252"), "0xe9", "--encoding"),

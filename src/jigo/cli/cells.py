@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from jigo.cli.console import tell
-from jigo.cli.tables import TEXT, Table
+from jigo.cli.tables import DECIMAL, TEXT, Table
 from jigo.errors import ModelError
 from jigo.formulas.columns import DATE, WRITTEN_NUMBER, label
 from jigo.formulas.names import listed
@@ -20,6 +20,14 @@ from jigo.formulas.names import listed
 _GAPS = ["NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "None", "#N/A", "<NA>"]
 _TRUTHS = {"true": True, "false": False}
 _PADDED = r"0\d+"
+_MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
+_SPELT_DATE = (
+    rf"(?i:(?:\w+, )?(?:\d\d?\w{{0,2}}[-./ ]+{_MONTH}|{_MONTH}[-./ ]+\d\d?\w{{0,2}})"
+    r"[-./, ]+\d{2,4}(?:[, ].*)?|\d{4}年\d\d?月\d\d?日.*)"
+)
+#: The ways to write a number: a decimal mark, and a separator of thousands.
+_CONVENTIONS = [(x, y) for x in ".," for y in (None, *",. '") if x != y]
+_TOTALS = {"total", "totals", "grand total", "sum", "average", "mean", "合計", "総計", "計"}
 _MOST_SHOWN = 5
 #: Totals are looked for in so many last rows, and below at least so many others.
 _FOOT = 5
@@ -48,7 +56,14 @@ def read_columns(table: Table, uses: Mapping[str, Use]) -> pd.DataFrame:
 
 
 def require_no_totals(table: Table, columns: pd.DataFrame, uses: Mapping[str, Use]) -> None:
-    """Refuse a row near the end that is the sum of those above it, whatever it is called."""
+    """Refuse a last row that is called a total, and a row near the end that sums those above."""
+    word = next((x for x in table.cells.iloc[-1] if isinstance(x, str) and x), "")
+    is_total = word.rstrip(":").casefold() in _TOTALS
+    if is_total and not table.cells.iloc[:-1].isin([word]).any(axis=None):
+        raise ModelError(
+            f"The last row of {table.name}, in {table.place(-1)}, starts with {word!r}, and seems "
+            "to sum up the others. Delete it, or if it is a row of data, move it up."
+        )
     quantities = columns[[name for name, use in uses.items() if use is not Use.LABELS]]
     numbers = quantities.select_dtypes("number", exclude="timedelta")
     values = numbers.to_numpy(float, na_value=np.nan)
@@ -79,7 +94,7 @@ def _number(decimal: str, thousands: str | None) -> str:
 class _Column:
     def __init__(self, table: Table, name: str) -> None:
         self.table, self.name, self.cells = table, name, table.column(name)
-        self.decimal, self.thousands = table.dialect.decimal or ".", table.dialect.thousands
+        self.decimal, self.thousands = table.decimal or ".", table.dialect.thousands
 
     def read(self, use: Use) -> np.ndarray | pd.Series:
         cells, missing = self.cells, list(self.table.dialect.missing or ())
@@ -102,6 +117,12 @@ class _Column:
             # Full-width digits, a true minus sign and a no-break space have plain twins.
             plain = cells.str.normalize("NFKC").astype(TEXT).str.replace("−", "-")
             stray = ~gaps & ~_matches(plain, pattern)
+        if (
+            use in (Use.NUMBERS, Use.EITHER)
+            and stray.any()
+            and self._infer_convention(plain[~gaps])
+        ):
+            stray[:] = False
         if use is Use.CODES:
             values = self._numbers(plain, gaps | stray)
             if not stray.any():
@@ -117,7 +138,10 @@ class _Column:
         if not stray.any():
             self._require_unambiguous(plain, use)
             return self._numbers(plain, gaps)
-        if use is Use.NUMBERS or _matches(plain[~gaps], f"{WRITTEN_NUMBER}|{DATE}").any():
+        if (
+            use is Use.NUMBERS
+            or _matches(plain[~gaps], f"{WRITTEN_NUMBER}|{DATE}|{_SPELT_DATE}").any()
+        ):
             raise self._no_number(plain, stray, use)
         labels = self._labels(blank)
         levels = sorted(pd.unique(labels[~blank]))
@@ -125,6 +149,19 @@ class _Column:
         rest = ", ..." * (len(levels) > _MOST_SHOWN)
         tell(f"The column {self.name!r} is read as {len(levels):,} categories: {shown}{rest}")
         return labels
+
+    def _infer_convention(self, cells: pd.Series) -> bool:
+        """Adopt a way of writing numbers that fits every cell, and that some cell shows."""
+        dialect = self.table.dialect
+        for decimal, mark in _CONVENTIONS:
+            is_allowed = dialect.decimal in (None, decimal) and dialect.thousands in (None, mark)
+            if is_allowed and _matches(cells, _number(decimal, mark)).all():
+                # In 1,234 the mark could be either, but not in 1,5 or 1,234.5 or 1,234,567.
+                proof = {None: DECIMAL.format(f"[{decimal}]"), " ": ".* .*", "'": ".*'.*"}
+                if _matches(cells, proof.get(mark, rf".*[{mark}]\d{{3}}[.,].*")).any():
+                    self.decimal, self.thousands = decimal, mark
+                    return True
+        return False
 
     def _numbers(self, cells: pd.Series, gaps: np.ndarray) -> np.ndarray:
         cells = cells.str.replace(self.thousands, "") if self.thousands else cells
@@ -163,7 +200,7 @@ class _Column:
                 f"{self._has(padded)}, which could be a code or a number. In the formula, write "
                 f"C({self._term}) for categories, or I({self._term}) for a quantity."
             )
-        if self.table.sep == ";" and self.table.dialect.decimal is None:
+        if self.table.sep == ";" and self.table.decimal is None and not self.thousands:
             dotted = cells.str.contains(".", regex=False).to_numpy(bool)
             if dotted.any() and _matches(cells[dotted], r"[-+]?[1-9]\d{0,2}\.\d{3}").all():
                 raise ModelError(
@@ -177,20 +214,18 @@ class _Column:
 
     def _no_number(self, cells: pd.Series, stray: np.ndarray, use: Use) -> ModelError:
         cell = cells.iloc[np.argmax(stray)]
-        conventions = [(".", None), (",", None), (".", ","), (",", ".")]
-        conventions += [(decimal, mark) for decimal in ".," for mark in " '"]
         fitting = [
             f"--decimal {decimal}" + (f' --thousands "{mark}"' if mark else "")
-            for decimal, mark in conventions
+            for decimal, mark in _CONVENTIONS
             if re.fullmatch(_number(decimal, mark), cell)
         ]
         if fitting:
             # Only a cell such as 1,234 reads in two ways.
-            ways = dict.fromkeys(way for way in fitting if not way.startswith(f"{fitting[0]} "))
-            remedy = f"If the file writes its numbers so, give {' or else '.join([*ways][:2])}"
+            ways = [x for x in fitting if not any(x.startswith(f"{y} ") for y in fitting)]
+            remedy = f"If the file writes its numbers so, give {' or else '.join(ways[:2])}"
         elif re.fullmatch(r"\([\d.,]+\)|[\d.,]+-", cell):
             remedy = "Write a negative number with its minus sign in front."
-        elif re.fullmatch(DATE, cell):
+        elif re.fullmatch(f"{DATE}|{_SPELT_DATE}", cell):
             remedy = "Convert dates to numbers, such as days since the first."
         elif not cells.str.contains(r"\d").any():
             remedy = "Labels can be a plain term, a group, or with a suitable --family an outcome."

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import functools
 import gc
 import io
@@ -12,33 +13,29 @@ import re
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, TextIO
 
 import typer
 
 FAILED, BAD_INPUT, DOUBTFUL, INTERRUPTED = 1, 2, 3, 130
 #: More than importing JAX, Numba and pandas creates.
 _OBJECTS_PER_COLLECTION = 500_000
-#: Characters that steer a terminal or reverse the text around them, but for tabs and new lines.
-CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]")
 _KEYWORDS = re.compile(
     r"\b(target_accept\b|(?:family|link|draws|chains|seed|warmup|checkpoint|target_ess|max_draws"
     r"|prob)=)"
 )
 
 
-def visible(text: str) -> str:
-    return CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
-
-
-def show(text: str) -> None:
+def show(text: str, file: TextIO | None = None) -> None:
     """Print a result."""
-    print(visible(text))
+    from jigo.errors import visible
+
+    print(visible(text, keep="\t\n"), file=file)
 
 
 def tell(text: str) -> None:
     """Print a message."""
-    print(visible(text), file=sys.stderr)
+    show(text, sys.stderr)
 
 
 def as_json(value: Any, indent: int | None = None) -> str:
@@ -101,7 +98,7 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
                 # Doubts are read from the fit, and come after the results.
                 warnings.simplefilter("ignore", ConvergenceWarning)
                 warnings.showwarning = lambda message, *_, **__: tell(f"Warning: {message}")
-                return function(**options)
+                return contextvars.copy_context().run(function, **options)
         except BrokenPipeError:
             raise
         except ModelError as error:

@@ -26,10 +26,13 @@ Sep = Annotated[
     str | None,
     Option(
         metavar="CHAR",
-        help="What separates the cells. By default whichever of , ; tab and | shows the columns.",
+        help="What separates the cells. By default whichever of , ; tab | and spaces fits.",
     ),
 ]
-Decimal = Annotated[str | None, Option(metavar="CHAR", help="The decimal mark, . or ,")]
+Decimal = Annotated[
+    str | None,
+    Option(metavar="CHAR", help="The decimal mark, . or , where the numbers do not show it."),
+]
 Thousands = Annotated[
     str | None, Option(metavar="CHAR", help="The separator of thousands, if numbers have one.")
 ]

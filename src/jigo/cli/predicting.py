@@ -61,8 +61,9 @@ def predict(
         else:
             # The result opens in the spreadsheet that the table came from.
             own = forecast.table.sep or dialect.separators[0]
-            by_suffix = {".tsv": "\t", ".csv": dialect.separators[0] if own == "\t" else own}
-            write_csv(file, forecast.header, rows, by_suffix.get(suffix, own), decimal or ".")
+            by_suffix = {".tsv": "\t", ".csv": dialect.separators[0] if own in "\t " else own}
+            mark = forecast.table.decimal or "."
+            write_csv(file, forecast.header, rows, by_suffix.get(suffix, own), mark)
     if out:
         tell(f"Wrote the predictions to {str(out)!r}.")
     finish(verdict(post))

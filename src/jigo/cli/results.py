@@ -13,7 +13,7 @@ from jigo.formulas import FormulaModel, priors
 from jigo.formulas.names import suggestion
 from jigo.loading import load
 from jigo.posterior import Posterior
-from jigo.posterior.summary import PREVIEW, as_text
+from jigo.posterior.summary import PREVIEW, as_text, exact_labels
 
 
 def load_fit(path: Path, needs_model: bool = True) -> Posterior:
@@ -66,6 +66,8 @@ def show_fit(
             "priors": {name: priors.shown(priors.to_tree(x)) for name, x in model.priors.items()},
         }
     table = table.rename(columns=dict(zip(table.columns[2:4], ("low", "high"), strict=True)))
+    sites = [model.program.sites[name] for name in post.select(names or None)]
+    table.index = [label for site in sites for label in exact_labels(site, post.coords)]
     about |= {
         "chains": post.chains,
         "draws": post.draws,

@@ -26,6 +26,7 @@ def summary(
     Example:
       jigo summary fit.nc --var floor --var sigma --prob 0.9
     """
+    from jigo.cli.paths import check_outputs
     from jigo.cli.results import estimates, load_fit, show_fit
     from jigo.cli.writing import write_csv
     from jigo.errors import ModelError
@@ -33,6 +34,7 @@ def summary(
 
     if json and csv:
         raise ModelError("--json and --csv are both given. Choose one.")
+    check_outputs({}, [fit])
     post = load_fit(fit, needs_model=False)
     doubts = verdict(post)
     if csv:
@@ -55,8 +57,10 @@ def compare(
     Example:
       jigo compare pooled.nc by_county.nc
     """
+    from jigo.cli.paths import check_outputs
     from jigo.errors import ConvergenceWarning, ModelError
 
+    check_outputs({}, fits)
     if len(set(fits)) < max(2, len(fits)):
         raise ModelError("Give two or more different fits, as in `jigo compare a.nc b.nc`.")
 

@@ -3,36 +3,32 @@
 from __future__ import annotations
 
 import contextlib
-import csv
 import datetime
-import difflib
+import functools
 import io
 import itertools
 import re
-import sys
-import unicodedata
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from jigo.cli import paths
+from jigo.cli import delimited, paths
 from jigo.cli.console import tell
+from jigo.cli.delimited import BLANKS, TEXT, Grid
+from jigo.cli.headers import Header, find_header, places, require_columns
 from jigo.cli.options import ENCODING
 from jigo.errors import ModelError
 from jigo.formulas.names import suggestion
 
-TEXT = "string[pyarrow]"
-#: The header is looked for in this many rows. Rows become compact arrays a batch at a time.
-_FIRST_ROWS, _BATCH = 50, 50_000
-_LONGEST_CELL = 2**31 - 1
-_TOTALS = {"total", "totals", "grand total", "sum", "average", "mean", "合計", "総計", "計"}
-#: Rows of cells, each with the line on which it starts.
-Rows = Iterator[tuple[int, list[str]]]
+#: The header is looked for in this many rows, and the decimal mark in this many cells.
+_FIRST_ROWS, _FIRST_CELLS = 50, 10_000
+#: A number with a decimal mark, which cannot be a separator of thousands as it can in 1,234.
+DECIMAL = r"[-+−]?(?:\d*{0}(?:\d\d?|\d{{4,}})|(?:0?|\d{{4,}}){0}\d+)(?:[eE][-+]?\d+)?"
 
 
 @dataclass(frozen=True)
@@ -70,7 +66,7 @@ class Table:
 
     name: str
     header: list[str]
-    #: The columns that were read, under their places in the header.
+    #: The columns, under their places in the header.
     cells: pd.DataFrame
     #: Each row's number as an editor or a spreadsheet shows it, and the word for that.
     lines: np.ndarray
@@ -78,8 +74,18 @@ class Table:
     dialect: Dialect
     sep: str | None = None
 
+    @functools.cached_property
+    def decimal(self) -> str | None:
+        """The decimal mark that was given, or the only one that the first rows show."""
+        rows = self.cells.iloc[: max(_FIRST_ROWS, _FIRST_CELLS // len(self.header))]
+        cells = pd.Series(rows.loc[:, rows.dtypes == TEXT].to_numpy(object).ravel(), dtype=TEXT)
+        marks = [x for x in ".," if cells.str.fullmatch(DECIMAL.format(f"[{x}]")).any()]
+        # Where commas separate the cells, "1,2" may as well be a list.
+        shown = len(marks) == 1 and marks[0] not in (self.sep, self.dialect.thousands)
+        return self.dialect.decimal or (marks[0] if shown else None)
+
     def column(self, name: str) -> pd.Series:
-        return self.cells[_places(self.header, name)[0]]
+        return self.cells[places(self.header, name)[0]]
 
     def place(self, row: int) -> str:
         return f"{self.unit} {self.lines[row]}"
@@ -99,20 +105,20 @@ class Table:
 
 
 def read_table(path: Path, names: Sequence[str], dialect: Dialect, whole: bool = False) -> Table:
-    """The table whose header has these names. Its other columns are kept only if `whole`."""
+    """The table whose header has these names. Only if `whole` are all of a Parquet file's kept."""
     name, suffix = "stdin" if str(path) == "-" else repr(str(path)), path.suffix.lower()
     if dialect.sheet is not None and suffix not in paths.EXCEL:
         raise ModelError(f"--sheet is for an Excel file, and {name} is none. Leave it out.")
     try:
-        data = sys.stdin.buffer.read() if str(path) == "-" else path.expanduser().read_bytes()
+        data = paths.read_input(path)
     except OSError as error:
         raise ModelError(f"{name} cannot be read: {error.strerror}. Check the path.") from None
     if suffix in paths.PARQUET:
         table = _parquet(name, data, names, dialect, whole)
     elif suffix in paths.EXCEL:
-        table = _excel(name, data, names, dialect, whole)
+        table = _excel(name, data, names, dialect)
     else:
-        table = _delimited(name, _decoded(name, data, dialect.encoding), names, dialect, whole)
+        table = _delimited(name, _decoded(name, data, dialect.encoding), names, dialect)
     if not len(table.lines):
         raise ModelError(f"{name} has a header but no rows. Give at least one.")
     return table
@@ -131,48 +137,97 @@ def _decoded(name: str, data: bytes, encoding: str) -> str:
         raise ModelError(f"{name} is not {encoding} text ({error}). {remedy}") from None
 
 
-def _delimited(name: str, text: str, names: Sequence[str], dialect: Dialect, whole: bool) -> Table:
-    file = io.StringIO(text, newline="")
-    csv.field_size_limit(_LONGEST_CELL)
-
-    def rows(sep: str, strict: bool = True) -> Rows:
-        file.seek(0)
-        reader, line = csv.reader(file, delimiter=sep, skipinitialspace=True, strict=strict), 1
-        watching = strict
-        try:
-            for row in reader:
-                if watching and reader.line_num > line and _swallows_rows(row, sep):
-                    watching = False
-                    tell(
-                        f"Warning: A quoted cell joins lines {line} to {reader.line_num} of {name} "
-                        "into one row. If they are separate rows, remove the stray quotes."
-                    )
-                yield line, row
-                line = reader.line_num + 1
-        except csv.Error as error:
-            if strict:
-                raise ModelError(
-                    f"Line {line} of {name} has a quoted cell that does not end properly "
-                    f'({error}). Close the quote, and write a quote inside a cell as "".'
-                ) from None
-
-    headers = {sep: _header(rows(sep, False), names) for sep in dialect.separators}
-    sep = max(headers, key=lambda sep: headers[sep][0])
-    hint = "If the cells are separated in another way, give --sep."
-    _, line, header = headers[sep]
-    _require_columns(f"line {line} of {name}", header, names, hint if len(header) < 2 else "")
-    return _collect(name, rows(sep), headers[sep], None if whole else names, dialect, sep)
+def _delimited(name: str, text: str, names: Sequence[str], dialect: Dialect) -> Table:
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    # pandas would end a cell at a NUL. After a cell it is padding, and elsewhere it stays visible.
+    text = re.sub(r"\0+(?![^\s,;|\"])", "", text).replace("\0", r"\x00") if "\0" in text else text
+    lines = text.split("\n")
+    head = lines[: 2 * _FIRST_ROWS]
+    headers = {sep: find_header(delimited.preview(head, sep), names) for sep in dialect.separators}
+    sep = max(headers, key=lambda sep: headers[sep].score)
+    if len(headers[sep].cells) == 1 and (named := re.search(r'^"[^"\n]*"(.)', text, re.MULTILINE)):
+        # One column shows no separator in its header, but does after a quoted row name.
+        sep = named[1] if named[1] in headers else sep
+    if dialect.sep is None and headers[sep].matches < len(names):
+        # Spaces come last, since they also separate the words of titles and labels.
+        headers[BLANKS] = find_header(delimited.preview(head, BLANKS), names, aligned=True)
+        sep = BLANKS if headers[BLANKS].matches > headers[sep].matches else sep
+    header = headers[sep]
+    hint = "If the cells are separated in another way, give --sep." * (len(header.cells) < 2)
+    require_columns(f"line {header.line} of {name}", header.cells, names, hint)
+    grid = delimited.read(name, lines, sep, max(len(header.cells) + 2, header.widest), header.line)
+    table = _below(name, grid, header, "line", dialect)
+    if sep == BLANKS:
+        # Only quotes show that the last cell is there, but empty.
+        grid.widths[1:] += [lines[k - 1].rstrip().endswith(' ""') for k in table.lines]
+    if _has_row_names(table, grid.widths[1:], lines, sep):
+        table = replace(table, header=["", *table.header])
+    _require_rectangular(table, grid.widths[1:], lines, sep)
+    cells = table.cells.iloc[:, : len(table.header)]
+    return replace(table, cells=cells, sep=" " if sep == BLANKS else sep)
 
 
-def _swallows_rows(row: list[str], sep: str) -> bool:
-    """Whether a stray quote may have joined lines that each have a full row's separators."""
-    lines = sep.join(row).splitlines()
-    return len(row) > 1 and all(line.count(sep) >= len(row) - 1 for line in lines if line)
+def _has_row_names(table: Table, widths: np.ndarray, lines: list[str], sep: str) -> bool:
+    """Whether each row starts with a name that the header has no cell for, as R writes them."""
+    width, first = len(table.header), table.cells[0]
+    if not len(first) or (widths != width + 1).any() or not first.is_unique:
+        return False
+    if (table.cells[width] == "").all():
+        return False
+    is_quoted = lines[table.lines[0] - 1].lstrip().startswith('"')
+    is_whole = first.str.fullmatch("[0-9]{1,15}").all()
+    if sep == "," and not (is_quoted and is_whole):
+        # A decimal comma that has no quotes also makes one more cell.
+        rows = [lines[k - 1] for k in table.lines[:_FIRST_ROWS]]
+        if all(
+            re.search(r"(^|,)[-+]?\d+,\d+(,|$)", x) and not re.search(r"\d\.\d", x) for x in rows
+        ):
+            return False
+    if is_quoted or not first.str.fullmatch(r"[-+]?[\d.,]+([eE][-+]?\d+)?").any():
+        return True
+    # Other numbers could be data, in a file whose last column has no name.
+    return is_whole and (sep == BLANKS or first.astype("int64").max() <= len(first))
 
 
-def _excel(name: str, data: bytes, names: Sequence[str], dialect: Dialect, whole: bool) -> Table:
-    import openpyxl
+def _require_rectangular(table: Table, widths: np.ndarray, lines: list[str], sep: str) -> None:
+    """A row may differ in width from the header only by empty cells at the end, as all rows do."""
+    width, named = len(table.header), max(k for k, x in enumerate(table.header) if x) + 1
+    overflows = (table.cells.iloc[:, width:] != "").to_numpy(bool).any(1)
+    faulty = (widths != width) & ((widths < named) | (widths != widths[:1]) | overflows)
+    if faulty.any():
+        line, found = table.lines[faulty.argmax()], widths[faulty.argmax()]
+        remedy = "Give every cell, even an empty one, and delete any notes below the table."
+        if found > width:
+            remedy = f"Put quotes around a cell that has {' ' if sep == BLANKS else sep!r} in it"
+            remedy += ", such as a number with a decimal comma" * (sep == ",")
+            remedy += ", or add the name that the header lacks."
+        elif sep == BLANKS:
+            remedy += ' If each single space separates two cells, give --sep " ".'
+        raise ModelError(
+            f"Line {line} of {table.name} has {found} cell{'s' * int(found > 1)}, but the header "
+            f"has {width}: {lines[line - 1]!r:.80}. {remedy}"
+        )
 
+
+def _below(name: str, grid: Grid, header: Header, unit: str, dialect: Dialect) -> Table:
+    """The table of the rows below the header."""
+    if header.above:
+        count = (
+            f"{header.above} {unit}s above it are" if header.above > 1 else f"{unit} above it is"
+        )
+        tell(f"The header of {name} is in {unit} {header.line}, and the {count} left out.")
+    cells = again = grid.cells[grid.cells.index > header.line]
+    for k, title in enumerate(header.cells):
+        again = again[again[k].isin([title, f"\ufeff{title}"])] if len(again) else again
+    if len(again):
+        raise ModelError(
+            f"{unit.title()} {again.index[0]} of {name} repeats the header. Delete it."
+        )
+    lines = cells.index.to_numpy()
+    return Table(name, header.cells, cells.reset_index(drop=True), lines, unit, dialect)
+
+
+def _excel(name: str, data: bytes, names: Sequence[str], dialect: Dialect) -> Table:
     def text(value: Any) -> str:
         if isinstance(value, float):
             return repr(value).removesuffix(".0").replace(".", dialect.decimal or ".")
@@ -180,33 +235,32 @@ def _excel(name: str, data: bytes, names: Sequence[str], dialect: Dialect, whole
             return value.isoformat().removesuffix("T00:00:00")
         return "" if value is None else str(value)
 
-    def rows(sheet: str, count: int | None = None) -> Rows:
+    def grid(sheet: str, count: int | None = None) -> Grid:
+        # `read_excel` would make an error such as #DIV/0! a missing value.
         with _reading(name, "an Excel"):
             # Some programs record a wrong size for the sheet.
-            book[sheet].reset_dimensions()
-            found = [[*map(text, row)] for row in itertools.islice(book[sheet].values, count)]
-        # A row also has the empty cells that are only formatted.
-        width = max((k + 1 for row in found for k, cell in enumerate(row) if cell), default=0)
-        return enumerate((row[:width] + [""] * (width - len(row)) for row in found), 1)
+            file.book[sheet].reset_dimensions()
+            rows = [[*map(text, row)] for row in itertools.islice(file.book[sheet].values, count)]
+        return Grid.of(pd.DataFrame(rows, np.arange(len(rows)) + 1, dtype=TEXT).fillna(""))
 
     with _reading(name, "an Excel"):
-        book = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)
-    with contextlib.closing(book):
-        titles = [sheet.title for sheet in book.worksheets]
-        sheets = [sheet for sheet in titles if dialect.sheet in (None, sheet)]
+        file = pd.ExcelFile(io.BytesIO(data), "openpyxl")
+    with file:
+        sheets = [str(sheet) for sheet in file.sheet_names if dialect.sheet in (None, sheet)]
         if not sheets:
-            hint = suggestion(dialect.sheet, titles)
+            hint = suggestion(dialect.sheet, map(str, file.sheet_names))
             raise ModelError(f"{name} has no sheet {dialect.sheet!r:.60}. {hint}")
-        headers = {sheet: _header(rows(sheet, _FIRST_ROWS), names) for sheet in sheets}
-        full = [
-            s for s, (*_, row) in headers.items() if row and all(_places(row, x) for x in names)
-        ]
+        headers = {sheet: find_header(grid(sheet, _FIRST_ROWS), names) for sheet in sheets}
+        full = [sheet for sheet, x in headers.items() if x.cells and x.matches == len(names)]
         if len(full) > 1:
             raise ModelError(f"In {name}, the sheets {full} have the columns. Give --sheet.")
-        sheet = max(headers, key=lambda sheet: headers[sheet][0])
-        name, (_, line, header) = f"the sheet {sheet!r} of {name}", headers[sheet]
-        _require_columns(f"row {line} of {name}", header, names)
-        return _collect(name, rows(sheet), headers[sheet], None if whole else names, dialect)
+        sheet = max(headers, key=lambda sheet: headers[sheet].score)
+        name, header = f"the sheet {sheet!r} of {name}", headers[sheet]
+        require_columns(f"row {header.line} of {name}", header.cells, names)
+        whole = grid(sheet)
+    table, width = _below(name, whole, header, "row", dialect), whole.widths.max()
+    padded = header.cells + [""] * (width - len(header.cells))
+    return replace(table, header=padded, cells=table.cells.iloc[:, :width])
 
 
 def _parquet(name: str, data: bytes, names: Sequence[str], dialect: Dialect, whole: bool) -> Table:
@@ -214,9 +268,9 @@ def _parquet(name: str, data: bytes, names: Sequence[str], dialect: Dialect, who
         frame = pd.read_parquet(io.BytesIO(data))
         frame = frame.reset_index(drop=not any(frame.index.names), allow_duplicates=True)
     header = [str(key).strip() for key in frame.columns]
-    _require_columns(name, header, names)
+    require_columns(name, header, names)
     columns = {}
-    for k in range(len(header)) if whole else [_places(header, x)[0] for x in names]:
+    for k in range(len(header)) if whole else [places(header, x)[0] for x in names]:
         column = frame.iloc[:, k]
         if (kind := pd.api.types.infer_dtype(column)) == "bytes":
             column = column.map(bytes.hex, na_action="ignore")
@@ -241,109 +295,3 @@ def _reading(name: str, kind: str) -> Iterator[None]:
             f"{name} cannot be read as {kind} file ({error!s:.200}). Save it again, as .xlsx, "
             ".parquet or .csv, under a name with that ending."
         ) from None
-
-
-def _key(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", name).split())
-
-
-def _places(header: Sequence[str], name: str) -> list[int]:
-    key = _key(name)
-    return [k for k, cell in enumerate(header) if _key(cell) == key]
-
-
-def _header(rows: Rows, names: Sequence[str]) -> tuple[tuple[int, ...], int, list[str]]:
-    """Of the first rows, the one that is most like a header with these names, and its score."""
-    best: tuple[tuple[int, ...], int, list[str]] = (0, 0, 0), 1, []
-    keys = [_key(name) for name in names]
-    for line, row in itertools.islice(rows, _FIRST_ROWS):
-        cells = {_key(cell) for cell in row} - {""}
-        missed = [key.casefold() for key in keys if key not in cells]
-        folded = [cell[:100].casefold() for cell in cells] if missed else []
-        near = sum(bool(difflib.get_close_matches(key, folded, 1)) for key in missed[:5])
-        score = len(keys) - len(missed), near, min(len(cells), 2)
-        if score > best[0]:
-            best = score, line, [cell.strip() for cell in row]
-        if cells and not missed and (len(cells) > 1 or keys):
-            break
-    return best
-
-
-def _require_columns(where: str, header: list[str], names: Sequence[str], hint: str = "") -> None:
-    if not header:
-        raise ModelError(f"There is no header in {where}. The file seems to be empty.")
-    for name in names:
-        places = _places(header, name)
-        if len(places) > 1:
-            raise ModelError(
-                f"In {where}, columns {places[0] + 1} and {places[1] + 1} are both called "
-                f"{name!r:.60}. Rename one of them."
-            )
-        if not places:
-            if name in itertools.chain.from_iterable(re.findall(r"\w+", cell) for cell in header):
-                hint += (
-                    " In a formula, a name with spaces or signs goes in backticks: `floor area`."
-                )
-            raise ModelError(
-                f"There is no column {name!r:.60} in {where}. "
-                f"{suggestion(name, filter(None, header))} {hint.strip()}".strip()
-            )
-
-
-def _collect(
-    name: str,
-    rows: Rows,
-    found: tuple[Any, int, list[str]],
-    names: Sequence[str] | None,
-    dialect: Dialect,
-    sep: str | None = None,
-) -> Table:
-    """The rows below the header, with the columns of these names or else all."""
-    _, start, header = found
-    unit = "row" if sep is None else "line"
-    kept = range(len(header)) if names is None else {_places(header, x)[0] for x in names}
-    rows = (item for item in rows if any(map(str.strip, item[1])))
-    # This also takes the header itself from the rows.
-    if above := [line for line, _ in itertools.takewhile(lambda item: item[0] < start, rows)]:
-        count = f"{len(above)} {unit}s above it are" if len(above) > 1 else f"{unit} above it is"
-        tell(f"The header of {name} is in {unit} {start}, and the {count} left out.")
-    rows = _rectangular(rows, header, lambda line: f"{unit.title()} {line} of {name}", sep)
-    lines, parts, last = [np.empty(0, int)], [], []
-    while batch := list(itertools.islice(rows, _BATCH)):
-        lines.append(np.array([line for line, _ in batch]))
-        columns = {k: pd.Series([row[k] for _, row in batch], dtype=TEXT) for k in kept}
-        parts.append(pd.DataFrame({k: column.str.strip() for k, column in columns.items()}))
-        last = batch[-1][1]
-    cells = pd.concat(parts, ignore_index=True) if parts else pd.DataFrame()
-    table = Table(name, header, cells, np.concatenate(lines), unit, dialect, sep)
-    word = next(filter(None, map(str.strip, last)), "")
-    is_total = names is not None and word.rstrip(":").casefold() in _TOTALS
-    if is_total and not any((cells[k].iloc[:-1] == word).any() for k in cells):
-        raise ModelError(
-            f"The last row of {name}, in {table.place(-1)}, starts with {word!r}, and seems to sum "
-            "up the others. Delete it, or if it is a row of data, move it up."
-        )
-    return table
-
-
-def _rectangular(
-    rows: Rows, header: list[str], where: Callable[[int], str], sep: str | None
-) -> Rows:
-    """The rows, each as wide as the header. Only empty cells at the end may make a difference."""
-    width, named, usual = len(header), max(k for k, cell in enumerate(header) if cell) + 1, 0
-    for line, row in rows:
-        usual = usual or len(row)
-        if len(row) != width:
-            if len(row) < named or len(row) != usual or any(map(str.strip, row[width:])):
-                remedy = "Give every cell, even an empty one, and delete any notes below the table."
-                if len(row) > width:
-                    remedy = f"Put quotes around a cell that has {sep!r} in it."
-                    remedy += " Decimal commas also need --decimal ," if sep == "," else ""
-                raise ModelError(
-                    f"{where(line)} has {len(row)} cell{'s' * (len(row) > 1)}, but the header has "
-                    f"{width}: {(sep or '').join(row)!r:.80}. {remedy}"
-                )
-            row += [""] * (width - len(row))
-        if row[0].strip("\ufeff ") == header[0] and [x.strip("\ufeff ") for x in row] == header:
-            raise ModelError(f"{where(line)} repeats the header. Delete it.")
-        yield line, row

@@ -7,7 +7,8 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any, TextIO
 
-from jigo.cli.console import as_json, visible
+from jigo.cli.console import as_json
+from jigo.errors import visible
 
 #: A spreadsheet would run a cell that starts like this, unless it is a plain number.
 _FORMULA = re.compile(r"\s*[-+=@－＋＝＠]|[\t\n]")
@@ -17,7 +18,7 @@ _NUMBER = re.compile(r"[-+]([\d.,' ]*\d[.,]?([eE][-+]?\d+)?)?")
 def _cell(value: Any, decimal: str) -> str:
     if isinstance(value, float):
         return "" if value != value else f"{value:.10g}".replace(".", decimal)
-    text = visible(str(value))
+    text = visible(str(value), keep="\t\n")
     return "'" + text if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
 
 

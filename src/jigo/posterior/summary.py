@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jigo.errors import printable
+from jigo.errors import printable, visible
 from jigo.modelling.sites import Site
 from jigo.posterior.diagnostics import Diagnostics, mcse
 
@@ -25,6 +25,11 @@ _FORMS = {"ess_bulk": ".0f", "ess_tail": ".0f", "r_hat": ".3f"}
 
 
 def labels(site: Site, levels: Mapping[str, Sequence[Any]]) -> Iterator[str]:
+    """A name for each element, with control characters spelt out."""
+    return map(visible, exact_labels(site, levels))
+
+
+def exact_labels(site: Site, levels: Mapping[str, Sequence[Any]]) -> Iterator[str]:
     axes = [levels[dim] if dim else range(n) for n, dim in zip(site.shape, site.dims, strict=True)]
     for at in itertools.product(*axes):
         yield f"{site.name}[{', '.join(map(spelt, at))}]" if at else site.name
