@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import importlib
 import os
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from jigo import storage
@@ -12,6 +12,15 @@ from jigo.storage import Tree, objects
 
 if TYPE_CHECKING:
     from jigo.posterior import Posterior
+
+#: For each kind of file, the package whose `saving` module restores it, and if it takes `model=`.
+_KINDS = {
+    "posterior": ("posterior", True),
+    "conjugate": ("conjugate", False),
+    "mixture": ("mixture", False),
+    "gp": ("gp", True),
+    "network": ("nn", True),
+}
 
 
 def load(path: storage.FilePath, model: Any = None) -> Any:
@@ -36,7 +45,7 @@ def load(path: storage.FilePath, model: Any = None) -> Any:
             f"{list(_KINDS)}. A later release may know it."
         )
     with storage.interpreting(path):
-        result = _KINDS[stored.kind](stored.contents, model)
+        result = _restore(stored.kind, stored.contents, model)
     if stored.kind == "posterior" and model is not None:
         from jigo.posterior.saving import attach
 
@@ -63,41 +72,11 @@ def _posterior(contents: Tree, model: Any) -> Posterior:
     return post
 
 
-def _conjugate(contents: Tree, model: Any) -> Any:
-    from jigo.conjugate.saving import restore
-
-    _refuse(model, "A conjugate state")
-    return restore(contents)
-
-
-def _mixture(contents: Tree, model: Any) -> Any:
-    from jigo.mixture.saving import restore
-
-    _refuse(model, "A mixture")
-    return restore(contents)
-
-
-def _gp(contents: Tree, model: Any) -> Any:
-    from jigo.gp.saving import restore
-
-    return restore(contents, model)
-
-
-def _network(contents: Tree, model: Any) -> Any:
-    from jigo.nn.saving import restore
-
-    return restore(contents, model)
-
-
-def _refuse(model: Any, what: str) -> None:
-    if model is not None:
-        raise ModelError(f"{what} is whole in its file, and takes no model=. Leave it out.")
-
-
-_KINDS: dict[str, Callable[[Tree, Any], Any]] = {
-    "posterior": _posterior,
-    "conjugate": _conjugate,
-    "mixture": _mixture,
-    "gp": _gp,
-    "network": _network,
-}
+def _restore(kind: str, contents: Tree, model: Any) -> Any:
+    if kind == "posterior":
+        return _posterior(contents, model)
+    package, takes_model = _KINDS[kind]
+    if model is not None and not takes_model:
+        raise ModelError(f"A {kind} file is whole, and takes no model=. Leave it out.")
+    restore = importlib.import_module(f"jigo.{package}.saving").restore
+    return restore(contents, model) if takes_model else restore(contents)

@@ -8,12 +8,12 @@ from pathlib import Path
 import pandas as pd
 
 from jigo.cli.console import as_json, show
-from jigo.errors import ModelError
+from jigo.errors import ModelError, visible
 from jigo.formulas import FormulaModel, priors
 from jigo.formulas.names import suggestion
 from jigo.loading import load
 from jigo.posterior import Posterior
-from jigo.posterior.summary import PREVIEW, as_text, exact_labels
+from jigo.posterior.summary import PREVIEW, as_text
 
 
 def load_fit(path: Path, needs_model: bool = True) -> Posterior:
@@ -50,7 +50,7 @@ def show_fit(
         run = f"Draws: {post.chains} x {post.draws:,} ({post.method})"
         run += "" if divergences is None else f", {divergences:,} divergent"
         # Long lists of effects would push the main estimates off the screen.
-        shown = [x for name in post.select() for x in post.labels(name)[:PREVIEW]]
+        shown = [visible(x) for name in post.select() for x in post.labels(name)[:PREVIEW]]
         text = as_text(table if names else table[table.index.isin(shown)])
         if text.count("\n") < len(table):
             text += "\nFor every row, use --json, or `jigo summary --csv`."
@@ -66,8 +66,7 @@ def show_fit(
             "priors": {name: priors.shown(priors.to_tree(x)) for name, x in model.priors.items()},
         }
     table = table.rename(columns=dict(zip(table.columns[2:4], ("low", "high"), strict=True)))
-    sites = [model.program.sites[name] for name in post.select(names or None)]
-    table.index = [label for site in sites for label in exact_labels(site, post.coords)]
+    table.index = [x for name in post.select(names or None) for x in post.labels(name)]
     about |= {
         "chains": post.chains,
         "draws": post.draws,

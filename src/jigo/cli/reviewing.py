@@ -68,10 +68,10 @@ def compare(
 
     import jigo
     from jigo.cli.results import load_fit
-    from jigo.errors import printable
+    from jigo.errors import printable, visible
     from jigo.posterior.convergence import verdict
 
-    posts = {str(path): load_fit(path) for path in fits}
+    posts = {visible(str(path)): load_fit(path) for path in fits}
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", ConvergenceWarning)
         table = jigo.compare(posts)

@@ -17,7 +17,9 @@ _NUMBER = re.compile(r"[-+]([\d.,' ]*\d[.,]?([eE][-+]?\d+)?)?")
 
 def _cell(value: Any, decimal: str) -> str:
     if isinstance(value, float):
-        return "" if value != value else f"{value:.10g}".replace(".", decimal)
+        # Around a large value, such as a time, ten digits would hide the interval.
+        text = f"{value:.{10 if abs(value) < 1e5 else 16}g}"
+        return "" if value != value else text.replace(".", decimal)
     text = visible(str(value), keep="\t\n")
     return "'" + text if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
 

@@ -25,11 +25,6 @@ _FORMS = {"ess_bulk": ".0f", "ess_tail": ".0f", "r_hat": ".3f"}
 
 
 def labels(site: Site, levels: Mapping[str, Sequence[Any]]) -> Iterator[str]:
-    """A name for each element, with control characters spelt out."""
-    return map(visible, exact_labels(site, levels))
-
-
-def exact_labels(site: Site, levels: Mapping[str, Sequence[Any]]) -> Iterator[str]:
     axes = [levels[dim] if dim else range(n) for n, dim in zip(site.shape, site.dims, strict=True)]
     for at in itertools.product(*axes):
         yield f"{site.name}[{', '.join(map(spelt, at))}]" if at else site.name
@@ -73,7 +68,8 @@ def table(parts: Sequence[tuple[list[str], np.ndarray, Diagnostics]], prob: floa
         )
         for _, draws, found in parts
     ]
-    index = [label for part in parts for label in part[0]]
+    # pandas would print a label's control characters as they are.
+    index = [visible(label) for part in parts for label in part[0]]
     columns = [*names, "ess_bulk", "ess_tail", "r_hat"]
     return pd.DataFrame(np.hstack([np.empty((len(columns), 0)), *blocks]).T, index, columns)
 
