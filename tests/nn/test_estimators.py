@@ -64,8 +64,7 @@ def test_scikit_learn_conventions(estimator, check):
 def test_epistemic_uncertainty_grows_away_from_the_data(regressor):
     inside = regressor.uncertainty(np.linspace(-1.5, 1.5, 20)[:, None]).epistemic
     outside = regressor.uncertainty([[-8], [8]]).epistemic
-    # On a side where every hidden unit is off, dropout has nothing to drop.
-    assert (outside.max() if regressor.method == "dropout" else outside.min()) > 3 * inside.mean()
+    assert outside.min() > 3 * inside.mean()
 
 
 @pytest.mark.parametrize("method", ["ensemble", "laplace"])

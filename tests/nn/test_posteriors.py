@@ -95,7 +95,7 @@ def test_calibration_recovers_a_known_distortion():
     outputs = np.tile(np.c_[np.zeros(rows), rng.normal(size=rows)], (2, 1, 1))
     variance = 4 * (noise_sd(outputs[0], np) ** 2) ** 0.5
     y = np.sqrt(variance * 4 / 6) * rng.standard_t(6, rows)
-    np.testing.assert_allclose(calibrate_noise(outputs, y), (4, 0.5, 6), rtol=0.15)
+    np.testing.assert_allclose(calibrate_noise(outputs, y), (4, 0.5, 6, 1), rtol=0.15)
     logits = np.c_[np.zeros(rows), 2 * rng.normal(size=rows)]
     y = (rng.logistic(size=rows) < logits[:, 1]).astype(int)
     assert calibrate_temperature(3 * logits[None], y) == pytest.approx(3, rel=0.05)

@@ -19,6 +19,7 @@ from ..estimators import atomic, read_inputs, read_outcomes, varies
 from ..memory import require_memory
 from ..storage import FilePath
 from . import predictive
+from .domain import Domain
 from .likelihoods import Categorical, Gaussian, Likelihood
 from .methods import METHODS, Fit, Problem
 from .networks import adapted, random_mlp, redrawn
@@ -92,6 +93,7 @@ class _BayesianNetwork(BaseEstimator):
             fit = METHODS[self.method][0](problem)
         self.X_centre_, self.X_scale_, self.details_ = centre, scale, fit.details
         self.draws_ = jax.tree.map(lambda a: np.asarray(a) if eqx.is_array(a) else a, fit.draws)
+        self.domain_: Domain | None = Domain.of(problem.X, rng)
         return fit
 
     def _network_maker(self, likelihood: Likelihood, rng: np.random.Generator) -> Callable[[], Any]:
@@ -114,7 +116,8 @@ class _BayesianNetwork(BaseEstimator):
         network = adapted(given, self.n_features_in_, likelihood.outputs, classes)
         return lambda: redrawn(network, rng) if self.method == "ensemble" else network
 
-    def _outputs(self, X: Any) -> np.ndarray:
+    def _outputs(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
+        """The draws' outputs, and each row's variance from its distance to the training data."""
         check_is_fitted(self, "draws_")
         with np.errstate(over="ignore"), jax.default_device(find_device(self.device)):
             scaled = (read_inputs(self, X, reset=False) - self.X_centre_) / self.X_scale_
@@ -131,7 +134,9 @@ class _BayesianNetwork(BaseEstimator):
                 f"{np.abs(scaled[row]).max():.3g} standard deviations from the training data. "
                 "Check that row's units, and look for a code that stands for a missing value."
             )
-        return outputs
+        if self.domain_ is None:
+            return outputs, np.zeros(len(scaled))
+        return outputs, self.domain_.variance(scaled)
 
 
 class BayesianRegressor(RegressorMixin, _BayesianNetwork):
@@ -153,7 +158,8 @@ class BayesianRegressor(RegressorMixin, _BayesianNetwork):
         device: "cpu" or "gpu", for training and prediction. By default it is as JAX finds it.
 
     Attributes:
-        calibration_: the correction of the noise, and the degrees of freedom.
+        calibration_: the corrections of the noise and the spread, and the degrees of freedom.
+        domain_: the region of the training inputs, beyond which the uncertainty grows.
         details_: the loss in each epoch, and what the method chose, such as "dropout_rate".
     """
 
@@ -166,7 +172,8 @@ class BayesianRegressor(RegressorMixin, _BayesianNetwork):
         fit = self._fit(X, y, Gaussian())
         self.y_centre_, self.y_scale_, self.calibration_ = centre, scale, NoiseCalibration()
         if fit.held_out_outputs is not None:
-            self.calibration_ = predictive.calibrate_noise(fit.held_out_outputs, y[fit.held_out])
+            held_out = fit.held_out_outputs, y[fit.held_out]
+            self.calibration_ = predictive.calibrate_noise(*held_out, fit.single)
         return self
 
     def predict(self, X: Any, return_std: bool = False, *, noise: bool = True) -> Any:
@@ -184,8 +191,7 @@ class BayesianRegressor(RegressorMixin, _BayesianNetwork):
         """The ends of the central interval that holds a new observation with this probability."""
         require_probability("prob", prob)
         mean, sd = self.predict(X, return_std=True)
-        df = self.calibration_.df
-        reach = sd * np.sqrt(1 - 2 / df) * special.stdtrit(df, (1 + prob) / 2)
+        reach = sd * self.calibration_.reach(prob)
         return mean - reach, mean + reach
 
     def cdf(self, X: Any, y: Any) -> np.ndarray:
@@ -202,8 +208,9 @@ class BayesianRegressor(RegressorMixin, _BayesianNetwork):
         return predictive.log_student(residual, variance.total, self.calibration_.df)
 
     def _moments(self, X: Any) -> tuple[np.ndarray, Uncertainty]:
-        outputs = self._outputs(X)
-        mean, variances = self.calibration_.moments(outputs)
+        outputs, remote = self._outputs(X)
+        mean, (epistemic, aleatoric) = self.calibration_.moments(outputs)
+        variances = epistemic + remote, aleatoric
         scale = self.y_scale_
         return self.y_centre_ + scale * mean, Uncertainty(*(scale**2 * v for v in variances))
 
@@ -217,6 +224,7 @@ class BayesianClassifier(ClassifierMixin, _BayesianNetwork):
     Attributes:
         classes_: the labels, in the order of the columns of `predict_proba`.
         temperature_: the divisor of the logits, set on held-out training rows.
+        domain_: the region of the training inputs, beyond which the uncertainty grows.
         details_: the loss in each epoch, and what the method chose.
     """
 
@@ -245,11 +253,13 @@ class BayesianClassifier(ClassifierMixin, _BayesianNetwork):
         return np.exp(self.predict_log_proba(X))
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
-        return predictive.log_probabilities(self._outputs(X), self.temperature_)
+        outputs, remote = self._outputs(X)
+        return predictive.log_probabilities(outputs, self.temperature_, remote)
 
     def uncertainty(self, X: Any) -> Uncertainty:
         """The epistemic and aleatoric parts of each prediction's entropy, in nats."""
-        return predictive.entropies(self._outputs(X), self.temperature_)
+        outputs, remote = self._outputs(X)
+        return predictive.entropies(outputs, self.temperature_, remote)
 
     def log_predictive(self, X: Any, y: Any) -> np.ndarray:
         """The log probability of each row's label."""

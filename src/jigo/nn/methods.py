@@ -14,9 +14,10 @@ from ..modelling import model, observe
 from . import draws
 from .draws import Draws
 from .laplace import linearised
-from .likelihoods import Likelihood
+from .likelihoods import Categorical, Likelihood
 from .mean_field import MeanField
 from .networks import MLP, member, stacked
+from .predictive import calibrate_spread
 from .priors import module_param, weight_names
 from .training import Trained, train
 
@@ -53,6 +54,8 @@ class Fit(NamedTuple):
     held_out_outputs: np.ndarray | None
     #: What the method chose or found.
     details: dict[str, Any]
+    #: Whether the draws are perturbations of one trained network.
+    single: bool = False
 
 
 def ensemble(problem: Problem) -> Fit:
@@ -110,13 +113,23 @@ def variational(problem: Problem) -> Fit:
 
 
 def laplace(problem: Problem) -> Fit:
+    """The evidence chooses the prior. For classes, held-out rows then temper the posterior.
+
+    A confident softmax has almost no curvature, so the approximation is nearly as wide as the
+    prior, and its draws would misclassify even the training rows.
+    """
     (rows,), (held_out,) = _split(problem, np.zeros(1, int))
     loss = _PerRow(problem.likelihood, "loss", noisy=False)
     trained = _train(problem, problem.new_network(), rows, held_out, loss=loss, weight_decay=_DECAY)
     found, precision = linearised(
         trained.model, problem.likelihood, problem.X[rows], problem.draws, problem.rng
     )
-    return _single(problem, found, held_out, _history(trained) | {"prior_precision": precision})
+    details = _history(trained) | {"prior_precision": precision}
+    if isinstance(problem.likelihood, Categorical) and held_out.size:
+        spread = calibrate_spread(found(problem.X[held_out]), problem.y[held_out])
+        found = Draws(found.evaluate, found.shared, spread * found.varying)
+        details["spread"] = spread
+    return _single(problem, found, held_out, details)
 
 
 def nuts(problem: Problem) -> Fit:
@@ -220,7 +233,8 @@ def _train(problem: Problem, network: Any, rows: Any, held_out: Any, **options: 
 
 
 def _single(problem: Problem, found: Draws, held_out: np.ndarray, details: Any) -> Fit:
-    return Fit(found, held_out, found(problem.X[held_out]) if held_out.size else None, details)
+    outputs = found(problem.X[held_out]) if held_out.size else None
+    return Fit(found, held_out, outputs, details, single=True)
 
 
 def _history(trained: Trained) -> dict[str, Any]:

@@ -1,11 +1,17 @@
 """From draws of the outputs, (draws, rows, outputs), to a calibrated prediction."""
 
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import optimize, special
 
 from .likelihoods import noise_sd
+
+#: The level of the intervals that conformal calibration checks.
+_LEVEL = 0.95
+#: The most that it multiplies a variance by, since with few rows one outlier is the quantile.
+_MOST_WIDENING = 4.0
 
 
 class Uncertainty(NamedTuple):
@@ -27,15 +33,21 @@ class NoiseCalibration(NamedTuple):
 
     Networks see smaller errors on their training rows than they will make on new ones, and some
     of the pattern that they find in those errors is chance. `scale` and `power` undo both.
+    `spread` multiplies the variance between the draws.
     """
 
     scale: float = 1.0
     power: float = 1.0
     df: float = 1000.0
+    spread: float = 1.0
 
     def moments(self, outputs: np.ndarray) -> tuple[np.ndarray, Uncertainty]:
         mean, (epistemic, noise) = _moments(outputs)
-        return mean, Uncertainty(epistemic, self.scale * noise**self.power)
+        return mean, Uncertainty(self.spread * epistemic, self.scale * noise**self.power)
+
+    def reach(self, prob: float) -> float:
+        """Half the width of a central interval, in standard deviations."""
+        return np.sqrt(1 - 2 / self.df) * special.stdtrit(self.df, (1 + prob) / 2)
 
 
 def _moments(outputs: np.ndarray) -> tuple[np.ndarray, Uncertainty]:
@@ -50,35 +62,69 @@ def log_student(residual: np.ndarray, variance: np.ndarray, df: float) -> np.nda
     return -0.5 * (df + 1) * np.log1p(residual**2 / width) - constant
 
 
-def calibrate_noise(outputs: np.ndarray, y: np.ndarray) -> NoiseCalibration:
-    """Maximise the held-out likelihood, under priors that matter only with few rows."""
+def calibrate_noise(outputs: np.ndarray, y: np.ndarray, single: bool = False) -> NoiseCalibration:
+    """Maximise the held-out likelihood, under priors that matter only with few rows.
+
+    The draws of a `single` network have a spread that its dropout rate or prior sets, whatever its
+    errors are, so that is calibrated too.
+    """
     mean, (epistemic, noise) = _moments(outputs)
-    centre = np.log(noise).mean()
+    centre, residual = np.log(noise).mean(), y - mean
+    prior_mean, prior_sd = (0, 0.6 if single else 1, 0.1, 0), (1.5, 0.3, 0.1, 1)
 
     def calibration(point: np.ndarray) -> NoiseCalibration:
-        shift, power, tail = map(float, point)
-        return NoiseCalibration(float(np.exp(shift + (1 - power) * centre)), power, 1 / tail)
+        shift, power, tail, log_spread = map(float, point)
+        scale = math.exp(shift + (1 - power) * centre)
+        return NoiseCalibration(scale, power, 1 / tail, math.exp(log_spread * single))
+
+    def variance(found: NoiseCalibration) -> np.ndarray:
+        return found.spread * epistemic + found.scale * noise**found.power
 
     def cost(point: np.ndarray) -> float:
-        scale, power, df = calibration(point)
-        fit = log_student(y - mean, epistemic + scale * noise**power, df).sum()
-        return (0.5 * np.sum(((point - (0, 1, 0.1)) / (1.5, 0.3, 0.1)) ** 2) - fit) / len(y)
+        found = calibration(point)
+        fit = log_student(residual, variance(found), found.df).sum()
+        return (0.5 * np.sum(((point - prior_mean) / prior_sd) ** 2) - fit) / len(y)
 
-    bounds = (-10, 20), (0, 1.5), (1e-3, 1 / 3)
-    return calibration(optimize.minimize(cost, np.array([0, 1, 0.1]), bounds=bounds).x)
+    bounds = (-10, 20), (0, 1.5), (1e-3, 1 / 3), (-9, 9)
+    found = calibration(optimize.minimize(cost, np.array(prior_mean), bounds=bounds).x)
+    if not single:
+        return found
+    factor = _widening(residual**2 / (variance(found) * found.reach(_LEVEL) ** 2))
+    return found._replace(scale=factor * found.scale, spread=factor * found.spread)
 
 
-def log_probabilities(outputs: np.ndarray, temperature: float) -> np.ndarray:
-    """The log of the draws' mean probabilities: (rows, classes)."""
+def _widening(scores: np.ndarray) -> float:
+    """A factor for the variance, from squared residuals in units of the interval's half-width.
+
+    The first part is the quantile of split conformal prediction. The rows have also chosen the
+    epoch and the calibration, and the second part is Akaike's allowance for that optimism.
+    """
+    rows = len(scores)
+    level = min(_LEVEL * (rows + 1) / rows, 1)
+    quantile = np.quantile(scores, level, method="interpolated_inverted_cdf")
+    return float(np.clip(quantile, 1, _MOST_WIDENING)) * (1 + 4 / rows)
+
+
+def log_probabilities(outputs: np.ndarray, temperature: float, odds: Any = 0.0) -> np.ndarray:
+    """The log of the draws' mean probabilities: (rows, classes).
+
+    A row has these `odds` of being outside the training domain, where classes are equally likely.
+    """
     each = special.log_softmax(outputs / temperature, axis=-1)
-    return special.logsumexp(each, axis=0) - np.log(len(outputs))
+    inside = special.logsumexp(each, axis=0) - np.log(len(outputs))
+    odds = np.reshape(odds, (-1, 1))
+    with np.errstate(divide="ignore"):
+        return np.logaddexp(inside, np.log(odds / outputs.shape[-1])) - np.log1p(odds)
 
 
-def entropies(outputs: np.ndarray, temperature: float) -> Uncertainty:
-    """The mutual information between class and weights, and the draws' mean entropy."""
+def entropies(outputs: np.ndarray, temperature: float, odds: Any = 0.0) -> Uncertainty:
+    """The mutual information between class and function, and the draws' mean entropy.
+
+    Outside the training domain, which has these `odds`, all the entropy is epistemic.
+    """
     each = special.softmax(outputs / temperature, axis=-1)
-    aleatoric = special.entr(each).sum(axis=-1).mean(axis=0)
-    total = special.entr(each.mean(axis=0)).sum(axis=-1)
+    aleatoric = special.entr(each).sum(axis=-1).mean(axis=0) / (1 + odds)
+    total = special.entr(np.exp(log_probabilities(outputs, temperature, odds))).sum(axis=-1)
     return Uncertainty(np.maximum(total - aleatoric, 0), aleatoric)
 
 
@@ -90,3 +136,18 @@ def calibrate_temperature(outputs: np.ndarray, y: np.ndarray) -> float:
         return 0.5 * (log_temperature / 0.3) ** 2 - fit
 
     return float(np.exp(optimize.minimize_scalar(cost, bounds=(-2, 3), method="bounded").x))
+
+
+def calibrate_spread(outputs: np.ndarray, y: np.ndarray) -> float:
+    """The factor for the draws' distances from their mean logits that held-out rows favour.
+
+    This is the posterior mode of its logarithm, under a prior that is uniform from 0 to 1.
+    """
+    mean = outputs.mean(axis=0)
+
+    def cost(log_factor: float) -> float:
+        found = log_probabilities(mean + np.exp(log_factor) * (outputs - mean), 1.0)
+        return -log_factor - found[np.arange(len(y)), y].sum()
+
+    search = {"bounds": (-7, 0), "method": "bounded", "options": {"xatol": 0.02}}
+    return float(np.exp(optimize.minimize_scalar(cost, **search).x))

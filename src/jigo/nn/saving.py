@@ -15,6 +15,7 @@ from .. import storage
 from ..errors import ModelError
 from ..storage import Record, Tree, Unstorable, objects
 from . import draws, laplace, mean_field, networks, vae_network
+from .domain import Domain
 from .estimators import BayesianClassifier, BayesianRegressor
 from .likelihoods import Categorical, Gaussian
 from .predictive import NoiseCalibration
@@ -112,6 +113,8 @@ def _of_draws(estimator: Any) -> Tree:
         found["probe"] = _probe(network, found["form"], estimator.n_features_in_)
         network = network.module
     found["network"] = _CATALOGUE.pack(network, _pack_own)
+    if estimator.domain_ is not None:
+        found["domain"] = estimator.domain_._asdict()
     if isinstance(estimator, BayesianRegressor):
         found["calibration"] = estimator.calibration_._asdict()
     return found
@@ -123,6 +126,7 @@ def _restore_draws(estimator: Any, contents: Tree, given: dict[str, Any]) -> Non
         likelihood = Categorical(len(estimator.classes_))
     else:
         estimator.calibration_ = NoiseCalibration(**contents["calibration"])
+    estimator.domain_ = Domain(**contents["domain"]) if "domain" in contents else None
     network, form = _unpack(contents["network"], given, "network"), contents["form"]
     if "added_outputs" in contents:
         width = estimator.n_features_in_
