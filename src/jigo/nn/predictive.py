@@ -12,6 +12,8 @@ from .likelihoods import noise_sd
 _LEVEL = 0.95
 #: The most that it multiplies a variance by, since with few rows one outlier is the quantile.
 _MOST_WIDENING = 4.0
+#: Longer odds would round the classes' probabilities to a tie.
+_MOST_ODDS = 1e8
 
 
 class Uncertainty(NamedTuple):
@@ -112,7 +114,7 @@ def log_probabilities(outputs: np.ndarray, temperature: float, odds: Any = 0.0) 
     """
     each = special.log_softmax(outputs / temperature, axis=-1)
     inside = special.logsumexp(each, axis=0) - np.log(len(outputs))
-    odds = np.reshape(odds, (-1, 1))
+    odds = np.reshape(np.minimum(odds, _MOST_ODDS), (-1, 1))
     with np.errstate(divide="ignore"):
         return np.logaddexp(inside, np.log(odds / outputs.shape[-1])) - np.log1p(odds)
 
