@@ -3,6 +3,7 @@
 import copy
 import warnings
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from itertools import islice
 from typing import Any, ClassVar, Self
 
@@ -18,6 +19,8 @@ from ..estimators import atomic
 from ..machine import single_threaded_blas
 from ..memory import require_memory
 from ..storage import FilePath
+from .columns import Columns
+from .empirical_bayes import Choice, Prior, choose_prior
 from .family import Family, sizes
 from .inputs import read_table
 from .seeding import MOST_ROWS, partition, some_rows
@@ -26,6 +29,8 @@ from .sweep import blocks
 
 #: Predictions after Gibbs sampling average over at most so many evenly spaced draws.
 _PREDICTIVE_DRAWS = 200
+#: ELBOs within so many nats are those of one optimum.
+_TIE = 0.1
 
 
 class Mixture(DensityMixin, BaseEstimator, ABC):
@@ -47,10 +52,18 @@ class Mixture(DensityMixin, BaseEstimator, ABC):
     n_draws: int
     n_warmup: int
     random_state: Any
+    _columns: Columns
 
     @abstractmethod
-    def _set_prior(self, X: Array) -> None:
-        """Check the prior's settings, and fill in those that the data decide."""
+    def _set_prior(self, X: Array) -> Any:
+        """Check the prior's settings, and fill in `_columns` and those that the data decide.
+
+        Returns the statistics of the partition at which they were chosen, or None.
+        """
+
+    @abstractmethod
+    def _log_dropped(self, values: Array, implied: Array) -> Array:
+        """The log density of each value in the dropped columns, which all components share."""
 
     @abstractmethod
     def _family(self) -> Family:
@@ -61,12 +74,12 @@ class Mixture(DensityMixin, BaseEstimator, ABC):
         return columns
 
     def _working(self, X: Array) -> Array:
-        """The rows in working units, as (columns, rows)."""
-        return np.ascontiguousarray(X.T)
+        """The kept columns in working units, as (columns, rows)."""
+        return np.ascontiguousarray(self._columns.select(X).T)
 
     def _original(self, name: str, values: Array) -> Array:
-        """A parameter, or "rows", in the units of the data."""
-        return values
+        """A parameter, or "rows", in the units and columns of the data."""
+        return values if name == "weights" else self._columns.expand(values)
 
     def _log_jacobian(self) -> float:
         """What a row's log density gains in going from working units to those of the data."""
@@ -75,6 +88,14 @@ class Mixture(DensityMixin, BaseEstimator, ABC):
     def _even(self, x: Array) -> Array:
         """Working rows on a scale on which plain distance compares them fairly."""
         return x
+
+    def _log_shared(self, X: Array) -> Array:
+        """What each row's log density gains in going from `_working(X)` to X."""
+        columns = self._columns
+        if not len(columns.dropped):
+            return np.full(len(X), self._log_jacobian())
+        each = self._log_dropped(X[:, columns.dropped], columns.implied(columns.select(X)))
+        return each.sum(axis=1) + self._log_jacobian()
 
     # Learning.
 
@@ -120,16 +141,23 @@ class Mixture(DensityMixin, BaseEstimator, ABC):
         alpha = require_above("weight_concentration_prior", self.weight_concentration_prior)
         X = read_table(self, X, self._DOMAIN, reset=True)
         self._require_memory(*X.shape)
-        self._set_prior(X)
         self.weight_concentration_prior_ = alpha
+        known = self._set_prior(X)
         problem = Problem(self._family(), alpha, self._working(X))
         rng = generator(self.random_state, "random_state")
-        paths = (
-            list(islice(problem.ascend(self._start(problem, rng), tolerance), self.max_iter))
-            for _ in range(self.n_init)
-        )
+
+        def ascend(state: Any) -> list[Fit]:
+            return list(islice(problem.ascend(state, tolerance), self.max_iter))
+
+        paths = (ascend(self._start(problem, rng)) for _ in range(self.n_init))
         path = max(paths, key=lambda path: path[-1].elbo)
-        path = [fit._replace(elbo=fit.elbo + len(X) * self._log_jacobian()) for fit in path]
+        if known is not None and (spare := self.n_components - len(sizes(known))) >= 0:
+            padded = combine(lambda a: np.concatenate([a, np.zeros((spare, *a.shape[1:]))]), known)
+            other = ascend(problem.family.prior.absorb(padded))
+            # In a tie, the path from k-means is the one that `history` should show.
+            path = other if other[-1].elbo > path[-1].elbo + _TIE else path
+        shared = self._log_shared(X).sum()
+        path = [fit._replace(elbo=fit.elbo + shared) for fit in path]
         if self.method == "variational":
             return path, []
         chain = problem.gibbs(path[-1].state, rng)
@@ -145,6 +173,10 @@ class Mixture(DensityMixin, BaseEstimator, ABC):
             f"{count:,} components of {columns:,} columns" + f", in {draws:,} draws," * bool(draws),
             "Lower n_components" + " or n_draws" * bool(draws) + ", or use fewer columns.",
         )
+
+    def _choose_prior(self, family: Family, x: Array, estimate: Callable[[Any], Prior]) -> Choice:
+        problem = Problem(family, self.weight_concentration_prior_, x)
+        return choose_prior(problem, estimate, self._even, self.n_components)
 
     def _start(self, problem: Problem, rng: np.random.Generator) -> Any:
         x = some_rows(problem.x, rng)
@@ -189,8 +221,17 @@ class Mixture(DensityMixin, BaseEstimator, ABC):
 
     def log_joint(self, X: Any) -> Array:
         """The log predictive density of each row jointly with each label: (rows, components)."""
+        X = self._read(X)
+        return self._log_kept(X) + self._log_shared(X)[:, None]
+
+    def _read(self, X: Any) -> Array:
+        check_is_fitted(self, "weights_")
+        return read_table(self, X, self._DOMAIN, reset=False)
+
+    def _log_kept(self, X: Array) -> Array:
+        """`log_joint` without the part that components share, which could swamp its digits."""
         (state, weights), family = self._predictive(), self._family()
-        x = self._working(read_table(self, X, self._DOMAIN, reset=False))
+        x = self._working(X)
         what = f"{len(self.weights_):,} components for each of {x.shape[1]:,} rows"
         require_memory(
             4 * len(self.weights_) * x.shape[1], what, "Pass some of the rows at a time."
@@ -201,7 +242,7 @@ class Mixture(DensityMixin, BaseEstimator, ABC):
                 joint = family.log_predictive(state, x[:, rows]) + np.log(weights)[:, None]
                 joint = joint.reshape(-1, len(result), joint.shape[1])
                 result[:, rows] = joint[0] if len(joint) == 1 else special.logsumexp(joint, 0)
-        return result.T + self._log_jacobian()
+        return result.T
 
     def score_samples(self, X: Any) -> Array:
         """The log posterior predictive density of each row, which integrates to one."""
@@ -213,11 +254,11 @@ class Mixture(DensityMixin, BaseEstimator, ABC):
 
     def predict_proba(self, X: Any) -> Array:
         """The probability that each new row comes from each component."""
-        return special.softmax(self.log_joint(X), axis=1)
+        return special.softmax(self._log_kept(self._read(X)), axis=1)
 
     def predict(self, X: Any) -> Array:
         """The likeliest component of each row, among those that hold data."""
-        joint = self.log_joint(X)
+        joint = self._log_kept(self._read(X))
         occupied = self.counts_ >= min(0.5, self.counts_.max())
         return np.where(occupied, joint, -np.inf).argmax(axis=1)
 
@@ -235,7 +276,7 @@ class Mixture(DensityMixin, BaseEstimator, ABC):
         require_memory(size, f"{n_samples:,} new rows", "Lower n_samples.")
         rng = generator(self.random_state if random_state is None else random_state, "random_state")
         chosen = rng.choice(len(weights), n_samples, p=weights)
-        rows = np.empty((n_samples, self.n_features_in_))
+        rows = np.empty((n_samples, len(self._columns.kept)))
         for k, count in zip(*np.unique(chosen, return_counts=True), strict=True):
             rows[chosen == k] = state[k].predict().sample(int(count), seed=int(rng.integers(2**31)))
         return self._original("rows", rows), chosen % len(self.weights_)

@@ -5,18 +5,21 @@ from typing import Any
 import numpy as np
 
 from ..conjugate.data import REAL
-from ..conjugate.statistics import Array, ratio
+from ..conjugate.statistics import Array
 from ..errors import ModelError, require_above, require_choice
 from ..estimators import varies
 from .base import Mixture
-from .family import Family
+from .columns import Columns
+from .empirical_bayes import Prior
+from .family import Family, sizes
 from .inputs import shaped
+from .normal_priors import NormalPrior, fitted, limited, rounding_variances, vague
 from .normals import DiagonalNormals, FullNormals
-from .seeding import partition, some_rows
 
-#: By default a component is expected to have at most this share of each column's variance.
-_VARIANCE_SHARE = 0.1
-_CLUSTERS = 10
+#: With this many rows for each entry of a full covariance, the vague prior is enough.
+_PLENTY = 200
+#: The sd of a dropped column about its implied value, in its own sds. It keeps the density finite.
+_SLACK = 1e-3
 
 
 class GaussianMixture(Mixture):
@@ -25,7 +28,8 @@ class GaussianMixture(Mixture):
     weights ~ Dirichlet(α, ..., α),  Σₖ ~ InverseWishart(ν, Ψ),  μₖ ~ Normal(m, Σₖ / κ).
 
     The default prior follows each column's mean and variance, so a change of origin or of units
-    changes the fit in just the same way.
+    changes the fit in just the same way. Unless `covariance_prior` is given, constant, duplicated
+    and collinear columns have no effect on the clusters.
 
     Args:
         n_components: The most components.
@@ -33,11 +37,10 @@ class GaussianMixture(Mixture):
         method: "variational" for mean-field coordinate ascent, or "gibbs" to sample from there.
         weight_concentration_prior: α. The smaller, the more a component must explain to stay.
         mean_prior: m; by default the mean of the data.
-        mean_precision_prior: κ, the number of rows that m is worth; by default one that lets the
-            means range over three times the spread of the data, which is usually 0.01.
-        degrees_of_freedom_prior: ν; by default the least whole number at which E[Σ] = Ψ exists.
-        covariance_prior: Ψ, as a number, a diagonal or a matrix; by default a tenth of each
-            column's variance, or less if the clusters are far apart for their size.
+        mean_precision_prior: κ, the number of rows that m is worth; by default at most 0.1.
+        degrees_of_freedom_prior: ν. The larger, the more alike the covariances are.
+        covariance_prior: Ψ, as a number, a diagonal or a matrix. By default κ, ν and Ψ are chosen
+            by their evidence. They are vague if rows are plentiful, ν is given or Σ is diagonal.
         tol: Coordinate ascent stops when the ELBO gains less than this for each row.
         max_iter: The most iterations of coordinate ascent.
         n_init: Starts of coordinate ascent, of which the one with the highest ELBO is kept.
@@ -84,26 +87,46 @@ class GaussianMixture(Mixture):
         self.tol, self.max_iter, self.n_init = tol, max_iter, n_init
         self.n_draws, self.n_warmup, self.random_state = n_draws, n_warmup, random_state
 
-    def _set_prior(self, X: Array) -> None:
+    def _set_prior(self, X: Array) -> Any:
         require_choice("covariance_type", self.covariance_type, ["full", "diag"])
         full, d = self.covariance_type == "full", X.shape[1]
+        given, df = self.covariance_prior, self.degrees_of_freedom_prior
+        self._columns = Columns.of(X) if given is None else Columns.every(d)
         # Working from the first row makes the spread of a constant column exactly zero.
         x = np.subtract(X.T, X[0][:, None], order="C")
         self._centre, spread = X[0] + x.mean(axis=1), x.std(axis=1)
         self._scale = np.where(varies(X) & (spread > 0), spread, 1.0)
+        x = self._working(X)
+        self._rounding = rounding_variances(x) if given is None else np.zeros(d)
 
+        default, start = vague(x, full), None
+        if full and given is None and df is None and len(X) < _PLENTY * len(x) ** 2:
+            default, start = self._learn_prior(x, default)
         mean = self._centre if self.mean_prior is None else self.mean_prior
         self.mean_prior_ = np.full(d, shaped("mean_prior", mean, (), (d,)))
-        shares, kappa = _variance_shares(self._working(X)), self.mean_precision_prior
-        self.mean_precision_prior_ = require_above(
-            "mean_precision_prior", shares.min() / 10 if kappa is None else kappa
-        )
-        df, least = self.degrees_of_freedom_prior, d - 1 if full else 0
+        kappa = default.kappa if self.mean_precision_prior is None else self.mean_precision_prior
+        self.mean_precision_prior_ = require_above("mean_precision_prior", kappa)
+        df = default.df + (d - len(x)) * full if df is None else df
         self.degrees_of_freedom_prior_ = require_above(
-            "degrees_of_freedom_prior", least + 3 if df is None else df, least
+            "degrees_of_freedom_prior", df, d - 1 if full else 0
         )
-        given = self.covariance_prior
-        given = shares * self._scale**2 if given is None else given
+        self.covariance_prior_ = (
+            self._covariances(default.scatter, full) if given is None else self._given_scatter(full)
+        )
+        return start
+
+    def _learn_prior(self, x: Array, fallback: NormalPrior) -> tuple[NormalPrior, Any]:
+        def estimate(statistics: Any) -> Prior:
+            prior, penalty = fitted(statistics, fallback)
+            return Prior(self._normals(np.zeros(len(x)), prior), prior, penalty)
+
+        choice = self._choose_prior(self._normals(np.zeros(len(x)), fallback), x, estimate)
+        return limited(
+            choice.prior.settings, sizes(choice.statistics), fallback.df
+        ), choice.statistics
+
+    def _given_scatter(self, full: bool) -> Array:
+        given, d = self.covariance_prior, len(self._scale)
         scatter = shaped("covariance_prior", given, (), (d,), *[(d, d)] * full)
         scatter = scatter if scatter.ndim == 2 else np.diag(np.full(d, scatter))
         unit = scatter / np.outer(self._scale, self._scale)
@@ -112,48 +135,60 @@ class GaussianMixture(Mixture):
                 f"covariance_prior={given!r} is not valid. Give positive variances, or a "
                 "symmetric positive definite matrix."
             )
-        self.covariance_prior_ = scatter if full else np.diagonal(scatter).copy()
+        return scatter if full else np.diagonal(scatter).copy()
+
+    def _normals(self, mean: Array, prior: NormalPrior) -> Family:
+        kind = FullNormals if prior.scatter.ndim == 2 else DiagonalNormals
+        return kind(mean, *prior, self._rounding)
 
     def _family(self) -> Family:
-        kind = FullNormals if self.covariance_prior_.ndim == 2 else DiagonalNormals
-        return kind(
-            (self.mean_prior_ - self._centre) / self._scale,
-            self.mean_precision_prior_,
+        # The marginal of the prior over the kept columns.
+        kept, df, scatter = (
+            self._columns.kept,
             self.degrees_of_freedom_prior_,
-            self.covariance_prior_ / self._squared_scale(),
+            self.covariance_prior_,
         )
-
-    def _squared_scale(self) -> Array:
-        full = self.covariance_prior_.ndim == 2
-        return np.outer(self._scale, self._scale) if full else self._scale**2
+        scale = self._scale[kept]
+        if scatter.ndim == 2:
+            df -= len(self._columns.dropped)
+            scatter = scatter[np.ix_(kept, kept)] / np.outer(scale, scale)
+        else:
+            scatter = scatter[kept] / scale**2
+        mean = (self.mean_prior_ - self._centre)[kept] / scale
+        return self._normals(mean, NormalPrior(self.mean_precision_prior_, df, scatter))
 
     def _size(self, columns: int) -> int:
         return columns**2 if self.covariance_type == "full" else 2 * columns
 
     def _working(self, X: Array) -> Array:
-        return np.subtract(X.T, self._centre[:, None], order="C") / self._scale[:, None]
+        X, centre, scale = map(self._columns.select, (X, self._centre, self._scale))
+        return np.subtract(X.T, centre[:, None], order="C") / scale[:, None]
 
     def _original(self, name: str, values: Array) -> Array:
+        if name == "weights":
+            return values
         if name == "covariances":
-            return values * self._squared_scale()
-        return values if name == "weights" else self._centre + self._scale * values
+            return self._covariances(values, self.covariance_prior_.ndim == 2)
+        centre, scale = map(self._columns.select, (self._centre, self._scale))
+        return self._columns.expand(centre + scale * values)
+
+    def _covariances(self, values: Array, full: bool) -> Array:
+        """From the kept columns in working units to all columns in those of the data."""
+        columns, scale = self._columns, self._columns.select(self._scale)
+        slack = (_SLACK * self._scale[columns.dropped]) ** 2
+        if not full:
+            values = values * scale**2
+            return columns.join(values, values @ columns.slopes**2 + slack)
+        values = values * np.outer(scale, scale)
+        for _ in range(2):
+            values = columns.join(values, values @ columns.slopes).mT
+        values[..., columns.dropped, columns.dropped] += slack
+        return values
 
     def _log_jacobian(self) -> float:
-        return -float(np.log(self._scale).sum())
+        return -float(np.log(self._columns.select(self._scale)).sum())
 
-
-def _variance_shares(x: Array) -> Array:
-    """The variance to expect of a component, in each column of the standardised rows `x`.
-
-    A fixed share would inflate clusters that are tiny beside the gaps between them, so it is
-    limited to a generous multiple of the variance within k-means clusters. The seed is fixed,
-    which keeps the prior the same for every `random_state` and `n_components`.
-    """
-    rng = np.random.default_rng(0)
-    x = some_rows(x, rng)
-    members = partition(x, int(np.clip(x.shape[1] // 10, 1, _CLUSTERS)), rng)
-    within = np.mean((x - ratio(x @ members.T, members.sum(axis=1)) @ members) ** 2, axis=1)
-    # A column that takes one value in each cluster says nothing about their size.
-    return np.where(
-        within > 1e-24, np.minimum(_CLUSTERS * within, _VARIANCE_SHARE), _VARIANCE_SHARE
-    )
+    def _log_dropped(self, values: Array, implied: Array) -> Array:
+        sd = _SLACK * self._scale[self._columns.dropped]
+        # Student's t with 3 degrees of freedom, so one row off the pattern cannot swamp a score.
+        return np.log(2 / (np.pi * sd)) - 2 * np.log1p(((values - implied) / sd) ** 2)

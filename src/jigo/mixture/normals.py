@@ -17,9 +17,14 @@ _MOST_CANCELLATION = 1e7
 
 
 class _Normals(Family, ABC):
+    """A row's log likelihood is averaged over its rounding, with the variances `rounding`."""
+
+    rounding: Array
+
     def _likelihood(self, mean: Array, root: Array, log_scale: Array) -> Likelihood:
         """log_scale - |root (x - mean)|² / 2 - log(2π) d / 2. A diagonal root is a vector."""
-        offset = log_scale - mean.shape[-1] * LOG_TWO_PI / 2
+        blur = (root**2 @ self.rounding).reshape(len(mean), -1).sum(axis=1)
+        offset = log_scale - (mean.shape[-1] * LOG_TWO_PI + blur) / 2
 
         def direct(x: Array) -> Array:
             return offset[:, None] - _distances(mean, root, x) / 2
@@ -48,10 +53,12 @@ def _distances(mean: Array, root: Array, x: Array) -> Array:
 class FullNormals(_Normals):
     """Λ ~ Wishart(df, scatter⁻¹), and μ is normal about `mean` with the precision kappa · Λ."""
 
-    def __init__(self, mean: Array, kappa: float, df: float, scatter: Array) -> None:
+    def __init__(
+        self, mean: Array, kappa: float, df: float, scatter: Array, rounding: Array
+    ) -> None:
         inverse = np.linalg.inv(np.linalg.cholesky(scatter))
         super().__init__(NormalWishart(mean, kappa, df, inverse.T @ inverse))
-        self.dimension = len(mean)
+        self.dimension, self.rounding = len(mean), rounding
 
     def features(self, x: Array) -> Array:
         d = self.dimension
@@ -65,9 +72,15 @@ class FullNormals(_Normals):
         d, (rows, columns) = self.dimension, np.tril_indices(self.dimension)
         moments = np.zeros((len(sums), d + 1, d + 1))
         moments[:, :, 0], moments[:, rows + 1, columns + 1] = sums[:, : d + 1], sums[:, d + 1 :]
+        moments[:, 1:, 1:] += sums[:, :1, None] * np.diag(self.rounding)
         # Cholesky's method would fail on a component with fewer rows than columns.
         values, vectors = np.linalg.eigh(moments, "L")
         return Triangle(sums[:, 0], upper(np.sqrt(np.maximum(values, 0))[..., None] * vectors.mT))
+
+    def summarise(self, weights: Array, x: Array) -> Triangle:
+        exact = super().summarise(weights, x)
+        root = np.sqrt(exact.n[:, None, None] * np.diag(np.r_[0, self.rounding]))
+        return exact.merge(Triangle(np.zeros(()), root)) if self.rounding.any() else exact
 
     def _scatter_tril(self, state: Any) -> Array:
         df, _, tril = state.student()
@@ -113,8 +126,11 @@ class FullNormals(_Normals):
 class DiagonalNormals(_Normals):
     """Each column on its own, with the prior of `FullNormals` in one dimension."""
 
-    def __init__(self, mean: Array, kappa: float, df: float, scatter: Array) -> None:
+    def __init__(
+        self, mean: Array, kappa: float, df: float, scatter: Array, rounding: Array
+    ) -> None:
         super().__init__(NormalGamma(mean, kappa, df / 2, scatter / 2))
+        self.rounding = rounding
 
     def features(self, x: Array) -> Array:
         return np.concatenate([np.ones((1, x.shape[1])), x, x * x])
@@ -122,7 +138,12 @@ class DiagonalNormals(_Normals):
     def statistics(self, sums: Array) -> Moments:
         n, (first, second) = sums[:, :1], np.split(sums[:, 1:], 2, axis=1)
         mean = ratio(first, n)
-        return Moments(np.broadcast_to(n, mean.shape), mean, np.maximum(second - first * mean, 0))
+        scatter = np.maximum(second - first * mean, 0) + n * self.rounding
+        return Moments(np.broadcast_to(n, mean.shape), mean, scatter)
+
+    def summarise(self, weights: Array, x: Array) -> Moments:
+        exact = super().summarise(weights, x)
+        return exact._replace(scatter=exact.scatter + exact.n * self.rounding)
 
     def expected(self, state: Any) -> Likelihood:
         logs = special.digamma(state.shape) - np.log(state.rate) - 1 / state.kappa

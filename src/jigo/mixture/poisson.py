@@ -12,8 +12,14 @@ from ..conjugate.statistics import Array, Counts
 from ..distributions.special import draw_log_gamma
 from ..errors import ModelError, require_above
 from .base import Mixture
+from .columns import Columns
+from .empirical_bayes import Prior
 from .family import Family, Likelihood
 from .inputs import shaped
+
+#: With this many rows for each column, an exponential prior is enough.
+_PLENTY = 100
+_LEAST_RATE = 0.01
 
 
 class Poissons(Family):
@@ -51,7 +57,8 @@ class PoissonMixture(Mixture):
     column. The predictive is a mixture of negative binomials.
 
     Args:
-        shape_prior: The shape of the gamma prior.
+        shape_prior: The shape of the gamma prior. By default it is chosen by its evidence, or is 1
+            where rows are plentiful or `rate_prior` is given.
         rate_prior: Its rate, for all columns or for each; by default the one that makes the
             prior's mean that of the column.
 
@@ -70,7 +77,7 @@ class PoissonMixture(Mixture):
         *,
         method: str = "variational",
         weight_concentration_prior: float = 0.001,
-        shape_prior: float = 1.0,
+        shape_prior: float | None = None,
         rate_prior: Any = None,
         tol: float = 1e-6,
         max_iter: int = 1000,
@@ -85,23 +92,49 @@ class PoissonMixture(Mixture):
         self.tol, self.max_iter, self.n_init = tol, max_iter, n_init
         self.n_draws, self.n_warmup, self.random_state = n_draws, n_warmup, random_state
 
-    def _set_prior(self, X: Array) -> None:
-        self.shape_prior_, rate = require_above("shape_prior", self.shape_prior), self.rate_prior
-        if rate is None:
-            rate = self.shape_prior_ * len(X) / np.maximum(X.sum(axis=0), 1)
-        self.rate_prior_ = np.full(X.shape[1], shaped("rate_prior", rate, (), X.shape[1:]))
+    def _set_prior(self, X: Array) -> Any:
+        shape, rate, start = self.shape_prior, self.rate_prior, None
+        d, means = X.shape[1], np.maximum(X.sum(axis=0), 1) / len(X)
+        self._columns = Columns.of(X, sums_only=True) if rate is None else Columns.every(d)
+        if shape is None and rate is None and len(X) < _PLENTY * len(self._columns.kept):
+            shape, start = self._learn_shape(self._working(X), self._columns.select(means))
+        self.shape_prior_ = require_above("shape_prior", 1.0 if shape is None else shape)
+        rate = self.shape_prior_ / means if rate is None else rate
+        self.rate_prior_ = np.full(d, shaped("rate_prior", rate, (), (d,)))
         if self.rate_prior_.min() <= 0:
             raise ModelError(f"rate_prior={rate!r} is not valid. Give numbers above 0.")
+        return start
+
+    def _learn_shape(self, x: Array, means: Array) -> tuple[float, Any]:
+        """The shape of the most evidence, from 1 to where a typical prior is worth one row."""
+        shapes = np.geomspace(1, max(np.median(means), 1), 16)[:, None, None]
+
+        def estimate(counts: Counts) -> Prior:
+            after, rates = shapes + counts.events, shapes / means
+            evidence = special.gammaln(after) - after * np.log(rates + counts.n)
+            evidence -= special.gammaln(shapes) - shapes * np.log(rates)
+            shape = shapes[evidence.sum(axis=(1, 2)).argmax()].item()
+            return Prior(Poissons(GammaPoisson(shape, shape / means)), shape)
+
+        choice = self._choose_prior(Poissons(GammaPoisson(1, 1 / means)), x, estimate)
+        return choice.prior.settings, choice.statistics
 
     def _family(self) -> Family:
-        return Poissons(GammaPoisson(self.shape_prior_, self.rate_prior_))
+        return Poissons(GammaPoisson(self.shape_prior_, self._columns.select(self.rate_prior_)))
+
+    def _log_dropped(self, values: Array, implied: Array) -> Array:
+        # A column that was all zeros keeps the prior's mean, so that a new count is possible.
+        least = np.minimum(self.shape_prior_ / self.rate_prior_[self._columns.dropped], _LEAST_RATE)
+        rates = np.maximum(implied, least)
+        return values * np.log(rates) - rates - log_factorial(values)
 
     def _even(self, x: Array) -> Array:
         # The square root of a Poisson count has about the same variance at any rate.
         return np.sqrt(x)
 
     def _original(self, name: str, values: Array) -> Array:
-        return values.astype(np.int64) if name == "rows" else values
+        values = np.maximum(super()._original(name, values), 0)
+        return values.round().astype(np.int64) if name == "rows" else values
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -2,10 +2,12 @@
 
 from typing import Any
 
+import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from .. import storage
 from ..storage import objects
+from .columns import Columns
 from .gaussian import GaussianMixture
 from .lda import LDA
 from .poisson import PoissonMixture
@@ -19,6 +21,7 @@ _FITTED = {
     "PoissonMixture": (*_MIXTURE, "shape_prior", "rate_prior", "rates"),
     "LDA": (*_ASCENT, "doc_topic_prior", "topic_word_prior", "components"),
 }
+_PER_COLUMN = {"GaussianMixture": "mean_prior", "PoissonMixture": "rate_prior"}
 _CATALOGUE = objects.Catalogue()
 
 
@@ -32,8 +35,10 @@ def save(estimator: Any, path: storage.FilePath) -> None:
     }
     if not isinstance(estimator, LDA):
         contents["partitions"] = estimator._partitions._asdict()
+        contents["columns"] = estimator._columns._asdict()
     if isinstance(estimator, GaussianMixture):
         contents["units"] = {"centre": estimator._centre, "scale": estimator._scale}
+        contents["rounding"] = estimator._rounding
     storage.write(path, "mixture", contents)
 
 
@@ -43,9 +48,15 @@ def restore(contents: storage.Tree) -> Any:
     objects.set_fitted(estimator, _FITTED[name], contents["fitted"])
     if isinstance(estimator, GaussianMixture):
         estimator._centre, estimator._scale = (contents["units"][k] for k in ("centre", "scale"))
+        estimator._rounding = contents.get("rounding", np.zeros(len(estimator._scale)))
     if not isinstance(estimator, LDA):
         # A file may hold only the setting.
         alpha = estimator.weight_concentration_prior
         vars(estimator).setdefault("weight_concentration_prior_", alpha)
+        estimator._columns = (
+            Columns(**contents["columns"])
+            if "columns" in contents
+            else Columns.every(len(contents["fitted"][_PER_COLUMN[name]]))
+        )
         estimator._partitions = type(estimator._family().prior.statistics)(**contents["partitions"])
     return estimator

@@ -83,11 +83,11 @@ class Problem:
         tried: set[tuple[int, int]] = set()
         while pairs := [pair for pair in _neighbours(fit) if pair not in tried]:
             tried.add(pairs[0])
-            joined = self.family.prior.absorb(_joined(fit.state.statistics, *pairs[0]))
-            loss = self._log_evidence(fit.state) - self._log_evidence(joined)
+            merged = self.family.prior.absorb(joined(fit.state.statistics, *pairs[0]))
+            loss = self._log_evidence(fit.state) - self._log_evidence(merged)
             if loss > _HOPELESS * (sizes(fit.state.statistics)[pairs[0][1]] + _FEW_ROWS):
                 continue
-            trial = self.step(joined)
+            trial = self.step(merged)
             for _ in range(_PATIENCE):
                 if trial.elbo > fit.elbo:
                     break
@@ -143,9 +143,9 @@ def _neighbours(fit: Fit) -> list[tuple[int, int]]:
     return list(dict.fromkeys(map(tuple, pairs.tolist())))
 
 
-def _joined(statistics: Any, kept: int, emptied: int) -> Any:
+def joined(statistics: Any, kept: int, emptied: int) -> Any:
     both = reordered(statistics, [kept]).merge(reordered(statistics, [emptied]))
     result = combine(np.array, statistics)
-    for field, joined in zip(result, both, strict=True):
-        field[kept], field[emptied] = joined[0], 0
+    for field, merged in zip(result, both, strict=True):
+        field[kept], field[emptied] = merged[0], 0
     return result
