@@ -199,6 +199,7 @@ def test_japanese_headers(read):
 
 REFUSED = {
     "unnamed last column": ("y;x;g\n1990;2;a;5\n1991;3;b;6\n", "Line 2", "header lacks"),
+    "note after a last separator": ("y;x;g\n1;2;a;\n2;3;b;late\n", "Line 3", "4 cells"),
     "row names or decimals": ("y,x,g\n1,5,2,a\n2,5,3,b\n", "Line 2", "decimal comma"),
     "space in a label": ("y x g\n1 2 Ely\n3 4 New York\n", "Line 3", "4 cells", "quotes"),
     "gap among spaces": ("y x g\n1 2 a\n3  b\n", "Line 3", "2 cells", '--sep " "'),

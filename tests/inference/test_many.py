@@ -191,6 +191,15 @@ def test_small_fits_travel_in_batches_and_one_that_kills_its_worker_is_singled_o
     assert [key for key, fit in fits.items() if fit.error] == [30]
 
 
+def test_functions_that_all_see_the_last_data_set_are_refused():
+    with pytest.raises(jg.ModelError, match=r"for 0 and 1 build the same model.* last value"):
+        jg.sample_many([lambda: line(*shop(k)) for k in range(3)])  # noqa: B023
+    numbers = iter(range(3))
+    fits = by_key(jg.sample_many([lambda: line(*shop(next(numbers))) for _ in range(3)]))
+    for number in range(3):
+        assert_as_sample(fits[number], line(*shop(number)))
+
+
 def test_a_broken_pool_costs_only_time():
     pool = Pickling(lambda batch: len(pool.sizes) > 2 and futures.BrokenExecutor())
     with pytest.warns(RuntimeWarning, match="go on in this process") as caught:

@@ -111,6 +111,8 @@ def test_names_that_would_clash_in_xarray():
 def test_labels_stay_text_in_a_terminal():
     post = fit_with(HOSTILE)
     assert post.labels("a") == [f"a[{label}]" for label in HOSTILE]
+    for shown in post.summary(), jg.ModelError(HOSTILE[1]), jg.ConvergenceWarning(HOSTILE[1]):
+        assert r"\x1b[2J" in str(shown) and not {"\x1b", "\u202e"} & set(str(shown))
     lines = repr(post).split("\n")
     assert all(line.isprintable() for line in lines) and "a[東京都]" in repr(post)
     assert len(lines) == 2 + len(post.summary())

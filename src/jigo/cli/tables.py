@@ -161,6 +161,9 @@ def _delimited(name: str, text: str, names: Sequence[str], dialect: Dialect) -> 
         # Only quotes show that the last cell is there, but empty.
         grid.widths[1:] += [lines[k - 1].rstrip().endswith(' ""') for k in table.lines]
     if _has_row_names(table, grid.widths[1:], lines, sep):
+        tell(
+            f"Each row of {name} has one more cell than the header. The first is read as its name."
+        )
         table = replace(table, header=["", *table.header])
     _require_rectangular(table, grid.widths[1:], lines, sep)
     cells = table.cells.iloc[:, : len(table.header)]
@@ -172,9 +175,10 @@ def _has_row_names(table: Table, widths: np.ndarray, lines: list[str], sep: str)
     width, first = len(table.header), table.cells[0]
     if not len(first) or (widths != width + 1).any() or not first.is_unique:
         return False
-    if (table.cells[width] == "").all():
+    is_quoted, empty = lines[table.lines[0] - 1].lstrip().startswith('"'), table.cells[width] == ""
+    if empty.all() or (empty.any() and not is_quoted):
+        # The rows end in a separator.
         return False
-    is_quoted = lines[table.lines[0] - 1].lstrip().startswith('"')
     is_whole = first.str.fullmatch("[0-9]{1,15}").all()
     if sep == "," and not (is_quoted and is_whole):
         # A decimal comma that has no quotes also makes one more cell.

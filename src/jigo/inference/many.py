@@ -26,6 +26,7 @@ from jigo.inference.methods import request_for
 from jigo.inference.remote import as_executor, dumps
 from jigo.inference.sampling import sample
 from jigo.machine import available_cores
+from jigo.modelling.fingerprint import Fingerprint
 from jigo.modelling.models import Model, model, undecorated
 
 Source = Model | Callable[[], Model]
@@ -74,7 +75,7 @@ def sample_many(
         threads = max(1, min(cores, len(models))) if isinstance(models, Sized) else cores
         workers, cores = _Workers.local(threads), cores // threads
     plan = _plan(cores or 1, options)
-    return _fits(_jobs(models, root), plan, workers)
+    return _fits(_jobs(_without_late_binding(models), root), plan, workers)
 
 
 def _plan(cores: int, options: Mapping[str, Any]) -> Plan:
@@ -89,6 +90,42 @@ def _plan(cores: int, options: Mapping[str, Any]) -> Plan:
     require_count("draws", draws := settings.pop("draws"))
     goal = Goal.of(int(draws), settings.pop("target_ess"), settings.pop("max_draws"))
     return Plan(request_for(None, goal.most, seed=0, **settings), goal, cores)  # type: ignore[arg-type]
+
+
+def _without_late_binding(models: Any) -> Any:
+    """Refuse functions made in a loop, which all see the last value of the loop's variable.
+
+    Such functions may still differ, as by simulating data, so the first two models are built.
+    """
+    if type(models) not in (dict, list, tuple) or len(models) < 2:
+        return models
+    sources = dict(models if isinstance(models, dict) else enumerate(models))
+    keys = list(itertools.islice(sources, 2))
+    one, other = (undecorated(sources[key]) or sources[key] for key in keys)
+    if one is other or not inspect.isfunction(one) or _binding(one) != _binding(other):
+        return models
+    for key in keys:
+        try:
+            sources[key] = sources[key]()
+        except Exception as error:
+            sources[key] = error
+    one, other = (sources[key] for key in keys)
+    are_models = isinstance(one, Model) and isinstance(other, Model)
+    if are_models and not Fingerprint.of(one, points=[]).diff(other):
+        raise ModelError(
+            f"The functions for {keys[0]!r:.60} and {keys[1]!r:.60} build the same model. Those "
+            "that a loop makes all see the last value of its variables. Bind each one's data, as "
+            "in functools.partial(my_model, x, y)."
+        )
+    return sources
+
+
+def _binding(function: Any) -> list[int]:
+    """What is equal for two functions that have the same code and the same variables."""
+    if not inspect.isfunction(function):
+        return []
+    defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
+    return list(map(id, [function.__code__, *(function.__closure__ or ()), *defaults]))
 
 
 def _jobs(models: Any, root: int) -> Iterator[Job]:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from jigo.errors import ModelError, printable
+from jigo.errors import ModelError, printable, visible
 from jigo.modelling.data import first_true, position
 from jigo.modelling.sites import Observation
 from jigo.posterior.censoring import Censoring
@@ -75,7 +75,7 @@ def ranking(scores: Mapping[str, LeaveOneOut]) -> pd.DataFrame:
         "weight": stacking_weights(pointwise),
         "bad_k": [score.bad_k for score in scores.values()],
     }
-    return pd.DataFrame(columns, list(scores))
+    return pd.DataFrame(columns, [visible(k) if isinstance(k, str) else k for k in scores])
 
 
 def _described(fits: object) -> str:
