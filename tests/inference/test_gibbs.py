@@ -206,10 +206,10 @@ def test_a_bound_that_is_discrete_and_a_label_that_is_summed():
     @jg.model
     def bounded():
         n = jg.param("n", jg.DiscreteUniform(1, 3))
-        x, z = jg.param("x", jg.Uniform(0, n)), jg.param("z", jg.Bernoulli(0.5))
+        x, z = jg.param("x", jg.Uniform(0, n)), jg.param("z", jg.DiscreteUniform(0, 9))
         jg.observe("y", jg.Normal(x + z, 1), 2.0)
 
-    n, z = np.arange(1, 4)[:, None], np.arange(2)
+    n, z = np.arange(1, 4)[:, None], np.arange(10)
     chances = (stats.norm.cdf(n + z - 2) - stats.norm.cdf(z - 2)) / n
     chances /= chances.sum()
     assert "z: summed out" in bounded().explain()

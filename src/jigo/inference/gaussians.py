@@ -15,6 +15,7 @@ from jigo.errors import ModelError, require_choice, require_count, warn_of
 from jigo.inference import shared
 from jigo.inference.evidence import EvidencePosterior, normalised, refusal
 from jigo.memory import require_memory
+from jigo.modelling.coupling import require_unimodal_priors
 from jigo.modelling.density import Density, Point
 from jigo.modelling.minibatch import Minibatch
 from jigo.modelling.models import Model, require_model
@@ -91,6 +92,7 @@ def laplace(
         restarts: how many random starts follow the first. The highest mode is used.
     """
     model = require_model(model, "laplace")
+    require_unimodal_priors(model.program, "a normal approximation")
     cores = shared.require_sizes(model, draws, chains, cores, copies=4)
     shared.require_restarts(model, restarts)
     with shared.fitting(seed) as rng:
@@ -152,6 +154,7 @@ def variational(
         device: "gpu" keeps the data and runs the log density there.
     """
     model = require_model(model, "variational")
+    require_unimodal_priors(model.program, "a normal approximation")
     cores = shared.require_sizes(model, draws, chains, cores, copies=4)
     size = model.program.size
     what = f"The {_FEWEST_CHECKED} draws that check a fit of {size:,} parameters"

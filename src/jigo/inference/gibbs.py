@@ -1,4 +1,4 @@
-"""Gibbs sampling: `method="gibbs"`, and NUTS for models whose discrete parts cannot be summed."""
+"""The methods that use gradients, which become steps of a Gibbs sweep if the model needs one."""
 
 from __future__ import annotations
 
@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 
 from jigo.compiler import Runner
-from jigo.errors import ModelError, require_count
+from jigo.errors import ModelError, require_above, require_count
 from jigo.inference.chains import PythonChain, Request, Sampler, generators
 from jigo.inference.gibbs_nuts import NutsStep
-from jigo.inference.trajectories import ACCEPT, DEPTH, WARMUP, judge_trajectories
-from jigo.modelling.ranges import starting_values
+from jigo.inference.trajectories import ACCEPT, DEPTH, WARMUP, hamiltonian, judge_trajectories
+from jigo.modelling.coupling import FEW_VALUES
+from jigo.modelling.ranges import hull, starting_values
 from jigo.modelling.routines import State
+from jigo.modelling.sites import Parameter, Program
 from jigo.modelling.starts import no_start
 from jigo.modelling.sweep import Sweep
 from jigo.modelling.updates import Given, Update
@@ -27,6 +29,33 @@ _ATTEMPTS, _REPAIRS = 20, 50
 _WORK_FOR_THREADS = 500_000
 
 
+def nuts(
+    request: Request,
+    *,
+    warmup: int = WARMUP,
+    target_accept: float = ACCEPT,
+    max_depth: int = DEPTH,
+) -> Sampler:
+    require_count("max_depth", max_depth, 1, DEEPEST)
+    return _gradient_based(request, Settings(warmup, target_accept, max_depth))
+
+
+def hmc(
+    request: Request,
+    *,
+    warmup: int = WARMUP,
+    target_accept: float = ACCEPT,
+    trajectory_length: float = 2.0,
+) -> Sampler:
+    length = require_above("trajectory_length", trajectory_length)
+    return _gradient_based(request, Settings(warmup, target_accept, DEPTH, length))
+
+
+def _gradient_based(request: Request, settings: Settings) -> Sampler:
+    needs_gibbs = request.model.needs_gibbs(request.rewrite)
+    return (within_gibbs if needs_gibbs else hamiltonian)(request, settings)
+
+
 def gibbs(
     request: Request,
     *,
@@ -36,17 +65,30 @@ def gibbs(
     conditionals: Conditionals | None = None,
 ) -> Sampler:
     require_count("max_depth", max_depth, 1, DEEPEST)
-    settings, model = Settings(warmup, target_accept, max_depth), request.model
+    return within_gibbs(request, Settings(warmup, target_accept, max_depth), conditionals)
+
+
+def within_gibbs(
+    request: Request, settings: Settings, conditionals: Conditionals | None = None
+) -> Sampler:
+    """A sweep whose continuous block takes one transition of NUTS or HMC."""
+    if request.device:
+        raise ModelError(
+            "This model has discrete parameters or mixture priors that need Gibbs steps, which run "
+            "on the CPU alone. Leave device= out."
+        )
+    model, warmup = request.model, settings.warmup
     size = model.program.size
     request.require_memory(len(STATS.names or ()) + size, 3 * warmup * size)
     conditionals = {} if conditionals is None else conditionals
     sweep = model.sweep(
         request.method, conditionals, rewrite=request.rewrite, native=request.native
     )
-    given = [Given(model.program, site, conditionals[site.name]) for site in sweep.given]
+    given = [Given(sweep.program, site, conditionals[site.name]) for site in sweep.given]
     updates, density = [*sweep.updates, *given], sweep.density
     kernels = [sweep.joint, *(update.kernel for update in updates if update.kernel)]
     kernels += [density.posterior] if density else []
+    kernels += [move.kernel for jump in sweep.jumps for move in jump.moves]
     return Sampler(
         model.program.parameters,
         STATS if density else np.dtype([("lp", np.float64)]),
@@ -57,6 +99,20 @@ def gibbs(
         functools.partial(judge_trajectories, density, settings) if density else lambda x: (x, []),
         threads=not given and sum(kernel.cost for kernel in kernels) >= _WORK_FOR_THREADS,
     )
+
+
+def _dispersed(
+    program: Program, labels: list[Parameter], rng: np.random.Generator
+) -> dict[str, np.ndarray]:
+    """Values that differ from chain to chain, so that R-hat shows any label that stays put."""
+    chain: int = rng.bit_generator.seed_seq.spawn_key[-1]  # type: ignore[attr-defined]
+    values = {}
+    for site in labels:
+        low, high = hull(program, site)
+        if site.initial is None and (high - low).max() < FEW_VALUES:
+            offsets = np.random.default_rng(0).integers(FEW_VALUES, size=site.shape)
+            values[site.name] = low + (offsets + chain) % (high - low + 1)
+    return values
 
 
 class _Chain(PythonChain):
@@ -76,19 +132,24 @@ class _Chain(PythonChain):
         self._current = State(sweep.program)
         self._joint = Runner(sweep.joint, self._current.packed)
         self._steps = {update: update.start(self._current, rng) for update in updates}
+        sites = sweep.program.parameters
+        declared = [site.name in sweep.declared.sites for site in sites]
+        self._declared = np.repeat(declared, [site.node.size for site in sites])
         with np.errstate(all="ignore"):
-            self._start(rng)
+            self._start(rng, [jump.label for jump in sweep.jumps])
+        sweep.constraints.require_movable(self._current)
         self._nuts = NutsStep(sweep, settings, self._current, rng) if sweep.density else None
 
-    def _start(self, rng: np.random.Generator) -> None:
+    def _start(self, rng: np.random.Generator, coupled: list[Parameter]) -> None:
         """Find possible values. Labels drawn from their priors seldom all suit the data."""
         repairs = [
             step
             for update, step in self._steps.items()
             if update.parameters[0].discrete and not isinstance(update, Given)
         ]
-        for _ in range(_ATTEMPTS):
-            start = starting_values(self._program, rng)
+        for attempt in range(_ATTEMPTS):
+            labels = {} if attempt else _dispersed(self._program, coupled, rng)
+            start = starting_values(self._program, rng, labels)
             for name, value in start.items():
                 self._current.values[name][...] = value
             for _ in range(_REPAIRS if repairs else 1):
@@ -129,7 +190,8 @@ class _Chain(PythonChain):
                     continue
                 if nuts:
                     self.stats[kept] = nuts.chain.stats[0]
-                self.values[kept], log_densities[kept] = self._current.packed, log_density
+                self.values[kept] = self._current.packed[self._declared]
+                log_densities[kept] = log_density
                 state["kept"] = kept = kept + 1
 
     def _sweep(self, gain: float) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from typing import Any
 
 import jax
@@ -9,20 +10,23 @@ import numpy as np
 
 from jigo.caching import cached
 from jigo.compiler import Runner, unpack
+from jigo.inference.gibbs_jumps import JumpStep
 from jigo.inference.trajectories import target_of
 from jigo.modelling.routines import State
 from jigo.modelling.starts import no_start
 from jigo.modelling.sweep import Sweep
 from jigo.samplers import STATS, Chain, Settings, streams
 from jigo.samplers.chain import NEW
-from jigo.samplers.hamiltonian import evaluate
+from jigo.samplers.hamiltonian import evaluate, match_precisions
 from jigo.samplers.lanes import SOURCES, call, pointer
 from jigo.samplers.memory import Layout
 
 
 def _compile(sources: str) -> Any:
     @cached
-    def refresh(workspace: np.ndarray, at: Layout, states: np.ndarray, report: bool) -> None:
+    def refresh(
+        workspace: np.ndarray, at: Layout, states: np.ndarray, precisions: np.ndarray, report: bool
+    ) -> None:
         """Compute the report at the chain's position, or else the density and its gradient."""
         sources  # noqa: B018
         memory: Any = pointer(workspace)
@@ -31,6 +35,7 @@ def _compile(sources: str) -> Any:
         if report:
             call(at.report, memory, point, at.settings, at.reported, at.scratch)
         else:
+            match_precisions(memory, at, state.rank, precisions)
             evaluate(memory, at, state.rank, point)
 
     return refresh
@@ -47,7 +52,12 @@ class NutsStep:
     ) -> None:
         assert sweep.density is not None
         self._density = density = sweep.density
-        self._state, target = state, target_of(density)
+        # Correlations that change with the labels cannot be in the metric.
+        changing = any(move.coordinates.shape[1] > 1 for j in sweep.jumps for move in j.moves)
+        self._state, target = state, dataclasses.replace(target_of(density), diagonal=changing)
+        if sweep.jumps:
+            # One step size must serve labels that warm-up has seldom seen.
+            settings = dataclasses.replace(settings, target_accept=max(0.9, settings.target_accept))
         stream = streams(int(rng.integers(2**63)), 1)[0]
         #: It keeps its latest draw alone.
         self.chain = chain = Chain(
@@ -64,6 +74,14 @@ class NutsStep:
         self._supports = [
             (site, Runner(kernel, state.packed)) for site, kernel in sweep.moving_supports
         ]
+        self._precisions = np.zeros(at.dimension)
+        given = memory[at.settings : at.settings + density.posterior.sizes[1]]
+        self._jumps = [JumpStep(jump, density, state, given, rng) for jump in sweep.jumps]
+
+    def _position(self) -> np.ndarray:
+        at = self.chain.layout
+        point = at.slots + int(self.chain.state["slot"]) * at.slot_size
+        return self.chain.workspace[point : point + at.dimension]
 
     def __call__(self) -> bool:
         """Take one step, and say whether warm-up was over before it."""
@@ -72,15 +90,21 @@ class NutsStep:
             place[...] = value
         if chain.state["phase"] != NEW:
             self._follow_bounds()
-            _refresh(chain.workspace, chain.layout, chain.states, False)
+            self._precisions[:] = 0
+            for jump in self._jumps:
+                jump.write_precisions(self._precisions)
+            _refresh(chain.workspace, chain.layout, chain.states, self._precisions, False)
         chain.state["kept"] = 0
         # A budget of one gradient is spent by any transition.
         chain.run(1)
         if chain.failed:
             program = self._density.program
             raise no_start(program, State.split(program, self._state.packed))
-        if not (keeps := chain.kept > 0):
-            _refresh(chain.workspace, chain.layout, chain.states, True)
+        keeps, refits = chain.kept > 0, chain.state["window"] < len(chain.windows)
+        for jump in self._jumps:
+            jump(self._position(), 0.0 if keeps else 1.0 if refits else 0.1)
+        if self._jumps or not keeps:
+            _refresh(chain.workspace, chain.layout, chain.states, self._precisions, True)
         chain.check()
         for place, value in self._moved:
             place[...] = value
@@ -88,11 +112,10 @@ class NutsStep:
 
     def _follow_bounds(self) -> None:
         """Where another step has moved a bound, the same value has new coordinates."""
-        chain, density = self.chain, self._density
+        density = self._density
         for site, runner in self._supports:
             prior = jax.tree.unflatten(jax.tree.structure(site.distribution), runner())
-            point = chain.layout.slots + chain.state["slot"] * chain.layout.slot_size
-            free = unpack(chain.workspace[point:], density.shapes)[density.parameters.index(site)]
+            free = unpack(self._position(), density.shapes)[density.parameters.index(site)]
             found = prior.support.unconstrain(self._state.values[site.name])
             # A value that has rounded to a bound stands for one just inside it.
             free[...] = np.nan_to_num(found, posinf=36.0, neginf=-36.0)

@@ -9,8 +9,8 @@ from typing import Any
 from jigo.devices import accelerator
 from jigo.errors import ModelError, require_choice, require_count, require_probability, whole_seed
 from jigo.inference.chains import Request, Sampler
-from jigo.inference.gibbs import gibbs
-from jigo.inference.trajectories import ACCEPT, hmc, nuts
+from jigo.inference.gibbs import gibbs, hmc, nuts
+from jigo.inference.trajectories import ACCEPT
 from jigo.inference.walks import metropolis
 from jigo.modelling.models import Model
 
@@ -50,13 +50,7 @@ def request_for(
 
 
 def sampler_for(request: Request) -> Sampler:
-    within_gibbs = request.method == "nuts" and request.model.needs_gibbs(request.rewrite)
-    if within_gibbs and request.device:
-        raise ModelError(
-            "This model has discrete parameters that need Gibbs steps, which run on the CPU alone. "
-            "Leave device= out, or sum them out with jg.Mixture or jg.HiddenMarkov."
-        )
-    return _METHODS["gibbs" if within_gibbs else request.method](request, **request.options)
+    return _METHODS[request.method](request, **request.options)
 
 
 def _given(method: str, options: dict[str, Any]) -> dict[str, Any]:

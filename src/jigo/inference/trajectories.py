@@ -7,11 +7,11 @@ import weakref
 
 import numpy as np
 
-from jigo.errors import name_some, require_above, require_count
+from jigo.errors import name_some
 from jigo.inference.chains import Request, Sampler
 from jigo.modelling.density import Density
 from jigo.posterior.diagnostics import diagnose
-from jigo.samplers import DEEPEST, STATS, Chain, Settings, Target, run_chains, streams
+from jigo.samplers import STATS, Chain, Settings, Target, run_chains, streams
 
 WARMUP, ACCEPT, DEPTH = 300, 0.8, 10
 #: Rotating a field makes a step about ten times as dear, and a draw nearly independent.
@@ -19,29 +19,7 @@ _TRIAL, _TRIAL_DRAWS, _TRIAL_ESS = Settings(150, ACCEPT, 6), 300, 25
 _TRIALS: weakref.WeakKeyDictionary[Density, bool] = weakref.WeakKeyDictionary()
 
 
-def nuts(
-    request: Request,
-    *,
-    warmup: int = WARMUP,
-    target_accept: float = ACCEPT,
-    max_depth: int = DEPTH,
-) -> Sampler:
-    require_count("max_depth", max_depth, 1, DEEPEST)
-    return _follow(request, Settings(warmup, target_accept, max_depth))
-
-
-def hmc(
-    request: Request,
-    *,
-    warmup: int = WARMUP,
-    target_accept: float = ACCEPT,
-    trajectory_length: float = 2.0,
-) -> Sampler:
-    length = require_above("trajectory_length", trajectory_length)
-    return _follow(request, Settings(warmup, target_accept, DEPTH, length))
-
-
-def _follow(request: Request, settings: Settings) -> Sampler:
+def hamiltonian(request: Request, settings: Settings) -> Sampler:
     size = request.model.program.size
     request.require_memory(STATS.itemsize // 8, (3 * settings.warmup + 100) * size)
     density = request.density()

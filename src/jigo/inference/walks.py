@@ -16,6 +16,7 @@ from jigo.inference.chains import PythonChain, Request, Sampler, generators
 from jigo.inference.proposals import Proposal, Proposer
 from jigo.inference.shared import kept
 from jigo.modelling.black_box import BlackBox
+from jigo.modelling.coupling import require_unimodal_priors
 from jigo.modelling.density import Density
 from jigo.samplers import Target, streams
 from jigo.samplers.callback import Callback
@@ -47,6 +48,7 @@ def metropolis(
 
 
 def _adaptive(request: Request, warmup: int | None, thin: int, target_accept: float) -> Sampler:
+    require_unimodal_priors(request.model.program, "Metropolis")
     density = request.density(centre=False)
     dimension, size = density.region.shape[1], density.size
     if warmup is None:

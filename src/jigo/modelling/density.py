@@ -47,6 +47,7 @@ class Density:
 
     Discrete parameters are summed out by `sums`, and `complete` draws them back. For a step of
     Gibbs, parameters of any kind may be `held`: their values are then the last of the settings.
+    Those that are `coupled` move in these coordinates, so an effect's map may depend on them.
 
     With `centre`, hierarchical effects get coordinates that depend on settings, which the
     sampler fits. The settings are then the precisions of all effects followed by their intercepts.
@@ -66,6 +67,7 @@ class Density:
         device: str | None = None,
         sums: Sequence[Enumeration] = (),
         held: Sequence[Parameter] = (),
+        coupled: Sequence[Parameter] = (),
     ) -> None:
         self.program, self.native, self.sums, self.held = program, native, sums, held
         self.device = device
@@ -83,7 +85,7 @@ class Density:
         self._in_sums = {site for enumeration in sums for site in enumeration.terms}
         self._others = [site for site in program.parameters if site.discrete or site in held]
         self.shapes = [site.free_shape or () for site in self.parameters]
-        hierarchy = self._hierarchy(self.parameters if centre else [], fields)
+        hierarchy = self._hierarchy(self.parameters if centre else [], fields, coupled)
         self.fields = hierarchy.fields
         self.effects = hierarchy.effects | self.fields
         self._order = [site for site in hierarchy.order() if site not in self._others]
@@ -92,7 +94,7 @@ class Density:
         self._effect_sites = [site for site in self.parameters if site.name in self.effects]
         sites: list[Any] = program.likelihood
         if held:
-            moving = terms_with(program, depends([site.node for site in self.parameters]))
+            moving = terms_with(program, depends([s.node for s in (*self.parameters, *coupled)]))
             sites = [site for site in moving if site not in self.parameters]
         with float64():
             self.terms = {
@@ -101,11 +103,16 @@ class Density:
                 if site not in self._in_sums
             }
 
-    def _hierarchy(self, sites: Sequence[Parameter], fields: bool) -> Hierarchy:
+    def _hierarchy(
+        self, sites: Sequence[Parameter], fields: bool, coupled: Sequence[Parameter]
+    ) -> Hierarchy:
         """The effects among `sites`, with maps that depend on nothing summed out or held."""
-        others = depends([site.node for site in self._others])
+        labels = depends([site.node for site in coupled])
+        others = depends([site.node for site in self._others]) & ~labels
         sites = [site for site in sites if not depends(site.distribution) & others]
-        hierarchy = Hierarchy(self.program, sites, self.program.of(Factor) if fields else [])
+        hierarchy = Hierarchy(
+            self.program, sites, self.program.of(Factor) if fields else [], labels
+        )
         for name, effect in hierarchy.effects.items() if others else ():
             path = itertools.takewhile(lambda step: not depends(step) & others, effect.path)
             hierarchy.effects[name] = dataclasses.replace(effect, path=list(path))
@@ -176,9 +183,16 @@ class Density:
             return total
         return total - (point.log_prior - point.log_plain_prior)
 
+    @property
+    def setting_shapes(self) -> list[Shape]:
+        return [site.shape for site in (*self._effect_sites * 2, *self.held)]
+
     def _argument_shapes(self) -> list[Shape]:
-        effects = [site.shape for site in self._effect_sites]
-        return self.shapes + effects * 2 + [site.shape for site in self.held]
+        return self.shapes + self.setting_shapes
+
+    def log_posterior(self, *arrays: Any) -> Any:
+        """For traced unconstrained values of each parameter, followed by the settings."""
+        return self._of_arrays(self._log_posterior, *arrays)
 
     def _of_arrays(self, function: Callable[[Point], Any], *arrays: Any) -> Any:
         return function(self.at(arrays[: len(self.shapes)], arrays[len(self.shapes) :]))

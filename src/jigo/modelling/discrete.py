@@ -195,9 +195,9 @@ def enumerations(program: Program, parameters: Sequence[Parameter]) -> list[Enum
     return [enumeration for enumeration in found if enumeration.cheap]
 
 
-def summable(program: Program) -> list[Enumeration]:
+def summable(program: Program, besides: Sequence[Parameter] = ()) -> list[Enumeration]:
     """The sums that can stand in for discrete parameters."""
-    candidates = left_over(program, ())
+    candidates = [site for site in left_over(program, ()) if site not in besides]
     if not candidates:
         return []
     # The map onto a continuous parameter's support must not change from one state to the next.

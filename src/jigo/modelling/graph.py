@@ -130,6 +130,20 @@ def derive(function: Callable[..., Any], *arguments: Value) -> Value:
         return flatten(jax.make_jaxpr(function)(*types), arguments)[0]
 
 
+def derive_tree(function: Callable[..., Any], *arguments: Any) -> Any:
+    """`derive` for pytrees, such as distributions. The function sees known leaves as they are."""
+    nodes = nodes_in(arguments)
+
+    def of_arrays(*arrays: Any) -> Any:
+        given = dict(zip(nodes, arrays, strict=True))
+        return function(*jax.tree.map(lambda x: given[x] if isinstance(x, Node) else x, arguments))
+
+    types = (jax.ShapeDtypeStruct(node.shape, node.dtype) for node in nodes)
+    with float64():
+        program, shapes = jax.make_jaxpr(of_arrays, return_shape=True)(*types)
+        return jax.tree.unflatten(jax.tree.structure(shapes), flatten(program, nodes))
+
+
 class Replay:
     """Evaluates parts of the graph, each once, for given values of the parameters.
 

@@ -14,7 +14,9 @@ import numpy as np
 from jigo.compiler import Runner
 from jigo.distributions import Flat
 from jigo.errors import ModelError, generator, printable, require_choice, require_count
+from jigo.modelling.augmentation import augmented, has_mixture_prior
 from jigo.modelling.black_box import BlackBox
+from jigo.modelling.coupling import Coupling, couplings
 from jigo.modelling.data import as_array, convert
 from jigo.modelling.density import Density
 from jigo.modelling.discrete import Enumeration, left_over, summable
@@ -109,9 +111,16 @@ class Model:
         return summable(self.program)
 
     def needs_gibbs(self, rewrite: bool = True) -> bool:
-        """Whether NUTS alone would leave a parameter out, or have none to move."""
+        """Whether NUTS alone would leave a parameter out, keep its labels, or have none to move."""
         kinds = {site.discrete for site in self.program.parameters if site.node.size}
-        return kinds == {True} or bool(left_over(self.program, self.sums if rewrite else ()))
+        if True not in kinds:
+            return any(map(has_mixture_prior, self.program.parameters))
+        sums = self.sums if rewrite else ()
+        return kinds == {True} or bool(left_over(self.program, sums) or self._couplings)
+
+    @functools.cached_property
+    def _couplings(self) -> list[Coupling]:
+        return couplings(augmented(self.program, ()))
 
     def sweep(
         self, method: str, conditionals: Any, *, rewrite: bool = True, native: bool = True
@@ -132,9 +141,8 @@ class Model:
         key = conjugate, rewrite, native, *given
         with self._lock:
             if key not in self._sweeps:
-                sums = self.sums if rewrite and not conjugate else ()
                 self._sweeps[key] = Sweep(
-                    self.program, sums, given, conjugate=conjugate, rewrite=rewrite, native=native
+                    self.program, given, conjugate=conjugate, rewrite=rewrite, native=native
                 )
             return self._sweeps[key]
 
@@ -179,9 +187,9 @@ class Model:
         require_choice("method", method, ["nuts", "hmc", "metropolis", "gibbs"])
         if isinstance(self.function, BlackBox):
             return Text.of([repr(self), 'Backend: python, for method="metropolis" alone'])
-        if method == "gibbs" or (method == "nuts" and self.needs_gibbs()):
+        if method == "gibbs" or (method in ("nuts", "hmc") and self.needs_gibbs()):
             sweep = self.sweep(method, dict.fromkeys(conditionals, callable))
-            title = "Gibbs sweep:" if method == "gibbs" else "Gibbs within NUTS:"
+            title = "Gibbs sweep:" if method == "gibbs" else f"Gibbs within {method.upper()}:"
             lines = [repr(self), title, *(f"  {line}" for line in sweep.describe())]
             return Text.of(lines + (_running(sweep.density) if sweep.density else []))
         density = self.density(centre=method != "metropolis")

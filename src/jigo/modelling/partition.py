@@ -91,14 +91,16 @@ def _valid(distribution: Distribution, ndim: int) -> Any:
     return jax.vmap(one)(rows) if rows else one({})[None]
 
 
-class Links:
-    """Which elements of some parameters, numbered in order, meet in an element of a term."""
+class FactorGraph:
+    """Which of `size` variables meet in an element of a term.
 
-    def __init__(self, parameters: Sequence[Parameter], sites: Sequence[Site]) -> None:
-        self.parameters = parameters
-        self.size = sum(site.node.size for site in parameters)
-        numbers = self.split(np.arange(self.size))
-        reach = Reach(numbers)
+    `numbers` gives the variable that each element of some nodes belongs to, or -1.
+    """
+
+    def __init__(
+        self, numbers: Mapping[Node, np.ndarray], sites: Sequence[Site], size: int
+    ) -> None:
+        self.size, reach = size, Reach(numbers)
         #: Each row lists elements that meet. A list that is too long to trace is one row.
         self._meetings: list[np.ndarray] = []
         self.sparse = True
@@ -112,10 +114,9 @@ class Links:
             if sources.shape[-1] > 1:
                 self._meetings.append(sources.reshape(-1, sources.shape[-1]))
 
-    def split(self, flat: np.ndarray) -> dict[Node, np.ndarray]:
-        nodes = [site.node for site in self.parameters]
-        parts = np.split(flat, np.cumsum([node.size for node in nodes])[:-1])
-        return {node: x.reshape(node.shape) for node, x in zip(nodes, parts, strict=True)}
+    @property
+    def linked(self) -> bool:
+        return bool(self._meetings)
 
     def _graph(self, pairs: Iterator[tuple[np.ndarray, np.ndarray]]) -> Any:
         from scipy import sparse
@@ -150,3 +151,16 @@ class Links:
             taken = {colours[k] for k in neighbours[starts[element] : starts[element + 1]]}
             colours[element] = min(set(range(len(taken) + 1)) - taken)
         return np.array(colours)
+
+
+class Links(FactorGraph):
+    """The factor graph of the elements of some parameters, numbered in order."""
+
+    def __init__(self, parameters: Sequence[Parameter], sites: Sequence[Site]) -> None:
+        self.parameters, size = parameters, sum(site.node.size for site in parameters)
+        super().__init__(self.split(np.arange(size)), sites, size)
+
+    def split(self, flat: np.ndarray) -> dict[Node, np.ndarray]:
+        nodes = [site.node for site in self.parameters]
+        parts = np.split(flat, np.cumsum([node.size for node in nodes])[:-1])
+        return {node: x.reshape(node.shape) for node, x in zip(nodes, parts, strict=True)}

@@ -84,8 +84,10 @@ def extremes(value: Value, program: Program | None = None) -> tuple[float, float
     return -np.inf, np.inf
 
 
-def starting_values(program: Program, rng: np.random.Generator) -> dict[str, np.ndarray]:
-    """A value for each parameter, on the scale of its prior given those before it."""
+def starting_values(
+    program: Program, rng: np.random.Generator, labels: dict[str, Any] | None = None
+) -> dict[str, np.ndarray]:
+    """A value for each parameter but these `labels`, on the scale of its prior given the others."""
     values: dict[str, Any] = {}
     replay = Replay(values)
     with float64(), np.errstate(all="ignore"):
@@ -93,7 +95,7 @@ def starting_values(program: Program, rng: np.random.Generator) -> dict[str, np.
             prior = replay(site.distribution)
             if site.discrete:
                 try:
-                    given = site.initial
+                    given = (labels or {}).get(site.name, site.initial)
                     value = prior.draw(rng, site.batch_shape) if given is None else given
                 except ValueError:
                     value = prior.support.interior(prior.event_shape)

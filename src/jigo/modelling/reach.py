@@ -5,14 +5,15 @@ This is a proof from the graph. A step that has no rule here mixes all that goes
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
 from jigo.compiler import ELEMENTWISE, bind
-from jigo.modelling.graph import Node, Step, Value, ancestors, depends, derive, nodes_in
+from jigo.devices import float64
+from jigo.modelling.graph import Node, Step, Value, ancestors, depends, derive, flatten, nodes_in
 from jigo.modelling.rewrites.rows import VIEWS
 from jigo.modelling.sites import Factor, Parameter, Program, Shape, Site, Variable
 
@@ -60,7 +61,22 @@ def _addends(value: Value) -> list[Value]:
         return [*(_addends(inputs[0]) if inputs[1:] else []), *_scaled(sign, inputs[-1])]
     if step.name == "mul" and not value.shape:
         return max(_scaled(*inputs), _scaled(*inputs[::-1]), key=lambda xs: sum(x.size for x in xs))
+    if step.name == "div" and not value.shape:
+        return [derive(jax.numpy.divide, part, inputs[1]) for part in _addends(inputs[0])]
+    if step.name == "select_n" and _is_barrier(*inputs):
+        return [derive(jax.numpy.where, test, *inputs[:0:-1]) for test in _conjuncts(inputs[0])]
     return [value]
+
+
+def _is_barrier(test: Value, *cases: Value) -> bool:
+    """Whether this is `where(test, 0, -inf)`, the logarithm of a single indicator."""
+    numbers = [x.item() for x in cases if isinstance(x, np.ndarray) and not x.ndim]
+    return numbers == [-np.inf, 0] and test.dtype == bool
+
+
+def _conjuncts(test: Value) -> list[Value]:
+    inputs = test.made_by("and", "reduce_and") if isinstance(test, Node) else ()
+    return [part for x in inputs for part in _conjuncts(x)] or [test]
 
 
 def _scaled(factor: Value, value: Value) -> list[Value]:
@@ -95,19 +111,30 @@ def _reduced(sources: Sources, axes: Sequence[int]) -> Sources:
 
 
 class Reach:
-    """Follows the numbers that `sources` gives to the elements of some nodes. -1 is no number."""
+    """Follows the numbers that `sources` gives to the elements of some nodes. -1 is no number.
 
-    def __init__(self, sources: Mapping[Node, np.ndarray]) -> None:
+    They pass through no node in `stop`.
+    """
+
+    def __init__(self, sources: Mapping[Node, np.ndarray], stop: Iterable[Node] = ()) -> None:
         self._found: dict[Node, Sources] = {node: x[..., None] for node, x in sources.items()}
-        self._seen = set(sources)
+        self._seen = {*sources, *stop}
+
+    def of(self, value: Value) -> Sources:
+        """The sources of each element of `value`."""
+        self._follow(value)
+        return self._of(value)
+
+    def _follow(self, tree: Any) -> None:
+        for node in ancestors(nodes_in(tree), self._seen):
+            if node not in self._seen and node.step and any(map(self._has, node.step.inputs)):
+                self._found[node] = self._through(node.step, node)
+            self._seen.add(node)
 
     def of_term(self, site: Site) -> Sources:
         """The sources of each element of the site's pointwise log density."""
         distribution, value = inputs_of(site)
-        for node in ancestors(nodes_in([distribution, value]), self._seen):
-            if node not in self._seen and node.step and any(map(self._has, node.step.inputs)):
-                self._found[node] = self._through(node.step, node)
-            self._seen.add(node)
+        self._follow([distribution, value])
         parts: list[Sources] = []
 
         def collect(leaf: Any, trailing: int) -> Any:
@@ -134,6 +161,9 @@ class Reach:
             return None
         if name in ELEMENTWISE or name == "stop_gradient":
             return _merged(reached, node.shape)
+        if name == "custom_jvp_call":
+            with float64():
+                return self.of(flatten(options["call_jaxpr"], inputs)[node.output])
         if name in _REDUCTIONS:
             return _reduced(reached[0], options["axes"])
         if name in JOINS:

@@ -12,12 +12,16 @@ import numpy as np
 from jigo.compiler import Kernel
 from jigo.devices import float64
 from jigo.errors import ModelError
+from jigo.modelling.augmentation import augmented
 from jigo.modelling.conjugacy import family_of, gaussian
+from jigo.modelling.constraints import Constraints
+from jigo.modelling.coupling import couplings, selected_priors
 from jigo.modelling.density import Density
-from jigo.modelling.discrete import Enumeration, enumerations, finite, left_over, links_of
+from jigo.modelling.discrete import Enumeration, enumerations, finite, left_over, links_of, summable
 from jigo.modelling.graph import Replay, depends
 from jigo.modelling.ranges import bounds
 from jigo.modelling.reach import terms_with
+from jigo.modelling.reversible_jump import ReversibleJump
 from jigo.modelling.rewrites import Term, rewritten, written
 from jigo.modelling.routines import of_values
 from jigo.modelling.sites import Parameter, Program, Site
@@ -40,17 +44,18 @@ class Sweep:
     """Updates for the discrete parameters and, if asked, the conjugate ones. NUTS gets the rest.
 
     Args:
-        sums: what NUTS need not condition on. Those parameters are drawn right after its step.
         given: the parameters that the user updates.
 
     Attributes:
+        declared: the model's own program. `program` also has the labels of its mixture priors.
+        constraints: on the labels that change one element at a time.
         density: that of the block for NUTS, if there is one.
+        jumps: the updates of labels that must move together with some of that block.
     """
 
     def __init__(
         self,
         program: Program,
-        sums: Sequence[Enumeration],
         given: Sequence[str],
         *,
         conjugate: bool,
@@ -58,21 +63,39 @@ class Sweep:
         native: bool,
     ) -> None:
         program.require_unknowns()
+        self.declared, program = program, augmented(program, given)
         self.program, self._rewrite, self._native = program, rewrite, native
+        self._piecemeal: list[Parameter] = []
         self._terms: dict[Site, Term] = {}
         self.given = [site for site in program.parameters if site.name in given]
         sites = [s for s in program.parameters if s.node.size and s not in self.given]
+        coupled = couplings(program, self.given)
+        labels = [coupling.label for coupling in coupled]
+        sites = [site for site in sites if site not in labels]
         continuous = [site for site in sites if not site.discrete]
+        # NUTS need not condition on what is summed out, which is drawn right after its step.
+        sums = summable(program, labels) if rewrite and not conjugate else []
         self.updates: list[Update] = [Enumerated(e, native, e.summary) for e in sums]
         self.updates += self._discrete([s for s in left_over(program, sums) if s in sites])
-        self.updates += self._conjugate(continuous) if conjugate else []
+        if conjugate:
+            local = {s for c in coupled for s in (*c.owners, *selected_priors(program, c.label))}
+            self.updates += self._conjugate([site for site in continuous if site not in local])
         held = [site for update in self.updates[len(sums) :] for site in update.parameters]
-        held = list(dict.fromkeys(held + self.given))
-        self.density = None
+        held = list(dict.fromkeys(held + self.given + labels))
+        self.density, self.jumps = None, []
         if any(site not in held for site in continuous):
             self.density = Density(
-                program, rewrite=rewrite, centre=rewrite, native=native, sums=sums, held=held
+                program,
+                rewrite=rewrite,
+                centre=rewrite,
+                native=native,
+                sums=sums,
+                held=held,
+                coupled=labels,
             )
+            self.jumps = [ReversibleJump(self.density, coupling) for coupling in coupled]
+        self._labels = labels
+        self.constraints = Constraints(program, self._piecemeal + labels, native)
 
     def _log_density(self, sites: Sequence[Parameter]) -> LogDensity:
         """The sum of the terms that depend on `sites`."""
@@ -94,6 +117,7 @@ class Sweep:
             )
         for site in sites:
             if not any(site in enumeration.parameters for enumeration in whole):
+                self._piecemeal += [] if site.event_ndim else [site]
                 yield from self._in_groups(site)
 
     def _in_groups(self, site: Parameter) -> Iterator[Update]:
@@ -145,7 +169,7 @@ class Sweep:
     @functools.cached_property
     def joint(self) -> Kernel:
         """The log density of the data and all parameters."""
-        total = self._sum_of([*self.program.parameters, *self.program.likelihood])
+        total = self._sum_of([*self.declared.parameters, *self.declared.likelihood])
         return of_values(self.program, lambda values: [total(values)], [], self._native)
 
     @functools.cached_property
@@ -153,7 +177,7 @@ class Sweep:
         """NUTS's parameters whose bounds are held, each with a kernel for its prior's arguments."""
         if self.density is None:
             return []
-        held = depends([site.node for site in self.density.held])
+        held = depends([site.node for site in self.density.held if site not in self._labels])
 
         def arguments(site: Parameter) -> Callable[..., Any]:
             return lambda values: jax.tree.leaves(Replay(values)(site.distribution))
@@ -167,6 +191,7 @@ class Sweep:
     def describe(self) -> list[str]:
         """A line for each block, in the order of the sweep."""
         blocks = [(self.density.parameters, "NUTS")] if self.density else []
+        blocks += [([jump.label], jump.description) for jump in self.jumps]
         lines = [*blocks, *((update.parameters, update.description) for update in self.updates)]
         lines += [([site], "draw from the conditional that you gave") for site in self.given]
         named = (f"{', '.join(site.name for site in sites)}: {how}" for sites, how in lines)

@@ -25,7 +25,7 @@ from jigo.modelling.updates import LogDensity, Step, Update
 _FEW_VALUES, _ACCEPTANCE = 8, 0.35
 
 
-class _Proposals:
+class Proposals:
     """Symmetric proposals for whole numbers, with a size of step for each element."""
 
     def __init__(
@@ -83,7 +83,7 @@ class Walk(Update):
 
     def start(self, state: State, rng: np.random.Generator) -> Step:
         runner, place = Runner(self.kernel, state.packed), state.values[self.parameters[0].name]
-        proposals = _Proposals(self.program, self.parameters[0], state, rng)
+        proposals = Proposals(self.program, self.parameters[0], state, rng)
 
         def step(gain: float) -> None:
             runner.settings[0][...], runner.settings[1][...] = proposals(place)
@@ -116,7 +116,7 @@ class Scan(Update):
         flat, result = place.reshape(-1), runner.outputs[0].reshape(1)
         if self._counts:
             return functools.partial(_transfer, runner, place.reshape(-1, place.shape[-1]), rng)
-        proposals = _Proposals(self.program, self.parameters[0], state, rng)
+        proposals = Proposals(self.program, self.parameters[0], state, rng)
 
         def step(gain: float) -> None:
             old, before = place.copy(), float(runner()[0])

@@ -80,6 +80,7 @@ def _refit(
         table = at.reported + 1 + state.reported
         refit_effects(memory, at, point, effects, table, positions, gradients)
         state.gradients += len(positions)
+    positions, gradients = positions[:, : at.dimension], gradients[:, : at.dimension]
     rank = at.largest_rank if full else 0
     rows, eigenvalues = fit_metric(positions, gradients, variances, rank, state.gradient_cost, rng)
     state.rank = set_metric(memory, at, variances, rows, eigenvalues)
@@ -153,7 +154,7 @@ def _compile(sources: str) -> Any:
         """Advance until `values` is full or about `budget` more gradients are spent."""
         sources  # noqa: B018
         memory, state, rng = pointer(workspace), states[0], pointer(stream)
-        positions, gradients, variances = history[0], history[1], history[0, -1]
+        positions, gradients, variances = history[0], history[1], history[0, -1, : at.dimension]
         spans = np.empty((DEEPEST + 1, 3), np.int64)
         limit = state.gradients + budget
         if state.phase == NEW:
@@ -187,6 +188,9 @@ def _compile(sources: str) -> Any:
             for i in range(at.dimension):
                 positions[state.tuned - 1, i] = memory[point + i]
                 gradients[state.tuned - 1, i] = memory[point + at.gradient + i]
+            held = at.settings + 2 * len(effects) - at.dimension
+            for i in range(at.dimension, positions.shape[1]):
+                positions[state.tuned - 1, i] = memory[held + i]
             first, end = windows[state.window, 0], windows[state.window, 1]
             if state.tuned == end:
                 x, g, full = (

@@ -28,9 +28,17 @@ from jigo.samplers.memory import Layout
 
 
 @compiled
-def _report(memory: Any, at: Layout, point: int, position: np.ndarray) -> None:
+def _return_to(memory: Any, at: Layout, point: int, count: int, draw: np.ndarray) -> None:
+    """A draw is a position, followed by the values of any parameters that it was conditioned on."""
     for i in range(at.dimension):
-        memory[point + i] = position[i]
+        memory[point + i] = draw[i]
+    for i in range(len(draw) - at.dimension):
+        memory[at.settings + 2 * count + i] = draw[at.dimension + i]
+
+
+@compiled
+def _report(memory: Any, at: Layout, point: int, count: int, draw: np.ndarray) -> None:
+    _return_to(memory, at, point, count, draw)
     call(at.report, memory, point, at.settings, at.reported, at.scratch)
 
 
@@ -54,7 +62,7 @@ def refit_effects(
     weights, effects, pulls = np.zeros(count), np.zeros(count), np.zeros(count)
     squares, products, strengths = np.zeros(count), np.zeros(count), np.zeros(count)
     for t in range(len(positions)):
-        _report(memory, at, point, positions[t])
+        _report(memory, at, point, count, positions[t])
         for j in range(count):
             spread = memory[spreads + j]
             stretch = 1 + memory[at.settings + j] * spread * spread
@@ -82,7 +90,7 @@ def refit_effects(
         precisions[j], intercepts[j] = (precision, intercept) if precision > 0 else (0.0, 0.0)
 
     for t in range(len(positions)):
-        _report(memory, at, point, positions[t])
+        _report(memory, at, point, count, positions[t])
         for j in range(count):
             spread = memory[spreads + j]
             root = math.sqrt(1 + precisions[j] * spread * spread)
@@ -91,8 +99,7 @@ def refit_effects(
     for j in range(count):
         memory[at.settings + j], memory[at.settings + count + j] = precisions[j], intercepts[j]
     for t in range(len(positions)):
-        for i in range(at.dimension):
-            memory[point + i] = positions[t, i]
+        _return_to(memory, at, point, count, positions[t])
         evaluate(memory, at, 0, point)
         for i in range(at.dimension):
             gradients[t, i] = memory[point + at.gradient + i]

@@ -40,6 +40,24 @@ def set_metric(
 
 
 @compiled
+def match_precisions(memory: Any, at: Layout, rank: int, precisions: np.ndarray) -> None:
+    """Rescale the metric so that its diagonal is `precisions`, wherever those are positive."""
+    for i in range(at.dimension):
+        if precisions[i] > 0:
+            column, variance = (
+                at.basis + (i - i % WIDTH) * rank + i % WIDTH,
+                memory[at.variances + i],
+            )
+            share = 1.0
+            for k in range(rank):
+                excess = memory[at.excess + k]
+                share -= excess / (1 + excess) * memory[column + k * WIDTH] ** 2 / variance
+            memory[at.variances + i] = max(share, 1e-9) / precisions[i]
+            for k in range(rank):
+                memory[column + k * WIDTH] *= math.sqrt(memory[at.variances + i] / variance)
+
+
+@compiled
 def widest(memory: Any, at: Layout, rank: int, positions: np.ndarray) -> float:
     """The largest standard deviation of any coordinate, in units of its typical speed."""
     count, sums, largest = len(positions), np.zeros((2, at.dimension)), 1.0

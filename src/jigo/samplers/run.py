@@ -44,6 +44,7 @@ class Target:
             are kept of each draw, and then the table that `effects.py` describes.
         region: the centre and the half-width of each coordinate's starting range.
         effects: the coordinates that are hierarchical effects.
+        diagonal: whether the metric must be.
     """
 
     density: Kernel | Callback
@@ -51,6 +52,7 @@ class Target:
     reported: int
     region: np.ndarray
     effects: np.ndarray
+    diagonal: bool = False
 
 
 @dataclass(frozen=True)
@@ -169,7 +171,7 @@ class Chain(AbstractChain):
         self.target, self.settings, self.values, self.stats = target, settings, values, stats
         self.layout = plan_memory(
             dimension,
-            largest_rank(dimension, density.cost),
+            0 if target.diagonal else largest_rank(dimension, density.cost),
             slots_needed(settings.max_depth),
             (density.pointers, report.pointers),
             (max(density.scratch_size, report.scratch_size), density.sizes[1], report.sizes[2]),
@@ -181,7 +183,9 @@ class Chain(AbstractChain):
         state["target_accept"], state["gradient_cost"] = settings.target_accept, density.cost
         state["reported"], state["trajectory_length"] = target.reported, settings.trajectory_length
         self.windows = windows(settings.warmup)
-        self.history = np.zeros((2, settings.warmup + 1, dimension))
+        # The settings beyond the effects' are the values that a Gibbs step conditions on.
+        held = density.sizes[1] - 2 * len(target.effects)
+        self.history = np.zeros((2, settings.warmup + 1, dimension + held))
         self.stream = stream.copy()
         self._budget = first_budget(step_cost.py_func(dimension, 0, density.cost))
 

@@ -27,12 +27,15 @@ _LONGEST_VECTOR = 10
 
 
 class Hierarchy:
-    """The effects, the population means and the fields of `factors` among `sites`, by name."""
+    """The effects, the population means and the fields of `factors` among `sites`, by name.
+
+    `labels` has the bits of the discrete parameters that an effect's map may depend on.
+    """
 
     def __init__(
-        self, program: Program, sites: Sequence[Parameter], factors: Sequence[Factor]
+        self, program: Program, sites: Sequence[Parameter], factors: Sequence[Factor], labels: int
     ) -> None:
-        self._parameters = program.parameters
+        self._parameters, self._labels = program.parameters, labels
         terms = [*program.parameters, *program.likelihood]
         roots = nodes_in([[getattr(s, f, None) for f in ("distribution", "value")] for s in terms])
         #: The nodes that each node goes into. None stands for a term of the log density.
@@ -82,7 +85,8 @@ class Hierarchy:
         scales = [x for op, x in path if op in ("mul", "div") and isinstance(x, Node)]
         # Scaling by a parameter that several elements share is the mark of a non-centred form.
         non_centred = scales and all(self._is_shared(scale, site) for scale in scales)
-        if not non_centred and not depends([prior.loc, prior.scale]):
+        switched = depends([x for _, x in path]) & self._labels
+        if not non_centred and not switched and not depends([prior.loc, prior.scale]):
             return None
         self._wait_for(site, [operand for _, operand in path])
         return Effect(site, path)
@@ -125,7 +129,9 @@ class Hierarchy:
                 continue
             steps = [("add", prior.loc), ("mul", prior.scale), *effect.path]
             others = [x for op, x in steps if x is not site.node or op not in ("add", "sub")]
-            if len(others) < len(steps) and not self._behind(others) & site.node.depends:
+            # A mean that followed the labels would link them all.
+            forbidden = site.node.depends | self._labels
+            if len(others) < len(steps) and not self._behind(others) & forbidden:
                 self._wait_for(site, others)
                 effects.append(effect)
         return PopulationMean(site, effects) if effects else None
