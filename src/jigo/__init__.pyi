@@ -24,6 +24,7 @@ from .distributions import HalfCauchy as HalfCauchy
 from .distributions import HalfNormal as HalfNormal
 from .distributions import HalfStudentT as HalfStudentT
 from .distributions import HiddenMarkov as HiddenMarkov
+from .distributions import Independent as Independent
 from .distributions import InverseGamma as InverseGamma
 from .distributions import Laplace as Laplace
 from .distributions import LKJCholesky as LKJCholesky

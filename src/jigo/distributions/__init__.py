@@ -20,6 +20,7 @@ from .counts import (
     Poisson,
 )
 from .fields import parameter
+from .independent import Independent
 from .markov import HiddenMarkov
 from .mixture import Mixture, ZeroInflated
 from .multivariate import Dirichlet, LKJCholesky, MultivariateNormal, MultivariateStudentT, Wishart
@@ -59,6 +60,7 @@ __all__ = [
     "HalfNormal",
     "HalfStudentT",
     "HiddenMarkov",
+    "Independent",
     "InverseGamma",
     "LKJCholesky",
     "Laplace",

@@ -13,6 +13,7 @@ from ..devices import float64
 from ..errors import ModelError, generator, require_count
 from . import ops
 from .blocks import BLOCK, ranges, stacked, streams, tabulated
+from .count_draws import as_counts
 from .fields import REQUIRED, Field, as_array, check_axes, check_values, show
 from .inversion import solve_quantile
 from .ops import Array, Shape
@@ -85,7 +86,7 @@ class Distribution:
         log_cdf = -rng.standard_exponential(shape)
         with float64():
             x = np.asarray(self.invert_tails(log_cdf, np.log(-np.expm1(log_cdf))))
-        return x.astype(np.int64) if self.support.discrete else x
+        return as_counts(x) if self.support.discrete else x
 
     def moments(self) -> tuple[Array, Array]:
         """The mean and the variance of each element."""

@@ -2,14 +2,14 @@
 
 import functools
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from . import ops
 from .base import Distribution
 from .ops import Array, Shape
-from .supports import Integers, Interval, Support
+from .supports import Integers, Interval, Product, Support, Vectors
 
 Family = TypeVar("Family", bound=Distribution)
 
@@ -53,9 +53,19 @@ def draw_categories(rng: np.random.Generator, probs: np.ndarray, shape: Shape) -
 
 
 def hull(members: Sequence[Support]) -> Support:
-    """The least interval that covers several supports of numbers. Vectors must share theirs."""
+    """The least interval that covers several supports, for each element if they are independent.
+
+    Other vectors must share their support.
+    """
     first = members[0]
-    if first.event_ndim or all(support is first for support in members):
+    if all(support is first for support in members):
+        return first
+    if all(type(support) is Vectors for support in members):
+        return Vectors(hull([support.element for support in members]))  # type: ignore[attr-defined]
+    if all(type(support) is Product for support in members):
+        columns = zip(*(support.members for support in members), strict=True)  # type: ignore[attr-defined]
+        return Product(list(map(hull, columns)))
+    if first.event_ndim:
         return first
     lows, highs = [support.low for support in members], [support.high for support in members]
     return (Integers if first.discrete else Interval)(
@@ -68,17 +78,27 @@ def hull(members: Sequence[Support]) -> Support:
 def hull_of_batch(dist: Distribution) -> tuple[Support, bool]:
     """A support that covers the last batch axis, and whether the members' own may be smaller."""
     support = dist.support
-    low, high = support.low, support.high
-    if np.ndim(low) == np.ndim(high) == 0:
+    if type(support) is Product:
+        covers, smaller = zip(*(_cover(x, -1) for x in support.members), strict=True)
+        return Product(covers), any(smaller)
+    if np.ndim(support.low) == np.ndim(support.high) == 0:
         return support, False
-    if support.event_ndim:
-        return member(dist, 0).support, False
+    if type(support) is Vectors:
+        cover, is_smaller = _cover(support.element, -2)
+        return Vectors(cover), is_smaller
+    return (member(dist, 0).support, False) if support.event_ndim else _cover(support, -1)
+
+
+def _cover(support: Any, axis: int) -> tuple[Support, bool]:
+    low, high = support.low, support.high
+    if not (sizes := [x.shape[axis] for x in (low, high) if np.ndim(x) >= -axis]):
+        return support, False
     cover = type(support)(
-        ops.min(low, axis=-1) if np.ndim(low) else low,
-        ops.max(high, axis=-1) if np.ndim(high) else high,
+        ops.min(low, axis=axis) if np.ndim(low) >= -axis else low,
+        ops.max(high, axis=axis) if np.ndim(high) >= -axis else high,
         open_low=support.open_low,
     )
-    return cover, max(np.shape(low)[-1:] + np.shape(high)[-1:]) > 1
+    return cover, max(sizes) > 1
 
 
 def log_density_beside(dist: Distribution, x: Array, massive: Array) -> Array:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..machine import available_cores
+from .count_draws import put
 from .ops import Shape
 
 #: Values in a block of a distribution's own work.
@@ -31,20 +32,27 @@ def stacked(
     result = np.empty((blocks[-1].stop, *shape), first.dtype)
     result[blocks[0]] = first
 
+    wider: list[tuple[slice, np.ndarray]] = []
+
     def store(rows: slice) -> None:
-        result[rows] = compute(rows)
+        if (block := compute(rows)).dtype.kind == "f" and result.dtype.kind != "f":
+            # Counts too large for integers.
+            wider.append((rows, block))
+        else:
+            result[rows] = block
 
     if len(blocks) < _FEWEST_SHARED:
-        for rows in blocks[1:]:
-            store(rows)
-        return result
-    with sharing(), ThreadPoolExecutor(available_cores()) as pool:
-        try:
-            stored = pool.map(store, blocks[1:])
-        except RuntimeError:
-            # Once the main thread has ended, a pool takes no work.
-            stored = map(store, blocks[1:])
-        list(stored)
+        list(map(store, blocks[1:]))
+    else:
+        with sharing(), ThreadPoolExecutor(available_cores()) as pool:
+            try:
+                stored = pool.map(store, blocks[1:])
+            except RuntimeError:
+                # Once the main thread has ended, a pool takes no work.
+                stored = map(store, blocks[1:])
+            list(stored)
+    for rows, block in wider:
+        result = put(result, rows, block)
     return result
 
 

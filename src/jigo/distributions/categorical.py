@@ -8,6 +8,7 @@ import numpy as np
 from . import ops, supports
 from .base import Distribution
 from .batches import draw_categories
+from .count_draws import LARGEST_EXACT, draw_binomial
 from .counts import log_multichoose
 from .fields import parameter
 from .multivariate import Dirichlet
@@ -89,7 +90,13 @@ class Categorical(Distribution):
 
 
 def _draw_counts(rng: np.random.Generator, total: Array, probs: Array, shape: Shape) -> np.ndarray:
-    return rng.multinomial(total.astype(np.int64), probs / probs.sum(-1, keepdims=True), shape)
+    if np.max(total, initial=0) <= LARGEST_EXACT:
+        return rng.multinomial(total.astype(np.int64), probs / probs.sum(-1, keepdims=True), shape)
+    counts, later = [], np.cumsum(probs[..., ::-1], -1)[..., ::-1]
+    for k in range(probs.shape[-1]):
+        share = probs[..., k] / np.where(later[..., k] > 0, later[..., k], 1.0)
+        counts.append(draw_binomial(rng, total - sum(counts), share, shape))
+    return np.stack(counts, -1)
 
 
 class Multinomial(Distribution):

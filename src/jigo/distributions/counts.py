@@ -6,6 +6,7 @@ import numpy as np
 
 from . import ops, supports
 from .base import Distribution
+from .count_draws import as_counts, draw_binomial, draw_poisson
 from .fields import parameter
 from .incomplete import beta_tails, gamma_tails
 from .ops import Array, Shape
@@ -23,9 +24,6 @@ from .special import (
     xlog1my,
     xlogy,
 )
-
-# NumPy refuses Poisson rates near the largest int64, which wide priors can reach.
-_MAX_RATE = 1e18
 
 _log_rates = supports.ExtendedReal(allow_positive_infinity=False)
 
@@ -102,7 +100,7 @@ class Binomial(Distribution):
         return beta_tails(x + 1, failures, *_log_chances(self))[::-1]
 
     def draw(self, rng: np.random.Generator, shape: Shape) -> np.ndarray:
-        return rng.binomial(self.total_count.astype(np.int64), chances(self)[0], shape)
+        return draw_binomial(rng, self.total_count, chances(self)[0], shape)
 
     def moments(self) -> tuple[Array, Array]:
         success, failure = chances(self)
@@ -136,9 +134,7 @@ class BetaBinomial(Distribution):
         return summed_tails(ops.moveaxis(self.safe_log_density(values), 0, -1), x)
 
     def draw(self, rng: np.random.Generator, shape: Shape) -> np.ndarray:
-        return rng.binomial(
-            self.total_count.astype(np.int64), rng.beta(self.a, self.b, shape), shape
-        )
+        return draw_binomial(rng, self.total_count, rng.beta(self.a, self.b, shape), shape)
 
     def moments(self) -> tuple[Array, Array]:
         n, total = self.total_count, self.a + self.b
@@ -172,7 +168,7 @@ class Poisson(Distribution):
         return gamma_tails(x + 1, self._rate())[::-1]
 
     def draw(self, rng: np.random.Generator, shape: Shape) -> np.ndarray:
-        return rng.poisson(np.minimum(self._rate(), _MAX_RATE), shape)
+        return draw_poisson(rng, self._rate(), shape)
 
     def moments(self) -> tuple[Array, Array]:
         return self._rate(), self._rate()
@@ -210,7 +206,7 @@ class NegativeBinomial(Distribution):
 
     def draw(self, rng: np.random.Generator, shape: Shape) -> np.ndarray:
         factor = rng.standard_gamma(self.concentration, shape) / self.concentration
-        return rng.poisson(np.minimum(factor * np.minimum(self._rate(), 1e100), _MAX_RATE), shape)
+        return draw_poisson(rng, np.where(factor > 0, factor * self._rate(), 0.0), shape)
 
     def moments(self) -> tuple[Array, Array]:
         mean = self._rate()
@@ -233,7 +229,8 @@ class Geometric(Distribution):
         return log1mexp(log_sf), log_sf
 
     def draw(self, rng: np.random.Generator, shape: Shape) -> np.ndarray:
-        return rng.geometric(np.maximum(chances(self)[0], 1 / _MAX_RATE), shape) - 1
+        with np.errstate(divide="ignore", over="ignore"):
+            return as_counts(np.floor(rng.standard_exponential(shape) / abs(_log_chances(self)[1])))
 
     def moments(self) -> tuple[Array, Array]:
         success, failure = chances(self)
@@ -258,7 +255,9 @@ class DiscreteUniform(Distribution):
         return complete_tails(ops.log((x - self.low + 1) / size), safe_log((self.high - x) / size))
 
     def draw(self, rng: np.random.Generator, shape: Shape) -> np.ndarray:
-        low, high = self.low.astype(np.int64), self.high.astype(np.int64)
+        low, high = as_counts(self.low), as_counts(self.high)
+        if float in (low.dtype, high.dtype):
+            return as_counts(np.rint(rng.uniform(low, high, shape)))
         return rng.integers(low, high, shape, endpoint=True)
 
     def moments(self) -> tuple[Array, Array]:

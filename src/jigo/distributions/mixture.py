@@ -2,11 +2,12 @@
 
 import functools
 import operator
-from collections.abc import Sequence
-from typing import Self
+from collections.abc import Callable, Sequence
+from typing import Any, Self
 
 import numpy as np
 
+from ..devices import float64
 from ..errors import ModelError
 from . import ops, supports
 from .base import Distribution
@@ -20,6 +21,7 @@ from .batches import (
     member,
     member_log_densities,
 )
+from .count_draws import put
 from .counts import chances
 from .fields import nested, parameter
 from .ops import Array, Shape
@@ -79,7 +81,8 @@ def _mix_along(weights: Array, log_terms: Array) -> Array:
 class Mixture(Distribution):
     """Σ weights[k] p[k](x), for a list of distributions or one whose last batch axis runs over k.
 
-    The components' supports may differ, but they must be all discrete or all continuous.
+    The components' supports may differ, but they must be all discrete or all continuous. For
+    one component to account for a whole row of a table, give ``Independent`` components.
     """
 
     weights = parameter(supports.simplex)
@@ -149,6 +152,28 @@ class Mixture(Distribution):
         ]
         return _mix(self._weights(), log_terms)
 
+    @property
+    def log_density_with_gaps(self) -> Callable[[Array, Array], Array]:
+        """A mixture allows gaps inside a row if its components do."""
+        if not all(hasattr(part, "log_density_with_gaps") for part in self._nested()):
+            raise AttributeError("log_density_with_gaps")
+        return lambda x, present: _mix(self._weights(), self._with_gaps(x, present))
+
+    def _with_gaps(self, x: Array, present: Array) -> list[Array]:
+        parts: Sequence[Any] = self.members()
+        return [part.log_density_with_gaps(x, present) for part in parts]
+
+    def draw_gaps(self, rng: np.random.Generator, shape: Shape, value: np.ndarray) -> np.ndarray:
+        """The component is drawn given the rest of its row, and the gaps given both."""
+        with float64():
+            terms = np.broadcast_arrays(*self._with_gaps(value, ~np.isnan(value)))
+        logs = safe_log(self.weights) + np.stack(terms, axis=-1)
+        index = draw_categories(rng, np.exp(logs - logs.max(-1, keepdims=True)), shape)
+        parts: Sequence[Any] = self.members()
+        index = index.reshape(shape + (1,) * len(self.event_shape))
+        draws = [part.draw_gaps(rng, shape, value) for part in parts]
+        return np.select([index == k for k in range(len(parts))], draws)
+
     def log_tails(self, x: Array) -> tuple[Array, Array]:
         tails = zip(*(part.safe_log_tails(x) for part in self.members()), strict=True)
         return complete_tails(*(_mix(self._weights(), tail) for tail in tails))
@@ -163,7 +188,7 @@ class Mixture(Distribution):
         for k, part in enumerate(self.components):
             mask = np.asarray(index == k)
             if mask.any():
-                x[mask] = masked(part, mask).draw(rng, (int(mask.sum()),))
+                x = put(x, mask, masked(part, mask).draw(rng, (int(mask.sum()),)))
         return x
 
     def moments(self) -> tuple[Array, Array]:

@@ -9,6 +9,7 @@ from . import ops, supports
 from .base import Distribution
 from .batches import log_density_beside, masked
 from .bounded import UpperBound
+from .count_draws import put
 from .fields import nested, parameter, show
 from .inversion import unit_quadrature
 from .mixture import Mixture
@@ -141,9 +142,9 @@ class Truncated(_Bounded):
                 break
             rest, size = masked(self, pending), (int(pending.sum()),)
             if attempt == _REJECTION_ROUNDS:
-                x[pending] = Distribution.draw(rest, rng, size)
+                x = put(x, pending, Distribution.draw(rest, rng, size))
             else:
-                x[pending] = proposal = rest.dist.draw(rng, size)
+                x = put(x, pending, proposal := rest.dist.draw(rng, size))
                 pending[pending.copy()] = ~rest.support.contains(proposal)
         return x
 

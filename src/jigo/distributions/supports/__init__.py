@@ -23,6 +23,7 @@ from .scalar import (
 from .vector import (
     Counts,
     OrderedVectors,
+    Product,
     Series,
     Simplex,
     Vectors,
@@ -39,6 +40,7 @@ __all__ = [
     "Integers",
     "Interval",
     "OrderedVectors",
+    "Product",
     "Series",
     "Simplex",
     "Support",

@@ -1,7 +1,12 @@
 """Sets of vectors."""
 
+import functools
+import operator
+from collections.abc import Sequence
+
 import numpy as np
 
+from ...errors import ModelError
 from .. import ops
 from ..ops import Array, Shape
 from ..special import log_sigmoids
@@ -51,6 +56,49 @@ class Series(Vectors):
     @property
     def description(self) -> str:
         return f"a series in which each step is {self.element.description}"
+
+
+class Product(Support):
+    """Vectors whose elements each lie in a support of their own."""
+
+    event_ndim = 1
+
+    def __init__(self, members: Sequence[Support]) -> None:
+        self.members, self.discrete = members, all(member.discrete for member in members)
+
+    @property
+    def description(self) -> str:
+        return f"a vector of {'; '.join(member.description for member in self.members)}"
+
+    @property
+    def fixed(self) -> bool:
+        return all(member.fixed for member in self.members)
+
+    def contains(self, x: Array) -> Array:
+        inside = (member.contains(x[..., d]) for d, member in enumerate(self.members))
+        return functools.reduce(operator.and_, inside)
+
+    def interior(self, event_shape: Shape) -> Array:
+        return _side_by_side([member.interior(()) for member in self.members])
+
+    def free_shape(self, shape: Shape) -> Shape:
+        if any(member.discrete or member.free_shape(()) for member in self.members):
+            raise ModelError(
+                f"A parameter cannot be {self.description}. Declare each element on its own."
+            )
+        return tuple(shape)
+
+    def constrain(self, u: Array) -> tuple[Array, Array]:
+        parts = [member.constrain(u[..., d]) for d, member in enumerate(self.members)]
+        return _side_by_side([x for x, _ in parts]), sum(change for _, change in parts)
+
+    def unconstrain(self, x: Array) -> np.ndarray:
+        return np.stack([s.unconstrain(x[..., d]) for d, s in enumerate(self.members)], axis=-1)
+
+
+def _side_by_side(arrays: Sequence[Array]) -> Array:
+    zeros = np.zeros(np.broadcast_shapes(*map(np.shape, arrays)))
+    return ops.stack([x + zeros for x in arrays], axis=-1)
 
 
 class Counts(Support):
