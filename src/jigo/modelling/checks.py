@@ -13,6 +13,7 @@ from jigo.compiler import opened, scan_layout
 from jigo.distributions import Distribution
 from jigo.errors import ModelError
 from jigo.modelling import graph
+from jigo.modelling.broadcasting import check_pairs
 from jigo.modelling.data import first_true, has_nan, position
 from jigo.modelling.graph import Node, Replay, Value
 from jigo.modelling.indices import IndexChecks
@@ -125,6 +126,7 @@ def check_sites(program: Program, arrays: Mapping[str, np.ndarray]) -> None:
     nodes = {site.name: site.node for site in program.parameters}
     jax.eval_shape(check, {n: jax.ShapeDtypeStruct(x.shape, x.dtype) for n, x in nodes.items()})
     for site in program.of(Factor):
+        check_pairs(site, arrays)
         if has_nan(site.value):
             raise ModelError(
                 f"The factor '{site.name}' is NaN{position(first_true(np.isnan(site.value)))}. "

@@ -65,8 +65,8 @@ class ReversibleJump:
 
     Each takes the position, the density's settings, the start of Newton's method, the proposed
     labels, the log ratio that each must exceed, and the coordinates of `Blocks`. It gives the new
-    values of those coordinates and of the labels, and a diagonal bound on the precision under the old
-    labels and under the proposed ones.
+    values of those coordinates and of the labels, and a diagonal bound on the precision under the
+    old labels and under the proposed ones.
 
     Attributes:
         owners: the label element that each coordinate is local to, or -1.
