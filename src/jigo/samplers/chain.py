@@ -36,6 +36,8 @@ STATS = np.dtype(
     + [(name, np.int64) for name in ("n_steps", "tree_depth", "culprit")]
 )
 NEW, WARMING, SAMPLING, NO_START = range(4)
+#: With more instructions than this in a gradient, Ctrl-C does not wait for a transition to end.
+COSTLY = 1e6
 
 #: A Gaussian seldom gives such an energy error, so in warm-up one foretells divergences among the
 #: many more kept draws. Later retreats take a larger one.
@@ -45,10 +47,22 @@ _RETREAT, _TRIAL = 0.75, 60
 
 
 @compiled
+def _copy(source: np.ndarray, target: np.ndarray) -> None:
+    for i in range(len(source)):
+        target[i] = source[i]
+
+
+@compiled
 def _begin(
-    memory: Any, at: Layout, state: Any, region: np.ndarray, variances: np.ndarray, rng: Any
+    memory: Any,
+    at: Layout,
+    state: Any,
+    region: np.ndarray,
+    effects: np.ndarray,
+    variances: np.ndarray,
+    rng: Any,
 ) -> None:
-    if not choose_start(memory, at, region, rng):
+    if not choose_start(memory, at, region, effects, rng):
         state.phase = NO_START
         return
     for i in range(at.dimension):
@@ -157,13 +171,22 @@ def _compile(sources: str) -> Any:
         positions, gradients, variances = history[0], history[1], history[0, -1, : at.dimension]
         spans = np.empty((DEEPEST + 1, 3), np.int64)
         limit = state.gradients + budget
+        saved, saved_stream = np.empty(at.slot_size), stream.copy()
         if state.phase == NEW:
-            _begin(memory, at, state, region, variances, rng)
+            _begin(memory, at, state, region, effects, variances, rng)
+            if memory[at.interrupt]:
+                state.phase = NEW
+                _copy(saved_stream, stream)
+                return
         while state.phase != NO_START and state.kept < len(values) and state.gradients < limit:
             # The metric is fitted under NUTS, since a set length means nothing until there is one.
             length = state.trajectory_length if state.window == len(windows) else 0.0
             if length:
                 state.step_size = min(state.step_size, length)
+            start = at.slots + state.slot * at.slot_size
+            if state.gradient_cost > COSTLY:
+                _copy(workspace[start : start + at.slot_size], saved)
+                _copy(stream, saved_stream)
             # A little jitter keeps the trajectory's length from resonating with the posterior.
             step_size = state.step_size * (0.9 + 0.2 * uniform(rng))
             depth = state.max_depth
@@ -175,6 +198,11 @@ def _compile(sources: str) -> Any:
             else:
                 least = state.min_depth
                 moved = transition(memory, at, rank, slot, step_size, least, depth, spans, rng)
+            if memory[at.interrupt]:
+                # The transition is taken again from its start, so the draws stay the same.
+                _copy(saved, workspace[start : start + at.slot_size])
+                _copy(saved_stream, stream)
+                return
             state.slot = moved.slot
             state.gradients += moved.steps
             if state.phase == SAMPLING:

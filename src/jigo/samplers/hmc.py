@@ -40,7 +40,7 @@ def fixed_transition(
     for step in range(steps):
         energy = leapfrog(memory, at, rank, end if step else start, end, step_size)
         error = energy - start_energy
-        if not -math.inf < error < DIVERGENCE:
+        if not -math.inf < error < DIVERGENCE or memory[at.interrupt]:
             culprit = steepest(memory, at, end)
             return Transition(slot, start_energy, step + 1, 0, 0.0, 0.0, math.inf, culprit)
         ratio = math.exp(min(-error, 600.0))

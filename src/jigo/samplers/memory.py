@@ -23,6 +23,8 @@ class Layout(NamedTuple):
     report: tuple[int, int]
     #: What the kernels work with.
     scratch: int
+    #: Another thread sets this to end a transition early. It is no part of the chain's state.
+    interrupt: int
     settings: int
     reported: int
     #: The inverse metric is diag(variances) + basis.T @ diag(excess) @ basis.
@@ -57,9 +59,9 @@ def plan_memory(
 ) -> Layout:
     """`kernel_sizes` are those of the scratch space, the settings and the report."""
     width, rank = _padded(dimension), _padded(largest_rank)
-    sizes = (*kernel_sizes, width, rank * width, rank, rank)
+    sizes = (kernel_sizes[0], 0, *kernel_sizes[1:], width, rank * width, rank, rank)
     starts = itertools.accumulate((_padded(size) + WIDTH for size in sizes), initial=0)
-    scratch, settings, reported, variances, basis, excess, weights, first_slot = starts
+    scratch, interrupt, settings, reported, variances, basis, excess, weights, first_slot = starts
     gradient = 2 * width + WIDTH
     slot_size = gradient + width + 2 * rank + WIDTH
     return Layout(
@@ -68,6 +70,7 @@ def plan_memory(
         largest_rank,
         *kernels,
         scratch,
+        interrupt,
         settings,
         reported,
         variances,

@@ -106,7 +106,7 @@ def transition(
             energy = leapfrog(memory, at, rank, origin, point, step)
             error = energy - start_energy
             steps += 1
-            if not -math.inf < error < DIVERGENCE:
+            if not -math.inf < error < DIVERGENCE or memory[at.interrupt]:
                 valid, culprit, largest_error = False, steepest(memory, at, point), math.inf
                 break
             # Far from the typical set the energy can fall by more than exp can express.

@@ -108,6 +108,11 @@ class AbstractChain(abc.ABC):
     def shares_work(self) -> bool:
         return self.target.density.shares_work
 
+    @property
+    def interruptible(self) -> bool:
+        """Whether a slice may run long, and so ends early when `layout.interrupt` is set."""
+        return False
+
     def check(self) -> None:
         """Raise the exception, if any, that a slice has met behind native code."""
         self.target.density.check()
@@ -189,6 +194,10 @@ class Chain(AbstractChain):
         self.stream = stream.copy()
         self._budget = first_budget(step_cost.py_func(dimension, 0, density.cost))
 
+    @property
+    def interruptible(self) -> bool:
+        return self.target.density.cost > compiled_chain.COSTLY
+
     def run(self, budget: int) -> None:
         compiled_chain.advance(
             self.workspace,
@@ -267,7 +276,7 @@ def run_chains(
             stop = True
 
     # A callback to XLA or Python on this thread would meet Ctrl-C in the middle of a trajectory.
-    joins_in, pool = chains[0].native, _shared_pool(os.getpid())
+    joins_in, pool = chains[0].native and not chains[0].interruptible, _shared_pool(os.getpid())
     running = []
     try:
         for _ in range(workers - joins_in):
@@ -278,9 +287,17 @@ def run_chains(
             tick()
     finally:
         stop = True
+        _interrupt(chains, True)
         futures.wait(running)
+        _interrupt(chains, False)
     if failures:
         raise failures[0]
+
+
+def _interrupt(chains: Sequence[AbstractChain], flag: bool) -> None:
+    for chain in chains:
+        if chain.interruptible:
+            chain.workspace[chain.layout.interrupt] = flag
 
 
 @functools.cache

@@ -20,6 +20,8 @@ _SLACK = 10
 _ROUND, _MOST_ROUNDS = 8, 100
 #: A rise of less than this share of the height would be lost in rounding.
 _NEGLIGIBLE = 1e-13
+#: A step along one coordinate must promise this gain, and this many coordinates are tried.
+_WORTHWHILE, _MOST_COORDINATES = 2.0, 200
 #: A step so small that more are called for says more about a wall than about the width.
 _LONGEST_FORCED = 255
 
@@ -102,6 +104,8 @@ def climb(memory: Any, at: Layout, point: int) -> None:
     height, kept_height = memory[point + at.gradient - 1], -math.inf
     scale, reach = 1.0, 1.0
     for iteration in range(_MOST_ROUNDS * _ROUND + 1):
+        if memory[at.interrupt]:
+            return
         if iteration % _ROUND == 0:
             if not height - kept_height > dimension + _SLACK:
                 break
@@ -156,7 +160,50 @@ def climb(memory: Any, at: Layout, point: int) -> None:
 
 
 @compiled
-def choose_start(memory: Any, at: Layout, region: np.ndarray, rng: Any) -> bool:
+def _copy_slot(memory: Any, at: Layout, source: int, target: int) -> None:
+    for i in range(at.slot_size):
+        memory[target + i] = memory[source + i]
+
+
+@compiled
+def _coordinate_ascent(memory: Any, at: Layout, point: int, effects: np.ndarray) -> bool:
+    """Take a Newton step along each coordinate that gains much by it. Returns whether any did.
+
+    It needs no common scale, whereas L-BFGS stalls if scales differ by many orders of magnitude,
+    as those of a mean near 1e9 and of a log standard deviation do.
+    """
+    spare, moved, effect, tried = point + at.slot_size, False, 0, 0
+    for i in range(at.dimension):
+        if effect < len(effects) and effects[effect] == i:
+            effect += 1
+            continue
+        if tried == _MOST_COORDINATES or memory[at.interrupt]:
+            break
+        tried += 1
+        height, slope = memory[point + at.gradient - 1], memory[point + at.gradient + i]
+        _copy_slot(memory, at, point, spare)
+        nudge = max(1.0, 1e-4 * abs(height)) / slope
+        memory[spare + i] += nudge
+        evaluate(memory, at, 0, spare)
+        step = slope * nudge / (slope - memory[spare + at.gradient + i])
+        # Where the density is convex, as in a heavy tail, the step has the right size alone.
+        step = math.copysign(step, slope)
+        for _ in range(3):
+            if not 2 * _WORTHWHILE < slope * step < math.inf:
+                break
+            memory[spare + i] = memory[point + i] + step
+            if evaluate(memory, at, 0, spare) > height + 1 and _is_finite(memory, at, spare):
+                _copy_slot(memory, at, spare, point)
+                moved = True
+                break
+            step /= 4
+    return moved
+
+
+@compiled
+def choose_start(
+    memory: Any, at: Layout, region: np.ndarray, effects: np.ndarray, rng: Any
+) -> bool:
     """Put a start in the first slot. Returns False if none can be found.
 
     A chain would never leave a local mode of negligible mass, so several starts are tried. One
@@ -169,9 +216,19 @@ def choose_start(memory: Any, at: Layout, region: np.ndarray, rng: Any) -> bool:
         climb(memory, at, trial)
         if memory[trial + at.gradient - 1] > best + 2 * (at.dimension + _SLACK):
             best = memory[trial + at.gradient - 1]
-            for i in range(at.slot_size):
-                memory[at.slots + i] = memory[trial + i]
-    return best > -math.inf
+            _copy_slot(memory, at, trial, at.slots)
+    if best == -math.inf:
+        return False
+    _copy_slot(memory, at, at.slots, trial)
+    for _ in range(_MOST_ROUNDS):
+        if not _coordinate_ascent(memory, at, trial, effects):
+            break
+        climb(memory, at, trial)
+        if not memory[trial + at.gradient - 1] > best + at.dimension + _SLACK:
+            break
+        best = memory[trial + at.gradient - 1]
+        _copy_slot(memory, at, trial, at.slots)
+    return True
 
 
 @compiled
