@@ -1,6 +1,7 @@
 """Leave-one-out cross-validation, with remedies for the rows at which importance sampling fails.
 
-Their groups' effects are integrated out, and the model is fitted again without each that is left.
+Their groups' effects are integrated out. The model is fitted again without each row that is left,
+or if those are many, integrated along the direction that the row pins down.
 """
 
 from __future__ import annotations
@@ -17,19 +18,24 @@ from jigo.errors import ConvergenceWarning, ModelError, generator, warn_of
 from jigo.inference.sampling import sample
 from jigo.modelling import Model, factor, observe, param
 from jigo.modelling.graph import Replay, ancestors, nodes_in
-from jigo.modelling.sites import Factor, Observation, Parameter
+from jigo.modelling.reach import inputs_of
+from jigo.modelling.sites import Factor, Observation, Parameter, Program
 from jigo.posterior import Posterior, comparison
 from jigo.posterior.calibration import calibrate
 from jigo.posterior.convergence import APPROXIMATE, verdict
 from jigo.posterior.loo import LeaveOneOut, LeftOut, leave_one_out, log_likelihood_at
 from jigo.posterior.outcomes import outcome, require_posterior
-from jigo.posterior.quadrature import integrate_effects
+from jigo.posterior.quadrature import JOINT_EVALUATIONS, integrate_effects, integrate_jointly
 
 if TYPE_CHECKING:
     import pandas as pd
 
-#: By default, at most this many refits, which together compute at most this many array elements.
+#: By default, at most this many refits, and this many array elements computed by each remedy. Work
+#: is counted and not timed, so that the same fit always gets the same scores.
 _MOST_REFITS, _WORK = 25, 2e10
+#: For more rows than this, integration is tried before any refit.
+_FEW_REFITS = 5
+_CHAINS, _DRAWS = 4, 1000
 #: Gradients for each draw, if the method does not record them.
 _USUAL_STEPS = 30
 _LARGEST_R_HAT = 1.05
@@ -106,35 +112,47 @@ def predict_left_out(
     post: Posterior,
     site: Observation,
     rows: np.ndarray,
+    optional: np.ndarray,
     refit: bool | None = None,
     cores: int | None = None,
 ) -> list[LeftOut]:
-    """Reliable predictions of as many of `rows` as can be had, each from the other rows."""
-    found = list(integrate_effects(post, site, rows))
-    for each in found:
-        rows = np.setdiff1d(rows, each.rows)
-    if len(rows) and (_is_worth_refitting(post, len(rows)) if refit is None else refit):
+    """Reliable predictions of as many of `rows` as can be had, each from the other rows.
+
+    Where they are integrated, so are the `optional` ones if that is quick.
+    """
+    found = list(integrate_effects(post, site, rows, optional))
+    rows, size = _others(rows, found), _size(post.model.program)
+
+    def may_refit() -> bool:
+        return _is_worth_refitting(post, len(rows), size) if refit is None else refit
+
+    affordable = int(_WORK / (JOINT_EVALUATIONS * size))
+    if 0 < len(rows) <= affordable and (len(rows) > _FEW_REFITS or not may_refit()):
+        extra = _others(optional, found)[: min(affordable - len(rows), 2 * len(rows))]
+        found += integrate_jointly(post, site, np.r_[rows, extra])
+        rows = _others(rows, found)
+    if len(rows) and may_refit():
         found += filter(None, (_refit(post, site, row, cores) for row in rows))
     return found
 
 
-def _is_worth_refitting(post: Posterior, count: int) -> bool:
-    """Whether the fit is a sound run of a sampler, and this many more would be quick.
+def _others(rows: np.ndarray, found: list[LeftOut]) -> np.ndarray:
+    return np.setdiff1d(rows, np.concatenate([rows[:0], *(each.rows for each in found)]))
 
-    The work is counted and not timed, so that the same fit always gets the same scores.
-    """
+
+def _size(program: Program) -> int:
+    """About how many array elements the log density computes or reads."""
+    sites = [*program.parameters, *program.likelihood]
+    graph = list(ancestors(nodes_in([inputs_of(site) for site in sites])))
+    size = sum(math.prod(site.shape) for site in sites) + sum(node.size for node in graph)
+    return size + sum(x.size for node in graph for x in node.made_by("dot_general"))
+
+
+def _is_worth_refitting(post: Posterior, count: int, size: int) -> bool:
+    """Whether the fit is a sound run of a sampler, and this many more would be quick."""
     if count > _MOST_REFITS or post.method in APPROXIMATE or not post.stats:
         return False
-    program = post.model.program
-    sites = [*program.parameters, *program.likelihood]
-    graph = list(
-        ancestors(
-            nodes_in([[getattr(s, "distribution", 0), getattr(s, "value", 0)] for s in sites])
-        )
-    )
-    size = sum(math.prod(site.shape) for site in sites) + sum(node.size for node in graph)
-    size += sum(x.size for node in graph for x in node.made_by("dot_general"))
-    steps = np.mean(post.stats.get("n_steps", _USUAL_STEPS)) * 4000
+    steps = np.mean(post.stats.get("n_steps", _USUAL_STEPS)) * _CHAINS * _DRAWS
     return bool(count * steps * size <= _WORK) and not _has_failed(post)
 
 
@@ -150,10 +168,11 @@ def _refit(post: Posterior, site: Observation, row: int, cores: int | None) -> L
     """The row's prediction from a fit without it, unless that fit fails."""
     try:
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            fit = sample(_without(post, site, row), seed=int(row), cores=cores, progress=False)
+            model = _without(post, site, row)
+            fit = sample(model, _DRAWS, chains=_CHAINS, seed=int(row), cores=cores, progress=False)
     except ModelError:
         return None
-    if fit.draws < 1000:
+    if fit.draws < _DRAWS:
         # `sample` returns the draws so far on Ctrl-C, which was meant for all of the refits.
         raise KeyboardInterrupt
     if _has_failed(fit):

@@ -98,6 +98,8 @@ def regression(
         rows = order[np.linspace(0, len(order) - 1, min(len(order), _MOST_ROWS)).astype(int)]
         program, grid, note = post.model.program, values[rows], ""
         rows, weights = rows[:, None], np.ones((_CENTRE_DRAWS, 1))
+    if censoring:
+        note = f"{note}, before censoring" if note else "Bands are for values before censoring"
     drawn: Any = program.sites[site.name]
     while censoring and isinstance(drawn.distribution, Censored):
         drawn = dataclasses.replace(drawn, distribution=drawn.distribution.dist)

@@ -17,7 +17,7 @@ from jigo.errors import ModelError
 from jigo.modelling.sites import Observation
 from jigo.posterior import pareto
 from jigo.posterior.integrated import label_of
-from jigo.posterior.loo import Remedy, relative_ess
+from jigo.posterior.loo import SUSPECT_K, Remedy, relative_ess
 from jigo.posterior.outcomes import present_rows, restricted, some_rows, thinned
 from jigo.posterior.pointwise import visit_blocks
 from jigo.posterior.posterior import Posterior
@@ -147,7 +147,8 @@ def calibrate(
 
     visit_blocks(few, part, present_rows(part), weigh)
     unreliable = ~(k <= pareto.largest_reliable_k(count))
-    for found in remedy(post, site, chosen[unreliable]) if remedy and unreliable.any() else ():
+    bad, suspect = chosen[unreliable], chosen[~unreliable & (k > SUSPECT_K)]
+    for found in remedy(post, site, bad, suspect) if remedy and unreliable.any() else ():
         rows, at, own = np.intersect1d(chosen, found.rows, return_indices=True)
         if len(rows):
             sets = simulate(restricted(site, rows), found.draws, found.log_weights.shape[1], rng)

@@ -51,8 +51,11 @@ class LeftOut(NamedTuple):
     refitted: bool
 
 
-#: Predicts what it can of some rows at which importance sampling fails.
-Remedy = Callable[[Posterior, Observation, np.ndarray], Sequence[LeftOut]]
+#: Where importance sampling fails at some rows, it also overrates those with a k above this, whose
+#: draws happened to miss their heavy tails.
+SUSPECT_K = 0.3
+#: Predicts what it can of the rows at which importance sampling fails, and maybe the suspect ones.
+Remedy = Callable[[Posterior, Observation, np.ndarray, np.ndarray], Sequence[LeftOut]]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -154,7 +157,8 @@ def leave_one_out(
         )
     good_k, doubts = pareto.largest_reliable_k(count), []
     k[_at_bounds(post, site, rows)] = np.inf
-    found = remedy(post, site, np.flatnonzero(k > good_k)) if remedy and (k > good_k).any() else []
+    bad, suspect = np.flatnonzero(k > good_k), np.flatnonzero((k > SUSPECT_K) & (k <= good_k))
+    found = remedy(post, site, bad, suspect) if remedy and len(bad) else []
     for each in found:
         elpd[each.rows], k[each.rows] = each.elpd, each.pareto_k
     if len(bad := np.flatnonzero(k > good_k)):

@@ -18,7 +18,7 @@ from jigo.modelling.data import map_arrays, named_arrays
 from jigo.modelling.graph import Node, ancestors, nodes_in
 from jigo.modelling.sites import Observation, Program
 
-_MOST_ARGUMENTS, MOST_PREDICTORS = 30, 60
+_MOST_ARGUMENTS, _MOST_PREDICTORS, _FEWEST_GROUPS = 30, 60, 5
 
 
 class Predictor(NamedTuple):
@@ -47,7 +47,7 @@ def short_name(name: str) -> str:
 def predictors(model: Model, site: Observation) -> list[Predictor]:
     """The arguments with a value for each row that are given before the outcome is."""
     found = (x for x in _candidates(model, site) if np.ptp(np.nan_to_num(x.values)))
-    return list(itertools.islice(found, MOST_PREDICTORS))
+    return list(itertools.islice(found, _MOST_PREDICTORS))
 
 
 def _candidates(model: Model, site: Observation) -> Iterator[Predictor]:
@@ -55,10 +55,12 @@ def _candidates(model: Model, site: Observation) -> Iterator[Predictor]:
     by_row = {name: x for name, x in arrays.items() if next(_columns(name, x, site), None)}
     for name, values in itertools.islice(by_row.items(), _MOST_ARGUMENTS):
         role = _role(model, site, name)
-        # A table's other numbers may well be results of the outcome.
-        spare = role == "unused" and (name in model.arguments or values.dtype.kind != "f")
         for column in _columns(short_name(name), np.asarray(values), site):
-            if role == "predictor" or (spare and not _encodes(column.values, y)):
+            # A table's other columns may well be results of the outcome.
+            meant = name in model.arguments or _is_grouping(column.values, values.dtype, y)
+            if role == "predictor" or (
+                role == "unused" and meant and not _encodes(column.values, y)
+            ):
                 yield column
     if isinstance(trials := getattr(site.distribution, "total_count", None), np.ndarray):
         yield Predictor.of("trials", np.broadcast_to(trials, site.shape).ravel())
@@ -129,6 +131,16 @@ def _differ(ours: list[Any], theirs: list[Any]) -> bool:
         a.shape == b.shape and np.allclose(a, b, 1e-9, 1e-12, equal_nan=True)
         for a, b in zip(ours, theirs, strict=True)
     )
+
+
+def _is_grouping(x: np.ndarray, dtype: np.dtype, y: np.ndarray) -> bool:
+    """Whether x looks like the names of groups: several labels, or integers in no order of y."""
+    x, y = x[~np.isnan(y)], y[~np.isnan(y)]
+    levels, codes = np.unique(x, return_inverse=True)
+    if dtype.kind == "f" or not _FEWEST_GROUPS <= len(levels) < len(x):
+        return False
+    means = np.bincount(codes, y) / np.bincount(codes)
+    return dtype.kind not in "iu" or abs(np.corrcoef(x, means[codes])[0, 1]) < 0.5
 
 
 def _encodes(x: np.ndarray, y: np.ndarray) -> bool:

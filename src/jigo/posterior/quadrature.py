@@ -5,7 +5,8 @@ Such a row's importance ratios have too heavy a tail. With the group's effects b
     p(row | other rows, θ) = ∫ p(b | θ) p(the group's rows | b, θ) db / the same without the row
 
 varies little with the other parameters θ, so importance sampling works again. Several effects of
-one group are integrated along the line on which they move the row, which is just as valid. Each
+one group are integrated along the line on which they move the row, which is just as valid. A model
+with no groups, such as a latent time series, counts as one group. Each
 integral is a trapezoid rule on a sinh-spaced grid about the draw, which resolves both the narrow
 integrand with the row and the wide one without it.
 """
@@ -13,6 +14,7 @@ integrand with the row and the wide one without it.
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -23,7 +25,7 @@ import numpy as np
 from jigo.compiler import Kernel, Runner, trace
 from jigo.distributions import supports
 from jigo.modelling import terms
-from jigo.modelling.graph import Replay, depends
+from jigo.modelling.graph import Node, Replay, depends
 from jigo.modelling.partition import Links, Partition
 from jigo.modelling.reach import opened_sums, terms_with
 from jigo.modelling.sites import Observation, Parameter, Program
@@ -46,16 +48,44 @@ _SIGNS = np.r_[100, (-1.0) ** np.arange(len(_ANGLES) - 2), 100]
 _WORK, _FEWEST_DRAWS, _MOST_DRAWS = 500_000, 400, 2000
 #: A pass leaves out one row of every group, so this bounds the rows that are tried in a group.
 _MOST_PASSES = 12
+JOINT_EVALUATIONS = _FEWEST_DRAWS * len(_NODES)
 
 
-def integrate_effects(post: Posterior, site: Observation, rows: np.ndarray) -> Iterator[LeftOut]:
-    """Predictions of those of `rows` that integration over some group's effects makes reliable."""
+def integrate_effects(
+    post: Posterior, site: Observation, rows: np.ndarray, optional: np.ndarray
+) -> Iterator[LeftOut]:
+    """Predictions of those of `rows` that integration over some group's effects makes reliable.
+
+    The `optional` rows are predicted too, as far as that takes few more passes.
+    """
     if site.event_ndim or not site.shape:
         return
     for effects in _groupings(post.model.program, site):
-        for found in _Integral(post, site, effects, rows).passes() if len(rows) else ():
-            rows = np.setdiff1d(rows, found.rows)
+        links = _links(post.model.program, effects)
+        integral = _Integral(
+            post, site, effects, links.split(links.components), np.r_[rows, optional]
+        )
+        owners = integral.owners[rows]
+        needed = np.bincount(owners[owners >= 0]).max(initial=0)
+        for found in itertools.islice(integral.passes(), min(2 * needed, _MOST_PASSES)):
+            rows, optional = np.setdiff1d(rows, found.rows), np.setdiff1d(optional, found.rows)
             yield found
+        if not len(rows):
+            return
+
+
+def integrate_jointly(post: Posterior, site: Observation, rows: np.ndarray) -> Iterator[LeftOut]:
+    """Likewise, with all of the model as one group. Each row costs `JOINT_EVALUATIONS` of it."""
+    effects = [p for p in post.model.program.parameters if _is_free(p) and _is_location(p)]
+    if effects and site.shape and not site.event_ndim:
+        units = {effect.node: np.zeros(effect.shape, int) for effect in effects}
+        yield from _Integral(post, site, effects, units, rows, _FEWEST_DRAWS).passes()
+
+
+def _is_location(site: Parameter) -> bool:
+    """A scale is left where it is, since a straight line through it and its effects is no ridge."""
+    support = support_of(site)
+    return site.node.size > 1 or (support.low is None and support.high is None)
 
 
 def _links(program: Program, effects: Sequence[Parameter]) -> Links:
@@ -70,7 +100,8 @@ def _groupings(program: Program, site: Observation) -> Iterator[list[Parameter]]
         return len(np.unique(_links(program, effects).components))
 
     bits = depends(site.distribution)
-    sizes = {p: count([p]) for p in program.parameters if p.node.depends & bits and _is_free(p)}
+    arrays = [p for p in program.parameters if p.node.depends & bits and p.node.size > 1]
+    sizes = {p: count([p]) for p in arrays if _is_free(p)}
     waiting = sorted((p for p in sizes if sizes[p] > 1), key=lambda p: -sizes[p])
     while waiting:
         first, *others = waiting
@@ -83,8 +114,8 @@ def _groupings(program: Program, site: Observation) -> Iterator[list[Parameter]]
 
 
 def _is_free(site: Parameter) -> bool:
-    """Whether it has several elements, each of which can move within fixed bounds of its own."""
-    if site.discrete or site.node.size < 2:
+    """Whether each element can move within fixed bounds of its own."""
+    if site.discrete or not site.node.size:
         return False
     support = support_of(site)
     fixed = isinstance(support, supports.Interval) and not has_unknown_bound(support)
@@ -95,12 +126,17 @@ class _Integral:
     """The integrals over the groups of `effects` that hold some of `rows`."""
 
     def __init__(
-        self, post: Posterior, site: Observation, effects: list[Parameter], rows: np.ndarray
+        self,
+        post: Posterior,
+        site: Observation,
+        effects: list[Parameter],
+        units: dict[Node, np.ndarray],
+        rows: np.ndarray,
+        most_draws: int = _MOST_DRAWS,
     ) -> None:
-        program = post.model.program
-        links = _links(program, effects)
-        self.site, self.effects, self.count = site, effects, int(links.components.max()) + 1
-        self.units = links.split(links.components)
+        program, self.post = post.model.program, post
+        self.site, self.effects, self.units = site, effects, units
+        self.count = 1 + max(int(x.max()) for x in units.values())
         others = terms_with(program, depends([effect.node for effect in effects]))
         others = opened_sums([term for term in others if term is not site])
         self.others = Partition(others, self.units, self.count)
@@ -109,7 +145,7 @@ class _Integral:
         self.rows = rows[self.owners[rows] >= 0]
         present = present_rows(site)
         self.mates = present[np.isin(self.owners[present], self.owners[self.rows])]
-        wanted = np.clip(_WORK // (len(self.mates) + self.count), _FEWEST_DRAWS, _MOST_DRAWS)
+        wanted = np.clip(_WORK // (len(self.mates) + self.count), _FEWEST_DRAWS, most_draws)
         self.length = min(post.chains * post.draws, int(wanted))
         self.draws = thinned(post, self.length).pooled()
         self.free = self.draws | {
@@ -118,9 +154,7 @@ class _Integral:
 
     def passes(self) -> Iterator[LeftOut]:
         waiting, rng = self.rows, np.random.default_rng(0)
-        for _ in range(_MOST_PASSES):
-            if not len(waiting):
-                return
+        while len(waiting):
             firsts = np.sort(np.unique(self.owners[waiting], return_index=True)[1])
             yield self._leave_out(waiting[firsts], rng)
             waiting = np.delete(waiting, firsts)
@@ -152,13 +186,17 @@ class _Integral:
 
     def _directions(self, rows: np.ndarray) -> list[np.ndarray]:
         """How far each effect moves for one standard deviation of its group's left-out row."""
-        free = [self.free[effect.name] for effect in self.effects]
         if sum(effect.node.size for effect in self.effects) == self.count:
-            return [x.std(0) for x in free]
-        ranks = np.zeros((self.length, self.count))
-        found = locations(restricted(self.site, rows), self.draws).argsort(0).argsort(0)
+            return [self.free[effect.name].std(0) for effect in self.effects]
+        # The line of a group with many effects needs all the draws to be found.
+        draws = self.post.pooled() if self.count == 1 else self.draws
+        found = locations(restricted(self.site, rows), draws).argsort(0).argsort(0)
+        ranks = np.zeros((len(found), self.count))
         ranks[:, self.owners[rows]] = (found - found.mean(0)) / found.std(0)
-        return [(x * ranks[:, at]).mean(0) for x, at in zip(free, self.units.values(), strict=True)]
+        return [
+            (support_of(p).unconstrain(draws[p.name]) * ranks[:, self.units[p.node]]).mean(0)
+            for p in self.effects
+        ]
 
     @functools.cached_property
     def _kernel(self) -> Kernel:
@@ -184,7 +222,7 @@ class _Integral:
                     support.constrain, [free], [jnp.ones(effect.shape)]
                 )
                 if support.low is not None or support.high is not None:
-                    without = without.at[units].add(jnp.log(abs(slope)))
+                    without = without.at[units.ravel()].add(jnp.log(abs(slope)).ravel())
             replay, owners = Replay(moved), self.owners[self.mates]
             each = terms.pointwise(mates, replay)
             without += self.others.log_densities(replay)[0]

@@ -25,7 +25,7 @@ from jigo.posterior.posterior import Posterior
 from jigo.posterior.predictors import Predictor, predictors
 from jigo.posterior.quantiles import cdf_limits, locations, normal_scores
 
-FITTED, ORDER, PREVIOUS = "fitted value", "row", "residual of the row before"
+FITTED, ORDER, PREVIOUS = "fitted value", "row", "previous residual"
 #: Of more rows, random runs of consecutive ones are used.
 MOST_ROWS, _RUN = 10_000, 50
 #: Rows times draws, and the limits on the draws.

@@ -327,8 +327,8 @@ def _reliability(bins: Frequencies) -> Chart:
 def _scores(post: Posterior, site: Observation, left_out: list[LeftOut], rare: float) -> Scores:
     """It adds to `left_out` the predictions that importance sampling could not make."""
 
-    def remedy(post: Posterior, site: Observation, rows: np.ndarray) -> list[LeftOut]:
-        left_out.extend(predict_left_out(post, site, rows))
+    def remedy(post: Posterior, site: Observation, bad: Any, suspect: Any) -> list[LeftOut]:
+        left_out.extend(predict_left_out(post, site, bad, suspect))
         return left_out
 
     result = leave_one_out(post, site, remedy=remedy)
