@@ -303,3 +303,32 @@ def test_regression_finds_the_centre_of_any_outcome(law):
     post = posterior(model(X[::-8], Y[::-8]), b=np.full((2, 10), 2.0))
     x, y = plots.regression(post, X[::-8], name="y").axes[0].lines[0].get_data()
     assert_allclose(y, 2 * x, atol=1e-6)
+
+
+def test_regression_draws_the_population_unless_a_group_is_named():
+    @jg.model
+    def pooled(g, x, y):
+        g, tau = jg.group("g", g), jg.param("tau", jg.HalfNormal(5))
+        jg.observe("y", jg.Normal(jg.param("a", jg.Normal(0, tau), dims="g")[g] + x, 0.1), y)
+
+    effects, g = np.linspace(-4, 6, 20), np.r_[np.arange(20), np.zeros(60, int)]
+    draws = {"tau": np.full((2, 500), 3.0), "a": np.broadcast_to(effects, (2, 500, 20))}
+    post = posterior(pooled(g, X, X + effects[g]), **draws)
+    figure = plots.regression(post, "x")
+    x, y = figure.axes[0].lines[0].get_data()
+    new, centre = (
+        np.diff(band.get_paths()[0].vertices).ravel() for band in figure.axes[0].collections
+    )
+    assert_allclose(y - x, 1, atol=0.1)
+    assert_allclose(np.abs(centre - 1), 1.96 * effects.std() / np.sqrt(21), atol=0.2)
+    assert_allclose(np.abs(new - 1), 5, atol=0.3)
+    assert "Bands are for the average over g" in words(figure)
+    x, y = plots.regression(post, "x", at={"g": 19}).axes[0].lines[0].get_data()
+    assert_allclose(y - x, 6)
+
+
+def test_residuals_have_a_panel_for_each_predictor_and_keep_the_worst():
+    post = posterior(line(X, np.cos(9 * X), 1 + 2 * X + X**2, jg.Normal), b=B)
+    titles = [axes.get_title("left") for axes in plots.residuals(post).axes]
+    assert {"fitted value", "x", "z"} <= set(titles)
+    assert len(plots.residuals(post, limit=1).axes) == 1

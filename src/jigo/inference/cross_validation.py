@@ -23,7 +23,13 @@ from jigo.modelling.sites import Factor, Observation, Parameter, Program
 from jigo.posterior import Posterior, comparison
 from jigo.posterior.calibration import calibrate
 from jigo.posterior.convergence import APPROXIMATE, verdict
-from jigo.posterior.loo import LeaveOneOut, LeftOut, leave_one_out, log_likelihood_at
+from jigo.posterior.loo import (
+    LeaveOneOut,
+    LeftOut,
+    leave_one_out,
+    log_likelihood_at,
+    truncating_rows,
+)
 from jigo.posterior.outcomes import outcome, require_posterior
 from jigo.posterior.quadrature import JOINT_EVALUATIONS, integrate_effects, integrate_jointly
 
@@ -120,24 +126,23 @@ def predict_left_out(
 
     Where they are integrated, so are the `optional` ones if that is quick.
     """
-    found = list(integrate_effects(post, site, rows, optional))
-    rows, size = _others(rows, found), _size(post.model.program)
+    size, only_by_refit = _size(post.model.program), truncating_rows(post, site)
+
+    def waiting(some: np.ndarray, *besides: np.ndarray) -> np.ndarray:
+        return np.setdiff1d(some, np.concatenate([rows[:0], *besides, *(x.rows for x in found)]))
 
     def may_refit() -> bool:
-        return _is_worth_refitting(post, len(rows), size) if refit is None else refit
+        return _is_worth_refitting(post, len(waiting(rows)), size) if refit is None else refit
 
-    affordable = int(_WORK / (JOINT_EVALUATIONS * size))
-    if 0 < len(rows) <= affordable and (len(rows) > _FEW_REFITS or not may_refit()):
-        extra = _others(optional, found)[: min(affordable - len(rows), 2 * len(rows))]
-        found += integrate_jointly(post, site, np.r_[rows, extra])
-        rows = _others(rows, found)
-    if len(rows) and may_refit():
-        found += filter(None, (_refit(post, site, row, cores) for row in rows))
+    found: list[LeftOut] = []
+    found += list(integrate_effects(post, site, waiting(rows, only_by_refit), optional))
+    left, affordable = waiting(rows, only_by_refit), int(_WORK / (JOINT_EVALUATIONS * size))
+    if 0 < len(left) <= affordable and (len(left) > _FEW_REFITS or not may_refit()):
+        extra = waiting(optional)[: min(affordable - len(left), 2 * len(left))]
+        found += integrate_jointly(post, site, np.r_[left, extra])
+    if len(left := waiting(rows)) and may_refit():
+        found += filter(None, (_refit(post, site, row, cores) for row in left))
     return found
-
-
-def _others(rows: np.ndarray, found: list[LeftOut]) -> np.ndarray:
-    return np.setdiff1d(rows, np.concatenate([rows[:0], *(each.rows for each in found)]))
 
 
 def _size(program: Program) -> int:

@@ -18,8 +18,9 @@ from jigo.errors import ModelError, name_some, printable
 from jigo.machine import usable_cores
 from jigo.memory import require_memory
 from jigo.modelling import Model
-from jigo.modelling.forward import Draws, derived
-from jigo.modelling.sites import Observation
+from jigo.modelling.forward import Draws, derived, run_forward
+from jigo.modelling.graph import depends
+from jigo.modelling.sites import Observation, Program
 from jigo.posterior import pareto
 from jigo.posterior.convergence import APPROXIMATE, verdict
 from jigo.posterior.diagnostics import ess_mean
@@ -37,6 +38,8 @@ from jigo.posterior.pointwise import as_written, visit_blocks
 from jigo.posterior.posterior import Posterior
 from jigo.posterior.quantiles import per_draw
 from jigo.posterior.summary import spelt
+
+_PROBES = 100
 
 
 class LeftOut(NamedTuple):
@@ -125,7 +128,7 @@ def log_likelihood(post: Posterior, name: str | None = None) -> np.ndarray:
 
 
 def log_likelihood_at(model: Model, site: Observation, rows: np.ndarray, draws: Draws) -> Any:
-    """The log likelihood of a few rows under these draws, with shape (row, draw)."""
+    """The log likelihood of some rows under these draws, with shape (row, draw)."""
     value = as_written(model.program, restricted(site, rows) if site.batch_shape else site, None)
     count = len(next(iter(draws.values())))
     return derived(value, draws, count).reshape(count, -1).T
@@ -156,7 +159,7 @@ def leave_one_out(
             "which cannot be so in the posterior. Fit the model to these data with jg.sample."
         )
     good_k, doubts = pareto.largest_reliable_k(count), []
-    k[_at_bounds(post, site, rows)] = np.inf
+    k[truncating_rows(post, site)] = np.inf
     bad, suspect = np.flatnonzero(k > good_k), np.flatnonzero((k > SUSPECT_K) & (k <= good_k))
     found = remedy(post, site, bad, suspect) if remedy and len(bad) else []
     for each in found:
@@ -192,15 +195,36 @@ def leave_one_out(
     )
 
 
-def _at_bounds(post: Posterior, site: Observation, rows: np.ndarray) -> np.ndarray:
-    """The rows that hold up a bound which is a parameter, as the largest does in Uniform(0, θ).
+def truncating_rows(post: Posterior, site: Observation) -> np.ndarray:
+    """The rows that rule out values of the parameters which the other rows would allow.
 
-    No draw lies where such a row is impossible, so no weights can take it out, though their tail
-    looks harmless. It is the one row nearest to the bound, in a draw that almost touches it.
+    No draw has such values, so no weights can take the row out, though their tail looks harmless.
     """
+    rows = present_rows(site)
+    return np.union1d(_at_bounds(post, site, rows), _against_labels(post, site, rows))
+
+
+def _against_labels(post: Posterior, site: Observation, rows: np.ndarray) -> np.ndarray:
+    """The rows that are impossible under some draws of discrete parameters from their priors."""
+    program = post.model.program
+    labels = [
+        p.name
+        for p in program.parameters
+        if p.discrete and p.node.depends & depends(site.distribution)
+    ]
+    if not labels or label_of(post.model, site) or has_unknown_bound(support_of(site)):
+        return rows[:0]
+    known = {k: x for k, x in thinned(post, _PROBES).pooled().items() if k not in labels}
+    priors = Program({p.name: p for p in program.parameters}, program.levels)
+    draws = run_forward(priors, known, _PROBES, np.random.default_rng(0))
+    return rows[(log_likelihood_at(post.model, site, rows, draws) == -np.inf).any(1)]
+
+
+def _at_bounds(post: Posterior, site: Observation, rows: np.ndarray) -> np.ndarray:
+    """The rows nearest to a bound that is a parameter, in draws where it almost touches them."""
     if site.event_ndim or not site.shape or not has_unknown_bound(support_of(site)):
         return rows[:0]
-    few, y = thinned(post, 100).pooled(), np.ravel(site.value)
+    few, y = thinned(post, _PROBES).pooled(), np.ravel(site.value)
     found = []
     for side, sign in enumerate((1, -1)):
         bound = per_draw(site, few, lambda d, _, side=side: d.support.limits()[side])[:, rows]  # type: ignore[misc]

@@ -58,7 +58,7 @@ def integrate_effects(
 
     The `optional` rows are predicted too, as far as that takes few more passes.
     """
-    if site.event_ndim or not site.shape:
+    if site.event_ndim or not site.shape or not len(rows):
         return
     for effects in _groupings(post.model.program, site):
         links = _links(post.model.program, effects)
@@ -180,6 +180,8 @@ class _Integral:
                 draws[effect.name] = support_of(effect).constrain(moved)[0]
             log_weights, shapes = pareto.smooth(-log_likelihood.T)
             elpd = np.logaddexp.reduce(log_weights + log_likelihood.T, 1)
+            # Ratios that differ by little more than the rule's error have no tail to speak of.
+            shapes[np.ptp(log_likelihood, 0) < 0.1] = 0
         good = (shapes <= pareto.largest_reliable_k(self.length)) & (error.mean(0) < _COARSE)
         good &= np.isfinite(elpd)
         return LeftOut(rows[good], elpd[good], shapes[good], draws, log_weights[good], False)

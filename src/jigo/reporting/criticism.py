@@ -37,7 +37,7 @@ _DATA_SETS, _PRIOR_SETS, _BINS = 1000, 200, 30
 #: The tail probability of a statistic, an interval's coverage or a refitted row that counts as a
 #: misfit, and the levels of all tests of residuals and of all tests of priors. Together they doubt
 #: about one right model in twenty. Several outcomes share them.
-_RARE, _RESIDUAL_LEVEL, _PRIOR_LEVEL = 0.003, 0.03, 0.005
+_RARE, _RESIDUAL_LEVEL, _PRIOR_LEVEL = 0.003, 0.05, 0.005
 
 T = TypeVar("T")
 
