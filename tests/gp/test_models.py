@@ -87,15 +87,6 @@ def test_full_bayes_over_a_length_scale_agrees_with_quadrature(family):
     assert_mean(draws**2, weights @ (moments**2).sum(axis=1))
 
 
-def test_new_inputs_are_refused_where_the_old_means_would_be_lost():
-    @jg.model
-    def model(x, y):
-        jg.observe("y", Marginal(RBF(1.0), x, 0.09, jg.param("slope", jg.Normal(0, 1)) * x), y)
-
-    with pytest.raises(jg.ModelError, match=r"marginal\.conditional"):
-        jg.sample(model(x, y), seed=0).predict(x=NEW)
-
-
 @jg.model
 def smoother(kernel, X, y=None, basis=None, domain=None):
     f = latent("f", kernel, X, basis=basis, domain=domain)

@@ -1,4 +1,4 @@
-"""Predictions for new rows are right, or they are refused, or they come with a warning."""
+"""Predictions for new rows are right, or they are refused."""
 
 import jax
 import jax.numpy as jnp
@@ -122,23 +122,6 @@ def test_residuals_of_new_rows_are_unknown(count):
 
     found = posterior_at(model(X, Y), b=2).predict(x=np.ones(count))
     assert found["y"].shape == (2, 1, count) and np.isnan(found["residual"]).all()
-
-
-@pytest.mark.parametrize(
-    "mean",
-    [
-        lambda b, x, y: b * (x - x.mean()),
-        lambda b, x, y: b * (x - jnp.mean(x)),
-        lambda b, x, y: b * (x - x.min()),
-        lambda b, x, y: b * x / x.max(),
-        lambda b, x, y: b * np.unique(x, return_inverse=True)[1],
-    ],
-)
-@pytest.mark.parametrize("x", [[5.0], [3.0, 5.0, 9.0, 20.0]])
-def test_statistics_of_the_new_rows_are_noticed(mean, x):
-    with pytest.warns(UserWarning, match="'y' for one row depends on which other rows") as caught:
-        regression(mean).predict(x=x)
-    assert caught[0].filename == __file__
 
 
 def test_a_series_may_be_extended_or_given_again():

@@ -45,10 +45,9 @@ def test_the_global_is_named_and_the_fitted_rows_can_still_be_predicted():
     np.testing.assert_array_equal(post.predict(x=X, seed=0)["y"], post.predict(seed=0)["y"])
 
 
-def test_a_global_that_is_cut_to_length_gets_a_warning():
-    with pytest.warns(UserWarning, match="no argument of the model") as caught:
+def test_a_global_that_is_cut_to_length_is_refused():
+    with refused("no argument of the model"):
         fitted(lambda b, x: b * x + Z[: len(x)]).predict(x=[1, 2, 3])
-    assert caught[0].filename == __file__
 
 
 @pytest.mark.parametrize(

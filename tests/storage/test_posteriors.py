@@ -101,8 +101,10 @@ def test_a_change_of_code_or_of_global_data_gives_a_warning(tmp_path):
     path = saved(from_prior(line(1.0)()), tmp_path)
     jg.load(path, line(1.0))
     with pytest.warns(UserWarning, match="likelihood of 'y'.* another density") as caught:
-        jg.load(path, line(2.0))
+        changed = jg.load(path, line(2.0))
     assert caught[0].filename == __file__
+    with refused("likelihood of 'y'", "cannot predict"):
+        changed.predict()
 
 
 def test_arguments_of_every_form_are_stored(tmp_path):

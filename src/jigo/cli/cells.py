@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import enum
 import re
-import unicodedata
 from collections.abc import Mapping
 
 import numpy as np
@@ -15,6 +14,7 @@ from jigo.cli.tables import DECIMAL, TEXT, Table
 from jigo.errors import ModelError
 from jigo.formulas.columns import DATE, WRITTEN_NUMBER, label
 from jigo.formulas.names import listed
+from jigo.labels import meaning
 
 #: Among numbers these mean missing. Among labels they are labels: NA is Namibia.
 _GAPS = ["NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "None", "#N/A", "<NA>"]
@@ -49,9 +49,9 @@ class Use(enum.Enum):
     EITHER = enum.auto()
 
 
-def read_columns(table: Table, uses: Mapping[str, Use]) -> pd.DataFrame:
-    """These columns, with NaN or None for what is missing."""
-    columns = {name: _Column(table, name).read(use) for name, use in uses.items()}
+def read_columns(table: Table, uses: Mapping[str, Use], is_new: bool = False) -> pd.DataFrame:
+    """These columns, with NaN or None for what is missing. `is_new` marks rows to predict."""
+    columns = {name: _Column(table, name, is_new).read(use) for name, use in uses.items()}
     return pd.DataFrame(columns, pd.RangeIndex(len(table.lines)))
 
 
@@ -92,7 +92,9 @@ def _number(decimal: str, thousands: str | None) -> str:
 
 
 class _Column:
-    def __init__(self, table: Table, name: str) -> None:
+    def __init__(self, table: Table, name: str, is_new: bool) -> None:
+        #: The labels of new rows are matched with those of the fit, and so do not count apart.
+        self.is_new = is_new
         self.table, self.name, self.cells = table, name, table.column(name)
         self.decimal, self.thousands = table.decimal or ".", table.dialect.thousands
 
@@ -180,10 +182,10 @@ class _Column:
             tell(f"{first}, read as a label. If it is a gap, give --missing {word}")
         places, labels = pd.factorize(self.cells)
         found = np.array([*pd.Series(labels).str.normalize("NFC"), None], object)
-        spellings: dict[str, str] = {}
-        for k, text in enumerate(found[:-1]):
-            key = " ".join(unicodedata.normalize("NFKC", text).casefold().rstrip(".").split())
-            if key and (first := spellings.setdefault(key, text)) != text:
+        spellings: dict[object, str] = {}
+        for k, text in enumerate(() if self.is_new else found[:-1]):
+            key = meaning(text.rstrip("."))
+            if isinstance(key, str) and key and (first := spellings.setdefault(key, text)) != text:
                 tell(f"Warning: {self._has(places == k)}, which counts apart from {first!r:.60}.")
                 break
         return found[np.where(blank, -1, places)]

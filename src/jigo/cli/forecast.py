@@ -16,6 +16,7 @@ from jigo.cli.uses import uses_of
 from jigo.formulas import FAMILIES, FormulaModel
 from jigo.formulas.names import listed
 from jigo.inference.progress import progress_bar
+from jigo.modelling.exchangeability import new_levels
 from jigo.modelling.forward import run_forward
 from jigo.modelling.sites import Program
 from jigo.posterior import Posterior
@@ -32,12 +33,12 @@ class Forecast:
         self._post, self._model = post, cast(FormulaModel, post.model)
         uses = uses_of(self._model)
         self.table = read_table(path, list(uses), dialect, whole=True)
-        self._columns = read_columns(self.table, uses)
+        self._columns = read_columns(self.table, uses, is_new=True)
         with self.table.blamed():
-            levels = self._program(slice(None)).levels
-        for dim, known in post.coords.items():
-            if new := [spelt(level) for level in levels[dim][len(known) :]]:
-                tell(f"New levels of {dim!r} are predicted from the population: {listed(new)}")
+            program = self._program(slice(None))
+        for dim, levels in new_levels(self._model.program, program).items():
+            new = listed([spelt(level) for level in levels])
+            tell(f"New levels of {dim!r} are predicted from the population: {new}")
         self.header = _distinct([*self.table.header, *self._names()])
 
     def _program(self, rows: Any) -> Program:

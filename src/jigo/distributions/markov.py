@@ -1,14 +1,17 @@
 """Hidden Markov models, with the states summed out by the forward algorithm."""
 
+import math
 from typing import Any, Self
 
 import numpy as np
 from jax import lax
 
+from ..devices import float64
 from ..errors import ModelError
 from . import ops, supports
 from .base import Distribution
 from .batches import chosen, draw_categories, hull_of_batch, member_log_densities
+from .conditioning import draw_gaps
 from .fields import check_length, nested, parameter, setting
 from .ops import Array, Shape
 from .special import LOWEST, logsumexp, safe_log
@@ -116,6 +119,10 @@ class HiddenMarkov(Distribution):
 
         The chain still moves through a missing step.
         """
+        return self._forward(self._log_terms(x, present))
+
+    def _log_terms(self, x: Array, present: Array) -> Array:
+        """The log density of what is present of each step, under each state."""
         emission = self.emission
         axes = tuple(range(-len(emission.event_shape), 0))
         x = ops.where(present, x, self.support.interior(x.shape[-1 - len(axes) :]))
@@ -123,13 +130,13 @@ class HiddenMarkov(Distribution):
         partial = ops.any(present, axis=axes) & ~whole
         if axes and not ops.never(partial) and hasattr(emission, "log_density_with_gaps"):
             x, present = (ops.expand_dims(array, -1 - len(axes)) for array in (x, present))
-            return self._forward(emission.log_density_with_gaps(x, present))
+            return emission.log_density_with_gaps(x, present)
         if not ops.traced(partial) and partial.any():
             raise ModelError(
                 f"HiddenMarkov: step {np.argwhere(partial)[0][-1]} is only partly missing, which "
                 f"{type(emission).__name__} does not allow. Mark the whole step as missing."
             )
-        return self._forward(ops.where(whole[..., None], member_log_densities(emission, x), 0.0))
+        return ops.where(whole[..., None], member_log_densities(emission, x), 0.0)
 
     def sample(self, shape: int | Shape = (), seed: Any = None) -> Array:
         if not self._has_length():
@@ -143,6 +150,31 @@ class HiddenMarkov(Distribution):
             states[..., t] = draw_categories(rng, probs, shape)
             probs = np.take_along_axis(transition, states[..., t, None, None], axis=-2)[..., 0, :]
         return chosen(self.emission, states).draw(rng, states.shape)
+
+    def draw_gaps(self, rng: np.random.Generator, shape: Shape, value: np.ndarray) -> np.ndarray:
+        """Forward filtering and backward sampling of the states, and then their emissions."""
+        with float64():
+            terms = np.asarray(self._log_terms(value, ~np.isnan(value)))
+        size, steps = self.initial.shape[-1], self.event_shape[0]
+        filtered = np.moveaxis(np.broadcast_to(terms, (*shape, steps, size)), -2, 0).copy()
+        log_transition = ops.pad_left(safe_log(self.transition), len(shape) + 2)
+        predicted = safe_log(self.initial)
+        for joint in filtered:
+            joint += predicted
+            joint -= joint.max(axis=-1, keepdims=True)
+            predicted = np.logaddexp.reduce(joint[..., :, None] + log_transition, axis=-2)
+        gaps = np.isnan(value).reshape(-1, steps, math.prod(self.emission.event_shape))
+        states, onward = np.zeros((*shape, steps), np.int64), np.zeros(size)
+        # The states before the first gap are not needed.
+        for t in reversed(range(gaps.any(axis=(0, 2)).argmax(), steps)):
+            weights = filtered[t] + onward
+            weights = np.exp(weights - weights.max(axis=-1, keepdims=True))
+            states[..., t] = draw_categories(rng, weights, shape)
+            onward = np.take_along_axis(log_transition, states[..., t, None, None], axis=-1)[..., 0]
+        emission = chosen(self.emission, states)
+        if (gaps.any(axis=2) & ~gaps.all(axis=2)).any():
+            return draw_gaps(emission, rng, states.shape, value)
+        return emission.draw(rng, states.shape)
 
     def moments(self) -> tuple[Array, Array]:
         start = ops.broadcast_to(self.initial, self.batch_shape + self.initial.shape[-1:])

@@ -74,6 +74,27 @@ def _check_length(dist: Any) -> None:
         )
 
 
+def _whitened(covariance: Array, residual: Array, present: np.ndarray) -> tuple[Array, Array]:
+    """L⁻¹ and L⁻¹ r, where L Lᵀ is the covariance of the elements present and 1 for the others."""
+    both = present[..., :, None] & present[..., None, :]
+    inverse = inverse_factor(ops.cholesky(ops.where(both, covariance, np.eye(present.shape[-1]))))
+    return inverse, multiply(inverse, ops.where(present, residual, 0.0))
+
+
+def _conditional(loc: Array, covariance: Array, first: np.ndarray) -> tuple[Array, Array, Array]:
+    """The Gaussian mean and covariance given the `first` elements, and their squared distance."""
+    count, present = first.shape[-1], ~np.isnan(first)
+    loc = loc + np.zeros(covariance.shape[-1])
+    residual = np.nan_to_num(first) - loc[..., :count]
+    inverse, white = _whitened(covariance[..., :count, :count], residual, present)
+    gain = (covariance[..., count:, :count] * present[..., None, :]) @ transpose(inverse)
+    return (
+        loc[..., count:] + multiply(gain, white),
+        covariance[..., count:, count:] - gain @ transpose(gain),
+        ops.sum(ops.square(white), axis=-1),
+    )
+
+
 class MultivariateNormal(Distribution):
     """Normal vectors. Give the covariance, its inverse, or its lower Cholesky factor.
 
@@ -158,6 +179,17 @@ class MultivariateNormal(Distribution):
     def draw(self, rng: np.random.Generator, shape: Shape) -> np.ndarray:
         return self.loc + multiply(self._root(), rng.standard_normal(shape + self.event_shape))
 
+    def draw_gaps(self, rng: np.random.Generator, shape: Shape, value: np.ndarray) -> np.ndarray:
+        """Matheron's rule: a free draw u, moved by Σ[:, o] Σ[o, o]⁻¹ (value - u)[o]."""
+        free, covariance = self.draw(rng, shape), self._covariance()
+        inverse, white = _whitened(covariance, value - free, ~np.isnan(value))
+        return free + multiply(covariance, multiply(transpose(inverse), white))
+
+    def given_first(self, value: np.ndarray) -> "MultivariateNormal":
+        """The distribution of the other elements, given the first ones. NaN marks a gap."""
+        loc, covariance, _ = _conditional(self.loc, self._covariance(), value)
+        return MultivariateNormal(0.0, np.eye(1)).replace(loc=loc, covariance_matrix=covariance)
+
     def moments(self) -> tuple[Array, Array]:
         return self.loc, diagonal(self._covariance())
 
@@ -191,6 +223,17 @@ class MultivariateStudentT(Distribution):
         normal = multiply(self.scale_tril, rng.standard_normal(shape + self.event_shape))
         stretch = np.sqrt(ops.divide(self.df, rng.chisquare(self.df, shape)))
         return self.loc + normal * stretch[..., None]
+
+    def given_first(self, value: np.ndarray) -> "MultivariateStudentT":
+        """Given n elements at a squared distance d², the rest has df + n degrees of freedom.
+
+        Its scale matrix is the Gaussian conditional's, times (df + d²) / (df + n).
+        """
+        matrix = self.scale_tril @ transpose(self.scale_tril)
+        loc, matrix, distance = _conditional(self.loc, matrix, value)
+        df = self.df + np.sum(~np.isnan(value), axis=-1)
+        stretch = ops.sqrt((self.df + distance) / df)[..., None, None]
+        return self.replace(df=df, loc=loc, scale_tril=stretch * ops.cholesky(matrix))
 
     def moments(self) -> tuple[Array, Array]:
         df = self.df[..., None]

@@ -38,6 +38,8 @@ class FormulaModel(Model):
             Cholesky factors and the mean of each row.
     """
 
+    rowwise = True
+
     def __init__(
         self,
         text: str,

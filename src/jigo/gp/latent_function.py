@@ -63,6 +63,7 @@ def _exact(name: str, kernel: Kernel, X: np.ndarray) -> Array:
     require_memory(6 * len(distinct) ** 2, what, "Give basis=, or use fewer inputs.")
     labels = distinct[:, 0] if X.shape[1] == 1 else [_label(row) for row in distinct]
     codes = group(dimension, labels)[places]
+    recording.get().conditioned.add(dimension)
     levels = recording.get().levels[dimension]
     points = np.array([str(level).split() for level in levels], float)
     standard = param(f"{name}_z", Normal(0, 1), dims=dimension)

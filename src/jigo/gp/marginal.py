@@ -13,8 +13,6 @@ from ..distributions.fields import as_array, parameter, setting
 from ..distributions.ops import Array, Shape
 from ..errors import ModelError
 from ..memory import require_memory
-from ..modelling.primitives import recording
-from ..modelling.sites import Observation
 from .covariance import Covariance
 from .inputs import as_points, as_variances
 from .kernel import Kernel, Structure, ready
@@ -104,22 +102,32 @@ class Marginal(Distribution):
             loc=joined(self.loc, self.loc if mean is None else mean, "mean"),
         )
 
-    def sized(self, shape: Shape) -> Self:
-        """In a prediction, this distribution given the outcomes of the fit."""
-        site, new = _fitted_observation(), self.design
-        if site is None or len(new.seen) or site.distribution.design.structure != new.structure:
+    def given(self, fitted: Self, value: Array) -> Self:
+        """The outcomes at these inputs, given that the `fitted` process took `value`."""
+        new, old, noise = self.design, fitted.design, self.noise_variance
+        if len(new.seen) or (
+            (ops.traced(value) or value.ndim > 1) and np.array_equal(old.X, new.X)
+        ):
+            # It is conditioned already, or it stands for further series at the same inputs.
             return self
-        old, noise = site.distribution, self.noise_variance
-        varies = max(old.loc.shape + old.noise_variance.shape + self.loc.shape + noise.shape) > 1
-        if len(old.design.seen) or (varies and not np.array_equal(old.design.X, new.X)):
+        if ops.traced(value) or value.ndim > 1:
             raise ModelError(
-                f"'{site.name}' has a mean or noise for each row, so its inputs must stay. "
-                "Give the model an argument for new inputs, and when it is not None, write "
-                "jg.observe('f', marginal.conditional(new, y, mean=mean_at_new))."
+                "Marginal can be continued at new inputs only from one series of data. Observe "
+                "each series under a name of its own, or declare the function with gp.latent."
             )
         if (kernel := new.structure.build(self.hyperparameters)).has_white:
             noise = noise + kernel.whites(new.X)
-        return self.replace(design=old.design).conditional(new.X, site.value, noise, self.loc)
+        before = self.replace(
+            design=replace(new, X=old.X, seen=old.seen),
+            noise_variance=fitted.noise_variance,
+            loc=fitted.loc,
+        )
+        return before.conditional(new.X, value, noise, self.loc)
+
+    def defining_arrays(self) -> list[Array]:
+        count = len(self.design.seen)
+        by_row = self.design.X, self.noise_variance, self.loc
+        return [self.hyperparameters, *(array[count:] for array in by_row)]
 
     @property
     def event_shape(self) -> Shape:
@@ -153,6 +161,19 @@ class Marginal(Distribution):
                 draws[index][count:] += missed.mean(design.X[count:])
         return draws[..., count:]
 
+    def draw_gaps(self, rng: np.random.Generator, shape: Shape, value: np.ndarray) -> np.ndarray:
+        """Matheron's rule: a free draw, moved by the mean of what it misses the outcomes by."""
+        design, draws, count = self.design, self.draw(rng, shape), len(self.design.seen)
+        value, X = np.broadcast_to(value, draws.shape), design.X[count:]
+        for index, covariance, noise, _ in self._members(shape):
+            gaps = np.isnan(value[index])
+            # A free draw already agrees with the outcomes that were seen.
+            missed = np.r_[np.zeros(count), value[index] - draws[index]]
+            kept = ~np.isnan(missed)
+            shift = self._condition(covariance, missed[kept], noise[kept], design.X[kept])
+            draws[index][gaps] += shift.mean(X[gaps])
+        return draws
+
     def moments(self) -> tuple[Array, Array]:
         count, X = len(self.design.seen), self.design.X
         mean, variance = np.empty((2, *self.batch_shape, *self.event_shape))
@@ -179,9 +200,11 @@ class Marginal(Distribution):
             noise[noisy] += covariance.white(X[noisy])
             yield index, covariance, noise, locs[index]
 
-    def _condition(self, covariance: Covariance, residual: np.ndarray, noise: np.ndarray) -> Any:
+    def _condition(
+        self, covariance: Covariance, residual: np.ndarray, noise: np.ndarray, X: Any = None
+    ) -> Any:
         solver, count = self.design.solver, len(residual)
-        data = Observations(self.design.X[:count], residual, noise[:count])
+        data = Observations(self.design.X[:count] if X is None else X, residual, noise[:count])
         plan = solver.plan(covariance.kernel, data.X, np.random.default_rng(0))
         return with_jitter(solver.condition, plan, covariance, data)[0]
 
@@ -200,18 +223,6 @@ class Marginal(Distribution):
         residual, seen = ops.concatenate([design.seen, x]) - loc, np.ones(count, bool)
         both, old = (ops.concatenate([seen, new]) for new in (present, np.zeros(len(x), bool)))
         return joint(residual, both) - joint(residual, old)
-
-
-def _fitted_observation() -> Any:
-    """In a prediction, the site of the fit that is about to be declared, if it saw a Marginal."""
-    current = recording.get(None)
-    if current is None or current.fitted is None:
-        return None
-    site = next((s for name, s in current.fitted.sites.items() if name not in current.sites), None)
-    if isinstance(site, Observation) and isinstance(site.distribution, Marginal):
-        # Several series are several functions, and a new series is another.
-        return site if isinstance(site.value, np.ndarray) and site.value.ndim == 1 else None
-    return None
 
 
 def _log_likelihood(

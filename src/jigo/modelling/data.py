@@ -101,10 +101,28 @@ class Categories(np.ndarray):
         return Categories.of, (np.asarray(self), self.order)
 
 
+def _needing_an_axis(name: str) -> Any:
+    """A reduction, which pandas takes over each column and NumPy over the whole matrix."""
+
+    def method(self: Frame, *args: Any, **options: Any) -> Any:
+        if len(self.by_name) > 1 and not args and "axis" not in options:
+            raise ModelError(
+                f"Inside a model a data frame is a matrix, so .{name}() could be for each of the "
+                f"columns {list(self.by_name)!r:.100} or for them all. Write .{name}(axis=0) or "
+                f".{name}(axis=None)."
+            )
+        return getattr(np.ndarray, name)(self, *args, **options)
+
+    return method
+
+
 class Frame(np.ndarray):
     """A data frame as a matrix, whose columns can still be read by name."""
 
     by_name: Mapping[str, np.ndarray]
+    mean, std, var, sum, min, max = map(
+        _needing_an_axis, ["mean", "std", "var", "sum", "min", "max"]
+    )
 
     @classmethod
     def of(cls, columns: Mapping[str, np.ndarray]) -> Frame:

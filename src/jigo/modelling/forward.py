@@ -11,19 +11,22 @@ import numpy as np
 
 from jigo.devices import float64, require_xla, xla_pool
 from jigo.distributions.blocks import ranges, stacked, streams
+from jigo.distributions.conditioning import Continuable, draw_gaps
 from jigo.errors import ModelError
 from jigo.machine import single_threaded_blas
 from jigo.modelling.batched import Evaluate, in_numpy
 from jigo.modelling.graph import Node, Replay, Value, ancestors, depends, derive, nodes_in
-from jigo.modelling.sites import Deterministic, Parameter, Program, Shape, Variable
+from jigo.modelling.sites import Deterministic, Observation, Parameter, Program, Shape, Variable
 
 Draws = Mapping[str, np.ndarray]
 #: Draws are taken in chunks whose largest intermediate array has about this many elements.
 _CHUNK_ELEMENTS = 2**17
+#: Filtering a series loops over its steps in Python, so it takes more draws at a time.
+_GAP_CHUNK_ELEMENTS = 2**20
 
 
 def _chunked(
-    tree: Any, draws: Draws, count: int, size: int
+    tree: Any, draws: Draws, count: int, size: int, elements: int = _CHUNK_ELEMENTS
 ) -> tuple[list[slice], Callable[[slice], Any]]:
     """Ranges of draws, and a function that gives `tree` for one of them."""
     nodes = list(dict.fromkeys(nodes_in(tree)))
@@ -32,7 +35,7 @@ def _chunked(
     largest = max([size, 1, *(node.size for node in graph)])
     # A product reads its whole matrix of data for each chunk, so a chunk may be as large as that.
     matrices = (x.size for node in graph for x in node.made_by("dot_general"))
-    length = max(1, min(count, max([_CHUNK_ELEMENTS, *matrices]) // largest))
+    length = max(1, min(count, max([elements, *matrices]) // largest))
     compute = in_numpy(nodes) or _in_xla(nodes, length)
 
     def at(rows: slice) -> Any:
@@ -85,6 +88,33 @@ def _drawn(site: Variable, draws: Draws, count: int, rng: np.random.Generator) -
     return stacked(chunks, site.shape, compute, single_threaded_blas)
 
 
+def _fill_gaps(
+    site: Observation, replicates: np.ndarray, draws: Draws, rng: np.random.Generator
+) -> None:
+    """Draw again each element that is missing from a value that is partly known, given the rest."""
+    gaps, events = np.isnan(evidence := np.asarray(site.evidence)), range(-site.event_ndim, 0)
+    partial = gaps.any(tuple(events)) & ~gaps.all(tuple(events))
+    if not partial.any():
+        return
+
+    def take(leaf: np.ndarray, trailing: int) -> np.ndarray:
+        batch, event = leaf.shape[1 : leaf.ndim - trailing], leaf.shape[leaf.ndim - trailing :]
+        if math.prod(batch) == 1:
+            return leaf.reshape(len(leaf), 1, *event)
+        return np.broadcast_to(leaf, (len(leaf), *partial.shape, *event))[:, partial]
+
+    # Each row may need a matrix of its own.
+    value, width = evidence[partial], min(site.shape[-1], 32)
+    size = max(value.size * width, evidence.size)
+    chunks, at = _chunked(site.distribution, draws, len(replicates), size, _GAP_CHUNK_ELEMENTS)
+    where = gaps & np.expand_dims(partial, tuple(events))
+    for rows in chunks:
+        distribution = aligned(site, at(rows)).map_batch(take)
+        with np.errstate(all="ignore"):
+            filled = draw_gaps(distribution, rng, (rows.stop - rows.start, len(value)), value)
+        replicates[rows][:, where] = filled[:, gaps[partial]]
+
+
 def aligned(site: Variable, batched: Any) -> Any:
     """What `in_chunks` gave for a site's distribution, with the draws before all its batch axes."""
     ndim = len(site.batch_shape) + 1
@@ -124,7 +154,8 @@ def require_same_meaning(site: Parameter, fitted: Shape) -> None:
             "Declare it with dims= along a jg.group, so that known levels are matched by label and "
             "new ones are drawn from the population."
         )
-    if grown and grown[-1] >= len(site.batch_shape):
+    is_joint = grown and grown[-1] >= len(site.batch_shape)
+    if is_joint and not isinstance(site.distribution, Continuable):
         raise ModelError(
             f"The group {site.dims[grown[-1]]!r} has new levels, but '{site.name}' is one joint "
             f"draw from {type(site.distribution).__name__} over the fitted levels, and cannot be "
@@ -132,23 +163,39 @@ def require_same_meaning(site: Parameter, fitted: Shape) -> None:
         )
 
 
+def _extended(
+    site: Parameter, fitted: np.ndarray, draws: Draws, rng: np.random.Generator
+) -> np.ndarray:
+    """The fitted draws of a parameter, followed by new ones for its new levels."""
+    old, context = tuple(map(slice, fitted.shape)), dict(draws)
+    if isinstance(site.distribution, Continuable):
+        # Its distribution reads its own fitted elements.
+        context[site.name] = np.zeros((len(fitted), *site.shape), fitted.dtype)
+        context[site.name][old] = fitted
+    values = _drawn(site, context, len(fitted), rng)
+    values[old] = fitted
+    return values
+
+
 def run_forward(
     program: Program, known: Draws, count: int, rng: np.random.Generator
 ) -> dict[str, np.ndarray]:
     """`count` draws of every variable, given those of the `known` parameters."""
-    draws: dict[str, np.ndarray] = {}
+    draws = {name: x for name, x in known.items() if name not in program.sites}
     for name, site in program.sites.items():
         if name in known and known[name].shape[1:] == site.shape:
             draws[name] = known[name]
         elif isinstance(site, Deterministic):
             draws[name] = derived(site.value, draws, count)
+        elif isinstance(site, Parameter) and name in known:
+            require_same_meaning(site, known[name].shape[1:])
+            _refuse_factors(program, site)
+            draws[name] = _extended(site, known[name], draws, rng)
         elif isinstance(site, Parameter):
-            if name in known:
-                require_same_meaning(site, known[name].shape[1:])
             _refuse_factors(program, site)
             draws[name] = _drawn(site, draws, count, rng)
-            if name in known:
-                draws[name][tuple(map(slice, known[name].shape))] = known[name]
-        elif isinstance(site, Variable):
+        elif isinstance(site, Observation):
             draws[name] = _drawn(site, draws, count, rng)
+            if site.evidence is not None:
+                _fill_gaps(site, draws[name], draws, rng)
     return draws

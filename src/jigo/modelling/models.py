@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import inspect
 import sys
@@ -14,6 +15,7 @@ import numpy as np
 from jigo.compiler import Runner
 from jigo.distributions import Flat
 from jigo.errors import ModelError, generator, printable, require_choice, require_count
+from jigo.modelling.alignment import with_aligned_levels
 from jigo.modelling.augmentation import augmented, has_mixture_prior
 from jigo.modelling.black_box import BlackBox
 from jigo.modelling.coupling import Coupling, couplings
@@ -27,12 +29,14 @@ from jigo.modelling.routines import joint
 from jigo.modelling.sites import (
     Deterministic,
     Factor,
+    Levels,
     Observation,
     Parameter,
     Program,
     Site,
     require_room,
 )
+from jigo.modelling.statistics import Statistics
 from jigo.modelling.sweep import Sweep
 from jigo.modelling.tracing import trace_model
 from jigo.modelling.wrapping import Watch
@@ -41,32 +45,66 @@ from jigo.modelling.wrapping import Watch
 class Model:
     """A model function with its data bound and checked. It compiles on first use, once."""
 
+    #: Whether it is known to treat each row, and each level of a group, on its own.
+    rowwise = False
+
     def __init__(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
         self.function = function
         self.name = getattr(function, "__name__", "model")
         self._signature = inspect.signature(function)
         given = self._signature.bind(*args, **kwargs).arguments
         self.arguments = {name: convert(value, name) for name, value in given.items()}
-        self.program = self._trace(self.arguments)
-        check_indices(self.program)
+        program = self._trace(self.arguments)
+        if program.row_labels and not self.rowwise:
+            program = with_aligned_levels(program, self.arguments, self._trace)
+        self._adopt(program)
+
+    def _adopt(self, program: Program) -> None:
+        check_indices(program)
+        self.program = program
         self._densities: dict[tuple[Any, ...], Density] = {}
         self._sweeps: dict[tuple[Any, ...], Sweep] = {}
         self._lock = threading.Lock()
 
-    def _trace(self, arguments: dict[str, Any], fitted: Program | None = None) -> Program:
+    def _trace(
+        self,
+        arguments: dict[str, Any],
+        levels: Levels | None = None,
+        fitted: Program | None = None,
+        statistics: Statistics | None = None,
+    ) -> Program:
         call = inspect.BoundArguments(self._signature, arguments)
         watch = Watch(arguments)
-        program = trace_model(watch.around(self.function), call, fitted)
+        function = statistics.around(self.function) if statistics else self.function
+        program = trace_model(watch.around(function), call, fitted, levels, statistics)
         watch.check(self.function, self._signature, fitted)
         return program
 
-    def for_prediction(self, changes: Mapping[str, Any]) -> Program:
+    def retraced(self, arguments: dict[str, Any]) -> Program:
+        """The program of a fit with these arguments, and with the levels of this one first."""
+        return self._trace(arguments, self.program.levels)
+
+    def with_levels(self, levels: Levels) -> Model:
+        """This model with the levels of its groups in the given order, as a saved fit had them."""
+        other = copy.copy(self)
+        for name, attribute in vars(Model).items():
+            if isinstance(attribute, functools.cached_property):
+                vars(other).pop(name, None)
+        other._adopt(self._trace(self.arguments, levels))
+        return other
+
+    def for_prediction(
+        self,
+        changes: Mapping[str, Any],
+        levels: Levels | None = None,
+        statistics: Statistics | None = None,
+    ) -> Program:
         """The program with some arguments replaced, and with the groups' known levels kept."""
         names = list(self._signature.parameters)
         if unknown := [name for name in changes if name not in names]:
             raise ModelError(f"{self.name} has no argument '{unknown[0]}'. Choose from {names}.")
         new = {name: convert(value, name) for name, value in changes.items()}
-        return self._trace(self.arguments | new, self.program)
+        return self._trace(self.arguments | new, levels, self.program, statistics)
 
     def arguments_from(self, table: Any) -> dict[str, Any]:
         """The arguments that a table of new rows replaces: its columns of the same names."""
@@ -195,8 +233,17 @@ class Model:
         density = self.density(centre=method != "metropolis")
         return Text.of([repr(self), *_running(density, density.sums)])
 
+    def __copy__(self) -> Model:
+        """A copy shares the graph, so it does not read the function's globals again."""
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
+        return other
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Model:
+        return self.__copy__()
+
     def __reduce__(self) -> Any:
-        """A copy is traced again, since neither a graph nor machine code can be pickled."""
+        """It is traced again, since neither a graph nor machine code can be pickled."""
         # Pickle finds a function by its name, which `@jg.model` has given to the decorated one.
         module = sys.modules.get(getattr(self.function, "__module__", ""))
         named: Any = getattr(module, self.name, None)

@@ -14,6 +14,7 @@ import numpy as np
 from jax.extend import core
 
 from jigo.distributions import Distribution
+from jigo.distributions.conditioning import allows_gaps
 from jigo.errors import ModelError
 from jigo.modelling.data import as_array, first_true, is_missing, position
 from jigo.modelling.graph import Node
@@ -46,6 +47,9 @@ class Recording:
     levels: dict[str, list[Any]] = field(default_factory=dict)
     sites: dict[str, Site] = field(default_factory=dict)
     trace_state: Any = None
+    #: These two are as in `Program`.
+    conditioned: set[str] = field(default_factory=set)
+    row_labels: dict[str, list[Any]] = field(default_factory=dict)
 
 
 recording: contextvars.ContextVar[Recording] = contextvars.ContextVar("recording")
@@ -226,7 +230,9 @@ def observe(
     _require_distribution(name, distribution)
     natural, full = distribution.batch_shape + distribution.event_shape, _as_shape(name, shape)
     value = None if value is None else _numbers(name, value)
+    evidence = None
     if current.fitted is not None:
+        evidence = value if allows_gaps(distribution) else None
         if value is not None and full is None:
             # New rows need not be one for each level, as the fitted ones were.
             full = _predicted_shape(distribution, value.shape, current.fitted.sites.get(name))
@@ -240,7 +246,7 @@ def observe(
     full, names = _resolve(name, full if value is None else value.shape, dims, natural)
     distribution = _fitted(name, distribution, full, "has data of shape")
     events = len(distribution.event_shape)
-    current.sites[name] = Observation(name, full, names, distribution, events, value)
+    current.sites[name] = Observation(name, full, names, distribution, events, value, evidence)
 
 
 def _predicted_shape(distribution: Distribution, given: Shape, fitted: Site | None) -> Shape:
@@ -272,8 +278,9 @@ def group(name: str, labels: Any) -> np.ndarray:
     """Turn labels of any type into codes from 0, and name a dimension that runs over them.
 
     Levels are sorted, but a categorical column keeps the order of its categories, and names that
-    each appear once keep theirs. Several columns may share a dimension, such as home and away
-    teams: call this for each of them before declaring a variable along it.
+    each appear once keep theirs. So do other labels that each appear once, if the model lines the
+    levels up with the rows by position. Several columns may share a dimension, such as home and
+    away teams: call this for each of them before declaring a variable along it.
     """
     current = _current("group", name)
     if isinstance(labels, jax.core.Tracer):
@@ -282,6 +289,8 @@ def group(name: str, labels: Any) -> np.ndarray:
         )
     known = current.levels.get(name, [])
     codes, current.levels[name] = encode(name, labels, known)
+    if not known and codes.shape == (len(current.levels[name]),) and (np.diff(codes) < 0).any():
+        current.row_labels[name] = [current.levels[name][code] for code in codes]
     for site in current.sites.values():
         if name in site.dims and len(current.levels[name]) > len(known):
             raise ModelError(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from jigo.modelling.graph import Node, Value
 
 Shape = tuple[int, ...]
 Dims = tuple[str | None, ...]
+Levels = Mapping[str, list[Any]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +54,8 @@ class Parameter(Variable):
 class Observation(Variable):
     #: NaN marks a missing value, and None an outcome that was not given at all.
     value: Value | None
+    #: In a prediction, the values on which the gaps among them are conditioned.
+    evidence: Value | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +74,10 @@ class Program:
 
     sites: Mapping[str, Site]
     levels: Mapping[str, list[Any]]
+    #: The dimensions of a latent process, whose new levels are conditioned on the fitted ones.
+    conditioned: frozenset[str] = frozenset()
+    #: For a group with one row for each level, the labels by row, if the levels' order differs.
+    row_labels: Mapping[str, list[Any]] = field(default_factory=dict)
 
     def of(self, kind: Any) -> list[Any]:
         return [site for site in self.sites.values() if isinstance(site, kind)]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import inspect
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -19,18 +19,30 @@ from jigo.modelling.data import convert, named_arrays
 from jigo.modelling.primitives import Recording, parameter_p, recording
 from jigo.modelling.sites import Deterministic, Program, Site
 from jigo.modelling.slips import explain
+from jigo.modelling.statistics import Statistics
 
 
 def _fields(site: Site) -> dict[str, Any]:
     """The parts of a site that may hold arrays."""
-    return {k: getattr(site, k) for k in ("distribution", "value", "initial") if hasattr(site, k)}
+    names = "distribution", "value", "initial", "evidence"
+    return {name: getattr(site, name) for name in names if hasattr(site, name)}
 
 
 def trace_model(
-    function: Callable[..., Any], call: inspect.BoundArguments, fitted: Program | None = None
+    function: Callable[..., Any],
+    call: inspect.BoundArguments,
+    fitted: Program | None = None,
+    levels: Mapping[str, list[Any]] | None = None,
+    statistics: Statistics | None = None,
 ) -> Program:
-    """The program of `function` with these arguments. For a prediction, give the `fitted` one."""
-    current = Recording(fitted, dict(fitted.levels) if fitted else {})
+    """The program of `function` with these arguments.
+
+    Args:
+        fitted: in a prediction, the program that was fitted.
+        levels: the first levels of some groups. By default those of `fitted`.
+        statistics: records or replays the reductions of data that JAX is asked for.
+    """
+    current = Recording(fitted, dict(fitted.levels if fitted else {}) | dict(levels or {}))
     traced: list[Any] = []
     # The function gets copies, so that `x -= 1` leaves the next trace the same data.
     copies = OrderedDict((name, convert(value, name)) for name, value in call.arguments.items())
@@ -48,7 +60,8 @@ def trace_model(
     def apply(equation: core.JaxprEqn, inputs: Sequence[graph.Value]) -> list[graph.Value]:
         if equation.primitive is parameter_p:
             return [equation.params["node"]]
-        return checks.apply(equation, inputs)
+        outputs = checks.apply(equation, inputs)
+        return statistics.of_equation(equation, inputs, outputs) if statistics else outputs
 
     token = recording.set(current)
     try:
@@ -68,7 +81,7 @@ def trace_model(
         )
         for name, site in current.sites.items()
     }
-    program = Program(sites, current.levels)
+    program = Program(sites, current.levels, frozenset(current.conditioned), current.row_labels)
     checks.require_complete(
         [_fields(s) for s in sites.values() if not isinstance(s, Deterministic)]
     )

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jigo.errors import ModelError
+from jigo.labels import meaning
 from jigo.modelling.data import Categories, Frame
 from jigo.modelling.fingerprint import Fingerprint, argument_digests, level_digest, sketch
 from jigo.modelling.models import Model
@@ -131,8 +132,11 @@ def bound(given: Any, record: Tree) -> Model:
     return model
 
 
-def require_same(model: Model, record: Tree, draw: Draw) -> None:
-    """Refuse a model with other variables or data, and warn of one with another density."""
+def require_same(model: Model, record: Tree, draw: Draw) -> str:
+    """Refuse a model with other variables or data, and warn of one with another density.
+
+    Returns the difference in words if the density's values show it, and otherwise "".
+    """
     known = Fingerprint(**record.get("fingerprint") or _version1_fingerprint(record, draw))
     if record["recipe"] is not None:
         # The file's own formula and columns made this model, in whatever way this release has.
@@ -146,6 +150,23 @@ def require_same(model: Model, record: Tree, draw: Draw) -> None:
             "outside its arguments.",
             stacklevel=4,
         )
+    is_in_order = list(known.shapes) == [
+        x.name for x in model.program.parameters + model.program.likelihood
+    ]
+    by_value = found and is_in_order and known._replace(releases="").diff(model, _TOLERANCE)
+    return by_value.text if by_value else ""
+
+
+def with_stored_levels(model: Model, record: Tree) -> Model:
+    """`model` with each group's levels as in the fit, if they differ only in order or spelling."""
+    stored = {}
+    for name, levels in model.program.levels.items():
+        labels = list(record["levels"].get(name, levels))
+        if level_digest(labels) != level_digest(levels) and set(map(meaning, labels)) == set(
+            map(meaning, levels)
+        ):
+            stored[name] = labels
+    return model.with_levels(stored) if stored else model
 
 
 def _version1_fingerprint(record: Tree, draw: Draw) -> dict[str, Any]:

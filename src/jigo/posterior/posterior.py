@@ -11,8 +11,9 @@ import numpy as np
 
 from jigo.errors import ModelError, generator, printable, require_probability
 from jigo.modelling import Model
+from jigo.modelling.exchangeability import new_levels
 from jigo.modelling.forward import derived, run_forward
-from jigo.modelling.prediction import program_for
+from jigo.modelling.prediction import program_for, require_same_sketches, sketches
 from jigo.modelling.sites import Deterministic, Observation, Site, require_room
 from jigo.posterior import summary
 from jigo.posterior.diagnostics import Diagnostics, diagnose
@@ -23,6 +24,16 @@ if TYPE_CHECKING:
     import xarray as xr
 
     from jigo.storage import FilePath
+
+
+class Prediction(dict[str, np.ndarray]):
+    """Predictive draws by name.
+
+    Attributes:
+        new_groups: for each group that had any, the labels that the fit had not seen.
+    """
+
+    new_groups: dict[str, list[Any]]
 
 
 class Posterior(Mapping[str, np.ndarray]):
@@ -56,6 +67,8 @@ class Posterior(Mapping[str, np.ndarray]):
         self.parameters = list(draws)
         self.continuation: Mapping[str, Any] | None = None
         self.doubts: list[str] = []
+        #: For a fit loaded with a model that gives its draws another density, where they differ.
+        self._mismatch = ""
         self._draws = dict(draws)
         self._diagnostics: dict[str, Diagnostics] = {}
         self.chains, self.draws = next(iter(draws.values())).shape[:2]
@@ -147,28 +160,51 @@ class Posterior(Mapping[str, np.ndarray]):
         parts = [(self.labels(n), self.flat(n), self.diagnostics(n)) for n in self.select(names)]
         return summary.table(parts, prob)
 
-    def predict(
-        self, table: Any = None, /, *, seed: int | None = None, **data: Any
-    ) -> dict[str, np.ndarray]:
+    def predict(self, table: Any = None, /, *, seed: int | None = None, **data: Any) -> Prediction:
         """Draws of every outcome and derived quantity, each of shape (chain, draw, ...).
 
         The columns of `table`, and `data`, replace arguments of the model. New rows need every
         predictor but no outcome, and other arguments keep the values of the fit. Effects of unseen
         groups are drawn from their population, and are returned too, after those of the known ones.
+        The result's `new_groups` names them.
         """
         if isinstance(self.model, Outline):
             raise ModelError(NO_CODE)
+        if self._mismatch:
+            raise ModelError(
+                f"The draws are of {self._mismatch}, so they cannot predict from this one. Restore "
+                "the model's code and the variables that it reads, and load the fit again."
+            )
         if table is not None:
             data = self.model.arguments_from(table) | data
         known = self.pooled()
-        last = {name: x[-1, ...] for name, x in known.items()}
-        program = program_for(self.model, data, last) if data else self.model.program
+        program = program_for(self.model, data, self._last_draw())
         wanted = [site for name, site in program.sites.items() if name not in known]
         require_room(wanted, self._count, "Predict some of the rows at a time.")
         draws = run_forward(program, known, self._count, generator(seed))
         # A formula's outcome is modelled as codes, and predicted as the numbers they stand for.
         draws = getattr(self.model, "decoded", dict)(draws)
-        return {name: self._by_chain(x) for name, x in draws.items() if x is not known.get(name)}
+        result = Prediction(
+            (name, self._by_chain(x)) for name, x in draws.items() if x is not known.get(name)
+        )
+        result.new_groups = new_levels(self.model.program, program)
+        return result
+
+    def _last_draw(self) -> dict[str, np.ndarray]:
+        return {name: self._draws[name][-1, -1, ...] for name in self.parameters}
+
+    def _sketches(self) -> dict[str, list[float]]:
+        """What shows whether a model that pickle has traced again is the one that was fitted."""
+        is_traced = type(self.model).__reduce__ is Model.__reduce__
+        return sketches(self.model.program, self._last_draw()) if is_traced and self.draws else {}
+
+    def __getstate__(self) -> tuple[dict[str, Any], dict[str, list[float]]]:
+        return vars(self), self._sketches()
+
+    def __setstate__(self, state: tuple[dict[str, Any], dict[str, list[float]]]) -> None:
+        vars(self).update(state[0])
+        if state[1]:
+            require_same_sketches(self.model.program, self._last_draw(), state[1])
 
     def to_arviz(self, names: str | Iterable[str] | None = None) -> xr.DataTree:
         """The draws, the sampler's statistics and the observed data in ArviZ's schema.

@@ -64,7 +64,8 @@ def attach(post: Posterior, given: Any) -> None:
     assert isinstance(outline, Outline)
     model = identity.bound(given, outline.record)
     if not isinstance(model, Outline):
-        identity.require_same(model, outline.record, _last(post))
+        model = identity.with_stored_levels(model, outline.record)
+        post._mismatch = identity.require_same(model, outline.record, _last(post))
         post.model = model
         # The model may define them otherwise by now.
         post._draws = {name: post[name] for name in post.parameters}
