@@ -1,7 +1,7 @@
 """Saving and loading a posterior, against ArviZ's `to_netcdf` and `from_netcdf`.
 
 ArviZ gets its tree ready-made, writes without compression, and does not wait for the disk. jigo's
-times include its checksum and `fsync`. Run: python -m benchmarks.saving
+times include its checksums and `fsync`. Run: python -m benchmarks.saving
 """
 
 import tempfile

@@ -52,9 +52,9 @@ def tokens(item: Any, nodes: dict[Node, int] | None = None) -> Tokens:
     elif isinstance(item, core.Jaxpr | core.ClosedJaxpr):
         yield from _jaxpr_tokens(*opened(item))
     elif isinstance(item, Distribution):
+        tree: Any
         fields, tree = jax.tree.flatten(item, lambda x: x is not item)
-        _, settings = tree.node_data() or ()
-        yield from tokens([type(item).__name__, settings, fields], nodes)
+        yield from tokens([type(item).__name__, tree.node_data()[1], fields], nodes)
     elif isinstance(item, Mapping):
         yield from tokens(sorted(item.items(), key=lambda pair: str(pair[0])), nodes)
     elif isinstance(item, list | tuple | set | frozenset):

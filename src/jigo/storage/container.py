@@ -69,10 +69,11 @@ def _entries(arrays: list[np.ndarray], groups: Mapping[str, Group]) -> tuple[lis
         for key, (_, array) in group.variables.items()
         if array.dtype.kind in "biuf"
     }
-    entries, block = [], bytearray()
+    entries: list[dict[str, Any]] = []
+    block = bytearray()
     for array in arrays:
         data, dtype = _bytes(array), np.lib.format.dtype_to_descr(array.dtype)
-        entry = {"dtype": dtype, "shape": array.shape, "crc32": zlib.crc32(data)}
+        entry: dict[str, Any] = {"dtype": dtype, "shape": array.shape, "crc32": zlib.crc32(data)}
         if id(array) in shared:
             entries.append(entry | {"variable": shared.pop(id(array))})
         else:
