@@ -143,9 +143,7 @@ def _multiply(left: Expr, right: Expr) -> Expr:
 def _add(left: Expr, right: Expr) -> Expr | None:
     if left.equals(0) or right.equals(0):
         return right if left.equals(0) else left
-    if not is_relaxed():
-        return None
-    if left is not right and _is_fresh_sum(left) and _is_fresh_sum(right):
+    if is_relaxed() and left is not right and _is_fresh_sum(left) and _is_fresh_sum(right):
         # The gradient of many slices of one array then takes one buffer, not one for each.
         first, second = left.buffer, right.buffer
         assert isinstance(first, Result) and isinstance(second, Result)
@@ -159,9 +157,16 @@ def _add(left: Expr, right: Expr) -> Expr | None:
     for product, other in ((right, left), (left, right)):
         if product.op == "mul" and product.axes == merge([left.axes, right.axes]):
             inner = product.scope is innermost([left.scope, right.scope])
-            if inner and other is not apply("neg", product):
+            harmless = is_relaxed() or _scales_exactly(product)
+            if inner and harmless and other is not apply("neg", product):
                 return node("fma", *product.arguments, other)
     return None
+
+
+def _scales_exactly(product: Expr) -> bool:
+    """Whether a product is by 1/2, 2 or the like, and so has no rounding for fusing to skip."""
+    factor = product.arguments[1]
+    return is_power_of_two(factor) and 0.5 <= abs(factor.number) <= 2
 
 
 def _is_fresh_sum(expr: Expr) -> bool:
