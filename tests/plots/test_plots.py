@@ -332,3 +332,18 @@ def test_residuals_have_a_panel_for_each_predictor_and_keep_the_worst():
     titles = [axes.get_title("left") for axes in plots.residuals(post).axes]
     assert {"fitted value", "x", "z"} <= set(titles)
     assert len(plots.residuals(post, limit=1).axes) == 1
+
+
+def test_an_ordinal_outcome_is_drawn_and_checked_as_its_numbers():
+    scores = np.array([10, 20, 50])[np.digitize(Y, np.quantile(Y, [0.3, 0.7]))]
+    post = jg.laplace(jg.formula("y ~ x", {"x": X, "y": scores}, "ordinal"), 200, seed=0)
+    curve, points = plots.regression(post, "x").axes[0].lines
+    chances = post.predict({"x": curve.get_xdata()}, seed=0)["mean"].mean((0, 1))
+    assert_allclose(curve.get_ydata(), chances @ [10, 20, 50], atol=1)
+    assert set(points.get_ydata()) == {10, 20, 50}
+    assert [x.get_text() for x in plots.predictive(post).axes[0].get_xticklabels()] == [
+        "10",
+        "20",
+        "50",
+    ]
+    assert jg.check(post, statistics={"top": np.max}).loc["top", "observed"] == 50

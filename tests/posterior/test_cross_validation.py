@@ -157,3 +157,9 @@ def test_saved_fits_are_held_to_the_same_rule(tmp_path):
         loaded[family] = jg.load(tmp_path / f"{family}.nc")
     with pytest.raises(jg.ModelError, match="cannot be ranked"):
         jg.compare(loaded)
+
+
+def test_ordinal_codes_are_compared_as_the_numbers_that_they_stand_for():
+    data, families = {"y": np.repeat([1, 2, 4], 12)}, ("ordinal", "poisson")
+    table = jg.compare({x: fitted(jg.formula("y ~ 1", data, x)) for x in families})
+    assert table.index[0] == "ordinal"

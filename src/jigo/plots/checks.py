@@ -13,7 +13,7 @@ from ..inference.cross_validation import predict_left_out
 from ..modelling import Model
 from ..posterior import Posterior
 from ..posterior.calibration import calibrate
-from ..posterior.outcomes import outcome, require_posterior, support_of
+from ..posterior.outcomes import as_numbers, outcome, require_posterior, support_of
 from ..posterior.predictive import evaluated, model_of, observed_values, replicates
 from ..posterior.residuals import residuals as quantile_residuals
 from . import panels
@@ -24,7 +24,7 @@ from .smoothing import Span, bar_edges, is_point, masses, smooth, span
 _OBSERVED: Style = {"color": _look.INK, "linewidth": 1.6}
 _REPLICATED: Style = {"color": _look.BLUE, "linewidth": 0.6}
 _BAR: Style = {"color": _look.BLUE, "alpha": 0.25, "linewidth": 0}
-_CURVES, _DATA_SETS, _POINTS = 50, 500, 2000
+_CURVES, _DATA_SETS, _POINTS, _MOST_TICKS = 50, 500, 2000, 10
 #: By default, no more data sets are simulated than have this many values together.
 _MOST_VALUES = 10_000_000
 
@@ -46,7 +46,8 @@ def predictive(
         draws: Data sets to simulate: by default 50 for curves, and up to 500 otherwise.
         seed: For the simulation. Rows whose outcome is missing are left out of it.
     """
-    site = outcome(model_of(source, "A plot"), name)
+    model = model_of(source, "A plot")
+    site = outcome(model, name)
     observed, counts = observed_values(site), support_of(site).discrete
     if draws is None:
         many = int(np.clip(_MOST_VALUES // observed.size, 20, _DATA_SETS))
@@ -56,11 +57,16 @@ def predictive(
     figure, axes = panels.single(6.0, 3.1)
     label = site.name
     if statistic is not None:
+        observed, replicated = as_numbers(model, observed), as_numbers(model, replicated)
         entries = _compare_statistic(axes, observed, replicated, statistic)
         function = getattr(statistic, "__name__", "")
         label = f"{function if function.isidentifier() else 'statistic'} of {label}"
     elif counts:
         entries = _compare_counts(axes, observed, replicated)
+        if levels := getattr(model, "levels", None):
+            shown = range(0, len(levels), -(-len(levels) // _MOST_TICKS))
+            names = [panels.shorten(str(levels[k]), 5.5 / len(shown)) for k in shown]
+            axes.set_xticks(shown, names, parse_math=False)
     else:
         entries = _compare_curves(axes, observed, replicated)
     _look.literal(axes.set_xlabel(""), label)

@@ -19,7 +19,7 @@ from ..modelling.prediction import program_for
 from ..modelling.sites import Observation, Program
 from ..posterior import Posterior
 from ..posterior.censoring import Censoring
-from ..posterior.outcomes import outcome, require_posterior, thinned
+from ..posterior.outcomes import as_numbers, numeric_levels, outcome, require_posterior, thinned
 from ..posterior.predictors import short_name
 from . import panels
 from .elements import is_discrete
@@ -104,6 +104,7 @@ def regression(
     while censoring and isinstance(drawn.distribution, Censored):
         drawn = dataclasses.replace(drawn, distribution=drawn.distribution.dist)
     kind, centre, new = _simulate(post, program, drawn, rows, weights, rng)
+    observed, new = as_numbers(post.model, observed), as_numbers(post.model, new)
 
     figure = _look.figure(6.0, 3.4 + panels.FOOTER, layout="none")
     axes, discrete = (
@@ -269,7 +270,13 @@ def _simulate(
     for chunk, dist in in_chunks(site.distribution, draws, count, site.shape[0]):
         values = draw_site(site, dist, chunk.stop - chunk.start, rng)
         new[chunk] = np.take_along_axis(values, rows.T[turns[chunk]], 1)
-    for kind, summary in (("mean", lambda d: d.mean), ("median", lambda d: d.quantile(0.5))):
+
+    def mean(distribution: Any) -> Any:
+        if (levels := numeric_levels(post.model)) is None:
+            return distribution.mean
+        return sum(x * np.exp(distribution.log_prob(code)) for code, x in enumerate(levels))
+
+    for kind, summary in (("mean", mean), ("median", lambda d: d.quantile(0.5))):
         try:
             centre = evaluate(summary)
         except (NotImplementedError, ModelError):

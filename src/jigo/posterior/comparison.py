@@ -8,11 +8,20 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from jigo.errors import ModelError, printable, visible
+from jigo.modelling import Model
 from jigo.modelling.data import first_true, position
 from jigo.modelling.sites import Observation
 from jigo.posterior.censoring import Censoring
 from jigo.posterior.loo import LeaveOneOut, standard_error
-from jigo.posterior.outcomes import outcome, present_rows, require_posterior, support_of, thinned
+from jigo.posterior.outcomes import (
+    as_numbers,
+    numeric_levels,
+    outcome,
+    present_rows,
+    require_posterior,
+    support_of,
+    thinned,
+)
 from jigo.posterior.posterior import Posterior
 from jigo.posterior.quantiles import is_probability, per_draw
 
@@ -44,7 +53,8 @@ def comparable_outcomes(fits: Mapping[str, Posterior], name: str | None) -> dict
     first, *others = sites
     for other in others:
         pair = f"The fits {first!r} and {other!r}"
-        _require_same_data(pair, sites[first], sites[other])
+        values = [_values(fits[label].model, sites[label]) for label in (first, other)]
+        _require_same_data(pair, sites[first], sites[other], *values)
         ours, theirs = (_measures(fits[label], sites[label]) for label in (first, other))
         if (differ := ours != theirs).any():
             at = first_true(differ)
@@ -97,7 +107,19 @@ def _measures(post: Posterior, site: Observation) -> np.ndarray:
     return np.where(np.isnan(y), 0, found.reshape(site.shape))
 
 
-def _require_same_data(pair: str, site: Observation, other: Observation) -> None:
+def _values(model: Model, site: Observation) -> np.ndarray:
+    """The outcome's values, whichever order a formula's codes give to its levels."""
+    levels, values = getattr(model, "levels", None), np.asarray(site.value)
+    if levels and numeric_levels(model) is None:
+        return np.interp(
+            values, np.arange(len(levels)), np.argsort(np.argsort([*map(str, levels)]))
+        )
+    return as_numbers(model, values)
+
+
+def _require_same_data(
+    pair: str, site: Observation, other: Observation, ours: np.ndarray, theirs: np.ndarray
+) -> None:
     remedy = "Fit both to the same rows, in the same order and the same units."
     if (site.batch_shape, site.shape) != (other.batch_shape, other.shape):
         raise ModelError(
@@ -105,8 +127,9 @@ def _require_same_data(pair: str, site: Observation, other: Observation) -> None
             f"{other.shape}, with {len(present_rows(site)):,} and {len(present_rows(other)):,} "
             f"rows to score. {remedy}"
         )
-    ours, theirs = np.asarray(site.value), np.asarray(other.value)
-    if (differ := ~np.isclose(ours, theirs, 1e-6, 0, equal_nan=True)).any():
+    # A model written by hand has a formula's codes for its values.
+    same_codes = np.array_equal(np.asarray(site.value), np.asarray(other.value), equal_nan=True)
+    if (differ := ~np.isclose(ours, theirs, 1e-6, 0, equal_nan=True)).any() and not same_codes:
         at = first_true(differ)
         raise ModelError(
             f"{pair} are of different data: the outcome is {ours[at]:.7g} in one and "

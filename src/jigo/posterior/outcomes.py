@@ -42,6 +42,19 @@ def outcome(model: Model, name: str | None) -> Observation:
     return known[name]
 
 
+def numeric_levels(model: Model) -> np.ndarray | None:
+    """The number that each code of a formula's outcome stands for, if its levels are numbers."""
+    levels = np.array(getattr(model, "levels", None) or [""])
+    return levels.astype(float) if levels.dtype.kind in "biuf" else None
+
+
+def as_numbers(model: Model, values: Any) -> np.ndarray:
+    """Values of an outcome, with any codes replaced by their `numeric_levels`."""
+    if (levels := numeric_levels(model)) is None:
+        return np.asarray(values)
+    return np.interp(values, np.arange(len(levels)), levels)
+
+
 def support_of(site: Variable) -> Any:
     """The site's support, with NaN for any bound that depends on parameters."""
 

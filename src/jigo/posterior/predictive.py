@@ -15,7 +15,7 @@ from jigo.modelling import Model
 from jigo.modelling.forward import Draws, draw_site, in_chunks, run_forward
 from jigo.modelling.sites import Deterministic, Observation, Program
 from jigo.posterior.censoring import Censoring
-from jigo.posterior.outcomes import outcome, require_posterior, support_of, thinned
+from jigo.posterior.outcomes import as_numbers, outcome, require_posterior, support_of, thinned
 from jigo.posterior.posterior import Posterior
 
 if TYPE_CHECKING:
@@ -49,6 +49,8 @@ def check(
     model = model_of(source, "jg.check")
     site = outcome(model, name)
     observed = observed_values(site)
+    # The usual statistics count codes, and the user's own expect the values of the data.
+    read: Any = np.asarray if statistics is None else functools.partial(as_numbers, model)
     statistics = usual_statistics(model, site) if statistics is None else statistics
     if not isinstance(statistics, Mapping) or not statistics:
         raise ModelError(
@@ -57,7 +59,8 @@ def check(
         )
     if draws is None:
         draws = int(np.clip(_WORK // len(observed), _FEWEST_SETS, _MOST_SETS))
-    return tabulate(statistics, observed, replicates(source, site, draws, generator(seed)))
+    simulated = replicates(source, site, draws, generator(seed))
+    return tabulate(statistics, read(observed), map(read, simulated))
 
 
 def model_of(source: Any, caller: str) -> Model:
