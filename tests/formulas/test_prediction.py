@@ -96,3 +96,15 @@ def test_new_rows_bring_their_own_trials_and_offsets():
     post = from_the_prior(jg.formula("count | trials(n) ~ offset(x)", TABLE, "binomial"))
     found = post.predict({"n": [0, 1000], "x": [0, 50]}, seed=0)
     np.testing.assert_array_equal(found["count"][0], [[0, 1000]] * 4)
+
+
+@pytest.mark.parametrize("family", ["ordinal", "categorical"])
+@pytest.mark.parametrize("dtype", [float, "category"])
+def test_levels_that_are_numbers_are_predicted_as_those_numbers(family, dtype):
+    levels = np.array([-1, 2.5, 3, 10])
+    table = TABLE.assign(rating=levels[TABLE["grade"]]).astype({"rating": dtype})
+    model = jg.formula("rating ~ x", table, family)
+    found = from_the_prior(model).predict(table.loc[[0] * 2000], seed=0)
+    shares = (found["rating"][..., None] == levels).mean(2)
+    np.testing.assert_allclose(shares, found["mean"][:, :, 0], atol=0.05)
+    assert set(model.simulate(50, seed=0)["rating"].flat) == set(levels)

@@ -71,7 +71,6 @@ class Design:
         most: the most columns that it may have.
         implied: whether there is an intercept that has no column here.
         complete_bases: whether a basis gets a constant column if no other term gives its level.
-        version: that of the recipe. Version 1 kept every cell of the levels that a term used.
     """
 
     def __init__(
@@ -82,7 +81,6 @@ class Design:
         *,
         implied: bool = False,
         complete_bases: bool = False,
-        version: int = 2,
     ) -> None:
         self.factors, self.width = factors, 0
         self.blocks: list[Block] = []
@@ -90,7 +88,7 @@ class Design:
         self._axes = {f: self._labels(f) for f in dict.fromkeys(itertools.chain(*terms))}
         # Margins come last, so that they take no column from a term that was written.
         owned = [(term, term) for term in terms]
-        if complete_bases and version > 1:
+        if complete_bases and factors.version > 1:
             owned += [(term, margin) for term in terms for margin in _margins(term, implied)]
         grids: dict[Product, list[list[range]]] = {term: [] for term in terms}
         contrasts = self._contrasts([()] * implied + [part for _, part in owned])[implied:]
@@ -106,7 +104,7 @@ class Design:
                     "(1 | g)."
                 )
             cells = sorted(cell for grid in parts for cell in itertools.product(*grid))
-            self._append(term, cells if version > 1 else _whole_grid(cells))
+            self._append(term, cells if factors.version > 1 else _whole_grid(cells))
 
     def _labels(self, factor: Expression) -> list[str]:
         """A label for each level or basis function. A plain column has none."""
@@ -182,6 +180,6 @@ def _margins(term: Product, intercept: bool) -> list[Product]:
 
 
 def _whole_grid(cells: list[tuple[int, ...]]) -> list[tuple[int, ...]]:
-    """Every combination of the levels in `cells`, but the first if others can stand in for it."""
+    """The coding of version 1: all combinations of the levels used, less a redundant first one."""
     first, *rest = itertools.product(*(sorted(set(used)) for used in zip(*cells, strict=True)))
     return [first, *rest] if first == cells[0] else rest

@@ -24,10 +24,13 @@ def _options(factor: Expression) -> dict[str, Any]:
 
 
 class Factors:
-    """The first use of a factor must be on the training table, which fixes its levels and knots."""
+    """The first use of a factor must be on the training table, which fixes its levels and knots.
 
-    def __init__(self, table: Table) -> None:
-        self.table = table
+    `version` is that of the model's recipe.
+    """
+
+    def __init__(self, table: Table, version: int = 2) -> None:
+        self.table, self.version = table, version
         self._states: dict[Call, dict[str, Any]] = {}
         self._levels: dict[Expression, list[str]] = {}
 
@@ -84,6 +87,8 @@ class Factors:
                 f"{call.text!r:.100} needs at least {needed} different values, but the data have "
                 f"{found}. Remove it, or make it simpler."
             )
+        if self.version > 1:
+            options = FUNCTIONS[call.function].defaults(np.unique(x)) | options
         try:
             FUNCTIONS[call.function].apply(x, **options, _state=state)
         except (ValueError, IndexError) as error:

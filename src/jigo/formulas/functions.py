@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -65,10 +65,17 @@ class Function:
     basis: bool = False
     #: Whether an interaction with it needs that level even where the model has an intercept.
     centred: bool = False
+    #: Defaults for its options, from the sorted distinct training values.
+    defaults: Callable[[np.ndarray], dict[str, Any]] = lambda _: {}
 
 
 def _unchanged(x: np.ndarray) -> np.ndarray:
     return x
+
+
+def _period(x: np.ndarray) -> dict[str, Any]:
+    """Whole numbers such as months end one step before the cycle starts again."""
+    return {} if (x % 1).any() else {"upper_bound": x[-1] + np.diff(x).min()}
 
 
 def _cubic(name: str) -> Function:
@@ -104,7 +111,7 @@ FUNCTIONS: Mapping[str, Function] = {
         basis=True,
     ),
     "cr": _cubic("cr"),
-    "cc": _cubic("cc"),
+    "cc": replace(_cubic("cc"), defaults=_period),
     "C": Function(_unchanged, 1, {"ref": _LABEL, "levels": _LABELS}, outermost=True),
     "offset": Function(_unchanged, outermost=True),
     "trials": Function(_unchanged, outermost=True),

@@ -19,7 +19,7 @@ from jigo.formulas.predictor import LinearPredictor
 from jigo.formulas.scope import Scope
 from jigo.modelling import Model, deterministic, group, observe
 
-#: A recipe of version 1 gives no basis a constant column, and predicts every level as its code.
+#: A recipe of version 1 has its own coding (see `Design`) and bounds for `cc`, and predicts codes.
 _VERSION = 2
 _RESERVED = "mean", "Intercept", "Intercept_centred", "chain", "draw"
 #: The argument that counts the rows of a model with no predictors.
@@ -54,12 +54,12 @@ class FormulaModel(Model):
         table = data if isinstance(data, Table) else columns.read_table(data, formula.columns)
         self._table, self._predictors = table, formula.predictors
         arguments = self._checked(table)
-        factors, self._family = Factors(table), FAMILIES[family]
+        factors, self._family = Factors(table, stored_version or _VERSION), FAMILIES[family]
         outcome = self._outcome = self._family.outcome(formula, factors, family)
         self._scalars = {k: x.prior for k, x in self._family.parameters.items() if x.prior}
         reserved = [*_RESERVED, *outcome.reserved, *self._scalars]
-        chosen, version = priors.Priors(given, reserved), stored_version or _VERSION
-        scope = self._scope = Scope(factors, Names(reserved), chosen, version)
+        chosen = priors.Priors(given, reserved)
+        scope = self._scope = Scope(factors, Names(reserved), chosen)
         self.outcome, self.levels = scope.names.claim(outcome.text), outcome.levels
         labels = [str(level) for level in self.levels or ()] if outcome.mean_by_level else None
         self._mean_dims = scope.axis(f"{outcome.text}_level", labels)
@@ -113,7 +113,7 @@ class FormulaModel(Model):
 
     def decoded(self, draws: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """The draws, with the outcome's codes replaced by its levels if those are numbers."""
-        if self._scope.version < 2 or self.outcome not in draws:
+        if self._scope.factors.version < 2 or self.outcome not in draws:
             return draws
         return draws | {self.outcome: self._outcome.decode(draws[self.outcome])}
 
@@ -129,7 +129,7 @@ class FormulaModel(Model):
             order = list(self._table.orders.get(name, ()))
             stored.append({"name": name, "values": places, "labels": labels, "order": order})
         return {
-            "version": self._scope.version,
+            "version": self._scope.factors.version,
             "formula": self.formula,
             "family": self.family,
             "link": self.link,

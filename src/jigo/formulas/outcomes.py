@@ -148,7 +148,7 @@ class Real(Outcome):
         linked = link.forward(y)
         weights = link.slope(linked) ** 2 / self.variance(y)
         rows = np.flatnonzero((weights > 0) & np.isfinite(weights))
-        return [GLM(NORMAL, linked[rows], centre, weights[rows], rows)]
+        return [GLM(NORMAL, linked[rows], centre, weights[rows], rows)] if len(rows) else []
 
 
 class Positive(Real):

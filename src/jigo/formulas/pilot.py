@@ -63,7 +63,7 @@ class Coefficients(NamedTuple):
 
     matrix: np.ndarray
     scales: np.ndarray
-    #: Whether `scales` starts with that of an intercept, which has no column.
+    #: Whether `scales` starts with that of an intercept with no column, as the first term's may.
     intercept: bool = False
     #: Each row's group, if there are coefficients for each. `scales` are then typical group sds.
     groups: np.ndarray | None = None
@@ -105,25 +105,30 @@ class _Fit:
                 places = term.groups[glm.rows], np.arange(count + 1)
                 self.groups += [sparse.csc_array((column, *places)) for column in matrix.T]
         self.matrix = np.hstack(shared)
+        intercepts = np.size(glm.centres) * terms[0].intercept
+        self.is_slope = np.arange(self.matrix.shape[1]) >= intercepts
 
     def widening(self) -> tuple[list[np.ndarray], float | None]:
         """How many times wider each prior should be, and the dispersion."""
         self.maximise(np.full(self.matrix.shape[1], _FLAT))
-        estimates, dispersion = abs(self.beta), self.clear_dispersion()
-        variances = np.max([np.diag(np.linalg.inv(x)) for x in self.information], axis=0)
-        if self.glm.family is NORMAL:
-            variances *= (1 + 4 / self.residual_df) ** 2
-        clarity = np.interp(estimates / np.sqrt(variances), [_UNCLEAR, _CLEAR], [0, 1])
+        largest, dispersion = abs(self.beta), self.clear_dispersion()
+        estimates, errors = self.finite_estimates()
+        clarity = np.interp(estimates / errors, [_UNCLEAR, _CLEAR], [0, 1])
         sds = np.array([np.sqrt(np.mean(u**2)) for u in self.effects])
         # Where groups differ by much, so may the intercept and whatever else differs between them.
         between = max([1.0, *(sds / 2)])
         shared = np.fmax(between, WIDTH * estimates * clarity)
         # Separated data have no finite estimate, but may still rule out all that the prior allows.
-        for _ in range(_MOST_REFITS if (estimates > _MOST_CONFLICT * shared).any() else 0):
+        for _ in range(_MOST_REFITS if (largest > shared).any() else 0):
             self.maximise(shared)
-            if (conflict := abs(self.beta) / (_MOST_CONFLICT * shared)).max() < 1.05:
+            distance = abs(self.beta) / shared
+            factors = np.fmax(1, distance / _MOST_CONFLICT) ** 2
+            if (self.is_slope & (clarity == 1) & (estimates - abs(self.beta) > errors / 4)).any():
+                # The prior of an unclear coefficient is holding back a clear one.
+                factors = np.fmax(factors, np.fmin(distance, 2))
+            if factors.max() < 1.1:
                 break
-            shared *= np.fmax(1, conflict) ** 2
+            shared *= factors
         found, by_column, by_group = [], iter(shared), iter(sds)
         for term in self.terms:
             source = by_column if term.groups is None else by_group
@@ -131,6 +136,23 @@ class _Fit:
             columns = itertools.islice(source, term.matrix.shape[1])
             found.append(np.array([*sorted(intercepts)[-1:], *columns]))
         return found, dispersion
+
+    def finite_estimates(self) -> tuple[np.ndarray, np.ndarray]:
+        """The size and standard error of each shared coefficient.
+
+        A slope that has no finite estimate gets its default prior, or it would blur the intercept.
+        """
+
+        def variances(precisions: np.ndarray) -> np.ndarray:
+            # Each group column leaves its own uncertainty, and the largest counts.
+            inverses = np.linalg.inv(np.array(self.information) + np.diag(precisions))
+            return np.diagonal(inverses, 0, 1, 2).max(0)
+
+        held = self.is_slope & (variances(0 * self.beta) > np.maximum(_FLAT, self.beta**2))
+        pull = np.linalg.solve(self.information[0] + np.diag(held), held * self.beta)
+        # An estimated dispersion gives Student's t, whose tails are longer.
+        longer = 1 + 4 / self.residual_df if self.glm.family is NORMAL else 1
+        return abs(self.beta - pull), longer * np.sqrt(variances(held))
 
     def clear_dispersion(self) -> float | None:
         """The variance of a NORMAL row of weight 1, or else a in variance = v + a v^2."""

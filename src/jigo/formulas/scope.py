@@ -19,8 +19,6 @@ class Scope:
     factors: Factors
     names: Names
     priors: Priors
-    #: That of the model's recipe.
-    version: int
     #: The labels along each dimension that does not depend on the rows.
     axes: dict[str, Sequence[str]] = field(default_factory=dict)
     #: The dimension of each grouping factor.

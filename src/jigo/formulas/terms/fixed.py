@@ -32,12 +32,7 @@ class FixedEffects(Term):
         self.ordinal = cutpoints is not None
         centred = self.ordinal or () in terms
         self.design = Design(
-            terms,
-            scope.factors,
-            _MOST_COLUMNS,
-            implied=centred,
-            complete_bases=True,
-            version=scope.version,
+            terms, scope.factors, _MOST_COLUMNS, implied=centred, complete_bases=True
         )
         self.intercept = ("cutpoints" if self.ordinal else "Intercept") if centred else None
         self.intercept_dims = context.outputs + scope.axis("cutpoint", cutpoints)

@@ -37,7 +37,7 @@ class GroupEffects(Term):
     def __init__(self, part: GroupTerm, context: Context) -> None:
         self.context, self.group = context, part.group
         self.scope = scope = context.scope
-        self.design = Design(part.terms, scope.factors, _MOST_COLUMNS, version=scope.version)
+        self.design = Design(part.terms, scope.factors, _MOST_COLUMNS)
         self.correlated = part.correlated and self.design.width > 1
         names, blocks, by = scope.names, self.design.blocks, spelt(part.group)
         if frozenset(part.group) not in scope.groups:
