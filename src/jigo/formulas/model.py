@@ -97,7 +97,7 @@ class FormulaModel(Model):
             hint = suggestion(unknown[0], self._predictors or [_ROWS])
             raise ModelError(f"The formula has no predictor {unknown[0]!r:.60}. {hint}")
         table = columns.read_table(data, data)
-        data, rows, values = self._checked(table), table.rows, {}
+        data, rows, values = self._checked(table), table.rows, dict[str, Any]()
         for dim, labels in self._scope.axes.items():
             group(dim, labels)
         for name, predictor in self._linear_predictors.items():

@@ -44,7 +44,7 @@ class ColumnScales:
         self.constant, self._first = sd <= 1e-13 * abs(self.means) + 1e-100, low
         self._sd = sd = np.where(self.constant, 1.0, sd)
         #: Its columns have the lengths and angles of the standardised ones, in far fewer rows.
-        self._triangle = np.linalg.qr(matrix / (sd * np.sqrt(len(matrix))), mode="r")
+        self._triangle = np.asarray(np.linalg.qr(matrix / (sd * len(matrix) ** 0.5), mode="r"))
         # A rare level has a tiny spread, but its odds ratio is no larger for that.
         self._indicator = binary & unitless
         self.spreads, self.skew = np.where(self._indicator, high - low, sd), np.zeros(design.width)
