@@ -27,9 +27,14 @@ def series(rows):
     return x, np.sin(x) + 0.3 * rng.normal(size=rows)
 
 
+def read(name):
+    """A UCI set, with the outcome in its last column."""
+    return np.loadtxt(FOLDER / f"{name}.csv", delimiter=",", skiprows=1)
+
+
 def splits(name):
     """Training inputs and outcomes, then test ones, in Hernández-Lobato and Adams's splits."""
-    table = np.loadtxt(FOLDER / f"{name}.csv", delimiter=",", skiprows=1)
+    table = read(name)
     state = np.random.RandomState(1)
     for _ in range(SPLITS[name]):
         train, test = np.split(table[state.permutation(len(table))], [round(0.9 * len(table))])

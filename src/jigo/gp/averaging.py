@@ -33,7 +33,7 @@ _FEWEST_DRAWS, _MOST_DRAWS = 10, 48
 #: Above the fewest draws, their Cholesky factors together hold at most this many numbers.
 _FACTORS = 2**21
 #: The likelihood is tempered no further than this.
-_LEAST_POWER = 0.7
+_LEAST_POWER = 0.85
 #: The prior variance of a fitted mean, in variances of y.
 _MEAN_VARIANCE = 10.0
 
@@ -63,7 +63,7 @@ def draw(
     objective, size = Objective(space, data, Exact(), maximum), len(space.neutral)
     mean_variance = _MEAN_VARIANCE * space.y_scale**2 * space.fits_mean
     rows, inputs = len(data.y), max(varies(data.X).sum(), 1)
-    power = max(rows / (rows + 2 * (inputs - 1)), _LEAST_POWER)
+    power = max(rows / (rows + inputs - 1), _LEAST_POWER)
     low, high = space.bounds[:size].T
 
     def bounded(x: np.ndarray) -> np.ndarray:

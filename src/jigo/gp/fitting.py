@@ -7,6 +7,7 @@ rung hands its curvature to the next, which then needs few of its costlier steps
 
 import itertools
 import warnings
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -117,12 +118,15 @@ def fit(
 def _search(objective: Objective, data: Data, restarts: int, rng: np.random.Generator) -> Summit:
     """The best of the first start, the restarts and the candidates for each period."""
     space = objective.space
-    best = objective.maximise(np.zeros(len(space.bounds)), _ROUGH)
+
+    def highest(starts: Iterable[np.ndarray], *found: Summit) -> Summit:
+        summits = (objective.maximise(start, _ROUGH) for start in starts)
+        return max((*found, *summits), key=lambda summit: summit.value)
+
+    best = highest(space.first_starts(np.zeros(len(space.bounds))))
     best = periods.try_peaks(objective, best, data)
-    others = [
-        objective.maximise(start, _ROUGH) for start in space.restarts(restarts, best.point, rng)
-    ]
-    best = periods.try_multiples(objective, max([best, *others], key=lambda summit: summit.value))
+    best = highest(space.restarts(restarts, best.point, rng), best)
+    best = periods.try_multiples(objective, best)
     # Once one period is right, the periodogram without it may show another.
     if len(space.periods) > 1 and (found := periods.try_peaks(objective, best, data)) is not best:
         return periods.try_multiples(objective, found)

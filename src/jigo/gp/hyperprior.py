@@ -18,7 +18,7 @@ _BETWEEN_INPUTS = 1.0
 _PERIOD_SCALE = 10.0
 #: The noise variance has a density ∝ variance^(power − 1) below its knee, so that little noise
 #: needs evidence but no noise is possible, and a tail of the second power above.
-_NOISE_POWER, _NOISE_KNEE, _NOISE_TAIL = 0.6, 3.0, 2.0
+_NOISE_POWER, _NOISE_KNEE, _NOISE_TAIL = 0.7, 3.0, 2.0
 
 
 def log_hyperprior(space: Space, point: np.ndarray) -> tuple[float, np.ndarray]:

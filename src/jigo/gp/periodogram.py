@@ -10,7 +10,9 @@ from scipy import fft
 _FEWEST_INPUTS = 8
 #: A period must repeat this many times within the data.
 FEWEST_CYCLES = 1.5
-_MOST_CYCLES = 2**17
+_MOST_CYCLES, _CYCLES_FOR_EACH_INPUT = 2**17, 20
+#: Power is scaled by frequency to this power, so that of equal aliases the longest period leads.
+_TILT = -0.05
 #: Bins in the shortest cycle, and frequencies within the width of a peak.
 _BINS, _OVERSAMPLING = 6, 6
 #: Harmonics of each other period that are removed.
@@ -39,14 +41,16 @@ class Periodogram:
         if len(distinct) < _FEWEST_INPUTS:
             return
         # This is Nyquist's limit on a grid. Uneven inputs also show shorter periods.
-        most = min(self.span / (2 * np.quantile(np.diff(distinct), 0.25)), _MOST_CYCLES)
+        most = self.span / (2 * np.quantile(np.diff(distinct), 0.25))
+        most = min(most, _CYCLES_FOR_EACH_INPUT * len(distinct), _MOST_CYCLES)
         bins = math.ceil(_BINS * most)
         length = fft.next_fast_len(_OVERSAMPLING * bins, real=True)
         self._cycles = np.arange(round(most * length / bins) + 2) * (bins / length)
         places = np.rint(x * (bins / self.span)).astype(int)
         for residual in _residuals(x / self.span, y, _regressors(X, column, others)):
             spectrum = fft.rfft(np.bincount(places, residual), length)
-            self._powers.append(np.abs(spectrum[: len(self._cycles)]) ** 2)
+            power = np.abs(spectrum[: len(self._cycles)]) ** 2
+            self._powers.append(power * (1 + self._cycles) ** _TILT)
 
     def peaks(self, low: float, high: float) -> list[float]:
         """Periods within limits: the highest peak, then those furthest above their background."""

@@ -30,8 +30,10 @@ def try_peaks(objective: Objective, best: Summit, data: Data) -> Summit:
         peaks = _periodogram(space, period, best.point, data).peaks(*period.limits)
         for value in peaks:
             if abs(period.span / value - period.span / _value(space, period, best)) > 0.5:
-                start = space.with_period(space.with_periods_of(best.point), period, value)
-                best = _better(objective, period, best, [start])
+                starts = [
+                    space.with_period(p, period, value) for p in space.first_starts(best.point)
+                ]
+                best = _better(objective, period, best, starts)
     return best
 
 

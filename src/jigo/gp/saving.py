@@ -50,6 +50,7 @@ def save(gp: GPRegressor, path: storage.FilePath) -> None:
         "fitted": objects.fitted(gp, _FITTED),
         "inducing_points": state.inducing if gp.solver_ == SGPR.name else None,
         "prediction_neighbours": state.count if gp.solver_ == Vecchia.name else None,
+        "distant_neighbours": state.distant if gp.solver_ == Vecchia.name else None,
         "draws": _pack_draws(state.draws) if isinstance(state, averaging.Averaged) else None,
         "probe": gp.kernel_(gp.X_train_[:_PROBE_ROWS]) if _own_parts(gp.kernel_) else None,
     }
@@ -89,7 +90,8 @@ def _conditioned(gp: GPRegressor, contents: Tree) -> Conditioned:
         data = data._replace(noise=data.noise + gp.jitter_ * np.mean(covariance.diagonal(X)))
     if gp.solver_ == Vecchia.name:
         count = min(contents["prediction_neighbours"], len(X))
-        return VecchiaConditioned(gp.kernel_, *data, count, gp.log_marginal_likelihood_)
+        distant = bool(contents.get("distant_neighbours"))
+        return VecchiaConditioned(gp.kernel_, *data, count, gp.log_marginal_likelihood_, distant)
     solver = objects.choose({s.name: s for s in (Exact, StateSpace, SGPR)}, gp.solver_)()
     plan = contents["inducing_points"]
     if isinstance(solver, StateSpace):

@@ -154,6 +154,21 @@ class Space:
         """The first start, but for the periods, which are those of `point`."""
         return np.where(np.append(self._cyclic, [False] * self.fits_mean), point, 0.0)
 
+    def first_starts(self, point: np.ndarray) -> Iterator[np.ndarray]:
+        """The first start with the periods of `point`, then with each length scale short in turn.
+
+        Unless some other term can take up fast variation, a periodic one drops its season for that.
+        """
+        yield (start := self.with_periods_of(point))
+        if any(entry.role == "period" for entry, _ in self._entries):
+            for entry, where in self.coordinates:
+                if entry.role == "length":
+                    shift = np.zeros(len(start))
+                    shift[where] = math.log(self._shortening()[1])
+                    shift[self._siblings(entry, "variance")] = math.log(_NOISE_SHARE)
+                    shift[np.flatnonzero(self._roles == "noise")] = math.log(_NOISE_SHARE)
+                    yield np.clip(start + shift, *self.bounds.T)
+
     def with_period(
         self, point: np.ndarray, period: Period, value: float, ratio: float = 1.0
     ) -> np.ndarray:
@@ -174,10 +189,7 @@ class Space:
     ) -> Iterator[np.ndarray]:
         """Starts other than the first, which is zero. They keep the periods of `best`."""
         lengths, noise = np.isin(self._roles, ("length", "number")), self._roles == "noise"
-        rows, width = self._shape
-        # With more inputs, points lie further apart and short scales would connect none.
-        shorter = 0.2 ** (width**-0.5)
-        shortest = min(shorter**2, (30 / rows) ** (1 / width))
+        shorter, shortest = self._shortening()
         # Factors on the length scales, the variances and the noise.
         planned = [(shorter, 1.0, 0.1), (3.0, 30.0, 0.3), (shortest, 1.0, 0.01)]
         for restart in range(count):
@@ -201,6 +213,18 @@ class Space:
         shift = np.log(np.select([unseen, faint], [3 / ratios, 1e-4 / ratios], 1.0))
         return np.clip(point + np.append(shift, [0.0] * self.fits_mean), *self.bounds.T)
 
+    def _shortening(self) -> tuple[float, float]:
+        """Two factors by which restarts shorten the length scales."""
+        rows, width = self._shape
+        # With more inputs, points lie further apart and short scales would connect none.
+        shorter = 0.2 ** (width**-0.5)
+        return shorter, min(shorter**2, (30 / rows) ** (1 / width))
+
+    def _siblings(self, entry: Entry, role: str) -> list[int]:
+        """The coordinates with that role in the same part of the kernel."""
+        found = (at for e, at in self._entries if e.part is entry.part and e.role == role)
+        return [int(k) for at in found for k in at]
+
     def _natural(self, point: np.ndarray) -> np.ndarray:
         values = self._values.copy()
         start, point, cyclic = values[self._free], point[: len(self._step)], self._cyclic
@@ -219,8 +243,7 @@ class Space:
     def _periods(self, entry: Entry, where: np.ndarray, X: np.ndarray) -> Iterator[Period]:
         if entry.role != "period":
             return
-        siblings = (at for e, at in self._entries if e.part is entry.part and e.role == "number")
-        detail = [int(k) for at in siblings for k in at]
+        detail = self._siblings(entry, "number")
         given = isinstance(_stated(entry.given), float | np.ndarray)
         # A period that several columns share is searched along the first.
         for k, column in zip(where, entry.columns, strict=False):

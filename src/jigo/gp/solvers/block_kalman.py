@@ -43,7 +43,7 @@ class Moments(NamedTuple):
 
 @dataclass(frozen=True)
 class BlockKalman(Solver):
-    """One input with sums and products of Matern, Periodic, Linear, Constant and White kernels."""
+    """One input, with sums and products of any built-in kernels but RationalQuadratic."""
 
     name = StateSpace.name
 
@@ -57,7 +57,7 @@ class BlockKalman(Solver):
     def plan(self, kernel: Kernel, X: np.ndarray, rng: np.random.Generator) -> Ordering:
         if not self.suits(kernel, X):
             raise ModelError(
-                "The state_space solver needs one input, and sums and products of Matern, "
+                "The state_space solver needs one input, and sums and products of Matern, RBF, "
                 f"Periodic, Linear and Constant kernels with at most {MOST_STATES} states, but X "
                 f'has {X.shape[1]} column(s) and the kernel is {kernel}. Use solver="auto".'
             )

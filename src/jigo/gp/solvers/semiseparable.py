@@ -7,6 +7,8 @@ G is the covariance of the function with the states, A carries them over a gap, 
 - `Periodic` has the weights of its Fourier series (Solin and Särkkä, 2014): for z = 1/lengthscale²,
   harmonic j > 0 has the variance 2 exp(−z) I_j(z). The series is cut at rounding error.
 - `Linear` has its slope and `Constant` its level. Like those weights, they never change.
+- `RBF` is white noise convolved with a Gaussian bump. On a fine grid of bumps that integral is a
+  sum, to rounding error, and the states are the weights of the bumps within reach.
 - A sum stacks the states of its terms, and a product takes the Kronecker product.
 """
 
@@ -18,8 +20,11 @@ import numpy as np
 from scipy.special import ive
 
 from ..kernel import Constant, Kernel, Pair, Product, Sum
-from ..kernels import Linear, Matern, Periodic, White
+from ..kernels import RBF, Linear, Matern, Periodic, White
 from .markov import STATIONARY
+
+#: An RBF's bumps in one length scale, and on each side of a time. Both leave errors near 1e-16.
+_DENSITY, _REACH = 2.7, 17
 
 
 class Block(NamedTuple):
@@ -58,7 +63,7 @@ def states(kernel: Any) -> float:
         return 2 * _harmonics(kernel) + 1
     if kind is Matern:
         return round(kernel.nu + 0.5)
-    return {Linear: 1, Constant: 1, White: 0}.get(kind, math.inf)
+    return {RBF: 2 * _REACH + 1, Linear: 1, Constant: 1, White: 0}.get(kind, math.inf)
 
 
 def _number(value: Any) -> float:
@@ -87,6 +92,23 @@ def _matern(kernel: Matern, block: Block) -> Form:
         return [sum(map(np.vdot, by, slopes)), np.vdot(by[2], G) / kernel.variance]
 
     return Form(H, A, G, pull_back)
+
+
+def _rbf(kernel: RBF, block: Block) -> Form:
+    lengthscale, grid = _number(kernel.lengthscale), np.arange(-_REACH, _REACH + 1)
+    per_step = _DENSITY / lengthscale
+    first, last = (round((time - block.origin) * per_step) for time in (block.before, block.after))
+    x = (block.x[:, None] - block.origin) * per_step
+    before, after = (((x - centre - grid) / _DENSITY) ** 2 for centre in (first, last))
+    weight = kernel.variance / (_DENSITY * math.sqrt(math.pi / 2))
+    H, G = np.exp(-before), weight * np.exp(-after)
+
+    def pull_back(by_H: np.ndarray, _: np.ndarray, by_G: np.ndarray) -> list[float]:
+        # The sum does not depend on the grid, so that is held still.
+        by_length = np.vdot(by_H, 2 * before * H) + np.vdot(by_G, (2 * after - 1) * G)
+        return [by_length / lengthscale, np.vdot(by_G, G) / kernel.variance]
+
+    return Form(H, np.eye(len(grid), k=min(last - first, len(grid))), G, pull_back)
 
 
 def _harmonics(kernel: Periodic) -> int:
@@ -180,6 +202,7 @@ def _product(kernel: Pair, block: Block) -> Form:
 
 _FORMS: dict[type, Callable[[Any, Block], Form]] = {
     Matern: _matern,
+    RBF: _rbf,
     Periodic: _periodic,
     Linear: _linear,
     Constant: _constant,

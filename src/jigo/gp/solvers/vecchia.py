@@ -101,12 +101,13 @@ class Vecchia(Solver):
     ) -> "VecchiaConditioned":
         value = self.evidence(plan, covariance, data).value
         count = min(self.prediction_neighbours, len(data.X))
-        return VecchiaConditioned(covariance.kernel, *data, count, value)
+        distant = not neighbours.single_scale(covariance.kernel)
+        return VecchiaConditioned(covariance.kernel, *data, count, value, distant)
 
 
 @dataclass(frozen=True, eq=False)
 class VecchiaConditioned(Conditioned):
-    """Each prediction is the exact one from the `count` nearest rows."""
+    """Each prediction is the exact one from the `count` nearest rows, and any `distant` ones."""
 
     kernel: Kernel
     X: np.ndarray
@@ -114,19 +115,20 @@ class VecchiaConditioned(Conditioned):
     noise: np.ndarray
     count: int
     log_evidence: float
+    distant: bool
 
     def moments(self, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         mean, variance = np.empty((2, len(X)))
         for rows in self._spans(X):
-            mean[rows], variance[rows], _ = self._predict(X[rows], self._near(X[rows], self.count))
+            mean[rows], variance[rows], _ = self._predict(X[rows], self._search(X[rows]))
         return mean, variance
 
     def covariance(self, X: np.ndarray) -> np.ndarray:
         """The covariance, under the prior, of the errors of those predictions."""
-        near = self._near(X, self.count)
+        near = self._search(X)
         weights = np.concatenate([self._predict(X[s], near[s])[2] for s in self._spans(X)])
         used, places = np.unique(near, return_inverse=True)
-        starts = np.arange(len(X) + 1) * self.count
+        starts = np.arange(len(X) + 1) * self._search.size
         regression = sparse.csr_array((weights.ravel(), places.ravel(), starts))
         errors = sparse.hstack([-regression, sparse.eye_array(len(X))], format="csc")
         points = np.concatenate([self.X[used], X])
@@ -139,7 +141,7 @@ class VecchiaConditioned(Conditioned):
     def leave_one_out(self) -> tuple[np.ndarray, np.ndarray]:
         mean, variance = np.empty((2, len(self.X)))
         for rows in self._spans(self.X):
-            near = self._near(self.X[rows], min(self.count + 1, len(self.X)))
+            near = self._search(self.X[rows], spare=1)
             # A row moves to the end and is dropped. Among many equal rows it may not be listed.
             own = near == np.arange(rows.start, rows.stop)[:, None]
             others = np.take_along_axis(near, own.argsort(axis=1, kind="stable"), 1)[:, :-1]
@@ -147,16 +149,15 @@ class VecchiaConditioned(Conditioned):
         return mean, np.maximum(variance, 0) + self.noise
 
     @functools.cached_property
-    def _index(self) -> tuple[Any, np.ndarray]:
-        factors = neighbours.stretch(self.kernel, self.X)
-        return neighbours.tree(self.X * factors), factors
+    def _search(self) -> neighbours.Search:
+        return neighbours.Search(self.kernel, self.X, self.count, self.distant)
 
-    def _near(self, X: np.ndarray, count: int) -> np.ndarray:
-        tree, factors = self._index
-        return neighbours.nearest(tree, X * factors, count)
+    def __getstate__(self) -> dict[str, Any]:
+        # The search holds closures, and is quick to build again.
+        return {name: value for name, value in vars(self).items() if name != "_search"}
 
     def _spans(self, X: np.ndarray) -> list[slice]:
-        return spans(len(X), _rows_at_once(self.count + 1, X.shape[1]))
+        return spans(len(X), _rows_at_once(self._search.size + 1, X.shape[1]))
 
     def _predict(self, X: np.ndarray, near: np.ndarray) -> tuple[np.ndarray, ...]:
         """The mean, the variance and the regression weights of the function at each row."""
