@@ -158,11 +158,12 @@ class Space:
         """The first start with the periods of `point`, then with each length scale short in turn.
 
         Unless some other term can take up fast variation, a periodic one drops its season for that.
+        A length scale whose start the user gave is left alone.
         """
         yield (start := self.with_periods_of(point))
         if any(entry.role == "period" for entry, _ in self._entries):
             for entry, where in self.coordinates:
-                if entry.role == "length":
+                if entry.role == "length" and not _has_start(entry):
                     shift = np.zeros(len(start))
                     shift[where] = math.log(self._shortening()[1])
                     shift[self._siblings(entry, "variance")] = math.log(_NOISE_SHARE)
@@ -244,12 +245,11 @@ class Space:
         if entry.role != "period":
             return
         detail = self._siblings(entry, "number")
-        given = isinstance(_stated(entry.given), float | np.ndarray)
         # A period that several columns share is searched along the first.
         for k, column in zip(where, entry.columns, strict=False):
             limits = self._limits[0][k], self._limits[1][k]
             if span := float(np.ptp(X[:, column])):
-                yield Period(k, int(column), span, limits, given, detail)
+                yield Period(k, int(column), span, limits, _has_start(entry), detail)
 
 
 def _spread(values: np.ndarray) -> np.ndarray:
@@ -394,6 +394,10 @@ def _stated_periods(kernel: Kernel, width: int) -> list[tuple[int, float]]:
         if role == "period" and isinstance(value := _stated(given), float | np.ndarray)
         for column, period in np.broadcast(part.chosen(np.arange(width)), value)
     ]
+
+
+def _has_start(entry: Entry) -> bool:
+    return isinstance(_stated(entry.given), float | np.ndarray)
 
 
 def _stated(given: Any) -> Any:
