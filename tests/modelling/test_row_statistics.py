@@ -134,17 +134,47 @@ def test_new_outcomes_do_not_leak(x):
         np.testing.assert_allclose(found["residual"][0, 0], outcome.get("y", np.nan) - price)
 
 
-def test_a_sum_that_could_mean_either_outcome_is_refused():
-    @jg.model
-    def model(x, y):
-        mean = jg.param("b", jg.Normal(0, 1)) * x
-        jg.deterministic("average", mean.mean() + y.mean())
-        jg.observe("y", jg.Normal(mean, 1), y - y.mean())
+def test_new_outcomes_enter_a_sum_only_row_by_row():
+    def fit(summary):
+        @jg.model
+        def model(x, y):
+            mean = jg.param("b", jg.Normal(0, 1)) * x
+            jg.deterministic("sum", summary(mean, y))
+            jg.observe("y", jg.Normal(mean, 1), y - y.mean())
 
-    post = posterior_at(model(X, Y), b=2)
-    assert_predicts(post, 3 + Y.mean(), "average", x=[1, 2])
-    with refused("'average' takes a statistic of 'y'"):
-        post.predict(x=[1, 2], y=[50, 70])
+        return posterior_at(model(X, Y), b=2)
+
+    new = {"x": [1, 2], "y": [5, 8]}
+    assert_predicts(fit(lambda mean, y: mean.mean() + y.mean()), 3 + Y.mean(), "sum", **new)
+    assert_predicts(fit(lambda mean, y: ((y - mean) ** 2).sum()), 25, "sum", **new)
+    for summary in lambda m, y: m.sum() + np.sort(y)[0], lambda m, y: (y * m).sum() / y.var():
+        with refused("'sum' takes a statistic of 'y'"):
+            fit(summary).predict(**new)
+
+
+def test_a_threshold_that_the_joined_rows_share_with_the_new_ones():
+    assert_predicts(regression(lambda b, x, y: b * (x > np.median(x))), [2, 2], x=[7, 7.5])
+
+
+def test_kept_statistics_hide_no_fault_in_the_new_rows():
+    table = np.arange(20.0)
+    post = regression(lambda b, x, y: b * table[x - 1] / x.std(), X.astype(int))
+    with refused("-1 in row 1"):
+        post.predict(x=[5, 0, 3])
+    post = regression(lambda b, x, y: b * np.digitize(x, [x.mean()]))
+    with refused("'x' is missing"):
+        post.predict(x=[5, None])
+
+
+def test_a_size_that_comes_from_the_largest_code():
+    @jg.model
+    def model(g, y):
+        jg.observe("y", jg.Normal(jg.param("a", jg.Normal(0, 1), g.max() + 1)[g], 1e-9), y)
+
+    post = posterior_at(model([0, 1, 2, 2, 1, 0], Y), a=[5, 6, 7])
+    assert_predicts(post, [6], g=[1])
+    with refused("'a' had shape (3,)"):
+        post.predict(g=[3])
 
 
 def test_the_population_of_a_new_group_ignores_new_outcomes():

@@ -58,12 +58,12 @@ class Incomplete(np.ndarray):
             self._require_complete()
         if "out" in options:
             options["out"] = tuple(map(plain, options["out"]))
-        return _guarded(getattr(ufunc, method)(*map(plain, inputs), **options), self.name)
+        return guarded(getattr(ufunc, method)(*map(plain, inputs), **options), self.name)
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
         if function in _CLASSIFIERS or (function is np.where and args[0] is self):
             self._require_complete()
-        return _guarded(super().__array_function__(function, types, args, options), self.name)
+        return guarded(super().__array_function__(function, types, args, options), self.name)
 
     def astype(self, dtype: Any, *args: Any, **options: Any) -> Any:
         if np.dtype(dtype).kind in "iub":
@@ -75,12 +75,13 @@ class Incomplete(np.ndarray):
             raise missing_predictor(self.name, self)
 
 
-def _guarded(values: Any, name: str) -> Any:
+def guarded(values: Any, name: str) -> Any:
+    """`values`, as `Incomplete` if any are missing."""
     if not has_nan(values):
         return values
-    guarded = values.view(Incomplete)
-    guarded.name = name
-    return guarded
+    view = values.view(Incomplete)
+    view.name = name
+    return view
 
 
 class Categories(np.ndarray):
@@ -152,7 +153,7 @@ class Frame(np.ndarray):
 
     def _matrix(self) -> np.ndarray:
         incomplete = (name for name, column in self.by_name.items() if has_nan(column))
-        return _guarded(np.asarray(self), next(incomplete, "a column"))
+        return guarded(np.asarray(self), next(incomplete, "a column"))
 
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, str):
@@ -227,7 +228,7 @@ def convert(value: Any, name: str) -> Any:
     array = as_array(value)
     if array.dtype == object and (order := category_order(value)):
         return Categories.of(array, order)
-    return _guarded(array, name)
+    return guarded(array, name)
 
 
 def _convert_list(value: list[Any] | range, name: str) -> Any:
@@ -240,7 +241,7 @@ def _convert_list(value: list[Any] | range, name: str) -> Any:
         return np.array(value, object)
     if array.dtype == object and any(callable(x) or hasattr(x, "log_prob") for x in array.flat):
         return list(value)
-    return _guarded(array, name)
+    return guarded(array, name)
 
 
 def map_arrays(function: Callable[[str, np.ndarray], Any], arguments: Any, name: str = "") -> Any:

@@ -24,6 +24,7 @@ from jigo.modelling.probes import Arrays, Probe
 from jigo.modelling.replacement import Replacement, resized
 from jigo.modelling.separability import Separation
 from jigo.modelling.sites import Program
+from jigo.modelling.statistics import Statistics
 
 
 def program_for(model: Model, data: Mapping[str, Any], draw: Arrays) -> Program:
@@ -38,9 +39,8 @@ def program_for(model: Model, data: Mapping[str, Any], draw: Arrays) -> Program:
             data = {name: {key: x for key, x in data.items() if key not in declared}} | named
     new = Replacement(model, data, draw)
     probe = Probe(fitted, draw)
-    if not model.rowwise:
-        _require_unchanged(new, probe)
-    program = _for_rows(new, probe) if new.replaced else _for_settings(new, probe)
+    statistics = None if model.rowwise else _retrace(new, probe)
+    program = _for_rows(new, probe, statistics) if new.replaced else _for_settings(new, probe)
     # Gaps in an outcome that was left out belong to the fitted rows.
     supplied = new.extends or not new.stale or any(has_nan(new.new[name]) for name in new.changed)
     return continued(with_evidence(program, fitted if new.extends else None, supplied), fitted)
@@ -72,14 +72,25 @@ def _changed_since_the_fit(name: str) -> ModelError:
     )
 
 
-def _require_unchanged(data: Replacement, fitted: Probe) -> None:
+def _retrace(data: Replacement, fitted: Probe) -> Statistics | None:
+    """Refuse a model that has changed since the fit. Returns its statistics, if they show."""
+
+    def changes(program: Program) -> list[str]:
+        lost = [name for name in fitted.names if name not in program.sites]
+        return lost or fitted.differences(Probe(program, data.draw))
+
+    statistics = Statistics(data.rows)
+    if (program := data.attempt({}, data.model.arguments, None, statistics)) and not changes(
+        program
+    ):
+        return statistics
     try:
         program = data.trace({}, data.model.arguments)
     except Exception as error:
         raise _changed_since_the_fit(data.model.name) from error
-    lost = [name for name in fitted.names if name not in program.sites]
-    if changed := lost or fitted.differences(Probe(program, data.draw)):
+    if changed := changes(program):
         raise _changed_since_the_fit(changed[0])
+    return None
 
 
 def _for_settings(data: Replacement, fitted: Probe) -> Program:
@@ -102,7 +113,9 @@ def _for_settings(data: Replacement, fitted: Probe) -> Program:
     return with_fitted_values(program, fitted.program, kept)
 
 
-def _for_rows(data: Replacement, fitted: Probe) -> Program:
+def _for_rows(data: Replacement, fitted: Probe, statistics: Statistics | None) -> Program:
+    if _used_row_by_row(data, fitted, data.stale_by_level):
+        raise _left_out(data.changed, data.stale_by_level)
     # An argument that was left out keeps its values if at most their mean or the like is used.
     # Otherwise it is missing, which an outcome may be and a predictor may not.
     needed = _used_row_by_row(data, fitted, data.stale)
@@ -111,7 +124,7 @@ def _for_rows(data: Replacement, fitted: Probe) -> Program:
         if data.model.rowwise:
             program = data.attempt(data.blank(absent, data.count))
         else:
-            program = Separation(data, absent).program()
+            program = Separation(data, absent, statistics).program()
         if program:
             return program
     # A fault in the data that were given is reported as such.
@@ -124,9 +137,13 @@ def _for_rows(data: Replacement, fitted: Probe) -> Program:
             require_rows_in_arguments(data, ignore_position=True)
         raise
     culprits = [x for x in needed if not data.attempt(filled | data.blank([x], data.count))]
-    raise ModelError(
-        f"The new rows have {data.replaced} but not {culprits or needed}, which "
-        "the model needs for each row. Pass every predictor, even one that is as in the fit."
+    raise _left_out(data.replaced, culprits or needed)
+
+
+def _left_out(given: list[str], needed: list[str]) -> ModelError:
+    return ModelError(
+        f"The new rows have {given} but not {needed}, which the model needs for each row. Pass "
+        "every predictor, even one that is as in the fit."
     )
 
 

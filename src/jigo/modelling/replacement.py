@@ -40,6 +40,14 @@ class Replacement:
         by_row = [name for name in shared if len(self.old[name]) == self.rows]
         self.replaced = [name for name in by_row if name in self.changed]
         self.stale = [name for name in by_row if name not in self.changed]
+        if len({len(self.new[name]) for name in self.replaced}) > 1:
+            # Some are for the levels of a group, which happened to be as many as the rows.
+            fresh = [x for x in self.replaced if not _starts_with(self.new[x], self.old[x])]
+            self.replaced = fresh or self.replaced
+        #: The arrays that were left out of a replaced table that is longer than the rows.
+        longest = max(lengths, default=-1)
+        left = [name for name in shared if name not in self.changed + self.stale]
+        self.stale_by_level = [name for name in left if len(self.old[name]) == longest]
         self.count = len(self.new[self.replaced[0]]) if self.replaced else self.rows
         self.withheld = [name for name in shared if name in given and given[name] is None]
         #: Whether the new rows start with the fitted ones.

@@ -59,6 +59,9 @@ class _Findings:
 
     program: Program
     experiment: _Experiment | None
+    is_replayed: bool
+    #: Whether no site runs over the new arrays, as over rows.
+    are_settings: bool = False
     #: Those that depend on other rows in a way that has no meaning for new ones.
     faults: list[str] = field(default_factory=list)
     #: Those that take the new rows as a series of their own: recursions, and what cannot be tested.
@@ -70,23 +73,27 @@ class _Findings:
 
 
 class Separation:
-    """Builds the program for new rows, in which the arrays named `absent` are missing."""
+    """Builds the program for new rows, in which the arrays named `absent` are missing.
 
-    def __init__(self, data: Replacement, absent: list[str]) -> None:
+    `recorded` has the statistics of the fit, if they are at hand.
+    """
+
+    def __init__(self, data: Replacement, absent: list[str], recorded: Statistics | None) -> None:
+        self._recorded = recorded
         self.data, self.absent, self.fitted = data, absent, data.model.program
         self.blank = data.blank(absent, data.count)
 
     def program(self) -> Program | None:
         """The program, or None if the model cannot be traced on the new rows."""
-        plain = self._examine(None)
-        if plain and not (plain.faults or plain.restarted or plain.aggregates):
-            return self._finished(plain)
-        found = plain
-        with contextlib.suppress(ReplayError):
-            if self._statistics.reductions and (replayed := self._examine(frozenset())):
-                if not replayed.faults:
-                    found = self._with_free_aggregates(replayed, plain)
-                found = found or replayed
+        try:
+            plain = self._examine(None)
+        except ModelError:
+            # A shape such as codes.max() + 1 is right once the statistic keeps its fitted value.
+            if (found := self._replayed()) is None or found.faults:
+                raise
+        else:
+            replayed = None if plain and self._is_settled(plain) else self._replayed()
+            found = replayed if replayed and not (plain and replayed.faults) else plain
         if found and found.faults:
             raise ModelError(
                 f"'{found.faults[0]}' for one row depends on which other rows are passed, so new "
@@ -94,7 +101,28 @@ class Separation:
                 "rank or np.unique inside the model: compute it once, outside, and pass it in. "
                 "To continue a series, pass the old rows followed by the new ones."
             )
-        return found and self._finished(found)
+        return found and self._finished(self._with_fresh_aggregates(found))
+
+    def _replayed(self) -> _Findings | None:
+        with contextlib.suppress(ReplayError):
+            return self._examine(frozenset()) if self._statistics.reductions else None
+        return None
+
+    def _is_settled(self, plain: _Findings) -> bool:
+        """Whether the statistics of the fit would make no difference."""
+        solved = [site.name for site in plain.program.of(Observation) if _is_solved(site)]
+        if plain.faults or plain.aggregates or (plain.restarted and not solved):
+            return False
+        if plain.are_settings or not self._statistics.reductions:
+            return True
+        # A threshold such as x > np.median(x) may pass the experiment by chance.
+        with contextlib.suppress(ReplayError):
+            if program := self._attempt(self.blank, frozenset()):
+                probe = self._probe(program)
+                return _stops_short(probe, solved) or not probe.differences(
+                    self._probe(plain.program)
+                )
+        return True
 
     def _probe(self, program: Program) -> Probe:
         return Probe(program, self.data.draw)
@@ -118,6 +146,8 @@ class Separation:
 
     @functools.cached_property
     def _statistics(self) -> Statistics:
+        if self._recorded and self._reference[1].program is self.fitted:
+            return self._recorded
         statistics = Statistics(self.data.rows)
         traced = self.data.attempt({}, self._reference[0], None, statistics)
         return statistics if traced else Statistics(self.data.rows)
@@ -148,12 +178,15 @@ class Separation:
             data.extends,
         )
         probe, base = self._probe(program), self._reference[1]
-        found = _Findings(program, self._experiment(probe, released), kept=kept)
+        found = _Findings(
+            program, self._experiment(probe, released), released is not None, kept=kept
+        )
         experiment = found.experiment
         names = [name for name in probe.shared(base) if name not in kept]
         by_row = [name for name in names if experiment and self._runs_over_rows(name, experiment)]
         if not by_row and not data.extends and (data.opaque or not self._outcomes):
             # The new arrays are settings, such as weights, or rows that cannot be varied.
+            found.are_settings = True
             shapes = {name: base.program.sites[name].shape for name in names if not experiment}
             found.restarted = [name for name, shape in shapes.items() if data.rows in shape]
             return found
@@ -330,32 +363,43 @@ class Separation:
                     found += [name] * (not same(values, [site.value for site in outcomes]))
         return found
 
-    def _with_free_aggregates(self, replayed: _Findings, plain: _Findings | None) -> _Findings:
-        """Compute afresh the statistics that only sums over the new rows use, such as weights."""
-        sums = replayed.aggregates
-        if not sums or plain is None:
-            return replayed
-        fixed, best, released = self._probe(replayed.program), replayed.program, frozenset[int]()
-        for place in self._statistics.reductions:
-            if program := self._attempt(self.blank, released | {place}):
+    def _with_fresh_aggregates(self, found: _Findings) -> _Findings:
+        """Compute afresh the statistics that only sums over the new rows use, such as weights.
+
+        A new outcome may enter such a sum row by row, as in a score, but not through a statistic.
+        """
+        if not found.aggregates:
+            return found
+        data, (arguments, base) = self.data, self._reference
+        rolled = {name: np.roll(data.old[name], 1, axis=0) for name in self._outcomes}
+        other = data.attempt(rolled, arguments) if rolled else None
+        scores = self._probe(other).differences(base) if other else []
+        outcomes = {name: resized(data.old[name], data.count) for name in self._outcomes}
+
+        def leaks(probe: Probe, released: frozenset[int] | None, names: list[str]) -> list[str]:
+            if not outcomes or not names:
+                return []
+            other = self._attempt(self.blank | outcomes, released)
+            return [x for x in names if not other or not same(self._probe(other)[x], probe[x])]
+
+        sums, others = found.aggregates, [x for x in found.aggregates if x not in scores]
+        best = fixed = self._probe(found.program)
+        released = frozenset[int]() if found.is_replayed else None
+        for place in self._statistics.reductions if found.is_replayed else ():
+            more = frozenset([*(released or ()), place])
+            if program := self._attempt(self.blank, more):
                 probe = self._probe(program)
-                is_known = not any(np.isnan(x).any() for name in sums for x in probe[name])
-                if is_known and set(probe.differences(fixed)) <= set(sums):
-                    best, released = program, released | {place}
-        probe = self._probe(best)
-        if (moved := probe.differences(fixed)) and self._outcomes:
-            data = self.data
-            others = {name: resized(data.old[name], data.count) for name in self._outcomes}
-            other = self._attempt(self.blank | others, released)
-            if leaks := [
-                x for x in moved if not other or not same(self._probe(other)[x], probe[x])
-            ]:
-                raise ModelError(
-                    f"'{leaks[0]}' takes a statistic of {self._outcomes[0]!r}, which could be that "
-                    "of the fit or that of the new rows. Leave the outcome out of the new rows, or "
-                    "compute the statistic outside the model and pass it in."
-                )
-        return dataclasses.replace(replayed, program=best)
+                moved = probe.differences(best)
+                is_known = not any(np.isnan(x).any() for name in moved for x in probe[name])
+                if is_known and set(moved) <= set(sums) and not leaks(probe, more, others):
+                    best, released = probe, more
+        if faults := leaks(best, released, [*others, *best.differences(fixed)]):
+            raise ModelError(
+                f"'{faults[0]}' takes a statistic of {self._outcomes[0]!r}, which could be that "
+                "of the fit or that of the new rows. Leave the outcome out of the new rows, or "
+                "compute the statistic outside the model and pass it in."
+            )
+        return dataclasses.replace(found, program=best.program)
 
     def _finished(self, found: _Findings) -> Program:
         program, base, test = found.program, self._reference[1].program, found.experiment
@@ -390,6 +434,14 @@ class Separation:
 def _is_solved(site: Site) -> bool:
     """Whether it comes from an iterative solver, as of an ODE."""
     return any(name == "while" or "callback" in name for name in primitives_of(site))
+
+
+def _stops_short(probe: Probe, solved: list[str]) -> bool:
+    """Whether a solver fails, as one does that runs to the fitted t.max() and not the new."""
+    try:
+        return not all(np.isfinite(x).all() for name in solved for x in probe[name])
+    except (RuntimeError, ValueError):
+        return True
 
 
 def _scan_lengths(site: Site) -> tuple[int, ...]:

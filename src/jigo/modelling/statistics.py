@@ -14,8 +14,9 @@ from typing import Any
 import numpy as np
 from jax.extend import core
 
-from jigo.modelling.data import Frame, Incomplete
+from jigo.modelling.data import Frame, Incomplete, guarded
 from jigo.modelling.graph import Value
+from jigo.modelling.wrapping import Watched
 
 _METHODS = "mean", "std", "var", "sum", "prod", "min", "max"
 _FUNCTIONS = {
@@ -125,13 +126,18 @@ def _tracked(value: Any, statistics: Statistics) -> Any:
         return value
     array = value.view(_Array)
     array.statistics = statistics
+    if array.dtype.kind == "i":
+        # This has computed integers searched for negative codes, as in any other trace.
+        array.__array_wrap__(np.asarray(value))
     return array
 
 
 def _plain(value: Any) -> Any:
     if type(value) in (tuple, list):
         return type(value)(map(_plain, value))
-    return value.view(np.ndarray) if isinstance(value, _Tracked) else value
+    if not isinstance(value, _Tracked):
+        return value
+    return guarded(np.asarray(value), getattr(value, "name", "a column"))
 
 
 class _Tracked(np.ndarray):
@@ -170,8 +176,9 @@ class _Tracked(np.ndarray):
         return np.var(self, *args, **options)
 
 
-class _Array(_Tracked, Incomplete):
-    pass
+class _Array(_Tracked, Incomplete, Watched):
+    def astype(self, *args: Any, **options: Any) -> Any:
+        return _tracked(super().astype(*args, **options), self.statistics)
 
 
 class _Table(_Tracked, Frame):
