@@ -118,6 +118,12 @@ def test_predictions_are_those_of_the_draws(jigo, fitted, monkeypatch):
             assert np.abs(below - share).max() < 4.5 * np.sqrt(2 * 0.09 / 4000)
 
 
+def test_a_label_in_another_spelling_is_no_new_group(jigo, fitted):
+    result = jigo("predict fit.nc -", stdin="x,g\n1,NA\n1,na\n1,Na\n1,other\n")
+    assert parsed(result.stdout)["y_mean"][:3].nunique() == 1
+    assert "population: 'other'\n" in result.stderr and "apart" not in result.stderr
+
+
 def test_predictions_keep_the_tables_conventions_or_are_json(jigo, pooled):
     Path("new.csv").write_text("x;y_mean\n0,5;-1,5\n")
     assert not jigo("predict pooled.nc new.csv --out out.csv").stdout

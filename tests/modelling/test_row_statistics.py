@@ -103,6 +103,14 @@ def test_a_recursion_takes_a_fresh_series(kind):
     assert_predicts(regression(mean), expected, x=NEW[1])
 
 
+def test_a_solver_runs_to_the_last_new_time():
+    def mean(b, x, y):
+        end = lax.while_loop(lambda t: t < x.max(), lambda t: t + b, 0 * b)
+        return jnp.minimum(x, end) - x.mean()
+
+    assert_predicts(regression(mean), NEW[1] - X.mean(), x=NEW[1])
+
+
 def test_a_model_that_insists_on_sorted_rows_keeps_its_statistics():
     def mean(b, x, y):
         assert (np.diff(x) > 0).all()

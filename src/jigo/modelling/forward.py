@@ -103,8 +103,8 @@ def _fill_gaps(
             return leaf.reshape(len(leaf), 1, *event)
         return np.broadcast_to(leaf, (len(leaf), *partial.shape, *event))[:, partial]
 
-    # Each row may need a matrix of its own.
-    value, width = evidence[partial], min(site.shape[-1], 32)
+    # A short last axis is a vector's, and each row may then need a matrix of its own.
+    value, width = evidence[partial], site.shape[-1] if site.shape[-1] <= 64 else 2
     size = max(value.size * width, evidence.size)
     chunks, at = _chunked(site.distribution, draws, len(replicates), size, _GAP_CHUNK_ELEMENTS)
     where = gaps & np.expand_dims(partial, tuple(events))

@@ -110,18 +110,14 @@ class Separation:
 
     def _is_settled(self, plain: _Findings) -> bool:
         """Whether the statistics of the fit would make no difference."""
-        solved = [site.name for site in plain.program.of(Observation) if _is_solved(site)]
-        if plain.faults or plain.aggregates or (plain.restarted and not solved):
+        if plain.faults or plain.restarted or plain.aggregates:
             return False
         if plain.are_settings or not self._statistics.reductions:
             return True
         # A threshold such as x > np.median(x) may pass the experiment by chance.
         with contextlib.suppress(ReplayError):
             if program := self._attempt(self.blank, frozenset()):
-                probe = self._probe(program)
-                return _stops_short(probe, solved) or not probe.differences(
-                    self._probe(plain.program)
-                )
+                return not self._probe(program).differences(self._probe(plain.program))
         return True
 
     def _probe(self, program: Program) -> Probe:
@@ -152,6 +148,17 @@ class Separation:
         traced = self.data.attempt({}, self._reference[0], None, statistics)
         return statistics if traced else Statistics(self.data.rows)
 
+    @functools.cached_property
+    def _ends(self) -> frozenset[int]:
+        """The statistics that give an ODE's last time, t.max(). It must run to the new one."""
+        if not any(map(_is_solved, self.fitted.of(Observation))):
+            return frozenset()
+        arrays, statistics = (self.data.old[x] for x in self.data.replaced), self._statistics
+        times = (x for x in arrays if x.ndim == 1 and x.size and x.dtype.kind in "fi")
+        ends = [x[-1] for x in times if (np.diff(x) > 0).all()]
+        values = ((k, statistics.recorded[k][1]) for k in statistics.reductions)
+        return frozenset(k for k, value in values if not value.ndim and value in ends)
+
     def _attempt(
         self,
         changes: Arrays,
@@ -160,7 +167,7 @@ class Separation:
         levels: Levels | None = None,
     ) -> Program | None:
         """A trace that replays all statistics but the `released` ones, or for None replays none."""
-        statistics = None if released is None else self._statistics.replay(released)
+        statistics = None if released is None else self._statistics.replay(released | self._ends)
         return self.data.attempt(changes, base, levels, statistics)
 
     def _examine(self, released: frozenset[int] | None) -> _Findings | None:
@@ -434,14 +441,6 @@ class Separation:
 def _is_solved(site: Site) -> bool:
     """Whether it comes from an iterative solver, as of an ODE."""
     return any(name == "while" or "callback" in name for name in primitives_of(site))
-
-
-def _stops_short(probe: Probe, solved: list[str]) -> bool:
-    """Whether a solver fails, as one does that runs to the fitted t.max() and not the new."""
-    try:
-        return not all(np.isfinite(x).all() for name in solved for x in probe[name])
-    except (RuntimeError, ValueError):
-        return True
 
 
 def _scan_lengths(site: Site) -> tuple[int, ...]:
