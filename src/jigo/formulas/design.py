@@ -92,8 +92,8 @@ class Design:
             owned += [(term, margin) for term in terms for margin in _margins(term, implied)]
         grids: dict[Product, list[list[range]]] = {term: [] for term in terms}
         contrasts = self._contrasts([()] * implied + [part for _, part in owned])[implied:]
-        for (term, _), parts in zip(owned, contrasts, strict=True):
-            grids[term] += [[part.get(factor, range(1)) for factor in term] for part in parts]
+        for (term, _), added in zip(owned, contrasts, strict=True):
+            grids[term] += [[part.get(factor, range(1)) for factor in term] for part in added]
         most = min(most, _MOST_CELLS // factors.table.rows)
         for term, parts in grids.items():
             width = self.width + sum(math.prod(map(len, grid)) for grid in parts)

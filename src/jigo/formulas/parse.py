@@ -10,7 +10,7 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 from formulaic.errors import FormulaicError
 from formulaic.parser import DefaultOperatorResolver, types
@@ -25,7 +25,7 @@ _EXAMPLE = "y ~ x + `floor area` + (1 | g)"
 
 #: The factors of a term, which are multiplied. The intercept has none.
 Product = tuple[Expression, ...]
-_Terms = OrderedSet[types.Term]
+_Terms: TypeAlias = OrderedSet[types.Term]
 _INTERCEPT = types.Term([])
 _ALGEBRA = {operator.symbol: operator for operator in DefaultOperatorResolver().operators}
 
