@@ -157,7 +157,7 @@ def digamma(x: Register) -> Register:
 
 
 def power(x: Register, y: Operand) -> Register:
-    """C's `pow`. With AVX-512 it is inline and within 0.75 ulp, so an exact result is exact."""
+    """C's `pow`. With AVX-512 it is inline and rounds once, so an exact result is exact."""
     y = x.like(y)
     if not avx512.available(x):
         return libm("pow", x, y)

@@ -105,7 +105,7 @@ class LoopCheck:
         self, body: Any, inputs: Sequence[_Traced], record: _Record, control: int
     ) -> tuple[list[Any], _Record]:
         """The outputs of a jaxpr. `control` has the bits that decide whether it runs."""
-        arrays = {x.value: x.array for x in inputs if isinstance(x.value, Node)}
+        arrays: dict[Any, Any] = {x.value: x.array for x in inputs if isinstance(x.value, Node)}
 
         def array(value: Value) -> Any:
             return arrays[value] if isinstance(value, Node) else value
@@ -241,7 +241,7 @@ def _carried(
     body: Any, constants: Sequence[_Traced], initial: Sequence[_Traced], rows: Sequence[Node]
 ) -> list[Node]:
     """Nodes for the carried values, with all that each depends on after any number of steps."""
-    kinds = [variable.aval for variable in opened(body)[0].invars[len(constants) :]]
+    kinds: list[Any] = [variable.aval for variable in opened(body)[0].invars[len(constants) :]]
     bits = [_bits(x.value) for x in initial]
     while True:
         nodes = [Node(kind.shape, kind.dtype, b) for kind, b in zip(kinds, bits, strict=False)]
