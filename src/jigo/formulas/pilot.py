@@ -228,5 +228,5 @@ class _Fit:
             # Schall's (1991) update: the sum of squares over the effective number of effects.
             self.effects[k] = effects = effects + size * change
             self.group_df[k] = np.sum(1 - shrinkage / diagonal)
-            self.variances[k] = np.fmax(1e-4, effects @ effects / max(self.group_df[k], 1e-9))
+            self.variances[k] = max(1e-4, float(effects @ effects) / max(self.group_df[k], 1e-9))
         return information
