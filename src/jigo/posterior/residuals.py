@@ -18,6 +18,7 @@ import numpy as np
 from scipy import special
 
 from jigo.errors import ModelError
+from jigo.machine import single_threaded_blas
 from jigo.modelling.sites import Observation
 from jigo.posterior.censoring import Censoring
 from jigo.posterior.outcomes import present_rows, restricted, thinned
@@ -75,7 +76,9 @@ class Residuals:
 
     def tests(self) -> list[Test]:
         """All tests, the most significant first."""
-        found = [(kind, about, combined(scores)) for kind, about, scores in self._scores()]
+        # Threads make these thin factorisations many times slower.
+        with single_threaded_blas():
+            found = [(kind, about, combined(scores)) for kind, about, scores in self._scores()]
         sizes = Counter(kind for kind, _, _ in found)
         tests = [Test(k, about, min(p * sizes[k] * len(sizes), 1)) for k, about, p in found]
         return sorted(tests, key=lambda test: test.chance)
