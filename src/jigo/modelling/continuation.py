@@ -80,7 +80,7 @@ def continued(program: Program, fitted: Program) -> Program:
             continue
         state = transplanted((old.distribution, value), program)
         try:
-            given = derive_tree(type(site.distribution).given, site.distribution, *state)  # type: ignore[attr-defined]
+            given = derive_tree(type(site.distribution).given, site.distribution, *state)
         except ModelError as error:
             raise ModelError(f"In '{site.name}': {error}") from None
         site = dataclasses.replace(site, distribution=given)

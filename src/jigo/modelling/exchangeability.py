@@ -24,8 +24,10 @@ Retrace = Callable[[Levels], Program | None]
 
 _SPARE = "\0spare level"
 #: The primitives whose results depend on the order or the number of the elements along an axis.
-_MIXING = ("cum", "reduce_", "scan", "while", "slice", "rev", "conv_", "sort", "fft", "cholesky")
-_MIXING += ("triangular_solve", "custom_linear_solve", "dot_general", "arg")
+_MIXING = (
+    *("cum", "reduce_", "arg", "scan", "while", "slice", "rev", "conv_", "sort", "fft"),
+    *("cholesky", "triangular_solve", "custom_linear_solve", "dot_general"),
+)
 
 
 def new_levels(fitted: Program, program: Program) -> dict[str, list[Any]]:

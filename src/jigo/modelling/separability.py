@@ -101,7 +101,7 @@ class Separation:
                 "rank or np.unique inside the model: compute it once, outside, and pass it in. "
                 "To continue a series, pass the old rows followed by the new ones."
             )
-        return found and self._finished(self._with_fresh_aggregates(found))
+        return self._finished(self._with_fresh_aggregates(found)) if found else None
 
     def _replayed(self) -> _Findings | None:
         with contextlib.suppress(ReplayError):
@@ -174,8 +174,8 @@ class Separation:
         data = self.data
         if (program := self._attempt(self.blank, released)) is None:
             return None
-        for site in program.parameters:
-            require_same_meaning(site, data.draw[site.name].shape)
+        for parameter in program.parameters:
+            require_same_meaning(parameter, data.draw[parameter.name].shape)
         kept = check_new_levels(
             self.fitted,
             program,
