@@ -117,7 +117,8 @@ class Averaged(Conditioned):
     log_evidence: float
 
     def mean(self, X: np.ndarray) -> np.ndarray:
-        return self.offset + sum(member.mean(X) for member in self.members) / len(self.members)
+        total = sum((member.mean(X) for member in self.members), np.zeros(len(X)))
+        return self.offset + total / len(self.members)
 
     def moments(self, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return self._mix((member.moments(X) for member in self.members), np.multiply)

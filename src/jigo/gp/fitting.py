@@ -38,6 +38,8 @@ _CLUSTERS = 5
 _FEW_ROWS = 2_000
 #: Tolerances on the log likelihood, on the way and at the end.
 _ROUGH, _FINE = 3e-2, 1e-4
+#: Differences of log likelihood within which two maxima are one, and beyond which one is dropped.
+_SAME, _HOPELESS = 0.1, 20.0
 
 
 def fit(
@@ -81,7 +83,8 @@ def fit(
             "A square root of a distance has none at zero: use Stationary.distance for it."
         )
     with objective.threads():
-        point = _search(objective, data, restarts, rng).point
+        summit = _search(objective, data, restarts, rng)
+    point, rival = summit.point, _rival(objective, summit) if sizes[0] < len(data.y) else None
     # A periodic kernel's number of states depends on its fitted length scale.
     chosen = solver or _first_choice(space.process(point).kernel, data.X)
     sizes = _ladder(len(data.y), chosen)
@@ -96,6 +99,10 @@ def fit(
         if len(objective.data.y) != rows or objective.solver is not chosen:
             objective = on(rows, chosen)
         summit = objective.maximise(point, _FINE if last else _ROUGH, guess)
+        if rival is not None:
+            other = objective.maximise(space.revived(rival), _FINE if last else _ROUGH)
+            summit, rival = max(summit, other, key=lambda found: found.value), None
+            objective.replan(summit.point)
         if rows > below and (longer := periods.try_subharmonics(objective, summit)) is not summit:
             summit = objective.maximise(longer.point, _FINE if last else _ROUGH)
         point = summit.point
@@ -131,6 +138,18 @@ def _search(objective: Objective, data: Data, restarts: int, rng: np.random.Gene
     if len(space.periods) > 1 and (found := periods.try_peaks(objective, best, data)) is not best:
         return periods.try_multiples(objective, found)
     return best
+
+
+def _rival(objective: Objective, best: Summit) -> np.ndarray | None:
+    """The first start's maximum, if it is not the best and terms can trade their length scales.
+
+    A subset may rank two such maxima the other way from all the rows, so both go up a rung.
+    """
+    space = objective.space
+    if sum(entry.role == "length" for entry, _ in space.coordinates) < 2:
+        return None
+    first = objective.maximise(space.with_periods_of(best.point), _ROUGH)
+    return first.point if _SAME < best.value - first.value < _HOPELESS else None
 
 
 def _first_choice(kernel: Kernel, X: np.ndarray) -> Solver:

@@ -40,7 +40,7 @@ def sample(
             height, slope = found
             momentum = momentum + 0.5 * size * root @ slope
         else:
-            acceptance = math.exp(min(energy + height - 0.5 * momentum @ momentum, 0.0))
+            acceptance = math.exp(min(float(energy + height - 0.5 * momentum @ momentum), 0.0))
         if rng.random() < acceptance:
             point, value, gradient = position, height, slope
         if iteration < _WARM_UP:

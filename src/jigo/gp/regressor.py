@@ -115,8 +115,9 @@ class GPRegressor(RegressorMixin, BaseEstimator):
     @property
     def noise_variance_draws_(self) -> np.ndarray:
         state = self.conditioned_
-        averaged = isinstance(state, Averaged)
-        return np.array(state.draws.noise_variances if averaged else [self.noise_variance_])
+        if isinstance(state, Averaged):
+            return state.draws.noise_variances
+        return np.array([self.noise_variance_])
 
     def predict(
         self, X: Any, return_std: bool = False, return_cov: bool = False, *, noise: Any = True

@@ -8,7 +8,7 @@ in its frequency, where every peak of the likelihood has about the same width.
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -62,6 +62,7 @@ class Entry:
     step: np.ndarray
     #: The value that the scale of the data suggests.
     typical: np.ndarray
+    _: KW_ONLY
     #: The factor on `typical` that tells its term from the others in a sum.
     stagger: float = 1.0
     #: The part of the kernel that has it, the columns which that sees, and how it was given.
