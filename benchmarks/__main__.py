@@ -15,6 +15,7 @@ BENCHMARKS = (
     "metropolis",
     "variational",
     "mixture",
+    "clustering",
     "conjugate",
     "animation",
     "diagnostics",

@@ -36,7 +36,7 @@ top.set(ylabel="y", ylim=(-3, 3))
 bottom.plot(x, np.sqrt(epistemic), color="#d55e00", label="epistemic")
 bottom.plot(x, np.sqrt(aleatoric), color="#009e73", label="aleatoric")
 bottom.plot(x[x > -4], noise_sd(x[x > -4]), "--", color="#6e6e6e", linewidth=1, label="true noise")
-bottom.set(xlabel="x", ylabel="standard deviation", xlim=(-5.5, 5.5), ylim=(0, 1))
+bottom.set(xlabel="x", ylabel="standard deviation", xlim=(-5.5, 5.5), ylim=(0, 1.3))
 for axes in (top, bottom):
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False, ncols=3, loc="upper center", fontsize=9)

@@ -152,3 +152,13 @@ def test_large_counts_that_differ_a_little(count):
     rng, labels = np.random.default_rng(0), np.arange(45) % count
     X = rng.poisson(200 * np.exp(rng.normal(0, 0.05, (count, 40)))[labels])
     assert adjusted_rand_score(labels, PoissonMixture(random_state=0).fit_predict(X)) > 0.9
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("kind", [GaussianMixture, PoissonMixture])
+def test_a_rare_cluster_among_many_rows(kind, seed):
+    labels = np.repeat([0, 1, 2], [20_000, 20_000, 10])
+    X = np.random.default_rng(seed).poisson(np.array([[90, 90], [250, 90], [90, 220]])[labels])
+    fit = kind(random_state=seed).fit(X)
+    assert_allclose(fit.counts_[:4], [20_000, 20_000, 10, 0], atol=0.5)
+    assert np.diff(fit.elbo_path_).min() > -1e-9 * abs(fit.elbo_)

@@ -74,10 +74,10 @@ def test_dropout_at_a_fixed_rate_covers_and_widens_far_away(rate, noise):
     assert net.predict(far, return_std=True)[1].min() > 3 * y.std()
 
 
-def test_calibration_recovers_the_spread_of_a_single_network():
+def test_calibration_recovers_the_spread_of_a_perturbed_network():
     rng, rows = np.random.default_rng(0), 20_000
     sd = np.exp(rng.normal(size=rows))
     outputs = np.stack([np.c_[sign * sd / np.sqrt(2), np.zeros(rows)] for sign in (-1, 1)])
     y = rng.normal(0, np.sqrt(0.1 * sd**2 + 0.05))
-    assert calibrate_noise(outputs, y, single=True).spread == pytest.approx(0.1, rel=0.1)
+    assert calibrate_noise(outputs, y, perturbed=True).spread == pytest.approx(0.1, rel=0.1)
     assert calibrate_noise(outputs, y).spread == 1

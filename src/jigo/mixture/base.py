@@ -3,7 +3,7 @@
 import copy
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any, ClassVar, Self
 
@@ -19,6 +19,7 @@ from ..estimators import atomic
 from ..machine import single_threaded_blas
 from ..memory import require_memory
 from ..storage import FilePath
+from .births import birth
 from .columns import Columns
 from .empirical_bayes import Choice, Prior, choose_prior
 from .family import Family, sizes
@@ -147,7 +148,7 @@ class Mixture(DensityMixin, BaseEstimator, ABC):
         rng = generator(self.random_state, "random_state")
 
         def ascend(state: Any) -> list[Fit]:
-            return list(islice(problem.ascend(state, tolerance), self.max_iter))
+            return list(islice(self._ascend(problem, state, tolerance, rng), self.max_iter))
 
         paths = (ascend(self._start(problem, rng)) for _ in range(self.n_init))
         path = max(paths, key=lambda path: path[-1].elbo)
@@ -173,6 +174,19 @@ class Mixture(DensityMixin, BaseEstimator, ABC):
             f"{count:,} components of {columns:,} columns" + f", in {draws:,} draws," * bool(draws),
             "Lower n_components" + " or n_draws" * bool(draws) + ", or use fewer columns.",
         )
+
+    def _ascend(
+        self, problem: Problem, state: Any, tolerance: float, rng: np.random.Generator
+    ) -> Iterator[Fit]:
+        """Coordinate ascent, with births if the start saw only some of the rows."""
+        while True:
+            for fit in problem.ascend(state, tolerance):
+                yield fit
+            if problem.x.shape[1] <= MOST_ROWS or not (
+                born := birth(problem, fit, self._even, rng)
+            ):
+                return
+            state = born.state
 
     def _choose_prior(self, family: Family, x: Array, estimate: Callable[[Any], Prior]) -> Choice:
         problem = Problem(family, self.weight_concentration_prior_, x)

@@ -21,8 +21,8 @@ _MOST_ROWS, _MOST_CENTRES, _MOST_AXES = 4000, 64, 32
 _RIDGE = 0.5
 #: The share of new rows from the training distribution that get no extra variance.
 _INSIDE = 0.97
-#: The shortest length scale, in standard deviations.
-_LEAST_LENGTH = 0.5
+#: The shortest length scale, in standard deviations, for one column and for many.
+_LEAST_LENGTH, _LEAST_LENGTH_OF_MANY = 0.25, 0.5
 
 
 class Domain(NamedTuple):
@@ -53,7 +53,8 @@ class Domain(NamedTuple):
                 for known, new in (halves, halves[::-1])
             ]
         median, radius = map(float, np.quantile(np.concatenate(held_out), [0.5, _INSIDE]))
-        return found._replace(radius=radius, length=max(radius - median, _LEAST_LENGTH))
+        least = min(_LEAST_LENGTH * X.shape[1] ** 0.5, _LEAST_LENGTH_OF_MANY)
+        return found._replace(radius=radius, length=max(radius - median, least))
 
     @classmethod
     def _clustered(cls, X: np.ndarray, ranges: np.ndarray, rng: np.random.Generator) -> Self:

@@ -173,7 +173,7 @@ class BayesianRegressor(RegressorMixin, _BayesianNetwork):
         self.y_centre_, self.y_scale_, self.calibration_ = centre, scale, NoiseCalibration()
         if fit.held_out_outputs is not None:
             held_out = fit.held_out_outputs, y[fit.held_out]
-            self.calibration_ = predictive.calibrate_noise(*held_out, fit.single)
+            self.calibration_ = predictive.calibrate_noise(*held_out, fit.perturbed)
         return self
 
     def predict(self, X: Any, return_std: bool = False, *, noise: bool = True) -> Any:

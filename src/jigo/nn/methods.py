@@ -54,8 +54,8 @@ class Fit(NamedTuple):
     held_out_outputs: np.ndarray | None
     #: What the method chose or found.
     details: dict[str, Any]
-    #: Whether the draws are perturbations of one trained network.
-    single: bool = False
+    #: Whether the draws are perturbations of one network, of a size that training did not learn.
+    perturbed: bool = False
 
 
 def ensemble(problem: Problem) -> Fit:
@@ -107,9 +107,8 @@ def variational(problem: Problem) -> Fit:
     loss = _PerRow(problem.likelihood, "surprise", noisy=True)
     trained = _train(problem, MeanField(problem.new_network()), rows, None, loss=loss, penalty=_kl)
     found = draws.of_noise(trained.model, problem.draws, problem.rng)
-    return _single(
-        problem, found, held_out, {"loss": trained.loss, "batch_size": trained.batch_size}
-    )
+    details = {"loss": trained.loss, "batch_size": trained.batch_size}
+    return _single(problem, found, held_out, details)._replace(perturbed=False)
 
 
 def laplace(problem: Problem) -> Fit:
@@ -234,7 +233,7 @@ def _train(problem: Problem, network: Any, rows: Any, held_out: Any, **options: 
 
 def _single(problem: Problem, found: Draws, held_out: np.ndarray, details: Any) -> Fit:
     outputs = found(problem.X[held_out]) if held_out.size else None
-    return Fit(found, held_out, outputs, details, single=True)
+    return Fit(found, held_out, outputs, details, perturbed=True)
 
 
 def _history(trained: Trained) -> dict[str, Any]:

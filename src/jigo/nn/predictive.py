@@ -64,20 +64,22 @@ def log_student(residual: np.ndarray, variance: np.ndarray, df: float) -> np.nda
     return -0.5 * (df + 1) * np.log1p(residual**2 / width) - constant
 
 
-def calibrate_noise(outputs: np.ndarray, y: np.ndarray, single: bool = False) -> NoiseCalibration:
+def calibrate_noise(
+    outputs: np.ndarray, y: np.ndarray, perturbed: bool = False
+) -> NoiseCalibration:
     """Maximise the held-out likelihood, under priors that matter only with few rows.
 
-    The draws of a `single` network have a spread that its dropout rate or prior sets, whatever its
-    errors are, so that is calibrated too.
+    The draws of one `perturbed` network have a spread that its dropout rate or prior sets, whatever
+    its errors are, so that is calibrated too.
     """
     mean, (epistemic, noise) = _moments(outputs)
     centre, residual = np.log(noise).mean(), y - mean
-    prior_mean, prior_sd = (0, 0.6 if single else 1, 0.1, 0), (1.5, 0.3, 0.1, 1)
+    prior_mean, prior_sd = (0, 0.6 if perturbed else 1, 0.1, 0), (1.5, 0.3, 0.1, 1)
 
     def calibration(point: np.ndarray) -> NoiseCalibration:
         shift, power, tail, log_spread = map(float, point)
         scale = math.exp(shift + (1 - power) * centre)
-        return NoiseCalibration(scale, power, 1 / tail, math.exp(log_spread * single))
+        return NoiseCalibration(scale, power, 1 / tail, math.exp(log_spread * perturbed))
 
     def variance(found: NoiseCalibration) -> np.ndarray:
         return found.spread * epistemic + found.scale * noise**found.power
@@ -89,7 +91,7 @@ def calibrate_noise(outputs: np.ndarray, y: np.ndarray, single: bool = False) ->
 
     bounds = (-10, 20), (0, 1.5), (1e-3, 1 / 3), (-9, 9)
     found = calibration(optimize.minimize(cost, np.array(prior_mean), bounds=bounds).x)
-    if not single:
+    if not perturbed:
         return found
     factor = _widening(residual**2 / (variance(found) * found.reach(_LEVEL) ** 2))
     return found._replace(scale=factor * found.scale, spread=factor * found.spread)
