@@ -79,7 +79,7 @@ def _matern(kernel: Matern, block: Block) -> Form:
     steps = rate * np.abs(gaps)[:, None]
     decays = np.exp(-steps) * steps**orders / np.maximum(orders, 1)
     # State k receives decay j of state k + j.
-    shifts = np.array([np.eye(size, k=j) for j in orders])
+    shifts = np.array([np.eye(size, k=j) for j in range(size)])
     cross = shifts @ STATIONARY[size][0] * kernel.variance
 
     def matrices(terms: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
