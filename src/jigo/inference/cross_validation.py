@@ -108,7 +108,7 @@ def coverage(post: Posterior, name: str | None = None, *, seed: int | None = 0) 
 
 
 def _scores(post: Posterior, site: Observation, refit: Any, cores: int | None) -> LeaveOneOut:
-    if refit is not None and not isinstance(refit, bool | np.bool_):
+    if refit is not None and not isinstance(refit, bool):
         raise ModelError(f"refit={refit!r:.60} is not valid. Give True, False or None.")
     remedy = functools.partial(predict_left_out, refit=refit, cores=cores)
     return leave_one_out(post, site, cores, remedy)

@@ -59,7 +59,8 @@ class Censoring:
     @classmethod
     def of(cls, site: Observation) -> Self | None:
         """None if the outcome is not censored, or states the limits of every row."""
-        distribution, y, sides = site.distribution, np.asarray(site.value), []
+        distribution, y = site.distribution, np.asarray(site.value)
+        sides: list[_Side] = []
         present = ~np.isnan(y)
         while isinstance(distribution, Censored):
             for sign, limits in (-1, distribution.low), (1, distribution.high):

@@ -34,7 +34,7 @@ class Conflict(NamedTuple):
     """Of the element of a parameter that lies furthest out."""
 
     name: str
-    index: int
+    element: int
     #: Whether the data favour larger values than the prior does.
     above: bool
     #: The p-value, times the number of elements and of parameters.

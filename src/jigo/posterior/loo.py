@@ -224,7 +224,7 @@ def _at_bounds(post: Posterior, site: Observation, rows: np.ndarray) -> np.ndarr
     """The rows nearest to a bound that is a parameter, in draws where it almost touches them."""
     if site.event_ndim or not site.shape or not has_unknown_bound(support_of(site)):
         return rows[:0]
-    few, y = thinned(post, _PROBES).pooled(), np.ravel(site.value)
+    few, y = thinned(post, _PROBES).pooled(), np.asarray(site.value).ravel()
     found = []
     for side, sign in enumerate((1, -1)):
         bound = per_draw(site, few, lambda d, _, side=side: d.support.limits()[side])[:, rows]  # type: ignore[misc]

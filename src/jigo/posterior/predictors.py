@@ -51,7 +51,7 @@ def predictors(model: Model, site: Observation) -> list[Predictor]:
 
 
 def _candidates(model: Model, site: Observation) -> Iterator[Predictor]:
-    arrays, y = named_arrays(model.arguments), np.ravel(site.value)
+    arrays, y = named_arrays(model.arguments), np.asarray(site.value).ravel()
     by_row = {name: x for name, x in arrays.items() if next(_columns(name, x, site), None)}
     for name, values in itertools.islice(by_row.items(), _MOST_ARGUMENTS):
         role = _role(model, site, name)

@@ -215,7 +215,7 @@ class _Integral:
             for name, x in zip(self.free, values, strict=True)
         }
 
-        def log_densities(shift: Any) -> tuple[Any, Any]:
+        def log_densities(shift: Any) -> tuple[Any, ...]:
             moved, without = dict(start), jnp.zeros(self.count)
             for effect, direction in zip(self.effects, directions, strict=True):
                 support, units = support_of(effect), self.units[effect.node]

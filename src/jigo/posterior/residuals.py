@@ -78,7 +78,9 @@ class Residuals:
         """All tests, the most significant first."""
         # Threads make these thin factorisations many times slower.
         with single_threaded_blas():
-            found = [(kind, about, combined(scores)) for kind, about, scores in self._scores()]
+            found = [
+                (kind, about, _combined(scores, kind)) for kind, about, scores in self._scores()
+            ]
         sizes = Counter(kind for kind, _, _ in found)
         tests = [Test(k, about, min(p * sizes[k] * len(sizes), 1)) for k, about, p in found]
         return sorted(tests, key=lambda test: test.chance)
@@ -182,7 +184,7 @@ def residuals(post: Posterior, site: Observation, rng: np.random.Generator) -> R
     if len(rows) > MOST_ROWS:
         runs = np.sort(rng.choice(len(rows) // _RUN, MOST_ROWS // _RUN, replace=False))
         rows = rows[(_RUN * runs[:, None] + np.arange(_RUN)).ravel()]
-    if len(rows) < np.size(site.value):
+    if len(rows) < np.prod(site.shape):
         part = restricted(site, rows)
     count = int(np.clip(_WORK // len(rows), _FEWEST_DRAWS, _MOST_DRAWS))
     draws = thinned(post, count).pooled()
@@ -196,13 +198,15 @@ def residuals(post: Posterior, site: Observation, rng: np.random.Generator) -> R
     return Residuals(rows, values, locations(part, draws), [x.at(rows) for x in known], ordered)
 
 
-def combined(scores: np.ndarray) -> float:
+def _combined(scores: np.ndarray, kind: str) -> float:
     """The upper tail probability of the mean over draws of a standard normal statistic.
 
     By the law of total variance, that mean varies over data sets by 1 less the statistic's variance
-    over the draws. The floor allows for the error in this estimate.
+    over the draws. The floor allows for the error in this estimate. The largest residual varies over
+    the draws only in data that have a large one, so for it the bound of 1 is used.
     """
-    return float(special.ndtr(-scores.mean() / np.sqrt(max(1 - scores.var(), 0.5))))
+    variance = 1 if kind == "outlier" else max(1 - scores.var(), 0.5)
+    return float(special.ndtr(-scores.mean() / np.sqrt(variance)))
 
 
 def _chi_square(normals: np.ndarray) -> np.ndarray:
@@ -262,7 +266,7 @@ def _is_sorted_by_outcome(site: Observation, known: list[Predictor]) -> bool:
 
     That says nothing if a predictor such as time rises along the same runs.
     """
-    y = np.ravel(site.value)[present_rows(site)]
+    y = np.asarray(site.value).ravel()[present_rows(site)]
     keys = [y, *(y / x.values for x in known if x.labels is None and x.values.min() > 0)]
     if censoring := Censoring.of(site):
         keys.append(censoring.censored.astype(float))

@@ -171,7 +171,7 @@ def _residuals(checks: list[Checks]) -> Finding:
 
 def _priors(post: Posterior) -> Finding:
     doubts = [
-        f"The data put {shortened(post.labels(x.name)[x.index])} far "
+        f"The data put {shortened(post.labels(x.name)[x.element])} far "
         f"{'above' if x.above else 'below'} what its prior expects, and the prior pulls the "
         "estimate back. Check the units, and widen or move the prior."
         for x in sorted(conflicts(post), key=lambda x: x.chance)[:3]
