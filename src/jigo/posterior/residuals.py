@@ -202,8 +202,8 @@ def _combined(scores: np.ndarray, kind: str) -> float:
     """The upper tail probability of the mean over draws of a standard normal statistic.
 
     By the law of total variance, that mean varies over data sets by 1 less the statistic's variance
-    over the draws. The floor allows for the error in this estimate. The largest residual varies over
-    the draws only in data that have a large one, so for it the bound of 1 is used.
+    over the draws. The floor allows for the error in this estimate. The largest residual varies
+    over the draws only in data that have a large one, so for it the bound of 1 is used.
     """
     variance = 1 if kind == "outlier" else max(1 - scores.var(), 0.5)
     return float(special.ndtr(-scores.mean() / np.sqrt(variance)))
