@@ -172,3 +172,11 @@ def test_a_row_with_leverage_is_judged_by_a_fit_without_it():
         for values in (y, np.r_[y[:-1], 160])
     )
     assert not right and "rules out y[30]" in wrong["Influential rows"].messages[0]
+
+
+def test_many_null_effects_under_wide_priors_are_no_pattern():
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(150, 50)), rng.normal(size=150)
+    model = jg.Model(lambda: jg.observe("y", jg.Normal(x @ jg.param("b", jg.Flat(), 50), 1), y))
+    b = rng.multivariate_normal(np.linalg.lstsq(x, y)[0], np.linalg.inv(x.T @ x), (1, 100))
+    assert residuals(given(model, b=b), model.program.outcomes["y"], rng).tests()[0].chance > 0.05

@@ -142,12 +142,16 @@ class Residuals:
     def _against_fitted(
         self, size: np.ndarray
     ) -> Iterator[tuple[str, tuple[str, ...], np.ndarray]]:
-        """Each draw's residuals are independent of its own fitted values, not of their mean."""
+        """Each draw's residuals are independent of its own fitted values, not of their mean.
+
+        Priors wider than the true effects spread the fitted values too far, which tilts a straight
+        line through the residuals and bends their size. So those two terms are left out.
+        """
         trends, spreads = [], []
         for fitted, z, w in zip(self.fitted, self.values, size, strict=True):
             basis = _polynomials(fitted, _DEGREES[1])
-            trends.append(z @ basis)
-            spreads.append(w @ basis[:, :_SPREAD_DEGREE])
+            trends.append(z @ basis[:, 1:])
+            spreads.append(w @ basis[:, :1])
         if width := min(map(len, trends)):
             parts = (np.array([x[:width] for x in each]) for each in (trends, spreads))
             yield from _trends(FITTED, *parts)
