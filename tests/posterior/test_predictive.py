@@ -69,9 +69,8 @@ def test_the_statistics_suit_the_outcome_and_find_its_fault():
     np.testing.assert_allclose(shares["50%"], [0.2, 0.3, 0.5], atol=0.01)
 
 
-def test_data_sets_come_a_few_at_a_time_and_each_once(monkeypatch):
-    monkeypatch.setattr(forward, "_CHUNK_ELEMENTS", 12)
-    post = given(location(np.zeros(3), 1e-9), mu=np.arange(11.0)[None])
+def test_data_sets_come_a_few_at_a_time_and_each_once():
+    post = given(location(np.zeros(forward._CHUNK_ELEMENTS // 4), 1e-9), mu=np.arange(11.0)[None])
     chunks = list(replicates(post, post.model.program.sites["y"], 11, rng()))
     assert max(map(len, chunks)) == 4
     np.testing.assert_allclose(np.concatenate(chunks)[:, 0], np.arange(11), atol=1e-7)
