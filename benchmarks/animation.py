@@ -12,12 +12,12 @@ import numpy as np
 from matplotlib.animation import FuncAnimation, PillowWriter
 
 import jigo as jg
-from jigo import _look
+from jigo.plots import theme
 
 
 def with_func_animation(animation, path):
     scene = animation.scene
-    figure = _look.figure(*scene.size, dpi=animation.dpi, layout="none")
+    figure = theme.figure(*scene.size, dpi=animation.dpi, layout="none")
     view, axes, texts, actors = None, [], [], []
 
     def draw(frame):

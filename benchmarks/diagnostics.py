@@ -9,7 +9,7 @@ import time
 import numpy as np
 from arviz_stats.base import array_stats
 
-from jigo.posterior.diagnostics import diagnose
+from jigo.diagnostics.ess_rhat import diagnose
 
 
 def autoregressive(chains, length, count, correlation):

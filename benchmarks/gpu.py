@@ -44,7 +44,7 @@ def with_numpyro(X, y, device):
 
 
 def sampling(rows, device):
-    from jigo.posterior.diagnostics import diagnose
+    from jigo.diagnostics.ess_rhat import diagnose
 
     rng = np.random.default_rng(0)
     X = rng.normal(size=(rows, COLUMNS))

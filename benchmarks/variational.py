@@ -133,13 +133,13 @@ def _sweep(restart, advance, read):
 def _scorer(name):
     """The ELBO of given means and sds, on the log scale for a positive parameter."""
     from jigo.approximations.elbo import balanced_noise
-    from jigo.approximations.evaluation import Evaluator
+    from jigo.approximations.evaluation import BatchEvaluator
     from jigo.approximations.gaussian import Gaussian
 
     from .sampling.jigo_models import MODELS
 
     density = MODELS[name](**PROBLEMS[name].data()).density(centre=False)
-    target, size = Evaluator(density.posterior), len(density.owners)
+    target, size = BatchEvaluator(density.posterior), len(density.owners)
     noise = balanced_noise(500, size, np.random.default_rng(0))
 
     def score(fit):

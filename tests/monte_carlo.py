@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jigo.posterior.diagnostics import mcse
+from jigo.diagnostics.ess_rhat import mcse
 
 
 def assert_mean(draws, expected, expected_error=0.0, limit=4.0):

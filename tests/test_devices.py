@@ -2,7 +2,7 @@ import jax
 import pytest
 
 from jigo import ModelError
-from jigo.devices import find_device
+from jigo.runtime.devices import find_device
 
 
 def test_the_default_is_where_jax_puts_an_array():

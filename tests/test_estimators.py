@@ -8,7 +8,7 @@ import pytest
 from sklearn.base import clone
 
 from jigo import ConvergenceWarning, ModelError
-from jigo.estimators import read_inputs, read_outcomes, varies
+from jigo.data.estimators import read_inputs, read_outcomes, varies
 from jigo.gp import GPRegressor, regressor
 from jigo.mixture import LDA, GaussianMixture, PoissonMixture
 from jigo.nn import VAE, BayesianClassifier, BayesianRegressor

@@ -7,9 +7,9 @@ import sys
 import numba
 import pytest
 
-from jigo import caching, cgroups, machine
-from jigo.compiler import link
+from jigo.compiler import linker
 from jigo.compiler.builder import Function, Processor, host, intrinsic
+from jigo.runtime import cgroups, jit, threads
 
 
 def run(script):
@@ -67,8 +67,8 @@ def test_a_feature_that_is_masked_stays_off():
     masked = Processor("skylake-avx512", frozenset({"avx", "avx2"}), frozenset({"avx512f"}))
     code = Function("roots", 1, masked)
     code.arguments[0].store(intrinsic("sqrt", code.arguments[0].load(lanes=8)))
-    module = link.llvm.parse_assembly("\n".join([*code.declarations.values(), str(code)]))
-    assembly = link._new_machine(masked).emit_assembly(module)
+    module = linker.llvm.parse_assembly("\n".join([*code.declarations.values(), str(code)]))
+    assembly = linker._new_machine(masked).emit_assembly(module)
     assert "ymm" in assembly and "zmm" not in assembly
     assert host().absent and host().absent.isdisjoint(host().features)
 
@@ -92,9 +92,9 @@ def test_a_cpu_quota_limits_the_cores(groups, files, expected, tmp_path, monkeyp
         (tmp_path / name).write_text(text)
     assert list(cgroups.cpu_quotas(tmp_path)) == expected
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
-    monkeypatch.setattr(machine, "cpu_quotas", lambda: cgroups.cpu_quotas(tmp_path))
-    monkeypatch.setattr(machine, "_quotas", machine._quotas.__wrapped__)
-    assert machine.available_cores() == {2.5: 3, 1: 1, 0.5: 1, 0: 64}[sum(expected)]
+    monkeypatch.setattr(threads, "cpu_quotas", lambda: cgroups.cpu_quotas(tmp_path))
+    monkeypatch.setattr(threads, "_quotas", threads._quotas.__wrapped__)
+    assert threads.available_cores() == {2.5: 3, 1: 1, 0.5: 1, 0: 64}[sum(expected)]
 
 
 def triple(x):
@@ -118,7 +118,7 @@ def test_a_damaged_cache_is_rebuilt(pattern, damage, tmp_path, monkeypatch, caps
     monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
 
     def compiles():
-        assert caching.cached(triple, name="example")(2) == 6
+        assert jit.cached(triple, name="example")(2) == 6
         return "compiling its example" in capsys.readouterr().err
 
     assert compiles() and not compiles()

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import jigo as jg
-from jigo.labels import canonical, match
+from jigo.data.labels import canonical, match
 from tests.modelling.helpers import refused
 
 SAME = [

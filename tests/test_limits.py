@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 import jigo as jg
-from jigo import cgroups, gp, memory, mixture
+from jigo import gp, mixture
+from jigo.runtime import cgroups, memory
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(40, 2))

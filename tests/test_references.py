@@ -8,7 +8,7 @@ from scipy import stats
 import jigo as jg
 from benchmarks.sampling.jigo_models import MODELS
 from benchmarks.sampling.problems import PROBLEMS
-from jigo.modelling.graph import Replay
+from jigo.ir.graph import Evaluator
 from tests.monte_carlo import assert_mean
 
 WITHOUT_REFERENCE = [
@@ -56,7 +56,7 @@ def test_the_posterior_satisfies_steins_identities(name):
     model, reference = load(name)
     assert reference is None
     post, written = jg.sample(model, seed=0), model.density(rewrite=False, native=False)
-    sites, typical = written.parameters, Replay({k: post[k][0, 0] for k in post.parameters})
+    sites, typical = written.parameters, Evaluator({k: post[k][0, 0] for k in post.parameters})
     with jax.enable_x64(True):
         free = [typical(site.distribution).support.unconstrain(post[site.name]) for site in sites]
         gradient = jax.grad(written.log_posterior, range(len(sites)))

@@ -27,7 +27,8 @@ def standardised(fit):
 class Jigo:
     def __init__(self):
         from jigo import gp
-        from jigo.gp import GPRegressor, fitting, solvers, space
+        from jigo.gp import GPRegressor, fitting, solvers
+        from jigo.gp import search_space as space
 
         self.gp, self.regressor = gp, GPRegressor
         self.fitting, self.solvers, self.space = fitting, solvers, space

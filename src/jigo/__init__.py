@@ -1,6 +1,6 @@
 """Bayesian machine learning: write the model the obvious way, get the posterior fast."""
 
-from . import lazy
+from jigo import lazy
 
 # __init__.pyi lists the public names. Each loads its module on first use.
 _load, __dir__, __all__ = lazy.attach(__name__, __file__)

@@ -4,6 +4,8 @@ from . import mixture as mixture
 from . import nn as nn
 from . import plots as plots
 from .animation import animate as animate
+from .criticism import check as check
+from .criticism import log_likelihood as log_likelihood
 from .distributions import Bernoulli as Bernoulli
 from .distributions import Beta as Beta
 from .distributions import BetaBinomial as BetaBinomial
@@ -53,16 +55,16 @@ from .distributions import supports as supports
 from .errors import ConvergenceWarning as ConvergenceWarning
 from .errors import ModelError as ModelError
 from .formulas import formula as formula
-from .inference.cross_validation import compare as compare
-from .inference.cross_validation import coverage as coverage
-from .inference.cross_validation import loo as loo
-from .inference.gaussians import laplace as laplace
-from .inference.gaussians import variational as variational
-from .inference.many import sample_many as sample_many
-from .inference.optimization import optimize as optimize
-from .inference.particles import smc as smc
-from .inference.sampling import extend as extend
-from .inference.sampling import sample as sample
+from .inference import compare as compare
+from .inference import coverage as coverage
+from .inference import extend as extend
+from .inference import laplace as laplace
+from .inference import loo as loo
+from .inference import optimize as optimize
+from .inference import sample as sample
+from .inference import sample_many as sample_many
+from .inference import smc as smc
+from .inference import variational as variational
 from .loading import load as load
 from .modelling import Model as Model
 from .modelling import deterministic as deterministic
@@ -73,8 +75,6 @@ from .modelling import model as model
 from .modelling import observe as observe
 from .modelling import param as param
 from .posterior import Posterior as Posterior
-from .posterior.loo import log_likelihood as log_likelihood
-from .posterior.predictive import check as check
 from .reporting import report as report
 
 __version__: str

@@ -47,7 +47,7 @@ def load(path: storage.FilePath, model: Any = None) -> Any:
     with storage.interpreting(path):
         result = _restore(stored.kind, stored.contents, model)
     if stored.kind == "posterior" and model is not None:
-        from jigo.posterior.saving import attach
+        from jigo.posterior import attach
 
         # Here the user's code runs, and the file is not to blame for what that raises.
         attach(result, model)
@@ -59,8 +59,7 @@ def _posterior(contents: Tree, model: Any) -> Posterior:
 
     kind: type[Posterior] = Posterior
     if contents["type"] != kind._TYPE:
-        from jigo.inference.gaussians import LaplacePosterior, VariationalPosterior
-        from jigo.inference.particles import TemperedPosterior
+        from jigo.inference import LaplacePosterior, TemperedPosterior, VariationalPosterior
 
         kinds = LaplacePosterior, VariationalPosterior, TemperedPosterior
         kind = objects.choose({other._TYPE: other for other in kinds}, contents["type"])

@@ -5,12 +5,12 @@ import sys
 
 import pytest
 
-from jigo import _look
+from jigo.plots import theme
 
 
 def drawn(string):
-    figure = _look.figure(2, 1)
-    text = _look.literal(_look.style(figure.add_subplot()).set_xlabel(""), string)
+    figure = theme.figure(2, 1)
+    text = theme.literal(theme.style(figure.add_subplot()).set_xlabel(""), string)
     assert figure._repr_png_().startswith(b"\x89PNG")
     return text
 
@@ -21,17 +21,17 @@ def test_dollars_stay_text():
 
 
 def test_japanese_uses_a_font_that_has_it():
-    if _look._family_with("事") is None:
+    if theme._family_with("事") is None:
         pytest.skip("no Japanese font is installed")
     families = drawn("事後 ok").get_fontfamily()
-    assert families[0] == _look.FONT
-    assert all(_look._has_glyph(families[1], character) for character in "事後")
+    assert families[0] == theme.FONT
+    assert all(theme._has_glyph(families[1], character) for character in "事後")
 
 
 def test_characters_without_a_font_are_reported_once(caplog):
-    _look._report_missing_font.cache_clear()
+    theme._report_missing_font.cache_clear()
     for _ in range(2):
-        assert drawn("\U000e0fff\U000e0ffe").get_fontfamily() == [_look.FONT]
+        assert drawn("\U000e0fff\U000e0ffe").get_fontfamily() == [theme.FONT]
     assert [record.name for record in caplog.records] == ["jigo"]
 
 

@@ -7,13 +7,14 @@ from numpy.testing import assert_allclose
 from scipy import ndimage, stats
 
 import jigo as jg
-from jigo import _look, conjugate
+from jigo import conjugate
 from jigo.animation.band import Band
 from jigo.animation.curves import Curves
 from jigo.animation.film import render
 from jigo.animation.learning import thin
 from jigo.animation.regions import Ellipses, MeanAndPrecision
 from jigo.animation.triangle import Triangle
+from jigo.plots import theme
 
 rng = np.random.default_rng(0)
 FLIPS, COUNTS, LABELS = rng.random(300) < 0.3, rng.poisson(4, 300), rng.integers(3, size=300)
@@ -53,7 +54,7 @@ def test_fast_frames_equal_plain_matplotlib(name):
     scene = jg.animate(prior, data, truth=truth, frames=3).scene
     assert type(scene) is kind
     *_, fast = (pixels.astype(int) for pixels in render(scene, dpi=80))
-    figure = _look.figure(*scene.size, dpi=80, layout="none")
+    figure = theme.figure(*scene.size, dpi=80, layout="none")
     scene.draw(figure, len(scene.views) - 1)
     figure.canvas.draw()
     plain = np.asarray(figure.canvas.buffer_rgba()).astype(int)
@@ -74,7 +75,7 @@ def test_captions_and_curve_are_the_posterior():
         "a = 7,  b = 18",
         f"90% interval:  {low:.2f} to {high:.2f}",
     )
-    axes = scene.backdrop(_look.figure(*scene.size), scene.views[2])
+    axes = scene.backdrop(theme.figure(*scene.size), scene.views[2])
     x, y = axes[0].lines[0].get_data()
     assert_allclose(y, stats.beta.pdf(x, 2, 3))
     shade, curve = scene.actors(axes, 2)
@@ -86,7 +87,7 @@ def test_axes_stay_readable_as_the_posterior_narrows():
     prior, data = conjugate.BetaBernoulli(0.5, 0.5), np.random.default_rng(0).random(10**6) < 0.02
     animation = jg.animate(prior, data)
     scene, states = animation.scene, prior.history(data, steps=animation.steps)
-    views = [scene.backdrop(_look.figure(5, 3), view)[0] for view in range(scene.views[-1] + 1)]
+    views = [scene.backdrop(theme.figure(5, 3), view)[0] for view in range(scene.views[-1] + 1)]
     assert len(views) < 15
     for view, low, high in zip(scene.views, *states.interval(), strict=True):
         left, right = views[view].get_xlim()
@@ -126,7 +127,7 @@ def test_the_band_is_the_credible_interval_of_the_line():
     scene = jg.animate(LINE, (X[:20, 0], Y[:20])).scene
     line = LINE.update(X[:20, 0], Y[:20]).predict(scene.x, noise=False)
     assert_allclose(scene.band[-1], stats.t.interval(0.95, line.df, line.loc, line.scale))
-    axes = scene.backdrop(_look.figure(*scene.size), 0)
+    axes = scene.backdrop(theme.figure(*scene.size), 0)
     assert_allclose(scene.actors(axes, 7)[0].get_ydata(), Y[:7])
 
 

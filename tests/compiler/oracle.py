@@ -9,7 +9,7 @@ from jax.extend import core
 from jigo.compiler import Kernel, aligned_zeros, trace, unpack
 from jigo.compiler.builder import Processor, host
 from jigo.compiler.frame import POINTERS, SLACK
-from jigo.modelling.graph import flatten
+from jigo.ir.graph import flatten
 
 OLDER = [
     Processor("haswell", frozenset({"avx", "avx2", "fma"})),

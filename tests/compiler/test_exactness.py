@@ -16,8 +16,8 @@ from jax import lax
 from numpy.testing import assert_array_equal
 
 import jigo as jg
-from jigo.compiler import Kernel, link, threads, trace, xla
-from jigo.modelling.graph import flatten
+from jigo.compiler import Kernel, linker, threads, trace, xla
+from jigo.ir.graph import flatten
 from tests.compiler.oracle import PROCESSORS, by_xla, guarded_call
 
 on_each_processor = pytest.mark.parametrize("processor", PROCESSORS, ids=lambda p: p.name)
@@ -71,8 +71,8 @@ def test_random_arithmetic_has_the_bits_of_numpy(seed, steps):
 
 
 def test_only_the_backward_pass_is_fused(monkeypatch):
-    texts, compile_text = [], link._compile
-    monkeypatch.setattr(link, "_compile", lambda *a: texts.append(a[0]) or compile_text(*a))
+    texts, compile_text = [], linker._compile
+    monkeypatch.setattr(linker, "_compile", lambda *a: texts.append(a[0]) or compile_text(*a))
 
     def function(x, s):
         return ((x * x + x * s) / s).sum()

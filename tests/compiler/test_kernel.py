@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from jax import lax
 
-from jigo.compiler import Kernel, aligned_zeros, helpers, link, trace
+from jigo.compiler import Kernel, aligned_zeros, helpers, linker, trace
 from jigo.compiler.expressions import Expr, Table
 from tests.compiler.oracle import PROCESSORS, assert_agrees, assert_close, by_xla, call
 
@@ -115,13 +115,13 @@ def test_a_likelihood_and_its_gradient_take_one_pass_with_no_temporaries():
 @pytest.fixture
 def instructions(monkeypatch):
     """How many lines of IR each kernel has had."""
-    counts, compile_text = [], link._compile
+    counts, compile_text = [], linker._compile
 
     def counting(text, processor):
         counts.append(text.count("\n"))
         return compile_text(text, processor)
 
-    monkeypatch.setattr(link, "_compile", counting)
+    monkeypatch.setattr(linker, "_compile", counting)
     return counts
 
 
@@ -215,7 +215,7 @@ def test_kernels_and_their_graphs_are_freed(native):
     # In a cycle, the collector may free LLVM's objects in any order.
     kernel.cycle = kernel
     del kernel
-    link._compile.cache_clear()
+    linker._compile.cache_clear()
     gc.collect()
     assert not any(reference() for reference in references)
     assert not [item for item in gc.get_objects() if issubclass(type(item), Expr | Table)]

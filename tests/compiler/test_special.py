@@ -9,7 +9,7 @@ import scipy.special
 
 from jigo.compiler import special
 from jigo.compiler.builder import FLOAT, Function, Processor, host
-from jigo.compiler.link import link
+from jigo.compiler.linker import link
 
 LANES = (1, 2, 4, 8, 16)
 PROCESSORS = [

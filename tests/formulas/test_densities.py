@@ -9,7 +9,7 @@ from scipy import special, stats
 
 import jigo as jg
 from jigo.formulas import FAMILIES as KNOWN
-from jigo.modelling.graph import ancestors
+from jigo.ir.graph import ancestors
 from tests.formulas.tables import simulated
 
 TABLE = simulated()

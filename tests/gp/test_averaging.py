@@ -10,7 +10,7 @@ from sklearn.datasets import make_friedman1
 import jigo as jg
 from jigo.gp import RBF, Bounded, Fixed, GPRegressor, Linear, Matern, Periodic, averaging
 from jigo.gp.hyperprior import log_hyperprior
-from jigo.gp.space import Space
+from jigo.gp.search_space import Space
 
 X, Y = make_friedman1(600, noise=1.0, random_state=3)
 

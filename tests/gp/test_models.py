@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose
 from scipy.stats import multivariate_normal
 
 import jigo as jg
+from jigo.diagnostics.ess_rhat import mcse
 from jigo.gp import RBF, GPRegressor, Marginal, Matern, Periodic, White, latent
-from jigo.posterior.diagnostics import mcse
 
 _rng = np.random.default_rng(0)
 x = np.r_[_rng.uniform(0, 6, 14).round(1), 2.0, 2.0]

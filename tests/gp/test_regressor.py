@@ -25,8 +25,8 @@ from jigo.gp import (
     Periodic,
     Vecchia,
     White,
-    ascent,
     fitting,
+    lbfgs,
 )
 
 SOLVERS = ["exact", "state_space", Vecchia(10, 20), SGPR(30)]
@@ -228,7 +228,7 @@ def test_a_fit_survives_pickling(solver):
 
 
 def test_an_unfinished_search_warns(monkeypatch):
-    monkeypatch.setattr(ascent, "MOST_STEPS", 1)
+    monkeypatch.setattr(lbfgs, "MOST_STEPS", 1)
     with pytest.warns(jg.ConvergenceWarning, match="still rising"):
         GPRegressor().fit(*sine(30))
 

@@ -14,8 +14,8 @@ import h5py  # noqa: F401
 import scipy.linalg  # noqa: F401
 
 import jigo as jg
-from jigo.inference import checkpoints
-from jigo.samplers.run import AbstractChain
+from jigo.mcmc.chains import AbstractChain
+from jigo.run import checkpoints
 from jigo.storage import netcdf
 from tests.inference.runs import quietly, schools
 

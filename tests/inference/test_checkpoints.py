@@ -12,10 +12,10 @@ import pytest
 
 import jigo as jg
 from jigo import storage
-from jigo.inference import checkpoints
-from jigo.inference.course import Goal
-from jigo.inference.runs import Run
-from jigo.samplers.run import AbstractChain
+from jigo.mcmc.chains import AbstractChain
+from jigo.run import checkpoints
+from jigo.run.driver import StoppingRule
+from jigo.run.state import Run
 from tests.inference import killed
 from tests.inference.runs import (
     KINDS,
@@ -356,7 +356,7 @@ def test_a_run_that_was_stopped_with_all_its_draws_is_finished_by_the_next_call(
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(Goal, "after", interrupt)
+        patch.setattr(StoppingRule, "after", interrupt)
         sample("nuts", 20, checkpoint=path)
     assert "with 20 of 20 draws" in jg.load(path).doubts[0]
     finished = sample("nuts", 20, checkpoint=path)

@@ -15,8 +15,8 @@ import pytest
 import jigo as jg
 from jigo.compiler import Kernel
 from jigo.distributions import Distribution, supports
-from jigo.inference import checkpoints, legs, remote
-from jigo.samplers.run import AbstractChain
+from jigo.mcmc.chains import AbstractChain
+from jigo.run import checkpoints, distributed, executors
 from tests.inference.runs import KINDS, assert_same, quietly, sample
 
 NOTEBOOK = """
@@ -52,7 +52,7 @@ def client(tmp_path_factory):
 
 @pytest.fixture
 def short_legs(monkeypatch):
-    monkeypatch.setattr(legs, "_FIRST_SECONDS", 0)
+    monkeypatch.setattr(distributed, "_FIRST_SECONDS", 0)
 
 
 @pytest.fixture
@@ -148,7 +148,7 @@ def test_a_process_pool_gives_the_local_draws_even_if_it_breaks(short_legs, tmp_
 
 def test_a_worker_does_not_reuse_a_model_after_a_variable_of_a_module_has_changed(monkeypatch):
     monkeypatch.setattr(np, "centre", 0.0, raising=False)
-    monkeypatch.setattr(remote._SENT, "get", lambda key: None)
+    monkeypatch.setattr(executors._SENT, "get", lambda key: None)
     with futures.ThreadPoolExecutor(1) as pool:
         for np.centre in (0.0, 50.0):
             model = jg.Model(lambda: jg.param("x", jg.Normal(np.centre, 1)))
@@ -216,7 +216,7 @@ def test_an_executor_goes_with_a_checkpoint_and_a_target(threads, tmp_path, monk
     monkeypatch.setattr(checkpoints, "_LEAST_SECONDS", 0)
     monkeypatch.setattr(checkpoints, "_PAUSE_PER_WRITE", 0)
     settings = {"target_ess": 600, "checkpoint": tmp_path / "run.nc", "executor": threads}
-    receive = legs.Relay._receive
+    receive = distributed.RemoteScheduler._receive
 
     def receive_and_interrupt(relay, number, leg):
         receive(relay, number, leg)
@@ -224,7 +224,7 @@ def test_an_executor_goes_with_a_checkpoint_and_a_target(threads, tmp_path, monk
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(legs.Relay, "_receive", receive_and_interrupt)
+        patch.setattr(distributed.RemoteScheduler, "_receive", receive_and_interrupt)
         assert "interrupted" in sample("nuts", 100, **settings).doubts[0]
     assert_same(sample("nuts", 100, **settings), sample("nuts", 100, target_ess=600))
 
@@ -239,7 +239,7 @@ def test_errors_on_workers_reach_the_caller(threads):
 
 def test_a_worker_with_another_release_is_refused(threads, monkeypatch):
     tags = iter(["0.1.0 a"])
-    monkeypatch.setattr(legs, "layout_tag", lambda *arguments: next(tags, "0.2.0 b"))
+    monkeypatch.setattr(distributed, "layout_tag", lambda *arguments: next(tags, "0.2.0 b"))
     with pytest.raises(jg.ModelError, match="same releases"):
         sample("nuts", 10, executor=threads)
 
@@ -253,15 +253,15 @@ def test_a_model_travels_with_its_columns_and_the_order_of_its_categories():
 
     table = pd.DataFrame({"g": pd.Categorical(list("bab"), list("ba")), "y": [1, np.nan, 2]})
     model = grouped(table, 1.0, scale=2.0)
-    arrived = pickle.loads(remote.dumps(model))
+    arrived = pickle.loads(executors.dumps(model))
     assert arrived.program.levels == {"g": ["b", "a"]}
     assert arrived.log_density({"a": [1, 2]}) == model.log_density({"a": [1, 2]})
     formula = jg.formula("y ~ (1 | g)", table.fillna({"y": 0}))
-    assert repr(pickle.loads(remote.dumps(formula))) == repr(formula)
+    assert repr(pickle.loads(executors.dumps(formula))) == repr(formula)
 
 
 def test_what_cannot_travel_is_named():
     lock = threading.Lock()
     model = jg.model(lambda: lock and jg.param("x", jg.Normal(0, 1)))()
     with pytest.raises(jg.ModelError, match=r"cannot be sent to a worker.*lock"):
-        remote.dumps(model)
+        executors.dumps(model)

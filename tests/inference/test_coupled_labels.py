@@ -8,7 +8,7 @@ import pytest
 from scipy import special, stats
 
 import jigo as jg
-from jigo.modelling.coupling import couplings
+from jigo.gibbs.coupling import couplings
 from tests.modelling.helpers import refused
 from tests.monte_carlo import assert_mean
 

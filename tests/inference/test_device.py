@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 import jigo as jg
-from jigo.devices import accelerator
-from jigo.posterior.diagnostics import diagnose
+from jigo.diagnostics.ess_rhat import diagnose
+from jigo.runtime.devices import accelerator
 
 ROWS, COLUMNS = 2000, 3
 SHORT = {"chains": 2, "warmup": 100, "seed": 0}
@@ -119,7 +119,7 @@ def test_cpu_is_the_default(on_cpu):
 
 
 def test_methods_without_gradients_are_refused(monkeypatch):
-    monkeypatch.setattr("jigo.inference.methods.accelerator", lambda device: device)
+    monkeypatch.setattr("jigo.methods.registry.accelerator", lambda device: device)
     for method in ("metropolis", "gibbs"):
         with pytest.raises(jg.ModelError, match=r"device= is not an option .* Leave it out"):
             jg.sample(regression(), method=method, device="gpu:0")

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import jigo as jg
-from jigo.inference.runs import Run
-from jigo.posterior.diagnostics import diagnose
-from jigo.samplers.run import AbstractChain
+from jigo.diagnostics.ess_rhat import diagnose
+from jigo.mcmc.chains import AbstractChain
+from jigo.run.state import Run
 from tests.inference.runs import KINDS, assert_same, models, quietly, sample, schools
 
 

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import jigo as jg
-from jigo.modelling import reuse
+from jigo.passes import compile_cache
 from tests.modelling.helpers import refused
 
 
@@ -73,9 +73,9 @@ def executor(request):
 
 
 def test_each_data_set_gets_its_exact_posterior_from_code_compiled_once():
-    reuse._template.cache_clear()
+    compile_cache._template.cache_clear()
     fits = by_key(jg.sample_many((line(*shop(k)) for k in range(20)), seed=0))
-    assert reuse._template.cache_info().misses == 2
+    assert compile_cache._template.cache_info().misses == 2
     assert sorted(fits) == list(range(20))
     assert len({fit.seed for fit in fits.values()}) == 20
     for number, fit in fits.items():

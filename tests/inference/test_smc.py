@@ -197,6 +197,6 @@ def test_the_first_particles_of_a_field_are_draws_of_the_first_density(monkeypat
 
         return SimpleNamespace(run=run)
 
-    monkeypatch.setattr("jigo.inference.particles.Tempering", check)
+    monkeypatch.setattr("jigo.inference.sequential_monte_carlo.Tempering", check)
     with pytest.raises(StopIteration):
         jg.smc(trend(np.sin(np.arange(30) / 5)), 250, seed=0)

@@ -7,12 +7,12 @@ import pytest
 from scipy import optimize, stats
 
 import jigo as jg
-from jigo.approximations.evaluation import Evaluator
-from jigo.inference.shared import differentiated
-from jigo.modelling.graph import Replay
-from jigo.modelling.minibatch import Minibatch
-from jigo.modelling.terms import pointwise
-from jigo.posterior.pareto import smooth
+from jigo.approximations.evaluation import BatchEvaluator
+from jigo.diagnostics.psis import smooth
+from jigo.inference.common import differentiated
+from jigo.ir.graph import Evaluator
+from jigo.ir.log_prob import pointwise
+from jigo.passes.minibatch import Minibatch
 from tests.inference.test_laplace import assert_gaussian
 
 SCALES = np.array([1e-3, 1.0, 1e4])
@@ -118,7 +118,7 @@ def test_the_batch_size_does_not_change_the_posterior(batch_size, as_rows):
     post = jg.variational(jg.Model(model), batch_size=batch_size, draws=10_000, seed=0)
     assert post.batch_size == (50 if as_rows and batch_size == 50 else None)
     assert_gaussian(post["bias"], [1.998001998], [[0.03160697706**2]])
-    rows = pointwise(post.model.program.sites["y"], Replay({"bias": y[0]}))
+    rows = pointwise(post.model.program.sites["y"], Evaluator({"bias": y[0]}))
     assert rows[0] == pytest.approx(-0.9189385332)
 
 
@@ -136,7 +136,7 @@ def test_batches_average_to_the_density_at_a_cost_that_ignores_the_rows():
     model, rng = grouped_model(500), np.random.default_rng(1)
     kernel, position = batch_kernel(model, 64), rng.normal(size=(1, 13))
     batches = rng.permutation(np.arange(512.0)).reshape(8, 64)
-    parts = Evaluator(kernel).outputs(np.repeat(position, 8, 0), batches)
+    parts = BatchEvaluator(kernel).outputs(np.repeat(position, 8, 0), batches)
     whole = model.density().posterior(*model.density().arguments(position[0]))
     np.testing.assert_allclose(parts.mean(0), np.hstack(whole), rtol=1e-10)
     assert kernel.backend == "native"

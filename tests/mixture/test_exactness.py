@@ -9,9 +9,9 @@ from scipy import integrate, special, stats
 
 from jigo import conjugate
 from jigo.mixture import GaussianMixture, PoissonMixture
+from jigo.mixture.e_step import sweep
 from jigo.mixture.family import sizes
 from jigo.mixture.solvers import Problem
-from jigo.mixture.sweep import sweep
 
 rng = np.random.default_rng(0)
 PLANE = np.array([[-1.2, 0.3], [-0.9, -0.4], [0.1, 0.0], [1.0, 1.4], [1.6, 0.7], [1.1, 1.0]])

@@ -7,9 +7,9 @@ import pytest
 from scipy import stats
 
 import jigo as jg
-from jigo.distributions import blocks
-from jigo.modelling import forward
-from jigo.modelling.batched import in_numpy
+from jigo.ir import ancestral
+from jigo.ir.vectorised import in_numpy
+from jigo.runtime import parallel
 
 DATA = np.random.default_rng(0).normal(size=(5, 3))
 INDEX = np.array([2, 0, 0, 1, 2])
@@ -56,14 +56,14 @@ def case(function):
 def test_numpy_agrees_with_xla(name):
     node, draws = case(WITH_RULES[name])
     assert in_numpy([node]) is not None
-    (expected,) = forward._in_xla([node], 7)({name: draws[name] for name in "svmk"})
+    (expected,) = ancestral._in_xla([node], 7)({name: draws[name] for name in "svmk"})
     assert draws["out"].dtype == expected.dtype
     np.testing.assert_allclose(draws["out"], expected, rtol=1e-11, atol=1e-14, strict=True)
 
 
 @pytest.mark.parametrize("name", WITHOUT)
 def test_xla_takes_the_rest_in_chunks(name, monkeypatch):
-    monkeypatch.setattr(forward, "_CHUNK_ELEMENTS", 9)
+    monkeypatch.setattr(ancestral, "_CHUNK_ELEMENTS", 9)
     node, draws = case(WITHOUT[name])
     assert in_numpy([node]) is None
     expected = [WITHOUT[name](*values) for values in zip(*map(draws.get, "svmk"), strict=True)]
@@ -74,10 +74,10 @@ def test_chunks_have_streams_of_their_own_on_any_number_of_cores(monkeypatch):
     def model():
         jg.param("x", jg.Normal(jg.param("mu", jg.Normal(0, 1)), 1), 50)
 
-    monkeypatch.setattr(forward, "_CHUNK_ELEMENTS", 500)
+    monkeypatch.setattr(ancestral, "_CHUNK_ELEMENTS", 500)
     found = []
     for cores in 1, 3:
-        monkeypatch.setattr(blocks, "available_cores", lambda cores=cores: cores)
+        monkeypatch.setattr(parallel, "available_cores", lambda cores=cores: cores)
         found.append(jg.Model(model).simulate(205, seed=0))
     np.testing.assert_array_equal(found[0]["x"], found[1]["x"])
     noise = (found[0]["x"] - found[0]["mu"][:, None]).ravel()

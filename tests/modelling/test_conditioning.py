@@ -9,7 +9,7 @@ from scipy import stats
 
 import jigo as jg
 from jigo.distributions import Distribution, parameter, supports
-from jigo.distributions.fields import setting
+from jigo.distributions.parameters import setting
 from jigo.gp import RBF, Marginal
 from tests.modelling.helpers import assert_mean, posterior_at, refused
 

@@ -13,9 +13,9 @@ import pytest
 from scipy import special, stats
 
 import jigo as jg
-from jigo.modelling.graph import Replay
-from jigo.modelling.reach import Reach
-from jigo.modelling.terms import total
+from jigo.ir.dependence import Dependence
+from jigo.ir.graph import Evaluator
+from jigo.ir.log_prob import total
 from tests.modelling.helpers import refused
 from tests.monte_carlo import assert_mean
 
@@ -241,7 +241,7 @@ def brute_force(model, values):
     }
 
     def joint(state):
-        replay, program = Replay(values | state), model.program
+        replay, program = Evaluator(values | state), model.program
         return sum(total(site, replay) for site in program.parameters + program.likelihood)
 
     with jax.enable_x64(True):
@@ -356,7 +356,7 @@ def test_the_proof_lists_every_label_that_changes_an_element(first):
 
     program = jg.model(lambda: jg.factor("f", term(labels((3, 3)))))().program
     numbers = {program.sites["z"].node: np.arange(9).reshape(3, 3)}
-    sources = Reach(numbers).of_term(program.sites["f"])
+    sources = Dependence(numbers).of_term(program.sites["f"])
     starts = rng.integers(2, size=(10, 1, 3, 3))
     flips = np.eye(10, 9, dtype=int).reshape(10, 3, 3)
     with jax.enable_x64(True):

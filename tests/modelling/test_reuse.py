@@ -11,9 +11,9 @@ import pytest
 from scipy import stats
 
 import jigo as jg
-from jigo.compiler import link, unpack
-from jigo.modelling import reuse
-from jigo.modelling.starts import start_region
+from jigo.compiler import linker, unpack
+from jigo.ir.initial_values import start_region
+from jigo.passes import compile_cache
 
 
 def real(name, shape=()):
@@ -95,9 +95,9 @@ def assert_agrees_with_its_own_code(model):
 @pytest.fixture
 def compiled(monkeypatch):
     """The functions that were traced to be shared, from an empty cache."""
-    calls, trace = [], reuse.trace
-    monkeypatch.setattr(reuse, "trace", lambda *args: calls.append(args) or trace(*args))
-    reuse._template.cache_clear()
+    calls, trace = [], compile_cache.trace
+    monkeypatch.setattr(compile_cache, "trace", lambda *args: calls.append(args) or trace(*args))
+    compile_cache._template.cache_clear()
     return calls
 
 
@@ -148,7 +148,7 @@ def test_families_agree_on_data_that_the_code_was_not_compiled_for(family, compi
 
 
 def test_a_reduced_regression_shares_code_across_numbers_of_rows(compiled):
-    for rows in (20, 100, 2 * reuse.MOST_NUMBERS):
+    for rows in (20, 100, 2 * compile_cache.MOST_NUMBERS):
         X, y = table(0, rows)
         value = line(X, y).density().posterior(0.5, [1.0, -1.0], 0.0)[0]
         prior = stats.norm(0, 2).logpdf([0.5, 1, -1, 1]).sum() + np.log(2)
@@ -228,9 +228,9 @@ def draws(function, seed):
 def test_draws_depend_neither_on_earlier_fits_nor_on_other_threads(compiled):
     jobs, alone = [(function, seed) for seed in range(2) for function in (line, counts)], []
     for job in jobs:
-        reuse._template.cache_clear()
+        compile_cache._template.cache_clear()
         alone.append(draws(*job))
-    reuse._template.cache_clear()
+    compile_cache._template.cache_clear()
     compiled.clear()
     with ThreadPoolExecutor(6) as pool:
         assert list(pool.map(lambda job: draws(*job), jobs[::-1] * 3)) == alone[::-1] * 3
@@ -245,7 +245,7 @@ def test_the_cache_holds_no_model_and_no_data_and_lets_its_code_go():
     del model, kernel
     gc.collect()
     assert [reference() for reference in gone] == [None] * 5
-    for cache in (reuse._template, link._compile):
+    for cache in (compile_cache._template, linker._compile):
         assert code() is not None
         assert cache.cache_info().maxsize <= 128
         cache.cache_clear()

@@ -14,7 +14,7 @@ from scipy import stats
 
 import jigo as jg
 from jigo.compiler import unpack
-from jigo.modelling.graph import Replay
+from jigo.ir.graph import Evaluator
 
 #: More seeds make a longer search.
 SEEDS = range(int(os.environ.get("JIGO_REWRITE_SEEDS", "1")))
@@ -190,7 +190,7 @@ def simulated(distribution, rng):
     density = prior.density(rewrite=False)
     position = rng.normal(size=len(density.owners)) / 2
     with jax.enable_x64(True):
-        truth = Replay(density.values(position))(prior.program.sites["y"].distribution)
+        truth = Evaluator(density.values(position))(prior.program.sites["y"].distribution)
         y = truth.sample(seed=rng).astype(float)
     if rng.random() < 0.5:
         y[rng.random(y.shape[: y.ndim - len(truth.event_shape)]) < 0.1] = np.nan

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import jigo as jg
-from jigo.modelling import terms
-from jigo.modelling.graph import Replay
+from jigo.ir import log_prob
+from jigo.ir.graph import Evaluator
 
 
 @jg.model
@@ -36,14 +36,16 @@ def test_a_signature_holds_every_term_with_its_gaps(steps):
     program = gappy(*data(steps)).program
     sites = program.parameters + program.likelihood
     with jax.enable_x64(True):
-        expected = jax.jit(lambda at: {s.name: terms.total(s, Replay(at)) for s in sites})(POINT)
-    found = {name: pair[0] for name, pair in terms.signature(program, POINT).items()}
+        expected = jax.jit(lambda at: {s.name: log_prob.total(s, Evaluator(at)) for s in sites})(
+            POINT
+        )
+    found = {name: pair[0] for name, pair in log_prob.signature(program, POINT).items()}
     assert found == pytest.approx({name: float(x) for name, x in expected.items()}, rel=1e-12)
 
 
 def test_a_signature_moves_with_a_bound_that_leaves_the_density_alone():
     def bounded(high):
         model = jg.model(lambda: jg.param("x", jg.Flat(0, high)))()
-        return terms.signature(model.program, {"x": 0.5})["x"]
+        return log_prob.signature(model.program, {"x": 0.5})["x"]
 
     assert bounded(1)[0] == bounded(2)[0] and bounded(1)[1] != bounded(2)[1]

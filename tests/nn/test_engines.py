@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from jigo.nn import BayesianRegressor, draws, engines, train, training
+from jigo.nn import BayesianRegressor, backends, draws, train, training
 from jigo.nn.plain_keys import in_doubles, seeded_key
 
 RNG = np.random.default_rng(0)
@@ -36,14 +36,14 @@ def test_both_engines_give_the_same_fit(method, monkeypatch):
         patch.setattr(training, "advance", forbid)
         patch.setattr(draws, "_through_xla", forbid)
         native = fit()
-    monkeypatch.setattr(engines, "_MOST_PRODUCTS", 0)
+    monkeypatch.setattr(backends, "_MOST_PRODUCTS", 0)
     for ours, theirs in zip(native, fit(), strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-3)
 
 
 def test_doubles_give_the_draws_that_integers_do():
     seeds = RNG.integers(2**31, size=3, dtype=np.int32)
-    found = engines.natively(in_doubles(samples), [(np.asarray(seed),) for seed in seeds])
+    found = backends.natively(in_doubles(samples), [(np.asarray(seed),) for seed in seeds])
     for seed, native in zip(seeds, found, strict=True):
         for ours, theirs in zip(native, jax.jit(samples)(seed), strict=True):
             np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-6)
@@ -93,5 +93,5 @@ def test_a_users_dropout_is_native(monkeypatch):
 
 
 def test_an_option_that_xla_lacks_is_left_out(monkeypatch):
-    monkeypatch.setattr(engines, "_WIDE_VECTORS", {"xla_cpu_no_such_option": 1})
-    assert engines.through_xla(jnp.sum)(np.ones(3)) == 3
+    monkeypatch.setattr(backends, "_WIDE_VECTORS", {"xla_cpu_no_such_option": 1})
+    assert backends.through_xla(jnp.sum)(np.ones(3)) == 3

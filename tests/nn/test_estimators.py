@@ -10,8 +10,8 @@ from scipy import integrate, special, stats
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from jigo import ConvergenceWarning, ModelError
-from jigo.inference.runs import Run
 from jigo.nn import BayesianClassifier, BayesianRegressor, calibration, plot_reliability
+from jigo.run.state import Run
 
 METHODS = ["ensemble", "dropout", "variational", "laplace", "nuts"]
 QUICK = {"network": (), "members": 2, "epochs": 60, "learning_rate": 0.1}

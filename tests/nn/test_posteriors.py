@@ -9,13 +9,13 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import brier_score_loss, log_loss
 
 import jigo as jg
+from jigo.diagnostics.ess_rhat import mcse
 from jigo.nn import calibration, module_param, plot_reliability, reliability, train
 from jigo.nn.laplace import best_precision, linearised
 from jigo.nn.likelihoods import Categorical, Gaussian, noise_sd
 from jigo.nn.mean_field import MeanField
 from jigo.nn.networks import adapted, random_mlp
 from jigo.nn.predictive import calibrate_noise, calibrate_temperature
-from jigo.posterior.diagnostics import mcse
 
 KEY = jax.random.key(0)
 

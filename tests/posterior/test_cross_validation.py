@@ -8,8 +8,8 @@ import pytest
 from scipy import stats
 
 import jigo as jg
+from jigo.criticism.calibration import calibrate
 from jigo.inference.cross_validation import predict_left_out
-from jigo.posterior.calibration import calibrate
 
 G = np.repeat(np.arange(20), [1, 2, 2, 3] * 5)
 X = np.random.default_rng(0).normal(size=len(G))

@@ -4,10 +4,10 @@ import scipy.signal
 import scipy.stats
 from arviz_stats.base import array_stats
 
+from jigo.diagnostics import ess_rhat
+from jigo.diagnostics import kernels as kernels
+from jigo.diagnostics.ess_rhat import MIN_DRAWS, diagnose, ess_mean, mcse
 from jigo.errors import ModelError
-from jigo.posterior import diagnostic_kernels as kernels
-from jigo.posterior import diagnostics
-from jigo.posterior.diagnostics import MIN_DRAWS, diagnose, ess_mean, mcse
 
 
 def autoregressive(shape, correlation, seed=0):
@@ -182,7 +182,7 @@ def test_only_slow_chains_need_the_fft(monkeypatch):
         calls.append(series.shape)
         return kernels.ess_by_fft(series)
 
-    monkeypatch.setattr(diagnostics, "ess_by_fft", counted)
+    monkeypatch.setattr(ess_rhat, "ess_by_fft", counted)
     diagnose(autoregressive((4, 1000, 5), 0.7))
     assert not calls
     drifting = np.linspace(0, 1, 200_000).reshape(1, -1, 1)

@@ -9,12 +9,13 @@ import xarray as xr
 from scipy import special, stats
 
 import jigo as jg
-from jigo.modelling.rewrites.rows import parts
-from jigo.posterior import pareto, pointwise
-from jigo.posterior.comparison import stacking_weights
+from jigo.criticism import pointwise
+from jigo.criticism.comparison import stacking_weights
+from jigo.criticism.outcomes import by_row, outcome, present_rows
+from jigo.criticism.psis_loo import relative_ess
+from jigo.diagnostics import psis
+from jigo.ir.rowwise import parts
 from jigo.posterior.convergence import verdict
-from jigo.posterior.loo import relative_ess
-from jigo.posterior.outcomes import by_row, outcome, present_rows
 
 FIVE = np.array([-1, 0, 0.5, 1, 2])
 
@@ -142,7 +143,7 @@ def test_agrees_with_the_obvious_way_from_light_tails_to_hopeless_ones(draws):
     assert k.min() < 0.5 and k.max() > 5
     np.testing.assert_allclose(result.pareto_k, k, 1e-8)
     np.testing.assert_allclose(result.pointwise, elpd, 1e-10)
-    log_weights, shared_k = pareto.smooth(-values, relative_ess(post))
+    log_weights, shared_k = psis.smooth(-values, relative_ess(post))
     np.testing.assert_allclose(shared_k, k, 1e-8)
     np.testing.assert_allclose(special.logsumexp(log_weights + values, 1), elpd, 1e-10)
 
@@ -373,8 +374,8 @@ def test_the_verdict_is_the_record_or_else_a_new_check(fit):
 
 def test_one_row_is_smoothed_as_it_is_among_others():
     log_ratios = np.random.default_rng(0).standard_t(3, (3, 1000))
-    together = pareto.smooth(log_ratios)
+    together = psis.smooth(log_ratios)
     for row, weights, k in zip(log_ratios, *together, strict=True):
-        alone = pareto.smooth(row)
+        alone = psis.smooth(row)
         np.testing.assert_allclose(alone.log_weights, weights, 1e-9)
         np.testing.assert_allclose(alone.k, k, 1e-9)

@@ -11,7 +11,7 @@ from arviz_stats.base import array_stats
 from rich.cells import cell_len
 
 import jigo as jg
-from jigo.modelling import forward
+from jigo.ir import ancestral
 from tests.modelling.helpers import posterior_at, radon, refused
 
 HOSTILE = ["<script>alert(1)</script>", "\x1b[2J\nx", "[red]$a$&amp;", "東京都", "\u202eabc"]
@@ -164,14 +164,14 @@ def test_derived_quantities_are_lazy_and_computed_in_chunks(monkeypatch):
 
     b = np.random.default_rng(0).normal(size=(2, 501))
     post = jg.Posterior(model(), {"b": b}, {}, backend="native", method="nuts")
-    sizes, stacked = [], forward.stacked
+    sizes, stacked = [], ancestral.stacked
 
     def watched(chunks, *arguments):
         sizes.extend((rows.stop - rows.start) * len(x) for rows in chunks)
         return stacked(chunks, *arguments)
 
-    monkeypatch.setattr(forward, "stacked", watched)
-    monkeypatch.setattr(forward, "_CHUNK_ELEMENTS", 500_000)
+    monkeypatch.setattr(ancestral, "stacked", watched)
+    monkeypatch.setattr(ancestral, "_CHUNK_ELEMENTS", 500_000)
     assert list(post.summary().index) == ["b", "average"]
     assert len(sizes) == 11 and max(sizes) <= 500_000
     np.testing.assert_allclose(post["average"], np.sin(b[..., None] * x).mean(-1), atol=1e-14)

@@ -3,11 +3,10 @@ import pytest
 from scipy import special, stats
 
 import jigo as jg
-from jigo.modelling import forward
-from jigo.posterior import calibration
-from jigo.posterior.calibration import Frequencies, calibrate
-from jigo.posterior.outcomes import at_most
-from jigo.posterior.predictive import replicates
+from jigo.criticism import calibration
+from jigo.criticism.calibration import Frequencies, calibrate
+from jigo.criticism.outcomes import at_most
+from jigo.criticism.predictive_checks import replicates
 
 
 @jg.model

@@ -9,10 +9,10 @@ import pytest
 from scipy import signal, special, stats
 
 import jigo as jg
-from jigo.posterior.censoring import Censoring
-from jigo.posterior.conflict import conflicts
-from jigo.posterior.predictors import predictors
-from jigo.posterior.residuals import PREVIOUS, residuals
+from jigo.criticism.censoring import Censoring
+from jigo.criticism.predictors import predictors
+from jigo.criticism.prior_conflict import conflicts
+from jigo.criticism.quantile_residuals import PREVIOUS, residuals
 from jigo.reporting.criticism import criticise
 
 

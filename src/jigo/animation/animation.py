@@ -6,12 +6,12 @@ import os
 from collections.abc import Callable, Sequence
 from numbers import Real
 
-from .. import _look
-from ..errors import ModelError, require_count
-from ..memory import require_memory
-from ..storage import as_path, replacing
-from .scene import Scene
-from .writers import WRITERS, player
+from jigo.animation.scene import Scene
+from jigo.animation.writers import WRITERS, player
+from jigo.errors import ModelError, require_count
+from jigo.plots import theme
+from jigo.runtime import require_memory
+from jigo.storage import as_path, replacing
 
 _CONTROLS = 48  # Pixels that the player needs below the picture.
 
@@ -47,7 +47,7 @@ class Animation:
         with replacing(path) as file:
             WRITERS[path.suffix.lower()](self.scene, file, self.fps, self.dpi)
 
-    def still(self, steps: Sequence[int] | None = None, columns: int = 2) -> _look.Figure:
+    def still(self, steps: Sequence[int] | None = None, columns: int = 2) -> theme.Figure:
         """A figure with one panel for each of `steps`, by default four from first to last.
 
         Any step can be chosen, not only those with a frame. Save it with `savefig`.
@@ -59,7 +59,7 @@ class Animation:
         scene = self._stage(steps)
         count, (width, height) = len(scene.views), scene.size
         rows, columns = math.ceil(count / columns), min(columns, count)
-        figure = _look.figure(columns * width, rows * height, dpi=self.dpi, layout="none")
+        figure = theme.figure(columns * width, rows * height, dpi=self.dpi, layout="none")
         grid = figure.add_gridspec(rows, columns, wspace=0, hspace=0)
         for frame in range(count):
             scene.draw(figure.add_subfigure(grid[frame], facecolor="white"), frame)

@@ -8,17 +8,17 @@ from matplotlib.figure import FigureBase
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch, Polygon
 
-from .. import _look
-from ..conjugate.intervals import marginal
-from ..plots.smoothing import padded
-from .scene import FOOTER, HEADER, LEGEND, Array, Style, set_limits
-from .story import PRIOR, TRUTH, LearningScene, Story
+from jigo.animation.scene import FOOTER, HEADER, LEGEND, Array, Style, set_limits
+from jigo.animation.story import PRIOR, TRUTH, LearningScene, Story
+from jigo.conjugate.intervals import marginal
+from jigo.plots import theme
+from jigo.plots.smoothing import padded
 
 _LINES = 12
 _POINTS = 300  # The first so many observations are drawn, and as many again from the rest.
-_SHADE: Style = {"color": _look.BLUE, "alpha": 0.2, "linewidth": 0}
-_DRAW: Style = {"color": _look.BLUE, "alpha": 0.55, "linewidth": 0.6}
-_DOT: Style = {"color": _look.INK, "marker": "o", "ms": 2.5, "mew": 0, "ls": ""}
+_SHADE: Style = {"color": theme.BLUE, "alpha": 0.2, "linewidth": 0}
+_DRAW: Style = {"color": theme.BLUE, "alpha": 0.55, "linewidth": 0.6}
+_DOT: Style = {"color": theme.INK, "marker": "o", "ms": 2.5, "mew": 0, "ls": ""}
 
 
 class Band(LearningScene):
@@ -54,12 +54,12 @@ class Band(LearningScene):
         return np.clip(y, low - 100 * (high - low), high + 100 * (high - low))
 
     def backdrop(self, figure: FigureBase, view: int) -> list[Axes]:
-        axes = _look.add_axes(
+        axes = theme.add_axes(
             figure, 0.65, FOOTER + 0.4, 4.15, self.size[1] - HEADER - FOOTER - 0.5
         )
         set_limits(axes, self.limits[0], self.limits[1], 4.15)
-        _look.literal(axes.set_xlabel("", labelpad=2), self.labels[0])
-        _look.literal(axes.set_ylabel(""), self.labels[1])
+        theme.literal(axes.set_xlabel("", labelpad=2), self.labels[0])
+        theme.literal(axes.set_ylabel(""), self.labels[1])
         axes.plot(self.x, self.band[0].T, **PRIOR)
         entries: list[tuple[Artist, str]] = [
             (Patch(**_SHADE), f"{self.story.percent} band"),
@@ -69,7 +69,7 @@ class Band(LearningScene):
         ]
         if self.truth is not None:
             entries.append((Line2D([], [], **TRUTH), "true line"))
-        _look.add_legend(figure, entries, LEGEND)
+        theme.add_legend(figure, entries, LEGEND)
         return [axes]
 
     def actors(self, axes: list[Axes], frame: int) -> list[Artist]:

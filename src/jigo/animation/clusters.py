@@ -13,16 +13,16 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import PercentFormatter
 
-from .. import _look
-from ..plots.smoothing import bar_edges, masses, padded, span
-from .scene import FOOTER, HEADER, LEGEND, Array, Scene, Style, set_limits
+from jigo.animation.scene import FOOTER, HEADER, LEGEND, Array, Scene, Style, set_limits
+from jigo.plots import theme
+from jigo.plots.smoothing import bar_edges, masses, padded, span
 
 # The palette, and four of Tol's muted colours for the components that usually empty out.
-_COLOURS = (*_look.PALETTE[:6], "#882255", "#999933", "#332288", "#44aa99")
+_COLOURS = (*theme.PALETTE[:6], "#882255", "#999933", "#332288", "#44aa99")
 _MOST_POINTS = 1500
 _CIRCLE = np.stack([f(np.linspace(0, 2 * np.pi, 73)) for f in (np.cos, np.sin)])
 _DOT: Style = {"marker": "o", "mew": 0, "ls": ""}
-_BARS: Style = {"facecolor": _look.FAINT, "linewidth": 0}
+_BARS: Style = {"facecolor": theme.FAINT, "linewidth": 0}
 _WIDTH = 3.3
 
 
@@ -40,14 +40,14 @@ class _Clusters(Scene):
     def panels(self, figure: FigureBase, x: Any, y: Any, y_label: str) -> list[Axes]:
         """The axes for the data, with these limits, and those for the weights."""
         bottom, height = FOOTER + 0.38, self.size[1] - HEADER - FOOTER - 0.5
-        main = _look.add_axes(figure, 0.65, bottom, _WIDTH, height)
+        main = theme.add_axes(figure, 0.65, bottom, _WIDTH, height)
         set_limits(main, x, y, _WIDTH)
-        _look.literal(main.set_xlabel("", labelpad=2), self.labels[0])
-        _look.literal(main.set_ylabel(""), y_label)
-        side = _look.add_axes(figure, 4.15, bottom, 0.62, height)
+        theme.literal(main.set_xlabel("", labelpad=2), self.labels[0])
+        theme.literal(main.set_ylabel(""), y_label)
+        side = theme.add_axes(figure, 4.15, bottom, 0.62, height)
         side.set(xlim=(0, 1), ylim=(len(self.colours) - 0.4, -0.6), xticks=[0, 1], yticks=[])
         side.xaxis.set_major_formatter(PercentFormatter(1))
-        _look.literal(side.set_xlabel("", labelpad=2), "weights")
+        theme.literal(side.set_xlabel("", labelpad=2), "weights")
         return [main, side]
 
     def weights(self, axes: Axes, fit: Any) -> Artist:
@@ -63,11 +63,11 @@ class Scatter(_Clusters):
 
     def backdrop(self, figure: FigureBase, view: int) -> list[Axes]:
         x, y = (padded(span(column), 0.12) for column in self.X.T[:2])
-        outline = Patch(facecolor="none", edgecolor=_look.MUTED)
-        _look.add_legend(
+        outline = Patch(facecolor="none", edgecolor=theme.MUTED)
+        theme.add_legend(
             figure,
             [
-                (Line2D([], [], color=_look.MUTED, ms=3, **_DOT), "data"),
+                (Line2D([], [], color=theme.MUTED, ms=3, **_DOT), "data"),
                 (outline, f"{'about ' * self.counts}{100 * self.prob:g}% of a component"),
             ],
             LEGEND,
@@ -124,9 +124,9 @@ class Histogram(_Clusters):
         entries: list[tuple[Artist, str]] = [
             (Patch(**_BARS), "data"),
             (Line2D([], [], color=self.colours[0]), "components"),
-            (Line2D([], [], color=_look.INK, linewidth=1), "predictive"),
+            (Line2D([], [], color=theme.INK, linewidth=1), "predictive"),
         ]
-        _look.add_legend(figure, entries, LEGEND)
+        theme.add_legend(figure, entries, LEGEND)
         return axes
 
     def actors(self, axes: list[Axes], frame: int) -> list[Artist]:
@@ -136,7 +136,7 @@ class Histogram(_Clusters):
             Line2D(self.grid, parts[k], color=self.colours[k], linewidth=1.8)
             for k in np.flatnonzero(fit.counts_ > 0.5)
         ]
-        lines.append(Line2D(self.grid, parts.sum(axis=0), color=_look.INK, linewidth=0.9, **marks))
+        lines.append(Line2D(self.grid, parts.sum(axis=0), color=theme.INK, linewidth=0.9, **marks))
         return [*map(axes[0].add_artist, lines), self.weights(axes[1], fit)]
 
 

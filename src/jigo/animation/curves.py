@@ -11,9 +11,9 @@ from matplotlib.figure import FigureBase
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch, Polygon
 
-from .. import _look
-from .scene import FOOTER, HEADER, LEGEND, Array, Style, plan_views, set_limits
-from .story import PRIOR, TRUTH, LearningScene, Story, extent, reaching
+from jigo.animation.scene import FOOTER, HEADER, LEGEND, Array, Style, plan_views, set_limits
+from jigo.animation.story import PRIOR, TRUTH, LearningScene, Story, extent, reaching
+from jigo.plots import theme
 
 _ZOOM = 4.0
 _SHADE = 0.22
@@ -38,7 +38,7 @@ class Curves(LearningScene):
         self.labels = story.named(elements) if elements else [story.label or parameter]
         self.truth = story.truths((arms, panels), elements)
         legend = 3.1 + sum(
-            0.45 + 0.07 * min(len(arm), 30) for arm in self.arms[: len(_look.PALETTE)]
+            0.45 + 0.07 * min(len(arm), 30) for arm in self.arms[: len(theme.PALETTE)]
         )
         width = max(self.size[0], 1.6 * self.columns, legend)
         self.size = width, max(self.size[1], HEADER + FOOTER + 1.1 * self.rows)
@@ -81,20 +81,20 @@ class Curves(LearningScene):
             row, column = divmod(panel, self.columns)
             x = left + column * width + several * gap / 2
             y = FOOTER + (self.rows - row - 1) * height
-            axes = _look.add_axes(figure, x, y + 0.4, width - gap, height - 0.48)
+            axes = theme.add_axes(figure, x, y + 0.4, width - gap, height - 0.48)
             set_limits(axes, self._limits(view, panel), (0, 1.06 * self.tops[view, panel]), width)
             if several:
                 axes.spines["left"].set_visible(False)
                 axes.yaxis.set_visible(False)
             else:
-                _look.literal(axes.set_ylabel("density"))
+                theme.literal(axes.set_ylabel("density"))
                 axes.yaxis.set_label_coords(-0.5 / (width - gap), 0.5)
                 axes.yaxis.set_major_formatter("{x:.4g}")
-            _look.literal(axes.set_xlabel(""), label)
+            theme.literal(axes.set_xlabel(""), label)
             axes.xaxis.set_label_coords(0.5, -0.23 / (height - 0.48))
             self._prior_and_truth(axes, panel)
             panels.append(axes)
-        _look.add_legend(figure, self._legend(), LEGEND)
+        theme.add_legend(figure, self._legend(), LEGEND)
         return panels
 
     def _limits(self, view: int, panel: int) -> tuple[float, float]:
@@ -111,7 +111,7 @@ class Curves(LearningScene):
         axes.plot(x, np.minimum(np.unique(y, axis=1), 2 * top), **PRIOR, zorder=3)
         if self.truth is None:
             return
-        for truth, colour in zip(self.truth[:, panel], cycle(_look.PALETTE)):
+        for truth, colour in zip(self.truth[:, panel], cycle(theme.PALETTE)):
             style: Style = TRUTH | ({"color": colour} if len(self.arms) > 1 else {})
             if left <= truth <= right:
                 axes.axvline(truth, clip_on=False, **style)
@@ -121,15 +121,15 @@ class Curves(LearningScene):
 
     def _legend(self) -> list[tuple[Artist, str]]:
         several = len(self.arms) > 1
-        names = self.arms[: len(_look.PALETTE)] if several else ["posterior"]
+        names = self.arms[: len(theme.PALETTE)] if several else ["posterior"]
         entries: list[tuple[Artist, str]] = [
             (Line2D([], [], color=colour, linewidth=1.8), name)
-            for name, colour in zip(names, _look.PALETTE, strict=False)
+            for name, colour in zip(names, theme.PALETTE, strict=False)
         ]
-        shade = Patch(color=_look.MUTED if several else _look.BLUE, alpha=_SHADE, linewidth=0)
+        shade = Patch(color=theme.MUTED if several else theme.BLUE, alpha=_SHADE, linewidth=0)
         entries += [(shade, f"{self.story.percent} interval"), (Line2D([], [], **PRIOR), "prior")]
         if self.truth is not None:
-            style: Style = TRUTH | ({"color": _look.INK} if several else {})
+            style: Style = TRUTH | ({"color": theme.INK} if several else {})
             entries.append((Line2D([], [], marker="|", markersize=9, ls="", **style), "true value"))
         return entries
 
@@ -137,7 +137,7 @@ class Curves(LearningScene):
         actors = []
         for panel, one in enumerate(axes):
             ceiling = 2 * one.get_ylim()[1]
-            for arm, colour in zip(range(len(self.arms)), cycle(_look.PALETTE)):
+            for arm, colour in zip(range(len(self.arms)), cycle(theme.PALETTE)):
                 at = np.s_[:, frame + 1, arm, panel]
                 x, y = self.shaded[at], np.minimum(self.shaded_y[at], ceiling)
                 outline = np.column_stack([np.r_[x[0], x, x[-1]], np.r_[0, y, 0]])

@@ -9,8 +9,8 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg, RendererAgg
 from matplotlib.colors import to_rgb
 from matplotlib.text import Text
 
-from .. import _look
-from .scene import Array, Scene
+from jigo.animation.scene import Array, Scene
+from jigo.plots import theme
 
 # The gap between a pixel and a colour in the palette, in any channel, that earns a new entry.
 _TOLERANCE = 9
@@ -21,7 +21,7 @@ def render(scene: Scene, dpi: float) -> Iterator[Array]:
     """Each frame as RGBA bytes of the shape (height, width, 4), valid until the next is drawn."""
     glyphs: dict[int, _Glyphs] = {}
     for view, frames in groupby(range(len(scene.views)), scene.views.__getitem__):
-        figure = _look.figure(*scene.size, dpi=dpi, layout="none")
+        figure = theme.figure(*scene.size, dpi=dpi, layout="none")
         canvas = FigureCanvasAgg(figure)
         axes, texts = scene.stage(figure, view)
         canvas.draw()

@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from .. import conjugate
-from ..conjugate.data import Rows
-from ..conjugate.state import checked_steps
-from ..errors import ModelError, require_count, require_probability
-from .animation import Animation
-from .band import Band
-from .curves import Curves
-from .regions import Ellipses, MeanAndPrecision
-from .scene import Scene
-from .story import Story
-from .triangle import Triangle
+from jigo import conjugate
+from jigo.animation.animation import Animation
+from jigo.animation.band import Band
+from jigo.animation.curves import Curves
+from jigo.animation.regions import Ellipses, MeanAndPrecision
+from jigo.animation.scene import Scene
+from jigo.animation.story import Story
+from jigo.animation.triangle import Triangle
+from jigo.conjugate.data import Rows
+from jigo.conjugate.state import checked_steps
+from jigo.errors import ModelError, require_count, require_probability
 
 Stage = Callable[[Sequence[int]], Scene]
 #: At the default rate these play for 13 minutes.
@@ -117,10 +117,10 @@ def _iterating(
 ) -> tuple[Stage, int]:
     """The scenes of a sampler or a mixture, and the number of its draws or iterations."""
     # A conjugate animation should not have to load the modelling layer or scikit-learn.
-    from ..posterior import Posterior
+    from jigo.posterior import Posterior
 
     if isinstance(subject, Posterior):
-        from .walk import Walk, target
+        from jigo.animation.walk import Walk, target
 
         if data is not None:
             raise ModelError("A Posterior needs no data. Write jg.animate(post, 'walk.gif').")
@@ -129,8 +129,8 @@ def _iterating(
         plane = target(subject, names)
         return lambda steps: Walk(plane, _within(steps, subject.draws)), subject.draws
 
-    from ..mixture.base import Mixture
-    from .clusters import Histogram, Scatter
+    from jigo.animation.clusters import Histogram, Scatter
+    from jigo.mixture.base import Mixture
 
     if not isinstance(subject, Mixture):
         raise ModelError(

@@ -17,16 +17,16 @@ from matplotlib.lines import Line2D
 from matplotlib.path import Path
 from scipy import special
 
-from .. import _look
-from ..conjugate.intervals import marginal
-from ..plots.smoothing import levels
-from .scene import FOOTER, HEADER, LEGEND, SMALL, Array, Style, plan_views, set_limits
-from .story import PRIOR, TRUTH, LearningScene, Story, extent, reaching
+from jigo.animation.scene import FOOTER, HEADER, LEGEND, SMALL, Array, Style, plan_views, set_limits
+from jigo.animation.story import PRIOR, TRUTH, LearningScene, Story, extent, reaching
+from jigo.conjugate.intervals import marginal
+from jigo.plots import theme
+from jigo.plots.smoothing import levels
 
 _MASSES = (0.99, 0.95, 0.8, 0.6, 0.4, 0.2)
 _ZOOM = 2.6
-_COLOURS = _look.HEAT(np.linspace(0, 0.9, len(_MASSES)))
-_OUTLINE: Style = {"color": _look.INK, "linewidth": 0.9}
+_COLOURS = theme.HEAT(np.linspace(0, 0.9, len(_MASSES)))
+_OUTLINE: Style = {"color": theme.INK, "linewidth": 0.9}
 _CROSS: Style = TRUTH | {"marker": "X", "ms": 8, "mec": "white", "mew": 0.8, "ls": ""}
 # Quantiles evenly spaced in normal scores, and the probability that each stands for.
 _SCORES = np.linspace(-4, 4, 97)
@@ -78,13 +78,13 @@ class Regions(LearningScene):
         self._paint(axes, self.contours(0, (self.story.prob,)), facecolor="none", **dashes)
 
     def draw_key(self, figure: FigureBase) -> None:
-        key = _look.add_axes(figure, self.size[0] - 0.62, FOOTER + 0.75, 0.12, 1.2)
+        key = theme.add_axes(figure, self.size[0] - 0.62, FOOTER + 0.75, 0.12, 1.2)
         key.set(xlim=(0, 1), ylim=(0, len(_MASSES)))
         key.set_axis_off()
         key.barh(range(len(_MASSES)), 1, 1, align="edge", color=_COLOURS)
         for row, mass in enumerate(_MASSES):
-            _look.literal(key.text(1.4, row + 0.5, f"{mass:.0%}", va="center", **SMALL))
-        _look.literal(key.text(1.6, len(_MASSES) + 0.4, "mass\nwithin", ha="center", **SMALL))
+            theme.literal(key.text(1.4, row + 0.5, f"{mass:.0%}", va="center", **SMALL))
+        theme.literal(key.text(1.6, len(_MASSES) + 0.4, "mass\nwithin", ha="center", **SMALL))
         percent = self.story.percent
         entries: list[tuple[Artist, str]] = [
             (Line2D([], [], **_OUTLINE), f"posterior {percent} region"),
@@ -92,7 +92,7 @@ class Regions(LearningScene):
         ]
         if self.truth is not None:
             entries.append((Line2D([], [], **_CROSS), "true value"))
-        _look.add_legend(figure, entries, LEGEND)
+        theme.add_legend(figure, entries, LEGEND)
 
     def actors(self, axes: list[Axes], frame: int) -> list[Artist]:
         paths = self.contours(frame + 1, (*_MASSES, self.story.prob))
@@ -124,12 +124,12 @@ class _Plane(Regions):
 
     def backdrop(self, figure: FigureBase, view: int) -> list[Axes]:
         height = self.size[1] - HEADER - FOOTER - 0.52
-        axes = _look.add_axes(figure, 0.8, FOOTER + 0.4, 3.35, height)
+        axes = theme.add_axes(figure, 0.8, FOOTER + 0.4, 3.35, height)
         margin = 0.08 * (self.high[view] - self.low[view])
         low, high = self.low[view] - margin, self.high[view] + margin
         set_limits(axes, (low[0], high[0]), (max(low[1], self.floor), high[1]), 3.35)
-        _look.literal(axes.set_xlabel("", labelpad=2), self.labels[0])
-        _look.literal(axes.set_ylabel(""), self.labels[1])
+        theme.literal(axes.set_xlabel("", labelpad=2), self.labels[0])
+        theme.literal(axes.set_ylabel(""), self.labels[1])
         self.draw_prior(axes)
         self.draw_key(figure)
         return [axes]

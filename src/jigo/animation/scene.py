@@ -11,12 +11,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import FigureBase
 from matplotlib.text import Text
 
-from .. import _look
+from jigo.plots import theme
 
 Array = Any
 Style = dict[str, Any]
 
-SMALL: Style = {"size": _look.FONT_SIZE - 2, "color": _look.INK}
+SMALL: Style = {"size": theme.FONT_SIZE - 2, "color": theme.INK}
 
 # Inches kept for the captions above a scene's axes, and for the legend and a note below them.
 HEADER, FOOTER = 0.68, 0.46
@@ -50,14 +50,14 @@ class Scene(ABC):
         """The backdrop with its title and note, and empty texts for the captions."""
         width, height = self.size
         left, baselines = _MARGIN / width, [1 - inches / height for inches in (0.25, 0.43, 0.59)]
-        title = figure.text(1 - left, baselines[0], "", ha="right", size=10, color=_look.INK)
-        _look.literal(title, self.title)
+        title = figure.text(1 - left, baselines[0], "", ha="right", size=10, color=theme.INK)
+        theme.literal(title, self.title)
         note = figure.text(0.5, 0.07 / height, "", ha="center", **SMALL)
-        _look.literal(note, self.note).set_color(_look.MUTED)
-        styles: list[Style] = [{"size": 12, "weight": "bold"}, {}, {"color": _look.MUTED}]
-        usual: Style = {"size": _look.FONT_SIZE - 0.5, "color": _look.INK}
+        theme.literal(note, self.note).set_color(theme.MUTED)
+        styles: list[Style] = [{"size": 12, "weight": "bold"}, {}, {"color": theme.MUTED}]
+        usual: Style = {"size": theme.FONT_SIZE - 0.5, "color": theme.INK}
         texts = [
-            _look.literal(figure.text(left, baseline, "", **(usual | style)))
+            theme.literal(figure.text(left, baseline, "", **(usual | style)))
             for baseline, style in zip(baselines, styles, strict=True)
         ]
         return self.backdrop(figure, view), texts

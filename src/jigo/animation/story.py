@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from .. import _look
-from ..conjugate.data import REAL, by_name, numbers
-from ..errors import ModelError
-from .scene import Array, Scene, Style
+from jigo.animation.scene import Array, Scene, Style
+from jigo.conjugate.data import REAL, by_name, numbers
+from jigo.errors import ModelError
+from jigo.plots import theme
 
-PRIOR: Style = {"color": _look.MUTED, "linestyle": (0, (4, 2)), "linewidth": 1.1}
-TRUTH: Style = {"color": _look.VERMILION, "linewidth": 1.3}
+PRIOR: Style = {"color": theme.MUTED, "linestyle": (0, (4, 2)), "linewidth": 1.1}
+TRUTH: Style = {"color": theme.VERMILION, "linewidth": 1.3}
 # The probability that a view may leave out on each side.
 _TAIL = 0.002
 _CHARACTERS_PER_INCH = 15.5

@@ -7,18 +7,18 @@ from matplotlib.figure import FigureBase
 from matplotlib.patches import Polygon
 from matplotlib.ticker import MaxNLocator
 
-from .. import _look
-from ..conjugate.intervals import marginal
-from ..errors import ModelError
-from .regions import Regions
-from .scene import FOOTER, SMALL, Array, plan_views
-from .story import Story, extent, reaching
+from jigo.animation.regions import Regions
+from jigo.animation.scene import FOOTER, SMALL, Array, plan_views
+from jigo.animation.story import Story, extent, reaching
+from jigo.conjugate.intervals import marginal
+from jigo.errors import ModelError
+from jigo.plots import theme
 
 _HEIGHT = np.sqrt(3) / 2
 _CORNERS = np.array([[0.5, _HEIGHT], [0, 0], [1, 0]])
 _SIDE = 2.45  # Inches.
 # Darker than the palette, to be legible as small text. Each ties a scale to its corner.
-_INKS = (_look.INK, "#00704f", "#a03d76")
+_INKS = (theme.INK, "#00704f", "#a03d76")
 _ZOOM = 2.0
 
 
@@ -59,8 +59,8 @@ class Triangle(Regions):
         if floor.any():
             whole = self._triangle(figure, 0.25, FOOTER + 1.4, 0.9, _CORNERS)
             self.draw_prior(whole)
-            whole.add_artist(Polygon(corners, color=_look.BLUE, linewidth=0.8))
-            _look.literal(whole.text(0.5, -0.08, "part shown", ha="center", va="top", **SMALL))
+            whole.add_artist(Polygon(corners, color=theme.BLUE, linewidth=0.8))
+            theme.literal(whole.text(0.5, -0.08, "part shown", ha="center", va="top", **SMALL))
         self.draw_prior(axes)
         self.draw_key(figure)
         return [axes]
@@ -68,11 +68,11 @@ class Triangle(Regions):
     def _triangle(
         self, figure: FigureBase, left: float, bottom: float, side: float, corners: Array
     ) -> Axes:
-        axes = _look.add_axes(figure, left, bottom, side, side * _HEIGHT)
+        axes = theme.add_axes(figure, left, bottom, side, side * _HEIGHT)
         axes.set_axis_off()
         axes.set(xlim=corners[1:, 0], ylim=corners[1::-1, 1])
         # Actors are clipped to the axes' patch.
-        axes.patch = Polygon(corners, fill=False, color=_look.MUTED, linewidth=0.8, clip_on=False)
+        axes.patch = Polygon(corners, fill=False, color=theme.MUTED, linewidth=0.8, clip_on=False)
         axes.patch.set(transform=axes.transData, zorder=-1)
         figure.add_artist(axes.patch)
         return axes
@@ -87,17 +87,17 @@ class Triangle(Regions):
         shares = ((ticks - low) / size)[:, None]
         near, far = start + shares * (tip - start), other + shares * (tip - other)
         outward = start - other
-        for ends, colour in (((near, far), _look.FAINT), ((near, near + 0.02 * outward), ink)):
+        for ends, colour in (((near, far), theme.FAINT), ((near, near + 0.02 * outward), ink)):
             lines = LineCollection(list(np.stack(ends, 1)), color=colour, lw=0.7, clip_on=False)
             axes.add_collection(lines, autolim=False)
         ha, va = (("right", "center"), ("center", "top"), ("left", "bottom"))[category]
         for tick, (x, y) in zip(ticks, near + 0.032 * outward, strict=True):
             text = axes.text(x, y, f"{tick:.{decimals}f}", ha=ha, va=va, color=ink)
-            _look.literal(text).set_fontsize(_look.FONT_SIZE - 2)
+            theme.literal(text).set_fontsize(theme.FONT_SIZE - 2)
         x, y = tip + 0.05 * (tip - corners.mean(axis=0))
         ha, va = (("center", "bottom"), ("right", "top"), ("left", "top"))[category]
-        name = axes.text(x, y, "", ha=ha, va=va, color=ink, size=_look.FONT_SIZE)
-        _look.literal(name, self.labels[category])
+        name = axes.text(x, y, "", ha=ha, va=va, color=ink, size=theme.FONT_SIZE)
+        theme.literal(name, self.labels[category])
 
 
 def _size(floor: Array) -> Array:

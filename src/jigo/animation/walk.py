@@ -11,18 +11,17 @@ from matplotlib.figure import FigureBase
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from .. import _look
-from ..errors import ModelError
-from ..plots.elements import Element, Names, choose
-from ..plots.smoothing import Span, levels, padded, smooth_plane, span
-from ..posterior import Posterior
-from ..posterior.outline import Outline
-from .scene import FOOTER, HEADER, LEGEND, Array, Scene, Style, set_limits
+from jigo.animation.scene import FOOTER, HEADER, LEGEND, Array, Scene, Style, set_limits
+from jigo.errors import ModelError
+from jigo.plots import theme
+from jigo.plots.elements import Element, Names, choose
+from jigo.plots.smoothing import Span, levels, padded, smooth_plane, span
+from jigo.posterior import ModelStub, Posterior
 
 _MASSES = (0.99, 0.95, 0.8, 0.5, 0.2)
-_SHADES = _look.HEAT(np.linspace(0, 0.36, len(_MASSES)))
-_CHAINS = (_look.VERMILION, "#009e73", "#e69f00", "#cc79a7")
-_PAST: Style = {"color": _look.INK, "marker": "o", "mew": 0, "ls": ""}
+_SHADES = theme.HEAT(np.linspace(0, 0.36, len(_MASSES)))
+_CHAINS = (theme.VERMILION, "#009e73", "#e69f00", "#cc79a7")
+_PAST: Style = {"color": theme.INK, "marker": "o", "mew": 0, "ls": ""}
 _HEAD: Style = {"marker": "o", "ms": 6, "mec": "white", "mew": 0.8, "linewidth": 1.1}
 _DIVERGENT: Style = {"color": "#882255", "marker": "x", "ms": 5, "ls": ""}
 _GRID, _TRAIL, _MOST_POINTS = 72, 4, 4000
@@ -53,7 +52,7 @@ def target(post: Posterior, names: Names) -> Target:
     limits = [padded(span(values), 0.1) for values in (u, v)]
     sites = post.model.program.parameters
     exact = (
-        not isinstance(post.model, Outline)
+        not isinstance(post.model, ModelStub)
         and {e.name for e in elements} == {site.name for site in sites}
         and elements[0].label != elements[1].label
         and all(site.free_shape is not None for site in sites)
@@ -105,14 +104,14 @@ class Walk(Scene):
 
     def backdrop(self, figure: FigureBase, view: int) -> list[Axes]:
         _, elements, limits, x, y, cells, _ = self.target
-        axes = _look.add_axes(figure, 0.7, FOOTER + 0.4, 4.1, self.size[1] - HEADER - FOOTER - 0.5)
+        axes = theme.add_axes(figure, 0.7, FOOTER + 0.4, 4.1, self.size[1] - HEADER - FOOTER - 0.5)
         # Masses that the view does not hold, or a flat density, give the same height twice.
         floor = 1e-6 * cells.max()
         heights, first = np.unique(np.maximum(levels(cells, _MASSES), floor), return_index=True)
         axes.contourf(x, y, cells, [*(heights * (1 - 1e-9)), np.inf], colors=_SHADES[first])
         set_limits(axes, limits[0], limits[1], 4.1)
-        _look.literal(axes.set_xlabel("", labelpad=2), elements[0].label)
-        _look.literal(axes.set_ylabel(""), elements[1].label)
+        theme.literal(axes.set_xlabel("", labelpad=2), elements[0].label)
+        theme.literal(axes.set_ylabel(""), elements[1].label)
         entries: list[tuple[Artist, str]] = [
             (Patch(color=_SHADES[2], linewidth=0), "target"),
             (Line2D([], [], ms=2.5, **_PAST), "draws"),
@@ -120,7 +119,7 @@ class Walk(Scene):
         ]
         if self.diverged.any():
             entries.append((Line2D([], [], **_DIVERGENT), "divergent"))
-        _look.add_legend(figure, entries, LEGEND)
+        theme.add_legend(figure, entries, LEGEND)
         return [axes]
 
     def actors(self, axes: list[Axes], frame: int) -> list[Artist]:

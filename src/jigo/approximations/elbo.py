@@ -17,10 +17,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
-from jigo.approximations.ascent import climb
-from jigo.approximations.effects import Effects
-from jigo.approximations.evaluation import Evaluator, LogDensity, usable
+from jigo.approximations.centring import CentringFit
+from jigo.approximations.evaluation import BatchEvaluator, LogDensity, usable
 from jigo.approximations.gaussian import Gaussian, inverse_root
+from jigo.approximations.lbfgs import maximise
 
 _FEWEST_PAIRS, _MOST_PAIRS, _GROWTH = 8, 8192, 4
 #: No round is started whose draws hold more numbers than this.
@@ -60,14 +60,14 @@ class Search:
         finished: whether every part of the search that matters came to rest.
     """
 
-    density: Evaluator
+    density: BatchEvaluator
     rng: np.random.Generator
     rows: int = 0
     batch_size: int = 0
     path: list[float] = field(default_factory=list)
     finished: bool = True
 
-    def rough(self, start: np.ndarray, effects: Effects) -> Gaussian:
+    def rough(self, start: np.ndarray, effects: CentringFit) -> Gaussian:
         """A quick mean-field fit, in the course of which the effects get their centring."""
         size = len(start)
         enough_rows = math.ceil(min(self.rows, 100 * size) / max(1, self.batch_size))
@@ -129,7 +129,7 @@ class Search:
                 fit = _matched(fit, sample)
             function, moved, scale, reach = _objective(fit, sample)
             steps = _FIRST_STEPS * 2 ** min(count, 5)
-            ascent = climb(
+            ascent = maximise(
                 function, 0 * scale, scale, steps=steps, tolerance=tolerance, reach=reach
             )
             self.path += ascent.values or [ascent.top.value]

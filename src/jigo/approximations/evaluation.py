@@ -9,9 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from jigo.compiler import Kernel, aligned_zeros
-from jigo.compiler.builder import INT, POINTER, Function, host
-from jigo.compiler.link import MachineCode, link
+from jigo.compiler import INT, POINTER, Function, Kernel, MachineCode, aligned_zeros, host, link
 
 #: From positions of shape (n, d) to log densities (n,) and gradients (n, d).
 LogDensity = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
@@ -57,7 +55,7 @@ class _Workspace:
             self._each_row(self._pointers, sizes, *(array.ctypes.data for array in arrays))
 
 
-class Evaluator:
+class BatchEvaluator:
     """A kernel with working memory of its own. Its settings start at 0."""
 
     def __init__(self, kernel: Kernel, cores: int = 1) -> None:

@@ -8,8 +8,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from jigo.approximations.ascent import LARGEST_DENSE, Ascent, Function, Point, climb
 from jigo.approximations.evaluation import LogDensity
+from jigo.approximations.lbfgs import LARGEST_DENSE, Function, OptimizeResult, Point, maximise
 
 _ROUNDS, _STEPS, _TOLERANCE = 12, 400, 1e-15
 #: A change in the log density that is no change.
@@ -33,7 +33,7 @@ class Mode(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Landscape:
+class Objective:
     """A log density to climb.
 
     Attributes:
@@ -65,10 +65,10 @@ class Landscape:
                 return best._replace(kind="ridge", blame=np.abs(best.position - other.position))
         return best
 
-    def _climb(self, function: Function, position: np.ndarray, scale: np.ndarray) -> Ascent:
+    def _climb(self, function: Function, position: np.ndarray, scale: np.ndarray) -> OptimizeResult:
         reach = np.where(self.bounded, _BOUNDED_STEP, np.inf) if self.bounded.any() else None
         steps = _STEPS + 10 * min(len(position), LARGEST_DENSE)
-        return climb(function, position, scale, steps=steps, tolerance=_TOLERANCE, reach=reach)
+        return maximise(function, position, scale, steps=steps, tolerance=_TOLERANCE, reach=reach)
 
     def _summit(self, position: np.ndarray) -> Mode:
         """Climb again and again with fresh scales, until that gains nothing."""

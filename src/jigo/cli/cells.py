@@ -11,10 +11,10 @@ import pandas as pd
 
 from jigo.cli.console import tell
 from jigo.cli.tables import DECIMAL, TEXT, Table
+from jigo.data import meaning
 from jigo.errors import ModelError
 from jigo.formulas.columns import DATE, WRITTEN_NUMBER, label
 from jigo.formulas.names import listed
-from jigo.labels import meaning
 
 #: Among numbers these mean missing. Among labels they are labels: NA is Namibia.
 _GAPS = ["NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "None", "#N/A", "<NA>"]

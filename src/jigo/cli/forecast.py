@@ -15,12 +15,10 @@ from jigo.cli.tables import TEXT, Dialect, read_table
 from jigo.cli.uses import uses_of
 from jigo.formulas import FAMILIES, FormulaModel
 from jigo.formulas.names import listed
-from jigo.inference.progress import progress_bar
-from jigo.modelling.exchangeability import new_levels
-from jigo.modelling.forward import run_forward
-from jigo.modelling.sites import Program
-from jigo.posterior import Posterior
-from jigo.posterior.summary import spelt
+from jigo.ir import Program, ancestral_sample
+from jigo.posterior import Posterior, spelt
+from jigo.prediction import new_levels
+from jigo.runtime import progress_bar
 
 #: The most draws of all rows that are held at once, and the most rows that are held as objects.
 _MOST_VALUES, _BATCH = 12_000_000, 20_000
@@ -80,7 +78,7 @@ class Forecast:
                     sites = {k: x for k, x in program.sites.items() if k != model.outcome}
                     program = Program(sites, program.levels)
                 result[first : first + size] = self._reduced(
-                    run_forward(program, known, count, rng), prob
+                    ancestral_sample(program, known, count, rng), prob
                 )
         return result
 

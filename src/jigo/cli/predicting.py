@@ -45,7 +45,7 @@ def predict(
     from jigo.cli.results import load_fit
     from jigo.cli.tables import Dialect
     from jigo.cli.writing import write_csv, write_json
-    from jigo.posterior.convergence import verdict
+    from jigo.posterior import verdict
     from jigo.storage import replacing
 
     dialect, post = Dialect(sep, decimal, thousands, encoding, sheet, missing), load_fit(fit)

@@ -12,8 +12,7 @@ from jigo.errors import ModelError, visible
 from jigo.formulas import FormulaModel, priors
 from jigo.formulas.names import suggestion
 from jigo.loading import load
-from jigo.posterior import Posterior
-from jigo.posterior.summary import PREVIEW, as_text
+from jigo.posterior import PREVIEW, Posterior, as_text
 
 
 def load_fit(path: Path, needs_model: bool = True) -> Posterior:

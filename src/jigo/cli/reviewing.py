@@ -30,7 +30,7 @@ def summary(
     from jigo.cli.results import estimates, load_fit, show_fit
     from jigo.cli.writing import write_csv
     from jigo.errors import ModelError
-    from jigo.posterior.convergence import verdict
+    from jigo.posterior import verdict
 
     if json and csv:
         raise ModelError("--json and --csv are both given. Choose one.")
@@ -69,7 +69,7 @@ def compare(
     import jigo
     from jigo.cli.results import load_fit
     from jigo.errors import printable, visible
-    from jigo.posterior.convergence import verdict
+    from jigo.posterior import verdict
 
     posts = {visible(str(path)): load_fit(path) for path in fits}
     with warnings.catch_warnings(record=True) as caught:
@@ -111,7 +111,7 @@ def report(
 
     import jigo
     from jigo.cli.results import load_fit
-    from jigo.posterior.convergence import verdict
+    from jigo.posterior import verdict
 
     post = load_fit(fit)
     jigo.report(post, out, title=title, prob=prob)

@@ -9,10 +9,10 @@ import numpy as np
 from numba.extending import get_cython_function_address
 
 from jigo.compiler.builder import INT, POINTER, Function, Processor, Register
+from jigo.compiler.control_flow import Branch, Call, Repeat
 from jigo.compiler.expressions import Buffer, Expr
 from jigo.compiler.frame import POINTERS, Frame, Layout, as_condition, as_float, combiner
 from jigo.compiler.loops import LoopNest, emit_scalars, nesting
-from jigo.compiler.routines import Branch, Call, Repeat
 from jigo.compiler.schedule import Block, Loop, Nested
 from jigo.compiler.threads import emit_shared, worth_sharing
 

@@ -20,18 +20,17 @@ import numpy as np
 
 from jigo.compiler import rules  # noqa: F401  (registers the rules)
 from jigo.compiler.builder import Processor, host
+from jigo.compiler.control_flow import Write
 from jigo.compiler.emit import Emitter
 from jigo.compiler.expressions import TOP, Buffer, Index, compilation
 from jigo.compiler.frame import Layout, aligned_zeros
-from jigo.compiler.given import Tape
-from jigo.compiler.link import link
-from jigo.compiler.read import Unsupported
-from jigo.compiler.routines import Write
+from jigo.compiler.linker import link
+from jigo.compiler.lowering import Unsupported
+from jigo.compiler.runtime_data import Tape
 from jigo.compiler.schedule import Loop, schedule
 from jigo.compiler.tensors import Shape, in_memory, row_major
 from jigo.compiler.xla import SIGNATURE, Callback, XlaFunction
-from jigo.devices import find_device, float64, require_xla
-from jigo.memory import require_memory
+from jigo.runtime import find_device, float64, require_memory, require_xla
 
 _CALLBACK_COST = 200_000
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from jigo.compiler.accumulators import Accumulator, accumulator
 from jigo.compiler.builder import BYTE, FLOAT, INT, INT32, Operand, Register, select, vector
+from jigo.compiler.control_flow import Write
 from jigo.compiler.expressions import (
     Axes,
     Axis,
@@ -23,7 +24,6 @@ from jigo.compiler.expressions import (
 )
 from jigo.compiler.frame import Frame, as_float, combiner, operate
 from jigo.compiler.operations import IDENTITIES
-from jigo.compiler.routines import Write
 from jigo.compiler.schedule import Loop
 
 #: What it costs, in instructions, to move a vector lane by lane, and to add up its lanes.

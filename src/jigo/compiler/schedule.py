@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from jigo.compiler.algebra import buffer_for
+from jigo.compiler.control_flow import Branch, Call, Repeat, Routine, Write
 from jigo.compiler.expressions import (
     LINE,
     Axes,
@@ -25,7 +26,6 @@ from jigo.compiler.expressions import (
     volume,
 )
 from jigo.compiler.operations import OPERATIONS
-from jigo.compiler.routines import Branch, Call, Repeat, Routine, Write
 
 #: An expression that costs more than this is stored for a later loop, not computed again.
 _CHEAP = 3

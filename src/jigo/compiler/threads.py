@@ -21,11 +21,11 @@ from dataclasses import replace
 import numpy as np
 
 from jigo.compiler.builder import INT, INT32, POINTER, Function, Register, host, select
+from jigo.compiler.control_flow import Write
 from jigo.compiler.expressions import LINE, Axes, Axis, Buffer, Index, Result, Term, load, volume
 from jigo.compiler.frame import POINTERS, SLACK, Frame, as_float, combiner
-from jigo.compiler.link import MachineCode, link
+from jigo.compiler.linker import MachineCode, link
 from jigo.compiler.loops import LoopNest
-from jigo.compiler.routines import Write
 from jigo.compiler.schedule import Loop
 from jigo.compiler.sums import LOGARITHMS
 

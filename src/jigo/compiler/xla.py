@@ -12,8 +12,8 @@ import jax
 import numpy as np
 
 from jigo.compiler.frame import POINTERS
-from jigo.compiler.read import nested, opened
-from jigo.devices import float64, require_xla, xla_pool
+from jigo.compiler.lowering import nested, unwrap_jaxpr
+from jigo.runtime import float64, require_xla, xla_pool
 
 SIGNATURE = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * POINTERS)
 _LAPACK = {"cholesky", "triangular_solve", "lu", "qr", "geqrf", "eig", "eigh", "svd", "schur"}
@@ -31,7 +31,7 @@ class XlaFunction:
     """
 
     def __init__(self, program: Any, split: Callable[[Any], list[Any]], device: Any) -> None:
-        jaxpr, self._constants = opened(program)
+        jaxpr, self._constants = unwrap_jaxpr(program)
         self._device = device
         self._turn = xla_pool if any(map(_waits_for_pool, nested(jaxpr.eqns))) else nullcontext()
 

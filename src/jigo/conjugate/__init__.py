@@ -4,11 +4,11 @@ A prior is a state that has seen no data. `update` returns a new state, `history
 the way, and one state may hold many independent arms.
 """
 
-from .counts import BetaBernoulli, GammaExponential, GammaPoisson
-from .dirichlet import DirichletCategorical
-from .linear import LinearRegression, NormalWishart
-from .normal import NormalGamma, NormalKnownVariance
-from .state import Conjugate, stack
+from jigo.conjugate.counts import BetaBernoulli, GammaExponential, GammaPoisson
+from jigo.conjugate.dirichlet import DirichletCategorical
+from jigo.conjugate.linear import LinearRegression, NormalWishart
+from jigo.conjugate.normal import NormalGamma, NormalKnownVariance
+from jigo.conjugate.state import Conjugate, stack
 
 __all__ = [
     "BetaBernoulli",

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.polynomial import legendre
 
-from ..errors import ModelError, require_choice
-from .statistics import Array
+from jigo.conjugate.statistics import Array
+from jigo.errors import ModelError, require_choice
 
 _NODES, _WEIGHTS = legendre.leggauss(16)
 # Values at the nodes times this matrix are the integrals from a panel's left end to each node.

@@ -9,12 +9,12 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy import special
 
-from .. import distributions
-from .data import COUNT, POSITIVE, REAL, Domain, Rows, Rule, outcomes
-from .intervals import marginal
-from .lomax import Lomax
-from .state import Conjugate
-from .statistics import Array, Counts, size, total
+from jigo import distributions
+from jigo.conjugate.data import COUNT, POSITIVE, REAL, Domain, Rows, Rule, outcomes
+from jigo.conjugate.intervals import marginal
+from jigo.conjugate.lomax import Lomax
+from jigo.conjugate.state import Conjugate
+from jigo.conjugate.statistics import Array, Counts, size, total
 
 UNBOUNDED = "with {} below 1 the density is infinite at a boundary. Use the posterior mean."
 FLAT = "the density is flat. Use the posterior mean."

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from ..errors import ModelError
-from .statistics import Array
+from jigo.conjugate.statistics import Array
+from jigo.errors import ModelError
 
 # Numbers in a block: few enough that checking and summing read memory once, from cache after that.
 _BLOCK = 2**17

@@ -8,10 +8,9 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy import special
 
-from .. import distributions
-from ..errors import ModelError
-from .counts import FLAT, UNBOUNDED, log_factorial
-from .data import (
+from jigo import distributions
+from jigo.conjugate.counts import FLAT, UNBOUNDED, log_factorial
+from jigo.conjugate.data import (
     COUNT,
     POSITIVE,
     Domain,
@@ -25,9 +24,10 @@ from .data import (
     refuse,
     show,
 )
-from .intervals import marginal
-from .state import Conjugate
-from .statistics import Array, Counts, size, total
+from jigo.conjugate.intervals import marginal
+from jigo.conjugate.state import Conjugate
+from jigo.conjugate.statistics import Array, Counts, size, total
+from jigo.errors import ModelError
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import ModelError, require_choice, require_probability
-from .statistics import Array
+from jigo.conjugate.statistics import Array
+from jigo.errors import ModelError, require_choice, require_probability
 
 _HALVINGS = 52  # One for each bit of a float64.
 

@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from ..distributions import Distribution, ops, supports
-from ..distributions.fields import as_array
-from ..errors import generator
-from .statistics import Array
+from jigo.conjugate.statistics import Array
+from jigo.distributions import Distribution, ops, supports
+from jigo.distributions.parameters import as_array
+from jigo.errors import generator
 
 Conditional = Callable[[Any], Distribution]
 _LEAST = 1e-300

@@ -12,15 +12,25 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy import special
 
-from .. import distributions
-from ..errors import ModelError
-from .counts import log_gamma_integral
-from .data import POSITIVE, REAL, Column, Rows, describe_row, first_true, numbers, outcomes, refuse
-from .intervals import marginal
-from .joint import CoefficientsAndVariance, MeanAndPrecision
-from .normal import LOG_TWO_PI
-from .state import Conjugate
-from .statistics import Array, Triangle, joined_root, upper
+from jigo import distributions
+from jigo.conjugate.counts import log_gamma_integral
+from jigo.conjugate.data import (
+    POSITIVE,
+    REAL,
+    Column,
+    Rows,
+    describe_row,
+    first_true,
+    numbers,
+    outcomes,
+    refuse,
+)
+from jigo.conjugate.intervals import marginal
+from jigo.conjugate.joint import CoefficientsAndVariance, MeanAndPrecision
+from jigo.conjugate.normal import LOG_TWO_PI
+from jigo.conjugate.state import Conjugate
+from jigo.conjugate.statistics import Array, Triangle, joined_root, upper
+from jigo.errors import ModelError
 
 _PREDICTOR = REAL._replace(remedy="Correct it, or drop the row.")
 

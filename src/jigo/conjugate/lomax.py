@@ -1,8 +1,8 @@
 """The predictive distribution of a waiting time."""
 
-from ..distributions import Distribution, Pareto, ops, parameter, supports
-from ..distributions.special import log1mexp
-from .statistics import Array
+from jigo.conjugate.statistics import Array
+from jigo.distributions import Distribution, Pareto, ops, parameter, supports
+from jigo.distributions.special import log1mexp
 
 
 class Lomax(Distribution):

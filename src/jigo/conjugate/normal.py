@@ -6,13 +6,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from .. import distributions
-from .counts import log_gamma_integral
-from .data import POSITIVE, REAL, Rows, outcomes
-from .intervals import marginal
-from .joint import MeanAndPrecision
-from .state import Conjugate
-from .statistics import Array, Moments
+from jigo import distributions
+from jigo.conjugate.counts import log_gamma_integral
+from jigo.conjugate.data import POSITIVE, REAL, Rows, outcomes
+from jigo.conjugate.intervals import marginal
+from jigo.conjugate.joint import MeanAndPrecision
+from jigo.conjugate.state import Conjugate
+from jigo.conjugate.statistics import Array, Moments
 
 LOG_TWO_PI = np.log(2 * np.pi)
 

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from .. import storage
-from ..storage import objects
-from .counts import BetaBernoulli, GammaExponential, GammaPoisson
-from .dirichlet import DirichletCategorical
-from .linear import LinearRegression, NormalWishart
-from .normal import NormalGamma, NormalKnownVariance
-from .state import Conjugate
+from jigo import storage
+from jigo.conjugate.counts import BetaBernoulli, GammaExponential, GammaPoisson
+from jigo.conjugate.dirichlet import DirichletCategorical
+from jigo.conjugate.linear import LinearRegression, NormalWishart
+from jigo.conjugate.normal import NormalGamma, NormalKnownVariance
+from jigo.conjugate.state import Conjugate
+from jigo.storage import objects
 
 FAMILIES = {
     "BetaBernoulli": BetaBernoulli,

@@ -13,12 +13,12 @@ from typing import Any, ClassVar, Literal, Self, TypeVar
 
 import numpy as np
 
-from ..errors import ModelError
-from ..storage import FilePath
-from . import arms as comparing
-from .data import Domain, Rows, first_true, numbers, refuse
-from .intervals import credible_interval
-from .statistics import Array, accumulate, combine
+from jigo.conjugate import arms as comparing
+from jigo.conjugate.data import Domain, Rows, first_true, numbers, refuse
+from jigo.conjugate.intervals import credible_interval
+from jigo.conjugate.statistics import Array, accumulate, combine
+from jigo.errors import ModelError
+from jigo.storage import FilePath
 
 Best = Literal["highest", "lowest"]
 
@@ -202,7 +202,7 @@ class Conjugate(ABC):
 
     def save(self, path: FilePath) -> None:
         """Write the prior and what it has learnt to a file, for `jg.load`."""
-        from .saving import save
+        from jigo.conjugate.saving import save
 
         save(self, path)
 

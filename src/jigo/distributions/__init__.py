@@ -1,16 +1,16 @@
 """Probability distributions, their supports, and combinators that make new ones from old."""
 
-from . import supports
-from .base import Distribution
-from .bounded import Beta, Flat, Uniform, VonMises
-from .categorical import (
+from jigo.distributions import supports
+from jigo.distributions.base import Distribution
+from jigo.distributions.bounded import Beta, Flat, Uniform, VonMises
+from jigo.distributions.categorical import (
     Categorical,
     DirichletMultinomial,
     Multinomial,
     OrderedLogistic,
     OrderedProbit,
 )
-from .counts import (
+from jigo.distributions.counts import (
     Bernoulli,
     BetaBinomial,
     Binomial,
@@ -19,13 +19,19 @@ from .counts import (
     NegativeBinomial,
     Poisson,
 )
-from .fields import parameter
-from .independent import Independent
-from .markov import HiddenMarkov
-from .mixture import Mixture, ZeroInflated
-from .multivariate import Dirichlet, LKJCholesky, MultivariateNormal, MultivariateStudentT, Wishart
-from .ordered import Ordered
-from .positive import (
+from jigo.distributions.independent import Independent
+from jigo.distributions.markov import HiddenMarkov
+from jigo.distributions.mixture import Mixture, ZeroInflated
+from jigo.distributions.multivariate import (
+    Dirichlet,
+    LKJCholesky,
+    MultivariateNormal,
+    MultivariateStudentT,
+    Wishart,
+)
+from jigo.distributions.ordered import Ordered
+from jigo.distributions.parameters import parameter
+from jigo.distributions.positive import (
     Exponential,
     Gamma,
     HalfCauchy,
@@ -36,8 +42,8 @@ from .positive import (
     Pareto,
     Weibull,
 )
-from .real import Cauchy, Gumbel, Laplace, Logistic, Normal, StudentT
-from .truncation import Censored, Truncated
+from jigo.distributions.real import Cauchy, Gumbel, Laplace, Logistic, Normal, StudentT
+from jigo.distributions.truncation import Censored, Truncated
 
 __all__ = [
     "Bernoulli",

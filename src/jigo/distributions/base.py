@@ -9,15 +9,14 @@ from typing import Any, ClassVar, Self, TypeVar
 import jax
 import numpy as np
 
-from ..devices import float64
-from ..errors import ModelError, generator, require_count
-from . import ops
-from .blocks import BLOCK, ranges, stacked, streams, tabulated
-from .count_draws import as_counts
-from .fields import REQUIRED, Field, as_array, check_axes, check_values, show
-from .inversion import solve_quantile
-from .ops import Array, Shape
-from .supports import Support, unit_interval
+from jigo.distributions import ops
+from jigo.distributions.count_draws import as_counts
+from jigo.distributions.inversion import solve_quantile
+from jigo.distributions.ops import Array, Shape
+from jigo.distributions.parameters import REQUIRED, Field, as_array, check_axes, check_values, show
+from jigo.distributions.supports import Support, unit_interval
+from jigo.errors import ModelError, generator, require_count
+from jigo.runtime import BLOCK, float64, ranges, stacked, streams, tabulated
 
 Fact = TypeVar("Fact")
 _ZERO = np.float64(0)

@@ -6,10 +6,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from . import ops
-from .base import Distribution
-from .ops import Array, Shape
-from .supports import Integers, Interval, Product, Support, Vectors
+from jigo.distributions import ops
+from jigo.distributions.base import Distribution
+from jigo.distributions.ops import Array, Shape
+from jigo.distributions.supports import Integers, Interval, Product, Support, Vectors
 
 Family = TypeVar("Family", bound=Distribution)
 

@@ -5,15 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import ModelError
-from . import ops, supports
-from .base import Distribution
-from .fields import parameter
-from .incomplete import beta_tails
-from .inversion import unit_quadrature
-from .ops import Array, Shape
-from .real import SCIPY_TAIL
-from .special import (
+from jigo.distributions import ops, supports
+from jigo.distributions.base import Distribution
+from jigo.distributions.incomplete_gamma_beta import beta_tails
+from jigo.distributions.inversion import unit_quadrature
+from jigo.distributions.ops import Array, Shape
+from jigo.distributions.parameters import parameter
+from jigo.distributions.real import SCIPY_TAIL
+from jigo.distributions.special import (
     complete_tails,
     log_beta,
     log_scaled_bessel,
@@ -23,6 +22,7 @@ from .special import (
     xlog1my,
     xlogy,
 )
+from jigo.errors import ModelError
 
 
 class UpperBound(supports.Support):

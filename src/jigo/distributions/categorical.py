@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from . import ops, supports
-from .base import Distribution
-from .batches import draw_categories
-from .count_draws import LARGEST_EXACT, draw_binomial
-from .counts import log_multichoose
-from .fields import parameter
-from .multivariate import Dirichlet
-from .ops import Array, Shape
-from .special import (
+from jigo.distributions import ops, supports
+from jigo.distributions.base import Distribution
+from jigo.distributions.batches import draw_categories
+from jigo.distributions.count_draws import LARGEST_EXACT, draw_binomial
+from jigo.distributions.counts import log_multichoose
+from jigo.distributions.multivariate import Dirichlet
+from jigo.distributions.ops import Array, Shape
+from jigo.distributions.parameters import parameter
+from jigo.distributions.special import (
     log_difference,
     log_sigmoids,
     logsumexp,

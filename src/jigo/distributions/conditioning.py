@@ -4,9 +4,9 @@ from typing import Protocol, Self, runtime_checkable
 
 import numpy as np
 
-from ..errors import ModelError
-from .base import Distribution
-from .ops import Array, Shape
+from jigo.distributions.base import Distribution
+from jigo.distributions.ops import Array, Shape
+from jigo.errors import ModelError
 
 
 @runtime_checkable

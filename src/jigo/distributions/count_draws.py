@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .ops import Shape
+from jigo.distributions.ops import Shape
 
 #: Past this, NumPy's generators lose digits, and the skewness of a count is below 1e-6.
 LARGEST_EXACT = 1e12

@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from . import ops, supports
-from .base import Distribution
-from .count_draws import as_counts, draw_binomial, draw_poisson
-from .fields import parameter
-from .incomplete import beta_tails, gamma_tails
-from .ops import Array, Shape
-from .special import (
+from jigo.distributions import ops, supports
+from jigo.distributions.base import Distribution
+from jigo.distributions.count_draws import as_counts, draw_binomial, draw_poisson
+from jigo.distributions.incomplete_gamma_beta import beta_tails, gamma_tails
+from jigo.distributions.ops import Array, Shape
+from jigo.distributions.parameters import parameter
+from jigo.distributions.special import (
     complete_tails,
     log1mexp,
     log_choose,

@@ -7,11 +7,11 @@ from typing import Self
 
 import numpy as np
 
-from ..errors import ModelError
-from . import ops, supports
-from .base import Distribution
-from .fields import check_length, nested, setting
-from .ops import Array, Shape
+from jigo.distributions import ops, supports
+from jigo.distributions.base import Distribution
+from jigo.distributions.ops import Array, Shape
+from jigo.distributions.parameters import check_length, nested, setting
+from jigo.errors import ModelError
 
 
 class Independent(Distribution):

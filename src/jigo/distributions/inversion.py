@@ -6,9 +6,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from . import ops
-from .ops import Array
-from .special import log_sigmoids
+from jigo.distributions import ops
+from jigo.distributions.ops import Array
+from jigo.distributions.special import log_sigmoids
 
 _SIGN = np.int64(-(2**63))
 # A probability that is exactly on a step of the CDF must not miss it by rounding.

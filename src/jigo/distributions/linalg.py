@@ -5,8 +5,8 @@ import math
 import numpy as np
 from jax import lax
 
-from . import ops
-from .ops import Array, diagonal, transpose
+from jigo.distributions import ops
+from jigo.distributions.ops import Array, diagonal, transpose
 
 
 def _shared(matrix: Array) -> bool:

@@ -6,15 +6,15 @@ from typing import Any, Self
 import numpy as np
 from jax import lax
 
-from ..devices import float64
-from ..errors import ModelError
-from . import ops, supports
-from .base import Distribution
-from .batches import chosen, draw_categories, hull_of_batch, member_log_densities
-from .conditioning import draw_gaps
-from .fields import check_length, nested, parameter, setting
-from .ops import Array, Shape
-from .special import LOWEST, logsumexp, safe_log
+from jigo.distributions import ops, supports
+from jigo.distributions.base import Distribution
+from jigo.distributions.batches import chosen, draw_categories, hull_of_batch, member_log_densities
+from jigo.distributions.conditioning import draw_gaps
+from jigo.distributions.ops import Array, Shape
+from jigo.distributions.parameters import check_length, nested, parameter, setting
+from jigo.distributions.special import LOWEST, logsumexp, safe_log
+from jigo.errors import ModelError
+from jigo.runtime import float64
 
 # While every transition is at least this likely, no state that underflows can matter later.
 _SCALED_FLOOR = 1e-100

@@ -7,11 +7,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..devices import float64
-from ..errors import ModelError
-from . import ops, supports
-from .base import Distribution
-from .batches import (
+from jigo.distributions import ops, supports
+from jigo.distributions.base import Distribution
+from jigo.distributions.batches import (
     chosen,
     draw_categories,
     hull,
@@ -21,11 +19,13 @@ from .batches import (
     member,
     member_log_densities,
 )
-from .count_draws import put
-from .counts import chances
-from .fields import nested, parameter
-from .ops import Array, Shape
-from .special import LOWEST, complete_tails, safe_log
+from jigo.distributions.count_draws import put
+from jigo.distributions.counts import chances
+from jigo.distributions.ops import Array, Shape
+from jigo.distributions.parameters import nested, parameter
+from jigo.distributions.special import LOWEST, complete_tails, safe_log
+from jigo.errors import ModelError
+from jigo.runtime import float64
 
 # Up to this many components are written out one by one, so that they share one loop over the rows.
 _UNROLLED = 4

@@ -5,19 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import ModelError
-from . import ops, supports
-from .base import Distribution
-from .fields import as_array, parameter, setting
-from .linalg import (
+from jigo.distributions import ops, supports
+from jigo.distributions.base import Distribution
+from jigo.distributions.linalg import (
     gaussian_log_kernel,
     inverse_factor,
     log_determinant,
     multiply,
     squared_distance,
 )
-from .ops import Array, Shape, diagonal, transpose
-from .special import (
+from jigo.distributions.ops import Array, Shape, diagonal, transpose
+from jigo.distributions.parameters import as_array, parameter, setting
+from jigo.distributions.special import (
     LOG_2,
     LOG_PI,
     LOG_SQRT_2PI,
@@ -27,6 +26,7 @@ from .special import (
     logsumexp,
     xlogy,
 )
+from jigo.errors import ModelError
 
 
 class Dirichlet(Distribution):

@@ -16,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from ..devices import float64
+from jigo.runtime import float64
 
 Array: TypeAlias = Any
 Shape: TypeAlias = tuple[int, ...]

@@ -6,15 +6,15 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from ..errors import ModelError
-from . import ops, supports
-from .base import Distribution
-from .batches import masked, member
-from .fields import check_length, nested, setting
-from .inversion import unit_quadrature
-from .ops import Array, Shape
-from .special import log_choose
-from .truncation import Truncated
+from jigo.distributions import ops, supports
+from jigo.distributions.base import Distribution
+from jigo.distributions.batches import masked, member
+from jigo.distributions.inversion import unit_quadrature
+from jigo.distributions.ops import Array, Shape
+from jigo.distributions.parameters import check_length, nested, setting
+from jigo.distributions.special import log_choose
+from jigo.distributions.truncation import Truncated
+from jigo.errors import ModelError
 
 _REJECTION_ROUNDS = 300
 _GIBBS_SWEEPS = 100

@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
-from . import ops, supports
-from .base import Distribution
-from .fields import parameter
-from .incomplete import gamma_tails
-from .ops import Array, Shape
-from .real import (
+from jigo.distributions import ops, supports
+from jigo.distributions.base import Distribution
+from jigo.distributions.incomplete_gamma_beta import gamma_tails
+from jigo.distributions.ops import Array, Shape
+from jigo.distributions.parameters import parameter
+from jigo.distributions.real import (
     SCIPY_TAIL,
     Cauchy,
     Normal,
@@ -19,7 +19,15 @@ from .real import (
     student_log_peak,
     student_tails,
 )
-from .special import LOG_2, LOG_PI, LOG_SQRT_2PI, log1mexp, normal_tails, polynomial, xlogy
+from jigo.distributions.special import (
+    LOG_2,
+    LOG_PI,
+    LOG_SQRT_2PI,
+    log1mexp,
+    normal_tails,
+    polynomial,
+    xlogy,
+)
 
 
 def _unfold(whole: Distribution, log_cdf: Array, log_sf: Array, log_peak: Array) -> Array:

@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
-from . import ops, supports
-from .base import Distribution
-from .fields import parameter
-from .incomplete import beta_tails
-from .ops import Array, Shape
-from .special import (
+from jigo.distributions import ops, supports
+from jigo.distributions.base import Distribution
+from jigo.distributions.incomplete_gamma_beta import beta_tails
+from jigo.distributions.ops import Array, Shape
+from jigo.distributions.parameters import parameter
+from jigo.distributions.special import (
     LOG_2,
     LOG_PI,
     LOG_SQRT_2PI,

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from . import ops
-from .ops import Array, Shape
+from jigo.distributions import ops
+from jigo.distributions.ops import Array, Shape
 
 LOG_2 = math.log(2)
 LOG_PI = math.log(math.pi)

@@ -4,17 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import ModelError
-from . import ops, supports
-from .base import Distribution
-from .batches import log_density_beside, masked
-from .bounded import UpperBound
-from .count_draws import put
-from .fields import nested, parameter, show
-from .inversion import unit_quadrature
-from .mixture import Mixture
-from .ops import Array, Shape
-from .special import complete_tails, log_difference, logsumexp
+from jigo.distributions import ops, supports
+from jigo.distributions.base import Distribution
+from jigo.distributions.batches import log_density_beside, masked
+from jigo.distributions.bounded import UpperBound
+from jigo.distributions.count_draws import put
+from jigo.distributions.inversion import unit_quadrature
+from jigo.distributions.mixture import Mixture
+from jigo.distributions.ops import Array, Shape
+from jigo.distributions.parameters import nested, parameter, show
+from jigo.distributions.special import complete_tails, log_difference, logsumexp
+from jigo.errors import ModelError
 
 _REJECTION_ROUNDS = 10
 

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from jigo.data import as_array, category_order
 from jigo.errors import ModelError
 from jigo.formulas.names import suggestion, written
-from jigo.modelling.data import as_array, category_order
 
 _PLAIN_NUMBER = r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?"
 #: A number in any convention, perhaps with a currency, a per cent sign or an accountant's brackets.

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from jigo.data import match
 from jigo.errors import ModelError
 from jigo.formulas import columns
 from jigo.formulas.columns import Table, first_row, is_text, label
 from jigo.formulas.expressions import Call, Column, Expression, calls, columns_of, without_c
 from jigo.formulas.functions import ARITHMETIC, FUNCTIONS
 from jigo.formulas.names import listed, suggestion
-from jigo.labels import match
 
 Columns = Mapping[str, np.ndarray]
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from jigo import distributions as d
-from jigo.distributions.fields import show
+from jigo.distributions.parameters import show
 from jigo.errors import ModelError
 from jigo.formulas.names import storable, suggestion
 

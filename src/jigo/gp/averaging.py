@@ -17,15 +17,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import expit, softmax
 
-from ..estimators import varies
-from . import hmc
-from .ascent import ascend, curvature
-from .hyperprior import log_hyperprior
-from .kernel import Constant, Kernel, Sum
-from .objective import Data, Objective, problem
-from .solvers import Conditioned, Exact, with_jitter
-from .space import Process, Space
-from .threads import blas_threads
+from jigo.data import varies
+from jigo.gp import hmc
+from jigo.gp.hyperprior import log_hyperprior
+from jigo.gp.kernel import Constant, Kernel, Sum
+from jigo.gp.lbfgs import curvature, maximise
+from jigo.gp.objective import Data, Objective, problem
+from jigo.gp.search_space import Process, Space
+from jigo.gp.solvers import Conditioned, Exact, with_jitter
+from jigo.gp.threads import blas_threads
 
 #: With more rows than this for each hyperparameter, or in all, the maximum is used alone.
 _ROWS_FOR_EACH, _MOST_ROWS = 40, 1000
@@ -88,7 +88,7 @@ def draw(
     # The maximum may lie far out on a plateau, or in a mode that the prior makes a minor one.
     starts = maximum[:size], space.with_periods_of(maximum)[:size]
     with objective.threads():
-        modes = [ascend(log_posterior, start, free, 1e-3) for start in starts]
+        modes = [maximise(log_posterior, start, free, 1e-3) for start in starts]
         mode = max(modes, key=lambda summit: summit.value).point
         chain = hmc.sample(log_posterior, mode, curvature(log_posterior, mode, free), count, rng)
     kernels, noise_variances, means = zip(*(space.process(bounded(x)) for x in chain), strict=True)

@@ -14,10 +14,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..compiler import Runner
-from ..distributions.ops import Array, Shape
-from .kernel import Kernel, Structure
-from .routine import compiled, fill, spans
+from jigo.compiler import Runner
+from jigo.distributions.ops import Array, Shape
+from jigo.gp.jit import compiled, fill, spans
+from jigo.gp.kernel import Kernel, Structure
 
 #: Rows along one side of a tile, and in one strip of a diagonal.
 TILE, STRIP = 96, 1024

@@ -11,14 +11,14 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from ..errors import ConvergenceWarning, ModelError
-from ..memory import require_memory
-from . import averaging, periods
-from .ascent import MOST_STEPS, Summit, curvature
-from .kernel import Kernel
-from .objective import Data, Fit, Objective
-from .solvers import SGPR, BlockKalman, Exact, Solver, StateSpace, Vecchia
-from .space import Space
+from jigo.errors import ConvergenceWarning, ModelError
+from jigo.gp import averaging, periods
+from jigo.gp.kernel import Kernel
+from jigo.gp.lbfgs import MOST_STEPS, Maximum, curvature
+from jigo.gp.objective import Data, Fit, Objective
+from jigo.gp.search_space import Space
+from jigo.gp.solvers import SGPR, BlockKalman, Exact, Solver, StateSpace, Vecchia
+from jigo.runtime import require_memory
 
 #: With more rows than this, "auto" leaves the exact solver for an approximation.
 MOST_EXACT_ROWS = 5_000
@@ -122,11 +122,11 @@ def fit(
     return best._replace(conditioned=averaging.condition(draws, data, mean, log_evidence))
 
 
-def _search(objective: Objective, data: Data, restarts: int, rng: np.random.Generator) -> Summit:
+def _search(objective: Objective, data: Data, restarts: int, rng: np.random.Generator) -> Maximum:
     """The best of the first start, the restarts and the candidates for each period."""
     space = objective.space
 
-    def highest(starts: Iterable[np.ndarray], *found: Summit) -> Summit:
+    def highest(starts: Iterable[np.ndarray], *found: Maximum) -> Maximum:
         summits = (objective.maximise(start, _ROUGH) for start in starts)
         return max((*found, *summits), key=lambda summit: summit.value)
 
@@ -140,7 +140,7 @@ def _search(objective: Objective, data: Data, restarts: int, rng: np.random.Gene
     return best
 
 
-def _rival(objective: Objective, best: Summit) -> np.ndarray | None:
+def _rival(objective: Objective, best: Maximum) -> np.ndarray | None:
     """The first start's maximum, if it is not the best and terms can trade their length scales.
 
     A subset may rank two such maxima the other way from all the rows, so both go up a rung.

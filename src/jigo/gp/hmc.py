@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from .ascent import Function, attempt
+from jigo.gp.lbfgs import Function, attempt
 
 _WARM_UP = 15
 _TARGET_ACCEPTANCE = 0.8

@@ -5,9 +5,9 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
-from ..distributions import Distribution, ops, supports
-from ..distributions.fields import as_array, check_values
-from ..errors import ModelError
+from jigo.distributions import Distribution, ops, supports
+from jigo.distributions.parameters import as_array, check_values
+from jigo.errors import ModelError
 
 Role = Literal["length", "period", "variance", "slope", "number", "origin"]
 #: The roles that may have one value for each input.

@@ -7,7 +7,7 @@ tails let clear data overrule it. A hyperparameter with a prior of the user's ke
 import numpy as np
 from scipy.special import expit
 
-from .space import Space
+from jigo.gp.search_space import Space
 
 _DEGREES = 4.0
 #: By role, the centre and scale of the mean of u over the inputs.

@@ -12,13 +12,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..devices import float64
-from ..distributions import ops
-from ..distributions.fields import show
-from ..distributions.ops import Array
-from ..errors import ModelError
-from .hyperparameters import PER_INPUT, Fixed, checked, hyperparameter
-from .inputs import as_points
+from jigo.distributions import ops
+from jigo.distributions.ops import Array
+from jigo.distributions.parameters import show
+from jigo.errors import ModelError
+from jigo.gp.hyperparameters import PER_INPUT, Fixed, checked, hyperparameter
+from jigo.gp.inputs import as_points
+from jigo.runtime import float64
 
 
 class Structure(NamedTuple):

@@ -5,10 +5,10 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from ..distributions.ops import Array
-from ..errors import ModelError
-from .hyperparameters import hyperparameter
-from .kernel import Kernel
+from jigo.distributions.ops import Array
+from jigo.errors import ModelError
+from jigo.gp.hyperparameters import hyperparameter
+from jigo.gp.kernel import Kernel
 
 
 class Stationary(Kernel):

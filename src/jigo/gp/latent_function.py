@@ -8,14 +8,14 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from ..distributions import Normal, ops
-from ..distributions.ops import Array
-from ..errors import ModelError, require_count
-from ..memory import require_memory
-from ..modelling.primitives import deterministic, group, param, recording
-from .inputs import as_points
-from .kernel import Constant, Kernel, Product, Sum, ready
-from .kernels import RBF, Matern
+from jigo.distributions import Normal, ops
+from jigo.distributions.ops import Array
+from jigo.errors import ModelError, require_count
+from jigo.gp.inputs import as_points
+from jigo.gp.kernel import Constant, Kernel, Product, Sum, ready
+from jigo.gp.kernels import RBF, Matern
+from jigo.modelling import deterministic, group, param, recording
+from jigo.runtime import require_memory
 
 #: The fraction of each point's variance that is added to it, so that the factor exists.
 JITTER = 1e-8

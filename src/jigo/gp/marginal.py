@@ -8,18 +8,18 @@ from typing import Any, Self
 import jax.numpy as jnp
 import numpy as np
 
-from ..distributions import Distribution, MultivariateNormal, ops, supports
-from ..distributions.fields import as_array, parameter, setting
-from ..distributions.ops import Array, Shape
-from ..errors import ModelError
-from ..memory import require_memory
-from .covariance import Covariance
-from .inputs import as_points, as_variances
-from .kernel import Kernel, Structure, ready
-from .solvers.base import Observations, with_jitter
-from .solvers.exact import Exact
-from .solvers.markov import System
-from .solvers.state_space import Ordering, StateSpace
+from jigo.distributions import Distribution, MultivariateNormal, ops, supports
+from jigo.distributions.ops import Array, Shape
+from jigo.distributions.parameters import as_array, parameter, setting
+from jigo.errors import ModelError
+from jigo.gp.covariance import Covariance
+from jigo.gp.inputs import as_points, as_variances
+from jigo.gp.kernel import Kernel, Structure, ready
+from jigo.gp.solvers.base import Observations, with_jitter
+from jigo.gp.solvers.exact import Exact
+from jigo.gp.solvers.kalman import System
+from jigo.gp.solvers.state_space import Ordering, StateSpace
+from jigo.runtime import require_memory
 
 
 @dataclass(frozen=True, eq=False)

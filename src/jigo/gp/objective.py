@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .ascent import Summit, ascend
-from .covariance import Covariance
-from .solvers import Conditioned, Observations, Solver, with_jitter
-from .space import Process, Space
-from .threads import blas_threads
+from jigo.gp.covariance import Covariance
+from jigo.gp.lbfgs import Maximum, maximise
+from jigo.gp.search_space import Process, Space
+from jigo.gp.solvers import Conditioned, Observations, Solver, with_jitter
+from jigo.gp.threads import blas_threads
 
 #: Neighbours or inducing points are chosen again for as long as that gains this much for each row.
 _STALE, _MOST_PLANS = 5e-3, 4
@@ -77,15 +77,15 @@ class Objective:
 
     def maximise(
         self, start: np.ndarray, tolerance: float, curvature: np.ndarray | None = None
-    ) -> Summit:
+    ) -> Maximum:
         rows = len(self.data.y)
         # A sum over more rows pins its maximum as closely with a larger absolute error.
         tolerance *= max(1.0, rows / 1000)
         with self.threads():
             if not self.solver.approximate:
-                return ascend(self, start, self.space.bounds, tolerance, curvature)
+                return maximise(self, start, self.space.bounds, tolerance, curvature)
             for _ in range(_MOST_PLANS):
-                summit = ascend(self, start, self.space.bounds, _STALE * rows / 50, curvature)
+                summit = maximise(self, start, self.space.bounds, _STALE * rows / 50, curvature)
                 self.replan(start := summit.point)
                 if self(start)[0] - summit.value < _STALE * rows:
                     break

@@ -9,10 +9,10 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from .ascent import Summit
-from .objective import Data, Objective
-from .periodogram import FEWEST_CYCLES, Periodogram
-from .space import Period, Space
+from jigo.gp.lbfgs import Maximum
+from jigo.gp.objective import Data, Objective
+from jigo.gp.periodogram import FEWEST_CYCLES, Periodogram
+from jigo.gp.search_space import Period, Space
 
 #: Repeated, these lead from any low harmonic or multiple to the period.
 _RATIOS = (2, 3, 5, 7, 1 / 2, 1 / 3)
@@ -21,7 +21,7 @@ _TOLERANCE, _GAIN = 0.1, 0.3
 _MOST_ROUNDS = 4
 
 
-def try_peaks(objective: Objective, best: Summit, data: Data) -> Summit:
+def try_peaks(objective: Objective, best: Maximum, data: Data) -> Maximum:
     """`best`, or a better fit at another peak of the periodogram of all the `data`."""
     space = objective.space
     for period in space.periods:
@@ -37,7 +37,7 @@ def try_peaks(objective: Objective, best: Summit, data: Data) -> Summit:
     return best
 
 
-def try_multiples(objective: Objective, best: Summit) -> Summit:
+def try_multiples(objective: Objective, best: Maximum) -> Maximum:
     """`best`, or a better fit at a multiple or a fraction of one of its periods."""
     space = objective.space
     for period in space.periods:
@@ -55,7 +55,7 @@ def try_multiples(objective: Objective, best: Summit) -> Summit:
     return best
 
 
-def try_subharmonics(objective: Objective, best: Summit) -> Summit:
+def try_subharmonics(objective: Objective, best: Maximum) -> Maximum:
     """As `try_multiples` where ascents are costly: only those that the periodogram supports."""
     space = objective.space
     for period in space.periods:
@@ -70,9 +70,9 @@ def try_subharmonics(objective: Objective, best: Summit) -> Summit:
 
 
 def _better(
-    objective: Objective, period: Period, best: Summit, starts: Iterable[np.ndarray]
-) -> Summit:
-    def score(summit: Summit) -> float:
+    objective: Objective, period: Period, best: Maximum, starts: Iterable[np.ndarray]
+) -> Maximum:
+    def score(summit: Maximum) -> float:
         # On a grid, P and P/k may sort the rows into the same phases. The tie goes to P.
         value = _value(objective.space, period, summit)
         return summit.value + math.log(min(value, period.span / FEWEST_CYCLES))
@@ -85,7 +85,7 @@ def _allowed(period: Period, value: float) -> bool:
     return period.limits[0] <= value <= min(period.limits[1], period.span / FEWEST_CYCLES)
 
 
-def _value(space: Space, period: Period, summit: Summit) -> float:
+def _value(space: Space, period: Period, summit: Maximum) -> float:
     return float(space.values(summit.point)[period.coordinate])
 
 

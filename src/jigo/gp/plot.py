@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from .. import _look
-from ..errors import ModelError
-from .inputs import as_points
+from jigo.errors import ModelError
+from jigo.gp.inputs import as_points
+from jigo.plots import theme
 
 _POINTS = 400
 #: The default range reaches this fraction of the data's beyond each end.
@@ -35,31 +35,31 @@ def plot_fit(gp: Any, values: Any, column: Any, draws: int, axes: Any) -> Any:
     gp = copy.copy(gp)
     vars(gp).pop("feature_names_in_", None)
 
-    axes = axes or _look.style(_look.figure(6.4, 3.6).subplots())
+    axes = axes or theme.style(theme.figure(6.4, 3.6).subplots())
     for noise, alpha, label in (
         (True, 0.13, "95% of observations"),
         (False, 0.27, "95% for the function"),
     ):
         mean, sd = gp.predict(points, return_std=True, noise=noise)
         band = mean - _Z95 * sd, mean + _Z95 * sd
-        axes.fill_between(grid, *band, color=_look.BLUE, alpha=alpha, linewidth=0, label=label)
+        axes.fill_between(grid, *band, color=theme.BLUE, alpha=alpha, linewidth=0, label=label)
     if draws:
         functions = gp.sample(points, draws, random_state=0).T
-        lines = axes.plot(grid, functions, color=_look.VERMILION, linewidth=0.6, alpha=0.75)
+        lines = axes.plot(grid, functions, color=theme.VERMILION, linewidth=0.6, alpha=0.75)
         lines[0].set_label("draws")
-    axes.plot(grid, mean, color=_look.BLUE, linewidth=1.4, label="mean")
+    axes.plot(grid, mean, color=theme.BLUE, linewidth=1.4, label="mean")
     shown = np.flatnonzero((x >= grid[0]) & (x <= grid[-1]))
     label = "data" if len(shown) <= _MOST_MARKERS else f"{_MOST_MARKERS:,} of {len(shown):,} rows"
     shown = np.random.default_rng(0).permutation(shown)[:_MOST_MARKERS]
     size = np.clip(25 / np.sqrt(len(shown) + 1), 1.2, 4)
-    axes.plot(x[shown], y[shown], "o", color=_look.INK, markersize=size, mew=0, label=label)
+    axes.plot(x[shown], y[shown], "o", color=theme.INK, markersize=size, mew=0, label=label)
 
     name = names[position] if names else "x" if X.shape[1] == 1 else f"input {position}"
-    _look.literal(
+    theme.literal(
         axes.set_xlabel(""), name + ", with the others at their medians" * (X.shape[1] > 1)
     )
     axes.set_ylabel("y")
     axes.margins(x=0)
     place = {"loc": "lower left", "bbox_to_anchor": (0, 1), "ncols": 5, "borderaxespad": 0.2}
-    axes.legend(frameon=False, fontsize=_look.FONT_SIZE - 1, columnspacing=1.2, **place)
+    axes.legend(frameon=False, fontsize=theme.FONT_SIZE - 1, columnspacing=1.2, **place)
     return axes.figure

@@ -9,22 +9,22 @@ from scipy.linalg import lapack
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
-from ..distributions.fields import as_array
-from ..errors import ModelError, generator, require_choice, require_count, require_probability
-from ..estimators import atomic, read_inputs, read_outcomes
-from ..memory import require_memory
-from ..storage import FilePath
-from .averaging import Averaged
-from .covariance import Covariance
-from .fitting import fit
-from .hyperparameters import Fixed, checked
-from .inputs import as_variances
-from .kernel import Kernel, require_kernel
-from .kernels import Matern
-from .objective import Data
-from .solvers import SGPR, Exact, Solver, StateSpace, Vecchia, state_space_solver
-from .space import Space
-from .threads import blas_threads
+from jigo.data import atomic, read_inputs, read_outcomes
+from jigo.distributions.parameters import as_array
+from jigo.errors import ModelError, generator, require_choice, require_count, require_probability
+from jigo.gp.averaging import Averaged
+from jigo.gp.covariance import Covariance
+from jigo.gp.fitting import fit
+from jigo.gp.hyperparameters import Fixed, checked
+from jigo.gp.inputs import as_variances
+from jigo.gp.kernel import Kernel, require_kernel
+from jigo.gp.kernels import Matern
+from jigo.gp.objective import Data
+from jigo.gp.search_space import Space
+from jigo.gp.solvers import SGPR, Exact, Solver, StateSpace, Vecchia, state_space_solver
+from jigo.gp.threads import blas_threads
+from jigo.runtime import require_memory
+from jigo.storage import FilePath
 
 _SOLVERS = {solver.name: solver for solver in (Exact, StateSpace, Vecchia, SGPR)}
 
@@ -184,14 +184,14 @@ class GPRegressor(RegressorMixin, BaseEstimator):
 
         X holds the values of `column` to draw over. Any other inputs stay at their medians.
         """
-        from .plot import plot_fit
+        from jigo.gp.plot import plot_fit
 
         check_is_fitted(self, "conditioned_")
         return plot_fit(self, X, column, draws, ax)
 
     def save(self, path: FilePath) -> None:
         """Write the fitted estimator, with its training data, to a file for `jg.load`."""
-        from .saving import save
+        from jigo.gp.saving import save
 
         save(self, path)
 

@@ -10,20 +10,28 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from .. import storage
-from ..errors import ModelError
-from ..memory import require_memory
-from ..storage import Record, Tree, Unstorable, objects
-from . import averaging
-from .hyperparameters import Bounded, Fixed
-from .kernel import Constant, Kernel, Product, Sum
-from .kernels import RBF, Linear, Matern, Periodic, RationalQuadratic, White
-from .objective import Data, problem
-from .regressor import GPRegressor
-from .solvers import SGPR, Conditioned, Exact, StateSpace, Vecchia, state_space_solver, with_jitter
-from .solvers.vecchia import VecchiaConditioned
-from .space import Process
-from .threads import blas_threads
+from jigo import storage
+from jigo.errors import ModelError
+from jigo.gp import averaging
+from jigo.gp.hyperparameters import Bounded, Fixed
+from jigo.gp.kernel import Constant, Kernel, Product, Sum
+from jigo.gp.kernels import RBF, Linear, Matern, Periodic, RationalQuadratic, White
+from jigo.gp.objective import Data, problem
+from jigo.gp.regressor import GPRegressor
+from jigo.gp.search_space import Process
+from jigo.gp.solvers import (
+    SGPR,
+    Conditioned,
+    Exact,
+    StateSpace,
+    Vecchia,
+    state_space_solver,
+    with_jitter,
+)
+from jigo.gp.solvers.vecchia import VecchiaConditioned
+from jigo.gp.threads import blas_threads
+from jigo.runtime import require_memory
+from jigo.storage import Record, Tree, Unstorable, objects
 
 _KERNELS = Constant, Linear, Matern, Periodic, Product, RationalQuadratic, RBF, Sum, White
 _CATALOGUE = objects.Catalogue(

@@ -2,7 +2,7 @@
 
 import contextlib
 
-from ..machine import single_threaded_blas
+from jigo.runtime import single_threaded_blas
 
 #: Up to this order, threads gain little, and on a busy machine each call waits for the slowest.
 _SMALL_MATRIX = 1000

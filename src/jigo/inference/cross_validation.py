@@ -14,24 +14,34 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jigo.errors import ConvergenceWarning, ModelError, generator, warn_of
-from jigo.inference.sampling import sample
-from jigo.modelling import Model, factor, observe, param
-from jigo.modelling.graph import Replay, ancestors, nodes_in
-from jigo.modelling.reach import inputs_of
-from jigo.modelling.sites import Factor, Observation, Parameter, Program
-from jigo.posterior import Posterior, comparison
-from jigo.posterior.calibration import calibrate
-from jigo.posterior.convergence import APPROXIMATE, verdict
-from jigo.posterior.loo import (
+from jigo.criticism import (
+    JOINT_EVALUATIONS,
     LeaveOneOut,
     LeftOut,
+    calibrate,
+    comparison,
+    integrate_effects,
+    integrate_jointly,
     leave_one_out,
     log_likelihood_at,
+    outcome,
+    require_posterior,
     truncating_rows,
 )
-from jigo.posterior.outcomes import outcome, require_posterior
-from jigo.posterior.quadrature import JOINT_EVALUATIONS, integrate_effects, integrate_jointly
+from jigo.errors import ConvergenceWarning, ModelError, generator, warn_of
+from jigo.inference.sampling import sample
+from jigo.ir import (
+    Evaluator,
+    Factor,
+    Observation,
+    Parameter,
+    Program,
+    ancestors,
+    inputs_of,
+    nodes_in,
+)
+from jigo.modelling import Model, factor, observe, param
+from jigo.posterior import APPROXIMATE, Posterior, verdict
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -198,7 +208,7 @@ def _without(post: Posterior, outcome: Observation, row: int) -> Model:
 
     def refitted() -> None:
         values: dict[str, Any] = {}
-        replay = Replay(values)
+        replay = Evaluator(values)
         for name, site in post.model.program.sites.items():
             if isinstance(site, Parameter):
                 start = None if site.initial is None else post[name][-1, -1]

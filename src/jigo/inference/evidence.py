@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from jigo.distributions import Ordered
 from jigo.errors import ModelError
-from jigo.modelling.sites import Parameter
+from jigo.ir import Parameter
 from jigo.posterior import Posterior
 
 

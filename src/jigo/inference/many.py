@@ -19,15 +19,22 @@ from typing import Any
 import numpy as np
 
 from jigo.errors import ModelError, require_count, whole_seed
-from jigo.inference.course import Goal
-from jigo.inference.errands import fit_apart, received, sent
-from jigo.inference.fits import Fit, Job, Plan, attempt
-from jigo.inference.methods import request_for
-from jigo.inference.remote import as_executor, dumps
 from jigo.inference.sampling import sample
-from jigo.machine import available_cores
-from jigo.modelling.fingerprint import Fingerprint
-from jigo.modelling.models import Model, model, undecorated
+from jigo.methods import config_for
+from jigo.modelling import Fingerprint, Model, model, undecorated
+from jigo.run import (
+    Fit,
+    Job,
+    Plan,
+    StoppingRule,
+    as_executor,
+    attempt,
+    deserialise_fit,
+    dumps,
+    run_batch,
+    serialise_job,
+)
+from jigo.runtime import available_cores
 
 Source = Model | Callable[[], Model]
 
@@ -88,8 +95,8 @@ def _plan(cores: int, options: Mapping[str, Any]) -> Plan:
         )
     settings |= options
     require_count("draws", draws := settings.pop("draws"))
-    goal = Goal.of(int(draws), settings.pop("target_ess"), settings.pop("max_draws"))
-    return Plan(request_for(None, goal.most, seed=0, **settings), goal, cores)  # type: ignore[arg-type]
+    goal = StoppingRule.of(int(draws), settings.pop("target_ess"), settings.pop("max_draws"))
+    return Plan(config_for(None, goal.most, seed=0, **settings), goal, cores)  # type: ignore[arg-type]
 
 
 def _without_late_binding(models: Any) -> Any:
@@ -227,7 +234,9 @@ class _Dispatch:
         executor, apart = self._workers.executor, self._workers.apart
         try:
             if apart:
-                future: Any = executor.submit(fit_apart, self._packed_plan, list(map(sent, batch)))
+                future: Any = executor.submit(
+                    run_batch, self._packed_plan, list(map(serialise_job, batch))
+                )
             else:
                 future = executor.submit(self._fit_here, batch)
         except futures.BrokenExecutor as error:
@@ -251,7 +260,7 @@ class _Dispatch:
             if self._workers.apart:
                 fitting = int(_BATCH_SECONDS * len(batch) / max(seconds, 1e-6))
                 self.batch_size = max(1, min(fitting, 2 * self.batch_size, _LARGEST_BATCH))
-            yield from map(received, batch, replies)
+            yield from map(deserialise_fit, batch, replies)
         elif not apart:
             raise error
         elif isinstance(error, futures.BrokenExecutor) or len(batch) > 1:

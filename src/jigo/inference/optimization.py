@@ -8,22 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from jigo.approximations.evaluation import Evaluator
+from jigo.approximations import BatchEvaluator
 from jigo.errors import ConvergenceWarning, ModelError
-from jigo.inference.shared import (
+from jigo.inference.common import (
     blamed,
+    cached_kernel,
     fitting,
-    kept,
-    landscape,
     require_finite,
     require_restarts,
     starts,
 )
-from jigo.modelling.density import Density, Point
-from jigo.modelling.graph import Replay, depends
-from jigo.modelling.models import Model, require_model
-from jigo.modelling.reach import inputs_of
-from jigo.modelling.sites import Deterministic, Program
+from jigo.ir import Deterministic, Evaluator, Program, depends, inputs_of
+from jigo.modelling import Model, require_model
+from jigo.passes import Density, DensityPoint
 
 
 class Optimum(dict[str, Any]):
@@ -60,14 +57,16 @@ def optimize(
         if not prior:
             _require_likelihood(model.program)
 
-        def objective(at: Point) -> Any:
+        def objective(at: DensityPoint) -> Any:
             return density.log_likelihood(at) + (at.log_prior - at.log_jacobian if prior else 0.0)
 
-        target = Evaluator(
-            kept(density, ("optimum", prior), lambda: density.compile(objective, gradient=True))
+        target = BatchEvaluator(
+            cached_kernel(
+                density, ("optimum", prior), lambda: density.compile(objective, gradient=True)
+            )
         )
         found = starts(density, target, 1 + restarts, rng)
-        mode = landscape(density, target, Evaluator(density.report)).highest(found)
+        mode = objective(density, target, BatchEvaluator(density.report)).highest(found)
         what = "the posterior density" if prior else "the likelihood"
         require_finite(density, mode, what)
         values = _with_derived(density, density.values(mode.position))
@@ -97,5 +96,5 @@ def _require_likelihood(program: Program) -> None:
 
 
 def _with_derived(density: Density, values: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    replay = Replay(values)
+    replay = Evaluator(values)
     return values | {site.name: replay(site.value) for site in density.program.of(Deterministic)}

@@ -6,19 +6,12 @@ import contextlib
 import os
 from typing import Any, Literal
 
-from jigo.devices import accelerator
 from jigo.errors import ModelError, require_count, warn_of
-from jigo.inference.chains import Request
-from jigo.inference.continuation import first_change, live_request, resumed, settings_of
-from jigo.inference.course import Course, Goal
-from jigo.inference.gibbs import Conditionals
-from jigo.inference.methods import request_for
-from jigo.inference.proposals import Proposal
-from jigo.inference.runs import Run
-from jigo.machine import single_threaded_blas
-from jigo.modelling.fingerprint import Fingerprint
-from jigo.modelling.models import Model, require_model
+from jigo.methods import Conditionals, Proposal, SampleConfig, config_for
+from jigo.modelling import Fingerprint, Model, require_model
 from jigo.posterior import Posterior
+from jigo.run import Driver, Run, StoppingRule, first_change, live_config, resumed, settings_of
+from jigo.runtime import accelerator, single_threaded_blas
 
 
 def sample(
@@ -89,8 +82,8 @@ def sample(
     """
     model = require_model(model, "sample")
     require_count("draws", draws)
-    goal = Goal.of(int(draws), target_ess, max_draws)
-    request = request_for(
+    goal = StoppingRule.of(int(draws), target_ess, max_draws)
+    request = config_for(
         model,
         goal.most,
         method=method,
@@ -107,7 +100,7 @@ def sample(
         proposal=proposal,
         conditionals=conditionals,
     )
-    course = Course(cores, progress, executor, checkpoint)
+    course = Driver(cores, progress, executor, checkpoint)
     with single_threaded_blas(), course.checkpoint or contextlib.nullcontext():
         run = course.checkpoint.resume(request, seed is None) if course.checkpoint else None
         return _warned_of(course.follow(run or Run(request, goal.draws), goal))
@@ -138,18 +131,18 @@ def extend(
             "from. Only a result of jg.sample has. Fit again with a larger draws=."
         )
     require_count("draws", draws)
-    goal = Goal.of(posterior.draws + int(draws), target_ess, max_draws)
-    course = Course(cores, progress, executor)
+    goal = StoppingRule.of(posterior.draws + int(draws), target_ess, max_draws)
+    course = Driver(cores, progress, executor)
     functions = {"proposal": proposal, "conditionals": conditionals}
     with single_threaded_blas():
         return _warned_of(course.follow(_taken_up(posterior, goal, functions), goal))
 
 
-def _taken_up(posterior: Posterior, goal: Goal, functions: dict[str, Any]) -> Run:
+def _taken_up(posterior: Posterior, goal: StoppingRule, functions: dict[str, Any]) -> Run:
     from jigo.storage import interpreting
 
     model, saved = posterior.model, posterior.continuation or {}
-    if earlier := live_request(saved):
+    if earlier := live_config(saved):
         functions = {name: x or earlier.options.get(name) for name, x in functions.items()}
         request = _same_request(model, goal, saved["settings"], functions)
         return resumed(request, posterior, posterior.stats, saved)
@@ -161,8 +154,8 @@ def _taken_up(posterior: Posterior, goal: Goal, functions: dict[str, Any]) -> Ru
 
 
 def _same_request(
-    model: Model, goal: Goal, settings: dict[str, Any], functions: dict[str, Any]
-) -> Request:
+    model: Model, goal: StoppingRule, settings: dict[str, Any], functions: dict[str, Any]
+) -> SampleConfig:
     try:
         accelerator(settings.get("device"))
     except ModelError as error:
@@ -170,7 +163,7 @@ def _same_request(
             f"These draws were made with device={settings['device']!r:.20}, which JAX does not "
             "find here. Extend them on a machine that has it, or fit again."
         ) from error
-    request = request_for(model, goal.most, **settings | functions)
+    request = config_for(model, goal.most, **settings | functions)
     if name := first_change(settings, settings_of(request)):
         if name in settings:
             raise ModelError(
@@ -183,11 +176,11 @@ def _same_request(
 
 def sample_unwarned(model: Model, draws: int, progress: bool | None, **settings: Any) -> Posterior:
     """NUTS for a caller that judges the draws itself, and needs all of them: Ctrl-C is raised."""
-    goal = Goal.of(draws, None, None)
-    request = request_for(model, draws, method="nuts", rewrite=True, backend="native", **settings)
+    goal = StoppingRule.of(draws, None, None)
+    request = config_for(model, draws, method="nuts", rewrite=True, backend="native", **settings)
     with single_threaded_blas():
         run = Run(request, draws)
-        posterior = Course(None, progress).follow(run, goal)
+        posterior = Driver(None, progress).follow(run, goal)
     if not run.finished:
         raise KeyboardInterrupt
     return posterior

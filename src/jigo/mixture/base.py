@@ -12,21 +12,20 @@ from scipy import special
 from sklearn.base import BaseEstimator, DensityMixin
 from sklearn.utils.validation import check_is_fitted
 
-from ..conjugate.data import Domain
-from ..conjugate.statistics import Array, combine
-from ..errors import ConvergenceWarning, generator, require_above, require_choice, require_count
-from ..estimators import atomic
-from ..machine import single_threaded_blas
-from ..memory import require_memory
-from ..storage import FilePath
-from .births import birth
-from .columns import Columns
-from .empirical_bayes import Choice, Prior, choose_prior
-from .family import Family, sizes
-from .inputs import read_table
-from .seeding import MOST_ROWS, partition, some_rows
-from .solvers import Draw, Fit, Problem, reordered
-from .sweep import blocks
+from jigo.conjugate.data import Domain
+from jigo.conjugate.statistics import Array, combine
+from jigo.data import atomic
+from jigo.errors import ConvergenceWarning, generator, require_above, require_choice, require_count
+from jigo.mixture.births import birth
+from jigo.mixture.columns import Columns
+from jigo.mixture.e_step import blocks
+from jigo.mixture.empirical_bayes import Choice, Prior, choose_prior
+from jigo.mixture.family import Family, sizes
+from jigo.mixture.inputs import read_table
+from jigo.mixture.kmeans_init import MOST_ROWS, partition, some_rows
+from jigo.mixture.solvers import Draw, Fit, Problem, reordered
+from jigo.runtime import require_memory, single_threaded_blas
+from jigo.storage import FilePath
 
 #: Predictions after Gibbs sampling average over at most so many evenly spaced draws.
 _PREDICTIVE_DRAWS = 200
@@ -129,7 +128,7 @@ class Mixture(DensityMixin, BaseEstimator, ABC):
 
     def save(self, path: FilePath) -> None:
         """Write the fitted estimator to a file, for `jg.load`."""
-        from .saving import save
+        from jigo.mixture.saving import save
 
         save(self, path)
 

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from ..conjugate.statistics import Array, combine
-from .family import sizes
-from .seeding import partition
-from .solvers import Fit, Problem
-from .sweep import blocks
+from jigo.conjugate.statistics import Array, combine
+from jigo.mixture.e_step import blocks
+from jigo.mixture.family import sizes
+from jigo.mixture.kmeans_init import partition
+from jigo.mixture.solvers import Fit, Problem
 
 _WORST_ROWS, _CANDIDATES, _SWEEPS = 100, 8, 5
 

@@ -8,8 +8,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from ..conjugate.statistics import Array, upper
-from ..estimators import varies
+from jigo.conjugate.statistics import Array, upper
+from jigo.data import varies
 
 #: A residual is rounding if it is this small beside a column's local spread, or beside its values.
 _OF_SPREAD, _OF_VALUES = 1e-5, 1e-14

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from ..conjugate.statistics import Array
-from .family import Family, sizes
-from .seeding import partition, some_rows
-from .solvers import Problem, joined, reordered
+from jigo.conjugate.statistics import Array
+from jigo.mixture.family import Family, sizes
+from jigo.mixture.kmeans_init import partition, some_rows
+from jigo.mixture.solvers import Problem, joined, reordered
 
 #: Each number of components gets at most so many sweeps, or until one gains under so many nats.
 _SWEEPS, _GAIN = 20, 0.3

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..conjugate import Conjugate
-from ..conjugate.statistics import Array
+from jigo.conjugate import Conjugate
+from jigo.conjugate.statistics import Array
 
 
 class Likelihood(NamedTuple):

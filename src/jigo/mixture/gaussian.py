@@ -4,17 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from ..conjugate.data import REAL
-from ..conjugate.statistics import Array
-from ..errors import ModelError, require_above, require_choice
-from ..estimators import varies
-from .base import Mixture
-from .columns import Columns
-from .empirical_bayes import Prior
-from .family import Family, sizes
-from .inputs import shaped
-from .normal_priors import NormalPrior, fitted, limited, rounding_variances, vague
-from .normals import DiagonalNormals, FullNormals
+from jigo.conjugate.data import REAL
+from jigo.conjugate.statistics import Array
+from jigo.data import varies
+from jigo.errors import ModelError, require_above, require_choice
+from jigo.mixture.base import Mixture
+from jigo.mixture.columns import Columns
+from jigo.mixture.empirical_bayes import Prior
+from jigo.mixture.family import Family, sizes
+from jigo.mixture.inputs import shaped
+from jigo.mixture.normal_priors import NormalPrior, fitted, limited, rounding_variances, vague
+from jigo.mixture.normals import DiagonalNormals, FullNormals
 
 #: With this many rows for each entry of a full covariance, the vague prior is enough.
 _PLENTY = 200

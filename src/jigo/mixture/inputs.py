@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from ..conjugate.data import Domain, first_true, refuse
-from ..conjugate.statistics import Array
-from ..errors import ModelError
-from ..estimators import read_inputs
+from jigo.conjugate.data import Domain, first_true, refuse
+from jigo.conjugate.statistics import Array
+from jigo.data import read_inputs
+from jigo.errors import ModelError
 
 
 def read_table(estimator: Any, X: Any, domain: Domain, *, reset: bool, **options: Any) -> Array:

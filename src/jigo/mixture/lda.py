@@ -9,15 +9,14 @@ from scipy import sparse
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from ..conjugate.data import REAL
-from ..conjugate.statistics import Array
-from ..errors import ConvergenceWarning, ModelError, generator, require_above, require_count
-from ..estimators import atomic
-from ..machine import single_threaded_blas
-from ..memory import require_memory
-from ..storage import FilePath
-from .inputs import read_table
-from .topics import Dirichlets, Topics, ascend, infer, warm_up
+from jigo.conjugate.data import REAL
+from jigo.conjugate.statistics import Array
+from jigo.data import atomic
+from jigo.errors import ConvergenceWarning, ModelError, generator, require_above, require_count
+from jigo.mixture.inputs import read_table
+from jigo.mixture.topics import Dirichlets, Topics, ascend, infer, warm_up
+from jigo.runtime import require_memory, single_threaded_blas
+from jigo.storage import FilePath
 
 #: The warm-up may take this share of the iterations.
 _WARM_UP = 0.9
@@ -126,7 +125,7 @@ class LDA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
 
     def save(self, path: FilePath) -> None:
         """Write the fitted estimator to a file, for `jg.load`."""
-        from .saving import save
+        from jigo.mixture.saving import save
 
         save(self, path)
 

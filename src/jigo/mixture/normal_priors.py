@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from ..conjugate.statistics import Array, Triangle, ratio
-from .seeding import partition, some_rows
+from jigo.conjugate.statistics import Array, Triangle, ratio
+from jigo.mixture.kmeans_init import partition, some_rows
 
 #: Under the vague prior a component is expected to have at most this share of a column's variance.
 _VARIANCE_SHARE = 0.1

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from ..conjugate import NormalGamma, NormalWishart
-from ..conjugate.normal import LOG_TWO_PI
-from ..conjugate.statistics import Array, Moments, Triangle, ratio, upper
-from ..distributions.special import draw_log_gamma
-from .family import Family, Likelihood
+from jigo.conjugate import NormalGamma, NormalWishart
+from jigo.conjugate.normal import LOG_TWO_PI
+from jigo.conjugate.statistics import Array, Moments, Triangle, ratio, upper
+from jigo.distributions.special import draw_log_gamma
+from jigo.mixture.family import Family, Likelihood
 
 #: Expanding (x - μ)ᵀΛ(x - μ) into powers of x loses as many digits as |Λ| |μ|² has.
 _MOST_CANCELLATION = 1e7

@@ -5,17 +5,17 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from ..conjugate import GammaPoisson
-from ..conjugate.counts import log_factorial
-from ..conjugate.data import COUNT
-from ..conjugate.statistics import Array, Counts
-from ..distributions.special import draw_log_gamma
-from ..errors import ModelError, require_above
-from .base import Mixture
-from .columns import Columns
-from .empirical_bayes import Prior
-from .family import Family, Likelihood
-from .inputs import shaped
+from jigo.conjugate import GammaPoisson
+from jigo.conjugate.counts import log_factorial
+from jigo.conjugate.data import COUNT
+from jigo.conjugate.statistics import Array, Counts
+from jigo.distributions.special import draw_log_gamma
+from jigo.errors import ModelError, require_above
+from jigo.mixture.base import Mixture
+from jigo.mixture.columns import Columns
+from jigo.mixture.empirical_bayes import Prior
+from jigo.mixture.family import Family, Likelihood
+from jigo.mixture.inputs import shaped
 
 #: With this many rows for each column, an exponential prior is enough.
 _PLENTY = 100

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from .. import storage
-from ..storage import objects
-from .columns import Columns
-from .gaussian import GaussianMixture
-from .lda import LDA
-from .poisson import PoissonMixture
+from jigo import storage
+from jigo.mixture.columns import Columns
+from jigo.mixture.gaussian import GaussianMixture
+from jigo.mixture.lda import LDA
+from jigo.mixture.poisson import PoissonMixture
+from jigo.storage import objects
 
 ESTIMATORS = {"GaussianMixture": GaussianMixture, "PoissonMixture": PoissonMixture, "LDA": LDA}
 _ASCENT = ("elbo", "elbo_path", "n_iter", "converged")

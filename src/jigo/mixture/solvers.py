@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import optimize, special
 
-from ..conjugate.statistics import Array, combine
-from ..distributions.special import draw_log_gamma
-from .family import Family, sizes
-from .sweep import blocks, sweep
+from jigo.conjugate.statistics import Array, combine
+from jigo.distributions.special import draw_log_gamma
+from jigo.mixture.e_step import blocks, sweep
+from jigo.mixture.family import Family, sizes
 
 #: Merges are first tried when a sweep gains less than this for each row.
 _SLOW = 1e-4

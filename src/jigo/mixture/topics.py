@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from ..caching import cached
-from ..conjugate.statistics import Array
+from jigo.conjugate.statistics import Array
+from jigo.runtime import cached
 
 #: Weights are kept above this, so that no product of two is subnormal or zero.
 _LOG_FLOOR = -300.0

@@ -1,15 +1,5 @@
-"""Models: their statements, tracing, checks of the data, the log density and rewrites of it."""
+"""The model language: statements, tracing, and the checks of a model and its data."""
 
-from jigo.modelling.models import Model, from_log_density, model
-from jigo.modelling.primitives import deterministic, factor, group, observe, param
+import lazy_loader
 
-__all__ = [
-    "Model",
-    "deterministic",
-    "factor",
-    "from_log_density",
-    "group",
-    "model",
-    "observe",
-    "param",
-]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -13,12 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from jigo.devices import float64
-from jigo.modelling import terms
-from jigo.modelling.data import map_arrays
-from jigo.modelling.graph import Replay
-from jigo.modelling.probes import Arrays, same
-from jigo.modelling.sites import Deterministic, Levels, Program, Site
+from jigo.data import map_arrays
+from jigo.ir import Deterministic, Evaluator, Levels, Program, Site, log_prob
+from jigo.prediction import Arrays, same
+from jigo.runtime import float64
 
 Trace = Callable[[dict[str, Any], Levels], Program]
 
@@ -65,12 +63,12 @@ def _along(dim: str, site: Site, values: np.ndarray, order: np.ndarray | None) -
 
 def _results(program: Program, dim: str, draw: Arrays, order: Any = None) -> list[Any]:
     """Each term of the log density, and the data and derived values that run along `dim`."""
-    replay = Replay(draw)
+    replay = Evaluator(draw)
     labelled = [
         s for s in [*program.of(Deterministic), *program.outcomes.values()] if dim in s.dims
     ]
     return [
-        *(density for density, _ in terms.signature(program, draw).values()),
+        *(density for density, _ in log_prob.signature(program, draw).values()),
         *(_along(dim, site, np.asarray(replay(site.value)), order) for site in labelled),
     ]
 
@@ -78,7 +76,7 @@ def _results(program: Program, dim: str, draw: Arrays, order: Any = None) -> lis
 def _interior_point(program: Program) -> dict[str, np.ndarray]:
     """Values of the parameters that are in their supports, and differ from element to element."""
     rng, values = np.random.default_rng(0), dict[str, np.ndarray]()
-    replay = Replay(values)
+    replay = Evaluator(values)
     for site in program.parameters:
         distribution = replay(site.distribution)
         if site.free_shape is None:

@@ -8,10 +8,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from jigo.devices import float64
 from jigo.distributions import Flat
 from jigo.errors import ModelError
-from jigo.modelling.primitives import factor, param
+from jigo.modelling.statements import factor, param
+from jigo.runtime import float64
 
 
 class BlackBox:

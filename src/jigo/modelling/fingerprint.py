@@ -16,16 +16,22 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jigo.devices import float64
-from jigo.modelling import terms
+from jigo.data import named_arrays
+from jigo.ir import (
+    Evaluator,
+    Node,
+    Parameter,
+    Program,
+    Tokens,
+    function_tokens,
+    inputs_of,
+    log_prob,
+    starting_values,
+    tokens,
+)
 from jigo.modelling.black_box import BlackBox
-from jigo.modelling.canonical import Tokens, function_tokens, tokens
-from jigo.modelling.data import named_arrays
-from jigo.modelling.graph import Node, Replay
 from jigo.modelling.models import Model
-from jigo.modelling.ranges import starting_values
-from jigo.modelling.reach import inputs_of
-from jigo.modelling.sites import Parameter, Program
+from jigo.runtime import float64
 
 Point = Mapping[str, np.ndarray]
 _MISSING = -1.2345e300
@@ -128,7 +134,7 @@ def _close(old: Any, new: Any, relative: float, absolute: float) -> bool:
 
 
 def _terms(program: Program, points: Sequence[Point]) -> np.ndarray:
-    values = [list(terms.signature(program, point).values()) for point in points]
+    values = [list(log_prob.signature(program, point).values()) for point in points]
     return np.reshape(values, (len(points), len(_sites(program)), 2))
 
 
@@ -138,7 +144,7 @@ def _graph(model: Model) -> dict[str, tuple[str, list[float], list[float]]]:
     for site in _sites(model.program):
         if isinstance(model.function, BlackBox) and not isinstance(site, Parameter):
             stream = function_tokens(model.function.function)
-        elif terms.has_own_family(site):
+        elif log_prob.has_own_family(site):
             stream = tokens(_traced_term(model.program, site))
         else:
             stream = tokens(inputs_of(site), nodes)
@@ -150,7 +156,7 @@ def _traced_term(program: Program, site: Any) -> Any:
     """The graph holds a family's arguments. This also has the code of its log density."""
     types = {s.name: jax.ShapeDtypeStruct(s.shape, s.node.dtype) for s in program.parameters}
     with float64(), np.errstate(all="ignore"):
-        return jax.make_jaxpr(lambda values: terms.total(site, Replay(values)))(types)
+        return jax.make_jaxpr(lambda values: log_prob.total(site, Evaluator(values)))(types)
 
 
 def _summarise(stream: Tokens) -> tuple[str, list[float], list[float]]:

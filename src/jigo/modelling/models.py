@@ -13,20 +13,11 @@ from typing import Any
 import numpy as np
 
 from jigo.compiler import Runner
+from jigo.data import as_array, convert
 from jigo.distributions import Flat
 from jigo.errors import ModelError, generator, printable, require_choice, require_count
-from jigo.modelling.alignment import with_aligned_levels
-from jigo.modelling.augmentation import augmented, has_mixture_prior
-from jigo.modelling.black_box import BlackBox
-from jigo.modelling.coupling import Coupling, couplings
-from jigo.modelling.data import as_array, convert
-from jigo.modelling.density import Density
-from jigo.modelling.discrete import Enumeration, left_over, summable
-from jigo.modelling.forward import run_forward
-from jigo.modelling.lookups import check_indices
-from jigo.modelling.primitives import factor, param, recording
-from jigo.modelling.routines import joint
-from jigo.modelling.sites import (
+from jigo.gibbs import Coupling, Sweep, augmented, couplings, has_mixture_prior
+from jigo.ir import (
     Deterministic,
     Factor,
     Levels,
@@ -34,12 +25,18 @@ from jigo.modelling.sites import (
     Parameter,
     Program,
     Site,
+    ancestral_sample,
+    compile_joint,
     require_room,
 )
-from jigo.modelling.statistics import Statistics
-from jigo.modelling.sweep import Sweep
+from jigo.modelling.alignment import with_aligned_levels
+from jigo.modelling.black_box import BlackBox
+from jigo.modelling.checks.dynamic_indices import check_indices
+from jigo.modelling.checks.negative_indices import NegativeIndexCheck
+from jigo.modelling.statements import factor, param, recording
 from jigo.modelling.tracing import trace_model
-from jigo.modelling.wrapping import Watch
+from jigo.passes import Density, Enumeration, left_over, summable
+from jigo.prediction import Statistics
 
 
 class Model:
@@ -74,7 +71,7 @@ class Model:
         statistics: Statistics | None = None,
     ) -> Program:
         call = inspect.BoundArguments(self._signature, arguments)
-        watch = Watch(arguments)
+        watch = NegativeIndexCheck(arguments)
         function = statistics.around(self.function) if statistics else self.function
         program = trace_model(watch.around(function), call, fitted, levels, statistics)
         watch.check(self.function, self._signature, fitted)
@@ -209,13 +206,13 @@ class Model:
 
     @functools.cached_property
     def _joint(self) -> Runner:
-        return Runner(joint(self.program))
+        return Runner(compile_joint(self.program))
 
     def simulate(self, draws: int = 1000, *, seed: int | None = None) -> dict[str, np.ndarray]:
         """Draws from the prior and the prior predictive, with the draws along the first axis."""
         require_count("draws", draws)
         require_room(self.program.sites.values(), draws, "Take fewer draws, or use fewer rows.")
-        return run_forward(self.program, {}, draws, generator(seed))
+        return ancestral_sample(self.program, {}, draws, generator(seed))
 
     def explain(self, method: str = "nuts", *, conditionals: Iterable[str] = ()) -> str:
         """The variables, how `jg.sample` will run the model, and every rewrite that it gets.

@@ -12,14 +12,13 @@ import jax
 import numpy as np
 from jax.extend import core
 
-from jigo.devices import float64
-from jigo.modelling import graph
-from jigo.modelling.checks import DataChecks, check_sites
-from jigo.modelling.data import convert, named_arrays
-from jigo.modelling.primitives import Recording, parameter_p, recording
-from jigo.modelling.sites import Deterministic, Program, Site
-from jigo.modelling.slips import explain
-from jigo.modelling.statistics import Statistics
+from jigo.data import convert, named_arrays
+from jigo.ir import Deterministic, Program, Site, graph
+from jigo.modelling.checks.support import DataChecks, check_sites
+from jigo.modelling.checks.tracer_errors import explain_error
+from jigo.modelling.statements import Recording, parameter_p, recording
+from jigo.prediction import Statistics
+from jigo.runtime import float64
 
 
 def _fields(site: Site) -> dict[str, Any]:
@@ -68,7 +67,7 @@ def trace_model(
         with float64():
             values = graph.flatten(jax.make_jaxpr(record)(), [], apply)
     except Exception as error:
-        if (explained := explain(error, arrays)) is None:
+        if (explained := explain_error(error, arrays)) is None:
             raise
         raise explained from error
     finally:

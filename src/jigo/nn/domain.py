@@ -13,8 +13,8 @@ from scipy.cluster.vq import vq
 from sklearn.cluster import kmeans_plusplus
 from sklearn.utils.extmath import randomized_svd
 
-from ..estimators import varies
-from ..machine import single_threaded_blas
+from jigo.data import varies
+from jigo.runtime import single_threaded_blas
 
 _MOST_ROWS, _MOST_CENTRES, _MOST_AXES = 4000, 64, 32
 #: Added to every variance, as a share of their mean, so that no direction is infinitely narrow.

@@ -7,10 +7,9 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from ..devices import find_device
-from ..memory import require_memory
-from .engines import is_small, natively, placed, through_xla
-from .plain_keys import in_doubles, seeded_key
+from jigo.nn.backends import is_small, natively, placed, through_xla
+from jigo.nn.plain_keys import in_doubles, seeded_key
+from jigo.runtime import find_device, require_memory
 
 #: Rows go through in blocks of one size, so that predicting compiles once.
 _BLOCK = 128

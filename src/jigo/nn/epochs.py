@@ -13,8 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from .engines import natively, through_xla
-from .plain_keys import in_doubles, seeded_key
+from jigo.nn.backends import natively, through_xla
+from jigo.nn.plain_keys import in_doubles, seeded_key
 
 #: (model, batch, key, fraction of the steps done) -> a loss for each row of the batch.
 Loss = Callable[[Any, Any, jax.Array, jax.Array], jax.Array]

@@ -13,18 +13,17 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
-from ..devices import find_device
-from ..errors import ModelError, generator, require_choice, require_count, require_probability
-from ..estimators import atomic, read_inputs, read_outcomes, varies
-from ..memory import require_memory
-from ..storage import FilePath
-from . import predictive
-from .domain import Domain
-from .likelihoods import Categorical, Gaussian, Likelihood
-from .methods import METHODS, Fit, Problem
-from .networks import adapted, random_mlp, redrawn
-from .predictive import NoiseCalibration, Uncertainty
-from .scores import true_classes
+from jigo.data import atomic, read_inputs, read_outcomes, varies
+from jigo.errors import ModelError, generator, require_choice, require_count, require_probability
+from jigo.nn import predictive
+from jigo.nn.domain import Domain
+from jigo.nn.likelihoods import Categorical, Gaussian, Likelihood
+from jigo.nn.methods import METHODS, Fit, Problem
+from jigo.nn.networks import adapted, random_mlp, redrawn
+from jigo.nn.predictive import NoiseCalibration, Uncertainty
+from jigo.nn.scores import true_classes
+from jigo.runtime import find_device, require_memory
+from jigo.storage import FilePath
 
 
 class _BayesianNetwork(BaseEstimator):
@@ -57,7 +56,7 @@ class _BayesianNetwork(BaseEstimator):
 
     def save(self, path: FilePath) -> None:
         """Write the fitted estimator to a file, for `jg.load`."""
-        from .saving import save
+        from jigo.nn.saving import save
 
         save(self, path)
 

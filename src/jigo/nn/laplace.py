@@ -9,9 +9,9 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 from scipy import linalg, optimize
 
-from ..errors import ModelError
-from .draws import Draws
-from .likelihoods import Likelihood
+from jigo.errors import ModelError
+from jigo.nn.draws import Draws
+from jigo.nn.likelihoods import Likelihood
 
 #: The curvature is a full matrix. A larger network keeps its first layers at their trained values.
 _MOST_WEIGHTS = 3000

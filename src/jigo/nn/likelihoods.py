@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from .. import distributions
+from jigo import distributions
 
 #: In standard deviations of y. It keeps the likelihood of noiseless data finite.
 _LEAST_NOISE = 1e-4

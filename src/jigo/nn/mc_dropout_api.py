@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import ModelError, generator, require_count
+from jigo.errors import ModelError, generator, require_count
 
 
 def mc_dropout(
@@ -41,14 +41,14 @@ def mc_dropout(
     # Whoever holds a PyTorch module has imported PyTorch.
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(net, torch.nn.Module):
-        from . import mc_dropout_torch
+        from jigo.nn import mc_dropout_torch
 
         if state is not None:
             raise ModelError("state= is for Equinox. A PyTorch module holds its own, so omit it.")
         _check_inputs(mc_dropout_torch.to_numpy(x) if torch.is_tensor(x) else x)
         outputs = mc_dropout_torch.draw(net, x, int(samples), rng, device)
     else:
-        from . import mc_dropout_equinox
+        from jigo.nn import mc_dropout_equinox
 
         outputs = mc_dropout_equinox.draw(net, _check_inputs(x), int(samples), rng, state, device)
     _check_outputs(outputs)

@@ -10,11 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Literal
 
-from ..devices import find_device
-from ..errors import ModelError
-from ..memory import require_memory
-from .engines import placed, through_xla
-from .hashed_keys import hashed_key
+from jigo.errors import ModelError
+from jigo.nn.backends import placed, through_xla
+from jigo.nn.hashed_keys import hashed_key
+from jigo.runtime import find_device, require_memory
 
 #: Rows that pass through the network together: enough for fast products, few enough for the cache.
 _BLOCK = 1024

@@ -14,8 +14,8 @@ import torch
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from ..errors import ModelError
-from ..memory import require_memory
+from jigo.errors import ModelError
+from jigo.runtime import require_memory
 
 _NAMES = ("dropout", "dropout1d", "dropout2d", "dropout3d", "alpha_dropout")
 #: The functions whose `training` argument governs dropout and nothing else.

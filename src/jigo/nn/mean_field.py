@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .priors import prior_sd
+from jigo.nn.priors import prior_sd
 
 #: Each sd starts at this fraction of the prior's, so the means are learned before noise hides them.
 _START = 0.01

@@ -9,17 +9,17 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from ..errors import ConvergenceWarning, ModelError
-from ..modelling import model, observe
-from . import draws
-from .draws import Draws
-from .laplace import linearised
-from .likelihoods import Categorical, Likelihood
-from .mean_field import MeanField
-from .networks import MLP, member, stacked
-from .predictive import calibrate_spread
-from .priors import module_param, weight_names
-from .training import Trained, train
+from jigo.errors import ConvergenceWarning, ModelError
+from jigo.modelling import model, observe
+from jigo.nn import draws
+from jigo.nn.draws import Draws
+from jigo.nn.laplace import linearised
+from jigo.nn.likelihoods import Categorical, Likelihood
+from jigo.nn.mean_field import MeanField
+from jigo.nn.networks import MLP, member, stacked
+from jigo.nn.predictive import calibrate_spread
+from jigo.nn.priors import module_param, weight_names
+from jigo.nn.training import Trained, train
 
 _DROPOUT_RATES = (0.005, 0.02, 0.08, 0.25)
 #: The share of the steps over which the KL term's weight rises to 1.
@@ -133,8 +133,8 @@ def laplace(problem: Problem) -> Fit:
 
 def nuts(problem: Problem) -> Fit:
     """The weights as an ordinary model. No rows are held out, so nothing is recalibrated."""
-    from ..inference.sampling import sample_unwarned
-    from ..posterior.diagnostics import diagnose
+    from jigo.diagnostics import diagnose
+    from jigo.inference import sample_unwarned
 
     network = problem.new_network()
 

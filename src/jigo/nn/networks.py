@@ -11,8 +11,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..errors import ModelError
-from .plain_keys import seeded_key
+from jigo.errors import ModelError
+from jigo.nn.plain_keys import seeded_key
 
 
 class MLP(eqx.Module):

@@ -15,8 +15,8 @@ import numpy as np
 from jax.extend.core import Literal
 from jax.extend.random import define_prng_impl
 
-from ..compiler import bind, opened
-from .hashed_keys import mix
+from jigo.compiler import bind, unwrap_jaxpr
+from jigo.nn.hashed_keys import mix
 
 _BITS = 26
 _PERIOD = 2**_BITS
@@ -83,7 +83,7 @@ def in_doubles(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _evaluate(program: Any, arguments: Sequence[Any], name: str = "") -> list[Any]:
-    jaxpr, constants = opened(program)
+    jaxpr, constants = unwrap_jaxpr(program)
     values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *arguments], strict=True))
     drawn: set[Any] = set()
 

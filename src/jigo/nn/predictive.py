@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import optimize, special
 
-from .likelihoods import noise_sd
+from jigo.nn.likelihoods import noise_sd
 
 #: The level of the intervals that conformal calibration checks.
 _LEVEL = 0.95

@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 import equinox as eqx
 import jax
 
-from ..distributions import Distribution, Normal
-from ..errors import ModelError
-from ..modelling import param
+from jigo.distributions import Distribution, Normal
+from jigo.errors import ModelError
+from jigo.modelling import param
 
 Module = TypeVar("Module")
 

@@ -11,15 +11,15 @@ import jax
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from .. import storage
-from ..errors import ModelError
-from ..storage import Record, Tree, Unstorable, objects
-from . import draws, laplace, mean_field, networks, vae_network
-from .domain import Domain
-from .estimators import BayesianClassifier, BayesianRegressor
-from .likelihoods import Categorical, Gaussian
-from .predictive import NoiseCalibration
-from .vae import VAE
+from jigo import storage
+from jigo.errors import ModelError
+from jigo.nn import draws, laplace, mean_field, networks, vae_network
+from jigo.nn.domain import Domain
+from jigo.nn.estimators import BayesianClassifier, BayesianRegressor
+from jigo.nn.likelihoods import Categorical, Gaussian
+from jigo.nn.predictive import NoiseCalibration
+from jigo.nn.vae import VAE
+from jigo.storage import Record, Tree, Unstorable, objects
 
 ESTIMATORS = {
     "BayesianRegressor": BayesianRegressor,

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..errors import ModelError, require_count
+from jigo.errors import ModelError, require_count
 
 
 class Reliability(NamedTuple):
@@ -61,19 +61,19 @@ def plot_reliability(estimator: Any, X: Any, y: Any, bins: int = 10, ax: Any = N
     """
     from scipy.stats import binom
 
-    from .. import _look
+    from jigo.plots import theme
 
     stated, observed, rows = reliability(estimator, X, y, bins)
-    axes = ax or _look.style(_look.figure(3.6, 3.6).subplots())
+    axes = ax or theme.style(theme.figure(3.6, 3.6).subplots())
     low, high = np.array(binom.interval(0.95, rows, np.minimum(stated, 1))) / rows
-    axes.vlines(stated, low, high, color=_look.FAINT, linewidth=7, label="95% by chance")
-    axes.plot([0, 1], [0, 1], color=_look.MUTED, linewidth=0.8, linestyle="--", label="calibrated")
-    axes.plot(stated, observed, "o-", color=_look.BLUE, markersize=4, lw=1.2, label="observed")
+    axes.vlines(stated, low, high, color=theme.FAINT, linewidth=7, label="95% by chance")
+    axes.plot([0, 1], [0, 1], color=theme.MUTED, linewidth=0.8, linestyle="--", label="calibrated")
+    axes.plot(stated, observed, "o-", color=theme.BLUE, markersize=4, lw=1.2, label="observed")
     intervals = hasattr(estimator, "cdf")
     axes.set_xlabel("level of the interval" if intervals else "confidence in the predicted class")
     axes.set_ylabel("share of rows inside" if intervals else "share of rows right")
     axes.set(xlim=(-0.03, 1.03), ylim=(-0.03, 1.03), aspect="equal")
-    axes.legend(frameon=False, fontsize=_look.FONT_SIZE - 1, loc="upper left")
+    axes.legend(frameon=False, fontsize=theme.FONT_SIZE - 1, loc="upper left")
     return axes.figure
 
 

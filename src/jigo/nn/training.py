@@ -7,11 +7,10 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from ..devices import find_device
-from ..errors import ModelError, generator, require_above, require_count
-from ..inference.progress import progress_bar
-from .engines import is_small, placed
-from .epochs import Draw, Loss, Penalty, Plan, Task, advance, advance_natively, start
+from jigo.errors import ModelError, generator, require_above, require_count
+from jigo.nn.backends import is_small, placed
+from jigo.nn.epochs import Draw, Loss, Penalty, Plan, Task, advance, advance_natively, start
+from jigo.runtime import find_device, progress_bar
 
 #: Between compiled calls Python moves the bar, hears Ctrl-C and looks for divergence.
 _STEPS_PER_CALL = 256

@@ -14,14 +14,13 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_array, check_is_fitted
 
-from ..devices import find_device
-from ..errors import ModelError, generator, require_count
-from ..estimators import atomic, read_inputs, varies
-from ..memory import require_memory
-from ..storage import FilePath
-from . import vae_network as network
-from .engines import placed
-from .training import train
+from jigo.data import atomic, read_inputs, varies
+from jigo.errors import ModelError, generator, require_count
+from jigo.nn import vae_network as network
+from jigo.nn.backends import placed
+from jigo.nn.training import train
+from jigo.runtime import find_device, require_memory
+from jigo.storage import FilePath
 
 #: Rows that are evaluated together. Fewer are padded to a power of four, so few shapes compile.
 _BLOCK = 256
@@ -196,25 +195,25 @@ class VAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
 
     def plot_reconstructions(self, X: Any, count: int = 12, *, shape: Any = None) -> Any:
         """A figure of the first rows above their reconstructions. `shape` is that of one image."""
-        from .vae_plots import plot_reconstructions
+        from jigo.nn.vae_plots import plot_reconstructions
 
         return plot_reconstructions(self, X, count, shape)
 
     def plot_samples(self, count: int = 36, *, shape: Any = None, random_state: Any = 0) -> Any:
         """A figure of images decoded from the prior."""
-        from .vae_plots import plot_samples
+        from jigo.nn.vae_plots import plot_samples
 
         return plot_samples(self, count, shape, random_state)
 
     def plot_latent(self, X: Any, labels: Any = None, *, ax: Any = None) -> Any:
         """A figure of the rows along the two latent dimensions in which they vary most."""
-        from .vae_plots import plot_latent
+        from jigo.nn.vae_plots import plot_latent
 
         return plot_latent(self._encode(X)[0], labels, ax)
 
     def save(self, path: FilePath) -> None:
         """Write the fitted estimator to a file, for `jg.load`."""
-        from .saving import save
+        from jigo.nn.saving import save
 
         save(self, path)
 

@@ -10,8 +10,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .engines import through_xla
-from .hashed_keys import hashed_key
+from jigo.nn.backends import through_xla
+from jigo.nn.hashed_keys import hashed_key
 
 #: In standardised units. Without a floor, a column that can be fitted exactly has infinite density.
 _LEAST_NOISE = 1e-3

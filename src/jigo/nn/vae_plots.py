@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .. import _look
-from ..errors import ModelError, require_count
+from jigo.errors import ModelError, require_count
+from jigo.plots import theme
 
 _TILE_INCHES = 0.52
 _TILES_ACROSS = 12
@@ -39,7 +39,7 @@ def plot_latent(Z: np.ndarray, labels: Any, axes: Any) -> Any:
         )
     given = np.zeros(len(Z)) if labels is None else pd.Series(labels)
     codes, classes = pd.factorize(given, sort=True, use_na_sentinel=False)
-    colours = len(_look.PALETTE)
+    colours = len(theme.PALETTE)
     if len(classes) > colours * len(_MARKERS):
         raise ModelError(
             f"labels has {len(classes)} classes, but only {colours * len(_MARKERS)} can be told "
@@ -51,10 +51,10 @@ def plot_latent(Z: np.ndarray, labels: Any, axes: Any) -> Any:
     shown = np.random.default_rng(0).permutation(len(Z))[:_MOST_MARKERS]
     size = np.clip(110 / np.sqrt(len(shown)), 1.8, 5)
 
-    axes = axes or _look.style(_look.figure(5.0, 4.2).subplots())
+    axes = axes or theme.style(theme.figure(5.0, 4.2).subplots())
     lines = []
     for code in range(len(classes)):
-        look = {"color": _look.PALETTE[code % colours], "markersize": size, "mew": 0, "alpha": 0.8}
+        look = {"color": theme.PALETTE[code % colours], "markersize": size, "mew": 0, "alpha": 0.8}
         lines += axes.plot(
             *points[shown[codes[shown] == code]].T, _MARKERS[code // colours], **look
         )
@@ -62,10 +62,10 @@ def plot_latent(Z: np.ndarray, labels: Any, axes: Any) -> Any:
     if labels is not None:
         place = {"loc": "center left", "bbox_to_anchor": (1, 0.5), "markerscale": 6 / size}
         legend = axes.legend(
-            lines, ["class"] * len(lines), frameon=False, fontsize=_look.FONT_SIZE - 1, **place
+            lines, ["class"] * len(lines), frameon=False, fontsize=theme.FONT_SIZE - 1, **place
         )
         for text, name in zip(legend.get_texts(), classes, strict=True):
-            _look.literal(text, name)
+            theme.literal(text, name)
     return axes.figure
 
 
@@ -97,8 +97,8 @@ def _grid(vae: Any, images: np.ndarray, columns: int, titles: list[str]) -> Any:
     height, width = images.shape[1:3]
     rows = math.ceil(len(images) / columns)
     tall = rows * _TILE_INCHES * np.clip(height / width, 0.25, 4)
-    figure = _look.figure(columns * _TILE_INCHES + 0.7 * bool(titles), tall + 0.1)
-    axes = _look.style(figure.subplots())
+    figure = theme.figure(columns * _TILE_INCHES + 0.7 * bool(titles), tall + 0.1)
+    axes = theme.style(figure.subplots())
     for position, image in enumerate(images):
         row, column = divmod(position, columns)
         extent = column + 0.04, column + 0.96, row + 0.96, row + 0.04

@@ -5,23 +5,22 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 from scipy import special
 
-from .. import _look
-from ..posterior import Posterior
-from ..posterior.diagnostics import diagnose
-from . import panels
-from .elements import Element, Names, choose
-from .panels import FOOTER, Style
-from .smoothing import padded, span
+from jigo.diagnostics import diagnose
+from jigo.plots import panels, theme
+from jigo.plots.elements import Element, Names, choose
+from jigo.plots.panels import FOOTER, Style
+from jigo.plots.smoothing import padded, span
+from jigo.posterior import Posterior
 
 #: Vermilion is kept for divergences.
-_COLOURS = [colour for colour in _look.PALETTE if colour != _look.VERMILION]
-_TICK: Style = {"color": _look.VERMILION, "marker": "|", "ms": 7, "mew": 1.0, "ls": ""}
+_COLOURS = [colour for colour in theme.PALETTE if colour != theme.VERMILION]
+_TICK: Style = {"color": theme.VERMILION, "marker": "|", "ms": 7, "mew": 1.0, "ls": ""}
 _ROW = 1.15
 _MOST_POINTS = 2000
 _RANK_BINS = 20
 
 
-def trace(post: Posterior, names: Names = None, *, limit: int | None = 8) -> _look.Figure:
+def trace(post: Posterior, names: Names = None, *, limit: int | None = 8) -> theme.Figure:
     """Each chain's distribution and path, with a tick under every divergence.
 
     Args:
@@ -30,12 +29,12 @@ def trace(post: Posterior, names: Names = None, *, limit: int | None = 8) -> _lo
         limit: The most rows. Beyond it, each variable shows its slowest-mixing elements.
     """
     elements, note = choose(post, names, limit, worst=True)
-    figure = _look.figure(7.2, len(elements) * _ROW + FOOTER + 0.1, layout="none")
+    figure = theme.figure(7.2, len(elements) * _ROW + FOOTER + 0.1, layout="none")
     diverged = np.nonzero(post.stats.get("diverging", np.zeros((1, 1))))[1]
     for row, element in enumerate(element.readable() for element in elements):
         bottom = FOOTER + (len(elements) - 1 - row) * _ROW + 0.32
-        left = _look.add_axes(figure, 0.2, bottom, 2.1, _ROW - 0.5)
-        right = _look.add_axes(figure, 2.95, bottom, 4.05, _ROW - 0.5)
+        left = theme.add_axes(figure, 0.2, bottom, 2.1, _ROW - 0.5)
+        right = theme.add_axes(figure, 2.95, bottom, 4.05, _ROW - 0.5)
         view, discrete = span(element.draws), element.discrete
         for chain, draws in enumerate(element.draws):
             colour = _COLOURS[chain % len(_COLOURS)]
@@ -75,10 +74,10 @@ def _write_diagnostics(axes: Axes, element: Element) -> None:
     found = diagnose(element.draws[..., None])
     if not np.isnan(found.r_hat[0] + found.ess_bulk[0]):
         text = axes.set_title("", loc="right", y=1, pad=4, **panels.SMALL)
-        _look.literal(text, f"R-hat {found.r_hat[0]:.2f}    ESS {found.ess_bulk[0]:,.0f}")
+        theme.literal(text, f"R-hat {found.r_hat[0]:.2f}    ESS {found.ess_bulk[0]:,.0f}")
 
 
-def rank(post: Posterior, names: Names = None, *, limit: int | None = 12) -> _look.Figure:
+def rank(post: Posterior, names: Names = None, *, limit: int | None = 12) -> theme.Figure:
     """A histogram for each chain of its draws' ranks among all draws. Chains that agree are flat.
 
     The grey band holds 95% of the bars of independent draws. A single chain is compared in
@@ -103,7 +102,7 @@ def rank(post: Posterior, names: Names = None, *, limit: int | None = 12) -> _lo
                 floor + unit * bars, edges, baseline=floor, fill=True, color=colour, alpha=0.75
             )
             low, high = floor + unit * max(1 - reach, 0), floor + min(unit * (1 + reach), 1)
-            axes.axhspan(low, high, color=_look.INK, alpha=0.15, linewidth=0)
+            axes.axhspan(low, high, color=theme.INK, alpha=0.15, linewidth=0)
         axes.set(xlim=(0, 1), ylim=(0, len(heights)))
         axes.set_xticks([0, 0.5, 1], ["low", "rank", "high"])
         stride = -(-len(labels) // 12)
@@ -112,7 +111,7 @@ def rank(post: Posterior, names: Names = None, *, limit: int | None = 12) -> _lo
         axes.spines["left"].set_visible(False)
         panels.title(axes, element.label)
     rows = "half of the chain" if halved else "chain"
-    band = panels.line(color=_look.INK, alpha=0.15, linewidth=6)
+    band = panels.line(color=theme.INK, alpha=0.15, linewidth=6)
     return panels.footer(
         figure, [(band, f"95% range for each {rows}, if draws are independent")], note
     )

@@ -7,23 +7,30 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.patches import Patch
 
-from .. import _look
-from ..errors import ModelError, generator, require_count
-from ..inference.cross_validation import predict_left_out
-from ..modelling import Model
-from ..posterior import Posterior
-from ..posterior.calibration import calibrate
-from ..posterior.outcomes import as_numbers, outcome, require_posterior, support_of
-from ..posterior.predictive import evaluated, model_of, observed_values, replicates
-from ..posterior.residuals import residuals as quantile_residuals
-from . import panels
-from .elements import is_discrete
-from .panels import Entry, Style
-from .smoothing import Span, bar_edges, is_point, masses, smooth, span
+from jigo.criticism import (
+    as_numbers,
+    calibrate,
+    evaluated,
+    model_of,
+    observed_values,
+    outcome,
+    replicates,
+    require_posterior,
+    support_of,
+)
+from jigo.criticism import residuals as quantile_residuals
+from jigo.errors import ModelError, generator, require_count
+from jigo.inference import predict_left_out
+from jigo.modelling import Model
+from jigo.plots import panels, theme
+from jigo.plots.elements import is_discrete
+from jigo.plots.panels import Entry, Style
+from jigo.plots.smoothing import Span, bar_edges, is_point, masses, smooth, span
+from jigo.posterior import Posterior
 
-_OBSERVED: Style = {"color": _look.INK, "linewidth": 1.6}
-_REPLICATED: Style = {"color": _look.BLUE, "linewidth": 0.6}
-_BAR: Style = {"color": _look.BLUE, "alpha": 0.25, "linewidth": 0}
+_OBSERVED: Style = {"color": theme.INK, "linewidth": 1.6}
+_REPLICATED: Style = {"color": theme.BLUE, "linewidth": 0.6}
+_BAR: Style = {"color": theme.BLUE, "alpha": 0.25, "linewidth": 0}
 _CURVES, _DATA_SETS, _POINTS, _MOST_TICKS = 50, 500, 2000, 10
 #: By default, no more data sets are simulated than have this many values together.
 _MOST_VALUES = 10_000_000
@@ -36,7 +43,7 @@ def predictive(
     statistic: Callable[[np.ndarray], float] | None = None,
     draws: int | None = None,
     seed: int | None = 0,
-) -> _look.Figure:
+) -> theme.Figure:
     """The distribution of an outcome in the data, and in data sets simulated from the posterior.
 
     Args:
@@ -69,11 +76,11 @@ def predictive(
             axes.set_xticks(shown, names, parse_math=False)
     else:
         entries = _compare_curves(axes, observed, replicated)
-    _look.literal(axes.set_xlabel(""), label)
+    theme.literal(axes.set_xlabel(""), label)
     return panels.footer(figure, entries)
 
 
-def calibration(post: Posterior, name: str | None = None, *, seed: int | None = 0) -> _look.Figure:
+def calibration(post: Posterior, name: str | None = None, *, seed: int | None = 0) -> theme.Figure:
     """Whether predictions of left-out rows are as sure as they should be.
 
     For numbers it draws how far the share of rows below each predicted quantile is from what it
@@ -92,7 +99,7 @@ def calibration(post: Posterior, name: str | None = None, *, seed: int | None = 
         band = "95% of calibrated models"
     else:
         bins, _ = found.reliability()
-        axes.vlines(bins.expected, *bins.by_chance(), linewidth=5, color=_look.BLUE, alpha=0.25)
+        axes.vlines(bins.expected, *bins.by_chance(), linewidth=5, color=theme.BLUE, alpha=0.25)
         axes.plot([0, 1], [0, 1], **panels.REFERENCE)
         axes.plot(bins.expected, bins.seen, marker="o", ms=4, **_OBSERVED)
         axes.set(xlabel="predicted probability", ylabel="observed frequency")
@@ -105,7 +112,7 @@ def calibration(post: Posterior, name: str | None = None, *, seed: int | None = 
 
 def residuals(
     post: Posterior, name: str | None = None, *, limit: int | None = 12, seed: int | None = 0
-) -> _look.Figure:
+) -> theme.Figure:
     """Quantile residuals against the fitted value, each predictor and the order of the rows.
 
     If the model is right they are independent standard normals, in any family. The points are those
@@ -124,7 +131,7 @@ def residuals(
     figure, grid = panels.grid(len(chosen), 1.9, 0.45)
     for axes, panel in zip(grid, chosen, strict=True):
         shown = rng.permutation(len(panel.x))[:_POINTS]
-        axes.plot(panel.x[shown], panel.residuals[shown], ".", ms=2.5, mew=0, color=_look.MUTED)
+        axes.plot(panel.x[shown], panel.residuals[shown], ".", ms=2.5, mew=0, color=theme.MUTED)
         axes.axhline(0, **panels.REFERENCE)
         if panel.labels:
             axes.bar(panel.centres, 2 * panel.reach, bottom=-panel.reach, **_BAR)
@@ -138,7 +145,7 @@ def residuals(
             panels.value_axis(axes, (panel.x.min(), panel.x.max()), False)
         panels.title(axes, panel.name)
     entries = [
-        (panels.line(marker=".", ls="", color=_look.MUTED), "quantile residual"),
+        (panels.line(marker=".", ls="", color=theme.MUTED), "quantile residual"),
         (panels.line(**_OBSERVED), "mean"),
         (Patch(**_BAR), "95% of means"),
     ]
@@ -175,17 +182,17 @@ def _compare_counts(axes: Axes, observed: np.ndarray, replicated: np.ndarray) ->
     middles, rows = (edges[1:] + edges[:-1]) / 2, len(observed) * (edges[1] - edges[0])
     simulated = [rows * masses(values, edges) for values in replicated]
     low, median, high = np.quantile(simulated, [0.025, 0.5, 0.975], axis=0)
-    dot: Style = {"color": _look.INK, "marker": "o", "ms": 4 if len(middles) < 30 else 3, "ls": ""}
+    dot: Style = {"color": theme.INK, "marker": "o", "ms": 4 if len(middles) < 30 else 3, "ls": ""}
     axes.bar(middles, median, 0.85 * np.diff(edges), **_BAR)
-    axes.vlines(middles, low, high, color=_look.BLUE, linewidth=1.5)
+    axes.vlines(middles, low, high, color=theme.BLUE, linewidth=1.5)
     axes.plot(middles, rows * masses(observed, edges), clip_on=False, zorder=3, **dot)
     panels.value_axis(axes, (edges[0] + 0.5, edges[-1] - 0.5), True, ticks=9)
     panels.remark_hidden(axes, observed, view)
-    _look.literal(axes.set_ylabel(""), "rows")
+    theme.literal(axes.set_ylabel(""), "rows")
     return [
         (panels.line(**dot), "observed"),
         (Patch(**_BAR), "simulated median"),
-        (panels.line(color=_look.BLUE), "95% of simulations"),
+        (panels.line(color=theme.BLUE), "95% of simulations"),
     ]
 
 
@@ -201,5 +208,5 @@ def _compare_statistic(
     share = np.mean(values >= value)
     return [
         (panels.line(**_OBSERVED), f"observed: {value:.4g}"),
-        (panels.line(color=_look.BLUE), f"simulated: {share:.1%} are at least as large"),
+        (panels.line(color=theme.BLUE), f"simulated: {share:.1%} are at least as large"),
     ]

@@ -9,31 +9,35 @@ import numpy as np
 from matplotlib.patches import Patch
 from scipy import ndimage
 
-from .. import _look
-from ..distributions import Censored
-from ..errors import ModelError, generator, require_probability
-from ..modelling import Model
-from ..modelling.data import Frame, as_array, named_arrays
-from ..modelling.forward import draw_site, in_chunks, run_forward
-from ..modelling.prediction import program_for
-from ..modelling.sites import Observation, Program
-from ..posterior import Posterior
-from ..posterior.censoring import Censoring
-from ..posterior.outcomes import as_numbers, numeric_levels, outcome, require_posterior, thinned
-from ..posterior.predictors import short_name
-from . import panels
-from .elements import is_discrete
-from .panels import Entry, Style
-from .population import population
-from .smoothing import padded, span
+from jigo.criticism import (
+    Censoring,
+    as_numbers,
+    numeric_levels,
+    outcome,
+    require_posterior,
+    short_name,
+    thinned,
+)
+from jigo.data import Frame, as_array, named_arrays
+from jigo.distributions import Censored
+from jigo.errors import ModelError, generator, require_probability
+from jigo.ir import Observation, Program, ancestral_sample, draw_site, in_chunks
+from jigo.modelling import Model
+from jigo.plots import panels, theme
+from jigo.plots.elements import is_discrete
+from jigo.plots.panels import Entry, Style
+from jigo.plots.population import population
+from jigo.plots.smoothing import padded, span
+from jigo.posterior import Posterior
+from jigo.prediction import program_for
 
 _GRID, _DRAWS, _MOST_ROWS, _MOST_POINTS = 81, 4000, 500, 5000
 _CENTRE_DRAWS = 1000
 #: Chunks of draws are this much smaller than usual, to leave room for numerical integration.
 _ROOM = 8
-_NEW: Style = {"color": _look.BLUE, "alpha": 0.13, "linewidth": 0}
-_CENTRE: Style = {"color": _look.BLUE, "alpha": 0.33, "linewidth": 0}
-_DOT: Style = {"color": _look.INK, "marker": "o", "mew": 0, "ls": ""}
+_NEW: Style = {"color": theme.BLUE, "alpha": 0.13, "linewidth": 0}
+_CENTRE: Style = {"color": theme.BLUE, "alpha": 0.33, "linewidth": 0}
+_DOT: Style = {"color": theme.INK, "marker": "o", "mew": 0, "ls": ""}
 
 
 def regression(
@@ -45,7 +49,7 @@ def regression(
     at: Mapping[str, Any] | None = None,
     prob: float = 0.95,
     seed: int | None = 0,
-) -> _look.Figure:
+) -> theme.Figure:
     """The expected outcome along a predictor, its credible band, and a band for new observations.
 
     Args:
@@ -106,9 +110,9 @@ def regression(
     kind, centre, new = _simulate(post, program, drawn, rows, weights, rng)
     observed, new = as_numbers(post.model, observed), as_numbers(post.model, new)
 
-    figure = _look.figure(6.0, 3.4 + panels.FOOTER, layout="none")
+    figure = theme.figure(6.0, 3.4 + panels.FOOTER, layout="none")
     axes, discrete = (
-        _look.add_axes(figure, 0.85, panels.FOOTER + 0.45, 4.95, 2.75),
+        theme.add_axes(figure, 0.85, panels.FOOTER + 0.45, 4.95, 2.75),
         is_discrete(new),
     )
     tails, percent = [(1 - prob) / 2, 0.5, (1 + prob) / 2], f"{100 * prob:g}%"
@@ -121,7 +125,7 @@ def regression(
     size = np.clip(30 / np.sqrt(len(values)), 1.3, 3.5)
     entries: list[Entry] = [
         (panels.line(**_DOT, ms=3), "data"),
-        (panels.line(color=_look.BLUE), kind),
+        (panels.line(color=theme.BLUE), kind),
         (Patch(**_CENTRE), f"{percent} for the {kind}"),
     ]
     # A band from 0 to 1 says nothing about a binary outcome.
@@ -129,15 +133,15 @@ def regression(
         axes.fill_between(grid, bottom, top, step="mid" if discrete else None, **_NEW)
         entries.append((Patch(**_NEW), f"{percent} for new data"))
     axes.fill_between(grid, low, high, **_CENTRE)
-    axes.plot(grid, middle, color=_look.BLUE, linewidth=1.5, zorder=3)
+    axes.plot(grid, middle, color=theme.BLUE, linewidth=1.5, zorder=3)
     shown = np.random.default_rng(0).permutation(len(values))[:_MOST_POINTS]
     axes.plot(values[shown], observed[shown], ms=size, alpha=0.65, **_DOT)
     ends = *span(observed), *span(np.r_[bottom, top]), *span(middle)
     view = padded((min(ends), max(ends)))
     axes.set(xlim=padded((grid[0], grid[-1]), 0.02), ylim=view)
     panels.remark_hidden(axes, observed[~np.isnan(observed)], view)
-    _look.literal(axes.set_xlabel(""), label)
-    _look.literal(axes.set_ylabel(""), site.name)
+    theme.literal(axes.set_xlabel(""), label)
+    theme.literal(axes.set_ylabel(""), site.name)
     return panels.footer(figure, entries, note)
 
 
@@ -248,7 +252,7 @@ def _simulate(
     """
     count = int(np.clip(10_000_000 // site.shape[0], 100, _DRAWS))
     wanted = Program({p.name: p for p in program.parameters}, program.levels)
-    draws = run_forward(wanted, thinned(post, count).pooled(), count, rng)
+    draws = ancestral_sample(wanted, thinned(post, count).pooled(), count, rng)
     # Some means take numerical integration, and one set of draws along the grid is smooth anyway.
     stride = -(-count // _CENTRE_DRAWS)
     parameters = {name: x[::stride] for name, x in draws.items()}

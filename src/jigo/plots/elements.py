@@ -7,9 +7,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..errors import ModelError, require_count
-from ..posterior import Posterior
-from ..posterior.outcomes import require_posterior
+from jigo.criticism import require_posterior
+from jigo.errors import ModelError, require_count
+from jigo.posterior import Posterior
 
 Names = str | Iterable[str] | None
 #: A positive element whose 95% quantile is this many times its median is drawn as a logarithm.

@@ -4,12 +4,11 @@ from itertools import pairwise
 
 import numpy as np
 
-from .. import _look
-from ..errors import require_probability
-from ..posterior import Posterior
-from . import panels
-from .elements import Names, choose
-from .panels import Style
+from jigo.errors import require_probability
+from jigo.plots import panels, theme
+from jigo.plots.elements import Names, choose
+from jigo.plots.panels import Style
+from jigo.posterior import Posterior
 
 _ROW = 0.17
 #: More rows than this share the height of so many, and only some have a label.
@@ -24,7 +23,7 @@ def forest(
     prob: float = 0.95,
     sort: bool = False,
     reference: float | None = None,
-) -> _look.Figure:
+) -> theme.Figure:
     """The median, the central half and a central interval of every element, one to a row.
 
     Args:
@@ -51,11 +50,11 @@ def forest(
     rows = np.arange(len(elements)) + variable * (stride if crowded else 0.5)
     figure, axes = panels.single(6.0, 0.55 + _ROW * max(rows[-1] / stride + 1, 3))
     weight = max(1 / stride, 0.15) if crowded else 1
-    thin: Style = {"color": _look.BLUE, "linewidth": 1.0, "alpha": 0.35 if crowded else 1}
-    thick: Style = {"color": _look.BLUE, "linewidth": 3.2}
-    dot: Style = {"marker": "o", "ms": 4.2, "mfc": "white", "mec": _look.INK, "mew": 0.9, "ls": ""}
+    thin: Style = {"color": theme.BLUE, "linewidth": 1.0, "alpha": 0.35 if crowded else 1}
+    thick: Style = {"color": theme.BLUE, "linewidth": 3.2}
+    dot: Style = {"marker": "o", "ms": 4.2, "mfc": "white", "mec": theme.INK, "mew": 0.9, "ls": ""}
     if crowded:
-        dot |= {"ms": 1.8, "mfc": _look.INK, "mew": 0}
+        dot |= {"ms": 1.8, "mfc": theme.INK, "mew": 0}
     for ends, style in (((low, high), thin), ((lower, upper), thick)):
         axes.hlines(rows, *ends, **style).set_linewidth(max(weight * style["linewidth"], 0.6))
     axes.plot(median, rows, **dot)
@@ -66,14 +65,14 @@ def forest(
     axes.set_yticks(rows[labelled], [""] * len(labelled))
     # The formatter sets each label's text again at every drawing, so it gets the literal form.
     texts = [
-        _look.literal(text, panels.shorten(elements[order[k]].label, 3)).get_text()
+        theme.literal(text, panels.shorten(elements[order[k]].label, 3)).get_text()
         for text, k in zip(axes.get_yticklabels(), labelled, strict=True)
     ]
     axes.set_yticklabels(texts)
     axes.set_ylim(rows[-1] + 0.8 * stride, -0.8 * stride)
     axes.tick_params(axis="y", length=3 * crowded)
     axes.spines["left"].set_visible(False)
-    axes.grid(axis="x", color=_look.FAINT, linewidth=0.6)
+    axes.grid(axis="x", color=theme.FAINT, linewidth=0.6)
     axes.set_axisbelow(True)
     entries = [
         (panels.line(**dot), "median"),

@@ -6,19 +6,16 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from .. import _look
-from ..errors import ModelError, generator, require_probability
-from ..modelling.forward import run_forward
-from ..modelling.graph import depends
-from ..modelling.sites import Deterministic, Parameter, Program
-from ..posterior import Posterior
-from . import panels
-from .elements import Element, Names, choose
-from .panels import REFERENCE, Style
-from .smoothing import Span, bar_edges, span
+from jigo.errors import ModelError, generator, require_probability
+from jigo.ir import Deterministic, Parameter, Program, ancestral_sample, depends
+from jigo.plots import panels, theme
+from jigo.plots.elements import Element, Names, choose
+from jigo.plots.panels import REFERENCE, Style
+from jigo.plots.smoothing import Span, bar_edges, span
+from jigo.posterior import Posterior
 
-_INTERVAL: Style = {"color": _look.INK, "linewidth": 2.2, "solid_capstyle": "butt"}
-_MEDIAN: Style = {"marker": "o", "ms": 4.5, "mfc": "white", "mec": _look.INK, "ls": ""}
+_INTERVAL: Style = {"color": theme.INK, "linewidth": 2.2, "solid_capstyle": "butt"}
+_MEDIAN: Style = {"marker": "o", "ms": 4.5, "mfc": "white", "mec": theme.INK, "ls": ""}
 _PRIOR_DRAWS, _MOST_VALUES = 20_000, 5_000_000
 #: The view reaches towards the prior by at most this many widths of the posterior on each side.
 _REACH = 1.25
@@ -26,7 +23,7 @@ _REACH = 1.25
 
 def density(
     post: Posterior, names: Names = None, *, prob: float = 0.95, limit: int | None = 12
-) -> _look.Figure:
+) -> theme.Figure:
     """The marginal posterior of each element, with its median and central interval.
 
     Args:
@@ -58,7 +55,7 @@ def density(
 
 def prior_posterior(
     post: Posterior, names: Names = None, *, limit: int | None = 12, seed: int | None = 0
-) -> _look.Figure:
+) -> theme.Figure:
     """Each element's posterior over its marginal prior, on one scale of density.
 
     The view follows the posterior, so a vague prior is a low, level line. An element whose prior
@@ -94,7 +91,7 @@ def prior_posterior(
             panels.remark(axes, "prior cannot be simulated" if proper else "improper prior")
         panels.title(axes, element.label)
         panels.density_axes(axes, view, discrete)
-    entries = [(panels.line(**REFERENCE), "prior"), (panels.line(color=_look.BLUE), "posterior")]
+    entries = [(panels.line(**REFERENCE), "prior"), (panels.line(color=theme.BLUE), "posterior")]
     return panels.footer(figure, entries, note)
 
 
@@ -144,5 +141,5 @@ def _prior_draws(
         if site.name in names and _parents(program, site) <= draws.keys():
             part = Program({n: program.sites[n] for n in [*draws, site.name]}, program.levels)
             with contextlib.suppress(ModelError):
-                draws = run_forward(part, draws, count, rng)
+                draws = ancestral_sample(part, draws, count, rng)
     return draws

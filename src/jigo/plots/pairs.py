@@ -2,21 +2,20 @@
 
 import numpy as np
 
-from .. import _look
-from ..errors import ModelError
-from ..posterior import Posterior
-from . import panels
-from .elements import Element, Names, choose
-from .panels import FOOTER, Style
-from .smoothing import Span, span
+from jigo.errors import ModelError
+from jigo.plots import panels, theme
+from jigo.plots.elements import Element, Names, choose
+from jigo.plots.panels import FOOTER, Style
+from jigo.plots.smoothing import Span, span
+from jigo.posterior import Posterior
 
-_DRAW: Style = {"color": _look.BLUE, "marker": "o", "mew": 0, "ls": ""}
-_DIVERGENT: Style = {"color": _look.VERMILION, "marker": "X", "mew": 0.3, "mec": "white", "ls": ""}
+_DRAW: Style = {"color": theme.BLUE, "marker": "o", "mew": 0, "ls": ""}
+_DIVERGENT: Style = {"color": theme.VERMILION, "marker": "X", "mew": 0.3, "mec": "white", "ls": ""}
 _MOST_POINTS = 4000
 _LEFT, _BOTTOM, _GAP = 0.8, FOOTER + 0.45, 0.12
 
 
-def pair(post: Posterior, names: Names = None, *, limit: int | None = 5) -> _look.Figure:
+def pair(post: Posterior, names: Names = None, *, limit: int | None = 5) -> theme.Figure:
     """A scatter plot of every two elements, with divergent draws marked, below their densities.
 
     Whole numbers are jittered. Of more than 4,000 draws an even selection is drawn, and every
@@ -42,12 +41,12 @@ def pair(post: Posterior, names: Names = None, *, limit: int | None = 5) -> _loo
     views = [_view(element, diverged) for element in elements]
 
     side = max(1.25, 4.2 / count)
-    figure = _look.figure(_LEFT + count * side + 0.1, _BOTTOM + count * side, layout="none")
+    figure = theme.figure(_LEFT + count * side + 0.1, _BOTTOM + count * side, layout="none")
     dots: Style = _DRAW | {"ms": 1.3 + 0.5 * side, "alpha": min(0.8, 11 / len(shown) ** 0.5)}
     crosses: Style = _DIVERGENT | {"ms": 3.2 + side}
     for row, column in zip(*np.tril_indices(count), strict=True):
         corner = _LEFT + column * side, _BOTTOM + (count - 1 - row) * side
-        axes = _look.add_axes(figure, *corner, side - _GAP, side - _GAP)
+        axes = theme.add_axes(figure, *corner, side - _GAP, side - _GAP)
         across, up, x, y = elements[column], elements[row], values[column], values[row]
         if row == column:
             panels.draw_marginal(axes, across.draws, across.discrete, fill=0.2)
@@ -62,9 +61,9 @@ def pair(post: Posterior, names: Names = None, *, limit: int | None = 5) -> _loo
         axes.xaxis.offsetText.set_visible(row == count - 1)
         axes.yaxis.offsetText.set_visible(column == 0)
         if row == count - 1:
-            _look.literal(axes.set_xlabel(""), panels.shorten(across.label, side))
+            theme.literal(axes.set_xlabel(""), panels.shorten(across.label, side))
         if column == 0 < row:
-            _look.literal(axes.set_ylabel(""), panels.shorten(up.label, side))
+            theme.literal(axes.set_ylabel(""), panels.shorten(up.label, side))
             axes.yaxis.set_label_coords(-0.55 / (side - _GAP), 0.5)
     entries = [(panels.line(**_DRAW, ms=3), f"{len(shown):,} draws")]
     if diverged.size:

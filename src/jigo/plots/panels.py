@@ -13,30 +13,30 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from .. import _look
-from .smoothing import Span, bar_edges, is_point, masses, padded, smooth, span
+from jigo.plots import theme
+from jigo.plots.smoothing import Span, bar_edges, is_point, masses, padded, smooth, span
 
 Style = dict[str, Any]
 Entry = tuple[Artist, str]
 
-SMALL: Style = {"size": _look.FONT_SIZE - 1.5, "color": _look.MUTED}
-REFERENCE: Style = {"color": _look.MUTED, "linestyle": (0, (4, 2)), "linewidth": 1.0}
+SMALL: Style = {"size": theme.FONT_SIZE - 1.5, "color": theme.MUTED}
+REFERENCE: Style = {"color": theme.MUTED, "linestyle": (0, (4, 2)), "linewidth": 1.0}
 #: Inches below a grid for its legend and its note.
 FOOTER = 0.45
 _CHARACTERS_PER_INCH = 12
 _LEAST_WIDTH = 4.6
 
 
-def grid(count: int, height: float = 1.55, left: float = 0.2) -> tuple[_look.Figure, list[Axes]]:
+def grid(count: int, height: float = 1.55, left: float = 0.2) -> tuple[theme.Figure, list[Axes]]:
     """`count` titled panels in rows of up to three, each `height` inches with its margins."""
     columns = 2 if count == 4 else min(count, 3)
     rows, width = -(-count // columns), max(2.4, _LEAST_WIDTH / columns)
     height *= 1.5 if count == 1 else 1
-    figure = _look.figure(columns * width, rows * height + FOOTER, layout="none")
+    figure = theme.figure(columns * width, rows * height + FOOTER, layout="none")
     panels = []
     for row, column in (divmod(k, columns) for k in range(count)):
         corner = column * width + left, FOOTER + (rows - 1 - row) * height + 0.32
-        panels.append(_look.add_axes(figure, *corner, width - left - 0.2, height - 0.65))
+        panels.append(theme.add_axes(figure, *corner, width - left - 0.2, height - 0.65))
     return figure, panels
 
 
@@ -48,32 +48,32 @@ def shorten(label: str, inches: float) -> str:
 
 def title(axes: Axes, label: str) -> None:
     # Giving y spares Matplotlib from measuring the axes to place the title.
-    text = axes.set_title("", loc="left", y=1, pad=4, size=_look.FONT_SIZE, color=_look.INK)
-    _look.literal(text, shorten(label, axes.bbox.width / axes.figure.dpi))
+    text = axes.set_title("", loc="left", y=1, pad=4, size=theme.FONT_SIZE, color=theme.INK)
+    theme.literal(text, shorten(label, axes.bbox.width / axes.figure.dpi))
 
 
 def remark(axes: Axes, words: str) -> None:
     """Small print in the top right corner."""
-    _look.literal(
+    theme.literal(
         axes.text(1, 1, "", transform=axes.transAxes, ha="right", va="top", **SMALL), words
     )
 
 
-def footer(figure: _look.Figure, entries: Sequence[Entry], note: str = "") -> _look.Figure:
+def footer(figure: theme.Figure, entries: Sequence[Entry], note: str = "") -> theme.Figure:
     """Put a legend and a note in the lowest `FOOTER` inches."""
     if entries:
-        _look.add_legend(figure, entries, 0.33 if note else 0.25)
+        theme.add_legend(figure, entries, 0.33 if note else 0.25)
     if note:
         text = figure.text(0.5, 0.08 / figure.get_figheight(), "", ha="center", **SMALL)
-        _look.literal(text, shorten(note, 1.45 * figure.get_figwidth()))
+        theme.literal(text, shorten(note, 1.45 * figure.get_figwidth()))
     return figure
 
 
-def single(width: float, height: float) -> tuple[_look.Figure, Axes]:
+def single(width: float, height: float) -> tuple[theme.Figure, Axes]:
     """One axes whose margins follow its labels, above a footer."""
-    figure, share = _look.figure(width, height + FOOTER), FOOTER / (height + FOOTER)
+    figure, share = theme.figure(width, height + FOOTER), FOOTER / (height + FOOTER)
     figure.set_layout_engine("constrained", rect=(0, share, 1, 1 - share), w_pad=0.1, h_pad=0.06)
-    return figure, _look.style(figure.add_subplot())
+    return figure, theme.style(figure.add_subplot())
 
 
 def line(**style: Any) -> Line2D:
@@ -103,7 +103,7 @@ def draw_marginal(
 ) -> None:
     """The distribution of `values` as a curve or as steps, shaded with the opacity `fill`."""
     values, view = values.ravel(), span(values)
-    style = {"color": _look.BLUE, "linewidth": 1.3, **style}
+    style = {"color": theme.BLUE, "linewidth": 1.3, **style}
     if not np.isfinite(values).any():
         return
     if discrete:

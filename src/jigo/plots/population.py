@@ -6,12 +6,9 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from ..modelling import Model
-from ..modelling.graph import Node, ancestors, depends, nodes_in
-from ..modelling.rewrites.rows import columns, group_rows
-from ..modelling.sites import Observation
-from ..posterior.outcomes import by_row
-from ..posterior.predictors import Predictor
+from jigo.criticism import Predictor, by_row
+from jigo.ir import Node, Observation, ancestors, columns, depends, group_rows, nodes_in
+from jigo.modelling import Model
 
 _MOST_GROUPS = 60
 

@@ -1,5 +1,5 @@
-"""Draws, their diagnostics, and predictions from them."""
+"""The result of inference: draws, their summary, and predictions."""
 
-from jigo.posterior.posterior import Posterior
+import lazy_loader
 
-__all__ = ["Posterior"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

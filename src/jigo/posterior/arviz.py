@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jigo.errors import printable
-from jigo.modelling.sites import Program, Site
+from jigo.ir import Program, Site
 from jigo.posterior.summary import spelt
 from jigo.storage import Group
 

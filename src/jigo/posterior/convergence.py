@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from jigo.diagnostics import MIN_DRAWS, Diagnostics
 from jigo.errors import name_some
-from jigo.posterior.diagnostics import MIN_DRAWS, Diagnostics
 from jigo.posterior.posterior import Posterior
 
 #: The thresholds of Vehtari et al. (2021).

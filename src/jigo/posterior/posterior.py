@@ -9,15 +9,13 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
+from jigo.diagnostics import Diagnostics, diagnose
 from jigo.errors import ModelError, generator, printable, require_probability
+from jigo.ir import Deterministic, Observation, Site, ancestral_sample, derived, require_room
 from jigo.modelling import Model
-from jigo.modelling.exchangeability import new_levels
-from jigo.modelling.forward import derived, run_forward
-from jigo.modelling.prediction import program_for, require_same_sketches, sketches
-from jigo.modelling.sites import Deterministic, Observation, Site, require_room
 from jigo.posterior import summary
-from jigo.posterior.diagnostics import Diagnostics, diagnose
-from jigo.posterior.outline import NO_CODE, Outline
+from jigo.posterior.model_stub import NO_CODE, ModelStub
+from jigo.prediction import new_levels, program_for, require_same_sketches, sketches
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -98,7 +96,7 @@ class Posterior(Mapping[str, np.ndarray]):
         if name not in self:
             is_outcome = isinstance(sites.get(name), Observation)
             hint = " Outcomes come from .predict()." if is_outcome else ""
-            if isinstance(self.model, Outline) and name in self.model.left_out:
+            if isinstance(self.model, ModelStub) and name in self.model.left_out:
                 hint = " It was too large to save: jg.load(path, model=my_model) computes it."
             raise KeyError(f"There is no variable {name!r}. Choose from {list(self)}.{hint}")
         return sites[name]
@@ -168,7 +166,7 @@ class Posterior(Mapping[str, np.ndarray]):
         groups are drawn from their population, and are returned too, after those of the known ones.
         The result's `new_groups` names them.
         """
-        if isinstance(self.model, Outline):
+        if isinstance(self.model, ModelStub):
             raise ModelError(NO_CODE)
         if self._mismatch:
             raise ModelError(
@@ -181,7 +179,7 @@ class Posterior(Mapping[str, np.ndarray]):
         program = program_for(self.model, data, self._last_draw())
         wanted = [site for name, site in program.sites.items() if name not in known]
         require_room(wanted, self._count, "Predict some of the rows at a time.")
-        draws = run_forward(program, known, self._count, generator(seed))
+        draws = ancestral_sample(program, known, self._count, generator(seed))
         # A formula's outcome is modelled as codes, and predicted as the numbers they stand for.
         draws = getattr(self.model, "decoded", dict)(draws)
         result = Prediction(

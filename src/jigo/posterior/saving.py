@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from jigo import storage
-from jigo.modelling.sites import Deterministic, Parameter
-from jigo.posterior import identity
+from jigo.ir import Deterministic, Parameter
+from jigo.posterior import model_record
 from jigo.posterior.arviz import to_groups
-from jigo.posterior.outline import Outline
+from jigo.posterior.model_stub import ModelStub
 from jigo.posterior.posterior import Posterior
 from jigo.posterior.summary import LARGEST_DERIVED
 from jigo.storage import Tree
@@ -29,7 +29,7 @@ def save(post: Posterior, path: storage.FilePath, derived: str | Iterable[str] |
         "type": post._TYPE,
         "method": post.method,
         "backend": post.backend,
-        "model": identity.describe(post, continuation or {}),
+        "model": model_record.describe(post, continuation or {}),
         "parameters": post.parameters,
         "draws": draws,
         "stats": post.stats,
@@ -43,7 +43,7 @@ def save(post: Posterior, path: storage.FilePath, derived: str | Iterable[str] |
 def restore(contents: Tree, kind: type[Posterior]) -> Posterior:
     """The posterior with an outline of its model."""
     draws, stats = dict(contents["draws"]), dict(contents["stats"])
-    model = Outline(contents["model"], draws)
+    model = ModelStub(contents["model"], draws)
     sizes = {x.shape[:2] for x in [*draws.values(), *stats.values()]}
     names = {site.name for site in model.program.of(Parameter)}
     if len(sizes) != 1 or names != set(contents["parameters"]):
@@ -61,11 +61,11 @@ def restore(contents: Tree, kind: type[Posterior]) -> Posterior:
 def attach(post: Posterior, given: Any) -> None:
     """Give a restored posterior the model that it came from, as a Model or as its function."""
     outline = post.model
-    assert isinstance(outline, Outline)
-    model = identity.bound(given, outline.record)
-    if not isinstance(model, Outline):
-        model = identity.with_stored_levels(model, outline.record)
-        post._mismatch = identity.require_same(model, outline.record, _last(post))
+    assert isinstance(outline, ModelStub)
+    model = model_record.bound(given, outline.record)
+    if not isinstance(model, ModelStub):
+        model = model_record.with_stored_levels(model, outline.record)
+        post._mismatch = model_record.require_same(model, outline.record, _last(post))
         post.model = model
         # The model may define them otherwise by now.
         post._draws = {name: post[name] for name in post.parameters}
@@ -80,7 +80,7 @@ def _affordable(post: Posterior) -> list[str]:
     sizes = {site.name: math.prod(site.shape) for site in post.model.program.of(Deterministic)}
     room = max(_DERIVED_ROOM, sum(post[name].size for name in post.parameters))
     for name in sorted(sizes, key=sizes.__getitem__):
-        if sizes[name] > LARGEST_DERIVED and not isinstance(post.model, Outline):
+        if sizes[name] > LARGEST_DERIVED and not isinstance(post.model, ModelStub):
             room -= sizes[name] * post.chains * post.draws
             if room < 0:
                 del sizes[name]

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from jigo.diagnostics import Diagnostics, mcse
 from jigo.errors import printable, visible
-from jigo.modelling.sites import Site
-from jigo.posterior.diagnostics import Diagnostics, mcse
+from jigo.ir import Site
 
 if TYPE_CHECKING:
     import pandas as pd

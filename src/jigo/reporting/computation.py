@@ -7,11 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jigo.diagnostics import LARGEST_RELIABLE_K
 from jigo.errors import ModelError
 from jigo.plots.smoothing import padded
-from jigo.posterior import Posterior
-from jigo.posterior.convergence import APPROXIMATE, limits, verdict
-from jigo.posterior.pareto import LARGEST_RELIABLE_K
+from jigo.posterior import APPROXIMATE, Posterior, limits, verdict
 from jigo.reporting.charts import Chart
 from jigo.reporting.wording import Finding, number, shortened
 

@@ -8,25 +8,32 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from jigo.errors import ModelError, name_some
-from jigo.inference.cross_validation import predict_left_out
-from jigo.modelling.graph import depends
-from jigo.modelling.sites import Factor, Observation
-from jigo.plots.smoothing import bar_edges, padded, span
-from jigo.posterior import Posterior
-from jigo.posterior.calibration import Calibration, Frequencies, calibrate
-from jigo.posterior.censoring import Censoring
-from jigo.posterior.conflict import conflicts
-from jigo.posterior.loo import LeftOut, leave_one_out, name_rows
-from jigo.posterior.outcomes import at_most, outcome, present_rows, restricted, support_of
-from jigo.posterior.predictive import (
+from jigo.criticism import (
+    Calibration,
+    Censoring,
+    Frequencies,
+    LeftOut,
+    at_most,
+    calibrate,
     categories,
+    cdf_limits,
+    conflicts,
+    leave_one_out,
+    name_rows,
     observed_values,
+    outcome,
+    present_rows,
     replicates,
+    restricted,
+    support_of,
     tabulate,
     usual_statistics,
 )
-from jigo.posterior.quantiles import cdf_limits
+from jigo.errors import ModelError, name_some
+from jigo.inference import predict_left_out
+from jigo.ir import Factor, Observation, depends
+from jigo.plots.smoothing import bar_edges, padded, span
+from jigo.posterior import Posterior
 from jigo.reporting.charts import Chart
 from jigo.reporting.computation import Figure
 from jigo.reporting.patterns import Patterns, patterns

@@ -9,8 +9,7 @@ import numpy as np
 
 from jigo.distributions import Distribution
 from jigo.errors import ModelError, name_some
-from jigo.modelling.graph import Node, ancestors
-from jigo.modelling.sites import Deterministic, Factor, Observation, Parameter, Program, Site
+from jigo.ir import Deterministic, Factor, Node, Observation, Parameter, Program, Site, ancestors
 from jigo.posterior import Posterior
 from jigo.reporting.wording import counted
 

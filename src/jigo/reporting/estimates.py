@@ -10,9 +10,7 @@ import numpy as np
 
 from jigo.plots.elements import is_discrete
 from jigo.plots.smoothing import Span, bar_edges, is_point, masses, padded, smooth, span
-from jigo.posterior import Posterior
-from jigo.posterior.convergence import APPROXIMATE, limits
-from jigo.posterior.summary import LARGEST_DERIVED, spelt
+from jigo.posterior import APPROXIMATE, LARGEST_DERIVED, Posterior, limits, spelt
 from jigo.reporting.charts import Chart
 from jigo.reporting.wording import counted, number, shortened
 

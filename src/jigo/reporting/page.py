@@ -13,9 +13,9 @@ import jinja2
 import numpy as np
 
 from jigo import storage
+from jigo.criticism import present_rows, require_posterior
 from jigo.errors import printable, require_probability
 from jigo.posterior import Posterior
-from jigo.posterior.outcomes import present_rows, require_posterior
 from jigo.reporting.computation import computation
 from jigo.reporting.criticism import criticise
 from jigo.reporting.description import describe

@@ -6,12 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jigo.modelling.sites import Observation
+from jigo.criticism import FITTED, ORDER, PREVIOUS, Panel, Test, name_rows, present_rows, residuals
+from jigo.ir import Observation
 from jigo.plots.smoothing import padded
 from jigo.posterior import Posterior
-from jigo.posterior.loo import name_rows
-from jigo.posterior.outcomes import present_rows
-from jigo.posterior.residuals import FITTED, ORDER, PREVIOUS, Panel, Test, residuals
 from jigo.reporting.charts import Chart
 from jigo.reporting.wording import shortened
 

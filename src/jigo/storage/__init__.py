@@ -1,21 +1,5 @@
-"""The versioned file format. Each type of result says what it keeps there."""
+"""The versioned file format."""
 
-from jigo.storage.atomic import FilePath, as_path, replacing
-from jigo.storage.container import VERSION, Stored, interpreting, read, write
-from jigo.storage.netcdf import Group
-from jigo.storage.trees import Record, Tree, Unstorable
+import lazy_loader
 
-__all__ = [
-    "VERSION",
-    "FilePath",
-    "Group",
-    "Record",
-    "Stored",
-    "Tree",
-    "Unstorable",
-    "as_path",
-    "interpreting",
-    "read",
-    "replacing",
-    "write",
-]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

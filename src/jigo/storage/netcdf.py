@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from jigo.memory import require_memory
+from jigo.runtime import require_memory
 
 _UNITS = {"D": "days", "s": "seconds", "us": "microseconds", "ns": "nanoseconds"}
 

@@ -12,8 +12,8 @@ from jax import lax
 
 from jigo.compiler.algebra import apply, is_power_of_two, is_relaxed, relaxed_rounding
 from jigo.compiler.expressions import Expr, node, number, values_of
+from jigo.compiler.lowering import Context, Unsupported, rule
 from jigo.compiler.operations import OPERATIONS
-from jigo.compiler.read import Context, Unsupported, rule
 from jigo.compiler.rules.bits import Bits
 from jigo.compiler.tensors import Tensor, elementwise
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from jigo.compiler.algebra import apply
 from jigo.compiler.expressions import Expr
-from jigo.compiler.read import Context, Unsupported, rule
+from jigo.compiler.lowering import Context, Unsupported, rule
 from jigo.compiler.tensors import Coordinates, Known, Tensor, elementwise
 
 

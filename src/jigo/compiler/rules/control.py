@@ -11,19 +11,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from jigo.compiler.algebra import apply, hoisted, linear
-from jigo.compiler.expressions import (
-    Buffer,
-    Expr,
-    Index,
-    Result,
-    Scope,
-    Term,
-    dense,
-    load,
-    node,
-)
-from jigo.compiler.read import Context, Unsupported, read, rule
-from jigo.compiler.routines import Branch, Carry, Repeat, Write
+from jigo.compiler.control_flow import Branch, Carry, Repeat, Write
+from jigo.compiler.expressions import Buffer, Expr, Index, Result, Scope, Term, dense, load, node
+from jigo.compiler.lowering import Context, Unsupported, read, rule
 from jigo.compiler.tensors import (
     SHORT,
     Known,

@@ -13,8 +13,8 @@ from jax import lax
 
 from jigo.compiler.algebra import apply, index_of, linear
 from jigo.compiler.expressions import TOP, Expr, Index, number
+from jigo.compiler.lowering import Context, Unsupported, rule
 from jigo.compiler.operations import IDENTITIES
-from jigo.compiler.read import Context, Unsupported, rule
 from jigo.compiler.tensors import (
     Coordinates,
     Known,

@@ -14,9 +14,9 @@ import numpy as np
 from jax import lax
 
 from jigo.compiler.algebra import apply, relaxed_rounding
+from jigo.compiler.control_flow import Call
 from jigo.compiler.expressions import Buffer, Expr, Index, Table, number
-from jigo.compiler.read import Context, Unsupported, read, rule
-from jigo.compiler.routines import Call
+from jigo.compiler.lowering import Context, Unsupported, read, rule
 from jigo.compiler.rules.views import reshaped, transposed
 from jigo.compiler.tensors import (
     Coordinates,

@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 
 from jigo.compiler.algebra import apply
-from jigo.compiler.read import Context, Unsupported, rule
+from jigo.compiler.lowering import Context, Unsupported, rule
 from jigo.compiler.tensors import Coordinates, Known, Tensor, assemble, elementwise, pieces
 
 _REDUCTIONS = {

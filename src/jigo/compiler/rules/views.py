@@ -10,7 +10,7 @@ import numpy as np
 
 from jigo.compiler.algebra import apply, linear
 from jigo.compiler.expressions import Expr, Index, number
-from jigo.compiler.read import Context, rule
+from jigo.compiler.lowering import Context, rule
 from jigo.compiler.tensors import (
     Coordinates,
     Known,

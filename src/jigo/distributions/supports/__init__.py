@@ -3,8 +3,12 @@
 A support says which values a distribution can take, and which values a parameter may have.
 """
 
-from .matrix import cholesky_factor, correlation_cholesky, positive_definite
-from .scalar import (
+from jigo.distributions.supports.matrix import (
+    cholesky_factor,
+    correlation_cholesky,
+    positive_definite,
+)
+from jigo.distributions.supports.scalar import (
     Circular,
     ExtendedReal,
     Integers,
@@ -20,7 +24,7 @@ from .scalar import (
     real,
     unit_interval,
 )
-from .vector import (
+from jigo.distributions.supports.vector import (
     Counts,
     OrderedVectors,
     Product,

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from .. import ops
-from ..ops import Array, Shape, diagonal, transpose
-from ..special import LOG_2
-from .scalar import TOLERANCE, Support
+from jigo.distributions import ops
+from jigo.distributions.ops import Array, Shape, diagonal, transpose
+from jigo.distributions.special import LOG_2
+from jigo.distributions.supports.scalar import TOLERANCE, Support
 
 
 def _side(length: int) -> int:

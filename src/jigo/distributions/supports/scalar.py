@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ...errors import ModelError
-from .. import ops
-from ..ops import Array, Shape
-from ..special import LOG_2
+from jigo.distributions import ops
+from jigo.distributions.ops import Array, Shape
+from jigo.distributions.special import LOG_2
+from jigo.errors import ModelError
 
 # Wide enough for values that were normalised in float32.
 TOLERANCE = 1e-6

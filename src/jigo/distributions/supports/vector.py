@@ -6,11 +6,19 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...errors import ModelError
-from .. import ops
-from ..ops import Array, Shape
-from ..special import log_sigmoids
-from .scalar import TOLERANCE, Interval, Support, count, partly_infinite, positive, real
+from jigo.distributions import ops
+from jigo.distributions.ops import Array, Shape
+from jigo.distributions.special import log_sigmoids
+from jigo.distributions.supports.scalar import (
+    TOLERANCE,
+    Interval,
+    Support,
+    count,
+    partly_infinite,
+    positive,
+    real,
+)
+from jigo.errors import ModelError
 
 
 class Vectors(Support):

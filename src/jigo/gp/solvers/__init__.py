@@ -1,11 +1,11 @@
 """The linear algebra of a Gaussian process, several ways behind one interface."""
 
-from .base import Conditioned, Observations, SingularError, Solver, with_jitter
-from .block_kalman import BlockKalman, state_space_solver
-from .exact import Exact
-from .sgpr import SGPR
-from .state_space import StateSpace
-from .vecchia import Vecchia
+from jigo.gp.solvers.base import Conditioned, Observations, SingularError, Solver, with_jitter
+from jigo.gp.solvers.block_kalman import BlockKalman, state_space_solver
+from jigo.gp.solvers.exact import Exact
+from jigo.gp.solvers.sgpr import SGPR
+from jigo.gp.solvers.state_space import StateSpace
+from jigo.gp.solvers.vecchia import Vecchia
 
 __all__ = [
     "SGPR",

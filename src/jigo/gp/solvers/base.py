@@ -6,9 +6,9 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
-from ...errors import ModelError
-from ..covariance import Covariance
-from ..kernel import Kernel
+from jigo.errors import ModelError
+from jigo.gp.covariance import Covariance
+from jigo.gp.kernel import Kernel
 
 #: Fractions of the mean prior variance that are added to the noise, in turn, until one works.
 JITTERS = (0.0, 1e-10, 1e-8, 1e-6)

@@ -19,16 +19,24 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
-from ...errors import ModelError
-from ...memory import require_memory
-from ..covariance import TILE, Covariance
-from ..kernel import Kernel
-from ..routine import spans
-from ..threads import blas_threads
-from .base import BLOCK, Conditioned, Evidence, Observations, SingularError, Solver, require_pivots
-from .exact import whiten
-from .semiseparable import Block, form, states
-from .state_space import Ordering, StateSpace
+from jigo.errors import ModelError
+from jigo.gp.covariance import TILE, Covariance
+from jigo.gp.jit import spans
+from jigo.gp.kernel import Kernel
+from jigo.gp.solvers.base import (
+    BLOCK,
+    Conditioned,
+    Evidence,
+    Observations,
+    SingularError,
+    Solver,
+    require_pivots,
+)
+from jigo.gp.solvers.exact import whiten
+from jigo.gp.solvers.semiseparable import Block, form, states
+from jigo.gp.solvers.state_space import Ordering, StateSpace
+from jigo.gp.threads import blas_threads
+from jigo.runtime import require_memory
 
 #: Time and memory grow with the square of the states, so no more than this are taken on.
 MOST_STATES = 1000

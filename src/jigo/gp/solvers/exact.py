@@ -10,11 +10,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import blas, lapack
 
-from ...memory import require_memory
-from ..covariance import Covariance
-from ..kernel import Kernel
-from ..routine import spans
-from .base import (
+from jigo.gp.covariance import Covariance
+from jigo.gp.jit import spans
+from jigo.gp.kernel import Kernel
+from jigo.gp.solvers.base import (
     BLOCK,
     Conditioned,
     Evidence,
@@ -23,6 +22,7 @@ from .base import (
     Solver,
     require_pivots,
 )
+from jigo.runtime import require_memory
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,10 @@ from collections.abc import Callable
 import numpy as np
 from scipy.spatial import KDTree
 
-from ..kernel import Constant, Kernel, Product, Sum
-from ..kernels import Stationary, White
-from ..routine import spans
-from .base import BLOCK
+from jigo.gp.jit import spans
+from jigo.gp.kernel import Constant, Kernel, Product, Sum
+from jigo.gp.kernels import Stationary, White
+from jigo.gp.solvers.base import BLOCK
 
 _LEAF = 32
 #: The tree for the rows from s on holds the first s × this, so most of it comes before them.

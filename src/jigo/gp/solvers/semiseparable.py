@@ -19,9 +19,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import ive
 
-from ..kernel import Constant, Kernel, Pair, Product, Sum
-from ..kernels import RBF, Linear, Matern, Periodic, White
-from .markov import STATIONARY
+from jigo.gp.kernel import Constant, Kernel, Pair, Product, Sum
+from jigo.gp.kernels import RBF, Linear, Matern, Periodic, White
+from jigo.gp.solvers.kalman import STATIONARY
 
 #: An RBF's bumps in one length scale, and on each side of a time. Both leave errors near 1e-16.
 _DENSITY, _REACH = 2.7, 17

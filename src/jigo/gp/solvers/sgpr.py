@@ -15,11 +15,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import blas, cho_solve, lapack, solve_triangular
 
-from ...errors import require_count
-from ..covariance import Covariance
-from ..kernel import Kernel
-from ..routine import spans
-from .base import (
+from jigo.errors import require_count
+from jigo.gp.covariance import Covariance
+from jigo.gp.jit import spans
+from jigo.gp.kernel import Kernel
+from jigo.gp.solvers.base import (
     BLOCK,
     Conditioned,
     Evidence,
@@ -28,7 +28,7 @@ from .base import (
     Solver,
     require_pivots,
 )
-from .exact import whiten
+from jigo.gp.solvers.exact import whiten
 
 #: Inducing points are chosen among this many rows at most.
 _CANDIDATES = 10_000

@@ -14,13 +14,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ...compiler import Runner
-from ...distributions.ops import Array
-from ..covariance import Covariance
-from ..kernel import Kernel, Structure
-from ..routine import compiled, fill, spans
-from .base import BLOCK, Conditioned, Evidence, Observations, Solver, require_pivots
-from .markov import System, components
+from jigo.compiler import Runner
+from jigo.distributions.ops import Array
+from jigo.gp.covariance import Covariance
+from jigo.gp.jit import compiled, fill, spans
+from jigo.gp.kernel import Kernel, Structure
+from jigo.gp.solvers.base import BLOCK, Conditioned, Evidence, Observations, Solver, require_pivots
+from jigo.gp.solvers.kalman import System, components
 
 #: Not a power of two, for which the arrays of one chunk would compete for the same cache lines.
 _CHUNK = 2040

@@ -14,13 +14,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from ...errors import require_count
-from ...machine import available_cores
-from ..covariance import Covariance
-from ..kernel import Kernel
-from ..routine import spans
-from . import neighbours
-from .base import (
+from jigo.errors import require_count
+from jigo.gp.covariance import Covariance
+from jigo.gp.jit import spans
+from jigo.gp.kernel import Kernel
+from jigo.gp.solvers import neighbours
+from jigo.gp.solvers.base import (
     BLOCK,
     Conditioned,
     Evidence,
@@ -29,8 +28,9 @@ from .base import (
     require_pivots,
     with_jitter,
 )
-from .exact import Exact
-from .lanes import LANES, condition_last
+from jigo.gp.solvers.batched_conditionals import LANES, condition_last
+from jigo.gp.solvers.exact import Exact
+from jigo.runtime import available_cores
 
 #: A quarter of the work holds Python's lock, so more threads than this would only queue for it.
 _MOST_THREADS = 4

@@ -1,0 +1,12 @@
+from .centring import CentringFit as CentringFit
+from .elbo import Search as Search
+from .evaluation import BatchEvaluator as BatchEvaluator
+from .evaluation import LogDensity as LogDensity
+from .evaluation import find_starts as find_starts
+from .gaussian import Gaussian as Gaussian
+from .gaussian import NotCurved as NotCurved
+from .gaussian import at_mode as at_mode
+from .modes import Mode as Mode
+from .modes import Objective as Objective
+from .smc import Tempered as Tempered
+from .smc import Tempering as Tempering

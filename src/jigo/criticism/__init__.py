@@ -1,0 +1,5 @@
+"""Model criticism: predictive checks, leave-one-out, residuals and prior conflict."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

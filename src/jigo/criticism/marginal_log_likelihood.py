@@ -1,0 +1,63 @@
+"""The likelihood of a row with a discrete label summed out.
+
+Given its own label, a row says so much about that label that its importance ratios are wild, and
+wrong where the row rules some labels out. The exact sum over labels has neither fault.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jigo.ir import (
+    ComponentTerms,
+    Evaluator,
+    Observation,
+    Parameter,
+    Program,
+    log_prob,
+    split_sums,
+    terms_with,
+    value_range,
+)
+from jigo.modelling import Model
+from jigo.passes import FEW_STATES
+
+
+def label_of(model: Model, site: Observation) -> Parameter | None:
+    """The one discrete parameter behind an outcome, if its elements can be summed separately."""
+    sums = [found for found in model.sums if site in found.terms]
+    if len(sums) != 1 or len(sums[0].parameters) != 1 or sums[0].states > FEW_STATES:
+        return None
+    (label,) = sums[0].parameters
+    return label if sums[0].count == label.node.size else None
+
+
+def summed_out(
+    program: Program, site: Observation, label: Parameter, values: Mapping[str, Any]
+) -> Any:
+    """log p(row | the other rows, the other parameters) for each row of `site`."""
+    count, (low, high) = label.node.size, value_range(program, label)
+    units = {label.node: np.arange(count).reshape(label.shape)}
+    sites = [term for term in terms_with(program, label.node.depends) if term is not site]
+    others = ComponentTerms(split_sums(sites), units, count)
+    owners = np.broadcast_to(ComponentTerms([site], units, count).owners[site], site.batch_shape)
+
+    def of_mates(each: Any) -> Any:
+        return jnp.zeros(count + 1).at[owners].add(each)[owners] - each
+
+    def at(step: Any) -> tuple[Any, Any]:
+        state = jnp.broadcast_to(low + step, label.shape).astype(label.node.dtype)
+        replay = Evaluator({**values, label.name: state})
+        each = log_prob.pointwise(site, replay)
+        possible = each > -np.inf
+        rest = others.log_densities(replay)[0][owners] + of_mates(jnp.where(possible, each, 0.0))
+        rest = jnp.where(of_mates(1.0 - possible) > 0, -np.inf, rest)
+        return jnp.where(possible, each, -np.inf), jnp.where(owners < 0, 0.0, rest)
+
+    each, rest = jax.vmap(at)(np.arange(np.max(high - low) + 1))
+    return jax.nn.logsumexp(each + rest, 0) - jax.nn.logsumexp(rest, 0)

@@ -1,0 +1,191 @@
+"""The log likelihood of each row under each draw, a few rows at a time.
+
+The whole matrix may be far too large to hold: a million rows by 4,000 draws take 32 GB. So the
+outcome's arguments are read as formulas for one row, and compiled to a kernel that takes row
+numbers and runs along the draws.
+"""
+
+from __future__ import annotations
+
+import functools
+import gc
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import jax
+import numpy as np
+
+from jigo.compiler import Kernel, trace
+from jigo.criticism.marginal_log_likelihood import label_of, summed_out
+from jigo.criticism.outcomes import by_row, restricted
+from jigo.ir import (
+    Evaluator,
+    Node,
+    Observation,
+    Parameter,
+    Program,
+    RowExpr,
+    Value,
+    columns,
+    derive,
+    in_chunks,
+    log_prob,
+    of_parameters,
+    parts,
+    pick,
+)
+from jigo.posterior import Posterior
+from jigo.runtime import single_threaded_blas
+
+#: A block has about this many values, so that it stays in cache while it is used.
+_BLOCK = 2**17
+#: Blocks that go to a thread together.
+_TASK = 4
+#: A stretch of rows keeps at most this many values that vary with the draw, and this many rows.
+_TABLE, _LONGEST_STRETCH = 2**23, 2**18
+
+Draws = Mapping[str, np.ndarray]
+#: Gives a new array of shape (row, draw) for a range of the rows in a stretch.
+Reader = Callable[[slice], np.ndarray]
+
+
+def visit_blocks(
+    post: Posterior,
+    site: Observation,
+    rows: np.ndarray,
+    visit: Callable[[np.ndarray, np.ndarray], None],
+    threads: int = 1,
+) -> None:
+    """Call `visit(at, block)` with the log likelihood, of shape (row, draw), of all `rows[at]`.
+
+    `rows` are flat positions in the outcome's batch. The block may be overwritten.
+    """
+    count = post.chains * post.draws
+    height = min(max(_BLOCK // count, 1), len(rows))
+    plain = not site.event_ndim and site.shape and label_of(post.model, site) is None
+    stretches = _compiled(post, site, rows, height) if plain else _written(post, site, rows)
+
+    def work(at: np.ndarray, read: Reader, first: int) -> None:
+        for start in range(first, min(first + _TASK * height, len(at)), height):
+            block = slice(start, min(start + height, len(at)))
+            visit(at[block], read(block))
+
+    with ThreadPoolExecutor(threads) as pool:
+        for at, read in stretches:
+            # The threads of BLAS would fight with these, and make a small product far slower.
+            with single_threaded_blas():
+                list(pool.map(functools.partial(work, at, read), range(0, len(at), _TASK * height)))
+            del read
+
+
+def _table(node: Node, positions: np.ndarray, draws: Draws) -> np.ndarray:
+    """The elements of `node` at flat `positions`, with shape (element, draw)."""
+    count = len(next(iter(draws.values())))
+    if node.step is None:
+        return np.ascontiguousarray(draws[node.name].reshape(count, -1)[:, positions].T)
+    table = np.empty((len(positions), count), node.dtype)
+    for at, values in in_chunks(derive(lambda x: x.ravel()[positions], node), draws, count, 0):
+        table[:, at] = values.T
+    return table
+
+
+def as_written(program: Program, site: Observation, label: Parameter | None) -> Value:
+    """The log likelihood of each row as a part of the graph, with any `label` summed out."""
+    if label is None:
+        return of_parameters(program, lambda values: log_prob.pointwise(site, Evaluator(values)))
+    return of_parameters(program, functools.partial(summed_out, program, site, label))
+
+
+def _written(post: Posterior, site: Observation, rows: np.ndarray) -> Iterator[Any]:
+    """The likelihood as the model states it, for vector outcomes and summed-out labels."""
+    draws, count = post.pooled(), post.chains * post.draws
+    label = label_of(post.model, site)
+    pieces = min(-(-len(rows) * count // (4 * _TABLE)), len(rows))
+    for stretch in np.array_split(np.arange(len(rows)), pieces):
+        # A label is summed out of the whole outcome, so each stretch then evaluates all of it.
+        apart = label is None and pieces > 1
+        part = restricted(site, rows[stretch]) if apart else site
+        value = as_written(post.model.program, part, label)
+        positions = np.arange(len(stretch)) if apart else rows[stretch]
+        if isinstance(value, Node):
+            yield stretch, _table(value, positions, draws).__getitem__
+        else:
+            yield stretch, value.reshape(-1, 1)[positions].repeat(count, 1).__getitem__
+
+
+def _compiled(post: Posterior, site: Observation, rows: np.ndarray, height: int) -> Iterator[Any]:
+    draws, count = post.pooled(), post.chains * post.draws
+    distribution, y = by_row(site, rows), np.ravel(site.value)[rows]  # type: ignore[arg-type]
+    varying = columns(jax.tree.leaves(distribution))
+    lookups: list[Any] = [part.column for part in varying if part.source]
+
+    def halved(at: np.ndarray) -> Iterator[np.ndarray]:
+        needed = (np.count_nonzero(np.bincount(column[at].ravel())) for column in lookups)
+        if len(at) == 1 or (len(at) <= _LONGEST_STRETCH and sum(needed) * count <= _TABLE):
+            yield at
+        else:
+            for half in np.array_split(at, 2):
+                yield from halved(half)
+
+    # In the order of their groups, many rows share few effects.
+    widest = max(lookups, key=np.ptp, default=rows).reshape(len(rows), -1)
+    for at in halved(np.argsort(widest[:, 0], kind="stable")):
+        yield at, _reader(_Stretch(distribution, at, draws), y[at], height, count)
+        if len(at) < len(rows):
+            # A compilation leaves cycles that hold its tables.
+            gc.collect()
+
+
+class _Stretch:
+    """A distribution of formulas on some rows, and the draws of what those look up.
+
+    Attributes:
+        tables: for each lookup, the values that it needs, with shape (element, draw).
+    """
+
+    def __init__(self, distribution: Any, rows: np.ndarray, draws: Draws) -> None:
+        self._distribution = distribution
+        self.tables: list[np.ndarray] = []
+        self._leaves: dict[RowExpr, tuple[np.ndarray, int | None]] = {}
+        for part in parts(jax.tree.leaves(distribution)):
+            if part.column is None:
+                continue
+            column = part.column[rows] if part.varies else part.column
+            if part.source is None:
+                self._leaves[part] = column, None
+            else:
+                positions, places = np.unique(column, return_inverse=True)
+                self._leaves[part] = places.reshape(column.shape), len(self.tables)
+                self.tables.append(_table(part.source, positions, draws))
+
+    def distribution(self, rows: Any, tables: list[Any]) -> Any:
+        """At these rows of the stretch, given one draw of each table."""
+
+        @functools.cache
+        def value(formula: RowExpr) -> Any:
+            if formula.function:
+                return formula.function(*map(value, formula.operands))
+            column, table = self._leaves[formula]
+            column = pick(column, rows) if len(column) > 1 else column
+            return column if table is None else pick(tables[table], column)
+
+        return jax.tree.map(value, self._distribution)
+
+
+def _reader(stretch: _Stretch, y: np.ndarray, height: int, count: int) -> Reader:
+    def block(numbers: Any) -> Any:
+        rows = numbers.astype(int)
+
+        def one(tables: list[Any]) -> Any:
+            return log_prob.of_data(stretch.distribution(rows, tables), pick(y, rows))
+
+        return jax.vmap(one, 1, 1, axis_size=count)(stretch.tables)
+
+    kernel = Kernel(trace(block, [(height,)]), 1)
+
+    def read(at: slice) -> np.ndarray:
+        numbers = np.minimum(np.arange(at.start, at.start + height), at.stop - 1)
+        return kernel(numbers)[0][: at.stop - at.start]
+
+    return read

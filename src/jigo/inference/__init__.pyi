@@ -1,0 +1,16 @@
+from .common import cached_kernel as cached_kernel
+from .cross_validation import compare as compare
+from .cross_validation import coverage as coverage
+from .cross_validation import loo as loo
+from .cross_validation import predict_left_out as predict_left_out
+from .gaussian_approximations import LaplacePosterior as LaplacePosterior
+from .gaussian_approximations import VariationalPosterior as VariationalPosterior
+from .gaussian_approximations import laplace as laplace
+from .gaussian_approximations import variational as variational
+from .many import sample_many as sample_many
+from .optimization import optimize as optimize
+from .sampling import extend as extend
+from .sampling import sample as sample
+from .sampling import sample_unwarned as sample_unwarned
+from .sequential_monte_carlo import TemperedPosterior as TemperedPosterior
+from .sequential_monte_carlo import smc as smc

@@ -1,0 +1,166 @@
+"""Sets of discrete elements that are independent of one another given everything else."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jigo.distributions import Distribution
+from jigo.ir import log_prob
+from jigo.ir.dependence import Dependence, inputs_of
+from jigo.ir.graph import Evaluator, Node, depends
+from jigo.ir.sites import Parameter, Site, Variable
+
+
+class ComponentTerms:
+    """Terms of the log density, each element of which belongs to at most one of `count` units.
+
+    `units` gives the unit of each element of some nodes, or -1 for an element that stays put. The
+    caller has proved that no element of a term is reached from two units.
+    """
+
+    def __init__(self, sites: Sequence[Site], units: Mapping[Node, np.ndarray], count: int) -> None:
+        self.count, reach = count, Dependence(units)
+        self.owners: dict[Site, np.ndarray] = {}
+        for site in sites:
+            self.owners[site] = np.array(0) if count == 1 else _owners(site, reach, units)
+
+    def log_densities(self, replay: Evaluator, priors_only: bool = False) -> tuple[Any, Any]:
+        """The sum of the terms of each unit, and that of the terms that belong to none."""
+        by_unit, rest = jnp.zeros(self.count), jnp.zeros(())
+        for site, owners in self.owners.items():
+            if priors_only and not isinstance(site, Parameter):
+                continue
+            each = _each(site, replay)
+            if (owners < 0).any():
+                rest += jnp.sum(jnp.where(owners < 0, each, 0.0))
+            if (owners >= 0).any():
+                by_unit += self._by_unit(each, owners)
+        return by_unit, rest
+
+    def _by_unit(self, each: Any, owners: np.ndarray) -> Any:
+        if not owners.ndim:
+            return jnp.where(np.arange(self.count) == owners, jnp.sum(each), 0.0)
+        runs, uneven = divmod(owners.size, self.count)
+        if not uneven and (owners.reshape(-1, runs) == np.arange(self.count)[:, None]).all():
+            return each.reshape(-1, runs).sum(1)
+        return jnp.zeros(self.count + 1).at[owners % (self.count + 1)].add(each)[:-1]
+
+
+def _owners(site: Site, reach: Dependence, units: Mapping[Node, np.ndarray]) -> np.ndarray:
+    if (sources := reach.of_term(site)) is not None:
+        return sources.max(-1)
+    bits = depends(inputs_of(site))
+    return np.array(max(x.max() for node, x in units.items() if node.depends & bits))
+
+
+def _each(site: Site, replay: Evaluator) -> Any:
+    """The pointwise log density. An invalid argument rules out its own row, and no other."""
+    if not isinstance(site, Variable):
+        return log_prob.pointwise(site, replay).astype(float)
+    distribution = replay(site.distribution)
+    valid = _valid(distribution.aligned(len(site.batch_shape)), len(site.batch_shape))
+
+    def guarded(leaf: Any, trailing: int) -> Any:
+        # An invalid row has no weight, but zero times the NaN in its gradient would still be NaN.
+        varies = isinstance(leaf, jax.core.Tracer) and not trailing
+        return jnp.where(valid, leaf, jax.lax.stop_gradient(leaf)) if varies else leaf
+
+    def guarding(tree: Any) -> Any:
+        return distribution.map_batch(guarded) if tree is site.distribution else replay(tree)
+
+    return jnp.where(valid, log_prob.pointwise(site, guarding), -np.inf)  # type: ignore[arg-type]
+
+
+def _valid(distribution: Distribution, ndim: int) -> Any:
+    """`distribution.valid()` for each element of its batch."""
+    if not ndim:
+        return jnp.asarray(distribution.valid())
+    leaves, tree = jax.tree.flatten(distribution)
+    rows = {k: leaf for k, leaf in enumerate(leaves) if len(leaf) != 1}
+
+    def one(row: Mapping[int, Any]) -> Any:
+        parts = [row[k] if k in row else leaf[0, ...] for k, leaf in enumerate(leaves)]
+        return _valid(jax.tree.unflatten(tree, parts), ndim - 1)
+
+    return jax.vmap(one)(rows) if rows else one({})[None]
+
+
+class FactorGraph:
+    """Which of `size` variables meet in an element of a term.
+
+    `numbers` gives the variable that each element of some nodes belongs to, or -1.
+    """
+
+    def __init__(
+        self, numbers: Mapping[Node, np.ndarray], sites: Sequence[Site], size: int
+    ) -> None:
+        self.size, reach = size, Dependence(numbers)
+        #: Each row lists elements that meet. A list that is too long to trace is one row.
+        self._meetings: list[np.ndarray] = []
+        self.sparse = True
+        for site in sites:
+            if (sources := reach.of_term(site)) is None:
+                bits = depends(inputs_of(site))
+                sources = np.concatenate(
+                    [x.ravel() for n, x in numbers.items() if n.depends & bits]
+                )
+                self.sparse = False
+            if sources.shape[-1] > 1:
+                self._meetings.append(sources.reshape(-1, sources.shape[-1]))
+
+    @property
+    def linked(self) -> bool:
+        return bool(self._meetings)
+
+    def _graph(self, pairs: Iterator[tuple[np.ndarray, np.ndarray]]) -> Any:
+        from scipy import sparse
+
+        edges = np.concatenate([np.stack(np.broadcast_arrays(*p)).reshape(2, -1) for p in pairs], 1)
+        edges = edges[:, (edges >= 0).all(0)]
+        return sparse.csr_array((np.ones(edges.shape[1]), tuple(edges)), (self.size, self.size))
+
+    @functools.cached_property
+    def components(self) -> np.ndarray:
+        """For each element, the number of the set that it is linked to, directly or not."""
+        if not self._meetings:
+            return np.arange(self.size)
+        from scipy.sparse import csgraph
+
+        graph = self._graph((rows, rows.max(1, keepdims=True)) for rows in self._meetings)
+        return csgraph.connected_components(graph, directed=False)[1].astype(int)
+
+    def colours(self) -> np.ndarray:
+        """For each element a small number, which differs from those of the elements it meets."""
+        if not self.sparse:
+            return np.arange(self.size)
+        if not self._meetings:
+            return np.zeros(self.size, int)
+        graph = self._graph((rows[:, :, None], rows[:, None, :]) for rows in self._meetings)
+        starts, neighbours, colours = (
+            graph.indptr.tolist(),
+            graph.indices.tolist(),
+            [-1] * self.size,
+        )
+        for element in range(self.size):
+            taken = {colours[k] for k in neighbours[starts[element] : starts[element + 1]]}
+            colours[element] = min(set(range(len(taken) + 1)) - taken)
+        return np.array(colours)
+
+
+class ParameterGraph(FactorGraph):
+    """The factor graph of the elements of some parameters, numbered in order."""
+
+    def __init__(self, parameters: Sequence[Parameter], sites: Sequence[Site]) -> None:
+        self.parameters, size = parameters, sum(site.node.size for site in parameters)
+        super().__init__(self.split(np.arange(size)), sites, size)
+
+    def split(self, flat: np.ndarray) -> dict[Node, np.ndarray]:
+        nodes = [site.node for site in self.parameters]
+        parts = np.split(flat, np.cumsum([node.size for node in nodes])[:-1])
+        return {node: x.reshape(node.shape) for node, x in zip(nodes, parts, strict=True)}

@@ -1,0 +1,176 @@
+"""A traced model as a graph, in which whatever depends on data alone is a NumPy array."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend import core
+
+from jigo.compiler import bind, eval_constant, postorder, unwrap_jaxpr
+from jigo.runtime import float64
+
+
+@dataclass(eq=False)
+class Step:
+    """One of JAX's primitives applied to `inputs`."""
+
+    equation: core.JaxprEqn
+    inputs: Sequence[Value]
+
+    @property
+    def name(self) -> str:
+        return self.equation.primitive.name
+
+
+@dataclass(eq=False)
+class Node:
+    """An array that depends on parameters: a parameter itself, or one output of a step."""
+
+    shape: tuple[int, ...]
+    dtype: Any
+    #: One bit for each parameter that it depends on.
+    depends: int
+    step: Step | None = field(default=None, repr=False)
+    output: int = 0
+    name: str = ""
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def made_by(self, *primitives: str) -> Sequence[Value]:
+        """The inputs of the step that made it, if that was one of `primitives`."""
+        return self.step.inputs if self.step and self.step.name in primitives else ()
+
+
+Value = Node | np.ndarray
+
+
+def nodes_in(tree: Any) -> list[Node]:
+    return [leaf for leaf in jax.tree.leaves(tree) if isinstance(leaf, Node)]
+
+
+def depends(tree: Any) -> int:
+    """The bits of the parameters that anything in `tree` depends on."""
+    bits = 0
+    for node in nodes_in(tree):
+        bits |= node.depends
+    return bits
+
+
+def ancestors(nodes: Iterable[Node], known: Any = ()) -> Iterable[Node]:
+    """`nodes` and all that they are made from, sources first, stopping at `known` ones."""
+
+    def below(node: Node) -> list[Node]:
+        return nodes_in(node.step.inputs) if node.step and node not in known else []
+
+    return postorder(nodes, below)
+
+
+def apply(equation: core.JaxprEqn, inputs: Sequence[Value]) -> list[Value]:
+    bits = depends(list(inputs))
+    if not bits:
+        return eval_constant(equation, inputs)
+    same_type = equation.primitive.name == "convert_element_type"
+    if same_type and equation.params["new_dtype"] == inputs[0].dtype:
+        return [inputs[0]]
+    step = Step(equation, inputs)
+    types: list[Any] = [variable.aval for variable in equation.outvars]
+    return [Node(kind.shape, kind.dtype, bits, step, k) for k, kind in enumerate(types)]
+
+
+Apply = Callable[[core.JaxprEqn, Sequence[Value]], list[Value]]
+
+
+def flatten(
+    program: Any, arguments: Sequence[Value], apply: Apply = apply, source: Any = None
+) -> list[Value]:
+    """The outputs of a jaxpr as a graph, with its nested jitted functions opened up.
+
+    Their steps take the `source` of the call, which is the line that the user wrote.
+    """
+    jaxpr, constants = unwrap_jaxpr(program)
+    values: dict[Any, Value] = dict(zip(jaxpr.constvars, map(_known, constants), strict=True))
+    values.update(zip(jaxpr.invars, arguments, strict=True))
+
+    def value(atom: Any) -> Value:
+        kind = atom.aval
+        return np.asarray(atom.val, kind.dtype) if isinstance(atom, core.Literal) else values[atom]
+
+    for equation in jaxpr.eqns:
+        inputs = list(map(value, equation.invars))
+        equation = equation if source is None else equation.replace(source_info=source)
+        if equation.primitive.name == "jit":
+            outputs = flatten(equation.params["jaxpr"], inputs, apply, equation.source_info)
+        else:
+            outputs = apply(equation, inputs)
+        values.update(zip(equation.outvars, outputs, strict=True))
+    return list(map(value, jaxpr.outvars))
+
+
+def _known(constant: Any) -> Any:
+    """A copy, since the owner of a global array may change it later."""
+    is_key = jax.dtypes.issubdtype(getattr(constant, "dtype", float), jax.dtypes.prng_key)
+    return constant if is_key else np.array(constant)
+
+
+def derive(function: Callable[..., Any], *arguments: Value) -> Value:
+    """Extend the graph by `function(*arguments)`."""
+    types = (jax.ShapeDtypeStruct(value.shape, value.dtype) for value in arguments)
+    with float64():
+        return flatten(jax.make_jaxpr(function)(*types), arguments)[0]
+
+
+def derive_tree(function: Callable[..., Any], *arguments: Any) -> Any:
+    """`derive` for pytrees, such as distributions. The function sees known leaves as they are."""
+    nodes = nodes_in(arguments)
+
+    def of_arrays(*arrays: Any) -> Any:
+        given = dict(zip(nodes, arrays, strict=True))
+        return function(*jax.tree.map(lambda x: given[x] if isinstance(x, Node) else x, arguments))
+
+    types = (jax.ShapeDtypeStruct(node.shape, node.dtype) for node in nodes)
+    with float64():
+        program, shapes = jax.make_jaxpr(of_arrays, return_shape=True)(*types)
+        return jax.tree.unflatten(jax.tree.structure(shapes), flatten(program, nodes))
+
+
+class Evaluator:
+    """Evaluates parts of the graph, each once, for given values of the parameters.
+
+    Traced values are replayed through JAX, and NumPy values are worked out on the spot.
+    """
+
+    def __init__(self, parameters: Mapping[str, Any]) -> None:
+        self.parameters = parameters
+        self._values: dict[Node, Any] = {}
+        self._outputs: dict[Step, list[Any]] = {}
+
+    def __call__(self, tree: Any) -> Any:
+        """`tree`, which may be a distribution, with every node in it evaluated."""
+        for node in ancestors(nodes_in(tree), self._values):
+            if node not in self._values:
+                self._values[node] = self._evaluate(node)
+        return jax.tree.map(self._lookup, tree)
+
+    def _lookup(self, value: Any) -> Any:
+        return self._values[value] if isinstance(value, Node) else value
+
+    def _evaluate(self, node: Node) -> Any:
+        step = node.step
+        if step is None:
+            return self.parameters[node.name]
+        if step not in self._outputs:
+            inputs = list(map(self._lookup, step.inputs))
+            traced = any(isinstance(value, jax.core.Tracer) for value in inputs)
+            self._outputs[step] = (bind if traced else eval_constant)(step.equation, inputs)
+        return self._outputs[step][node.output]

@@ -1,0 +1,105 @@
+"""Fitting, for each hierarchical effect, the coordinate in which it is easiest to sample.
+
+An effect is `centre + spread * noise`, where the noise has a fixed prior and the centre and the
+spread depend on other coordinates. The rest of the model pulls on it with a gradient of about
+`intercept - precision * effect`. If that were exact, this coordinate would be a standard normal,
+independent of all others:
+
+    coordinate = noise * sqrt(1 + precision * spread**2)
+                 - spread * (intercept - precision * centre) / sqrt(1 + precision * spread**2)
+
+Zero precision is the non-centred form, and a large one the centred form. The map is a bijection
+for any values, so a poor fit costs speed and nothing else.
+
+The density takes all precisions and then all intercepts as its settings. Its report ends with all
+centres, spreads, noises, and slopes of the noise's log prior.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from jigo.mcmc.integrator import evaluate
+from jigo.mcmc.simd import call, compiled
+from jigo.mcmc.workspace import Workspace
+
+
+@compiled
+def _return_to(memory: Any, at: Workspace, point: int, count: int, draw: np.ndarray) -> None:
+    """A draw is a position, followed by the values of any parameters that it was conditioned on."""
+    for i in range(at.dimension):
+        memory[point + i] = draw[i]
+    for i in range(len(draw) - at.dimension):
+        memory[at.settings + 2 * count + i] = draw[at.dimension + i]
+
+
+@compiled
+def _report(memory: Any, at: Workspace, point: int, count: int, draw: np.ndarray) -> None:
+    _return_to(memory, at, point, count, draw)
+    call(at.report, memory, point, at.settings, at.reported, at.scratch)
+
+
+@compiled
+def refit_effects(
+    memory: Any,
+    at: Workspace,
+    point: int,
+    coordinates: np.ndarray,
+    table: int,
+    positions: np.ndarray,
+    gradients: np.ndarray,
+) -> None:
+    """Fit the map to these draws, and rewrite them and their gradients in its coordinates.
+
+    `table` is where the centres start in the report. `point` is used as working space.
+    """
+    count = len(coordinates)
+    centres, spreads, noises, slopes = table, table + count, table + 2 * count, table + 3 * count
+    # Weighted running means of the effect and the pull, and their sums of products.
+    weights, effects, pulls = np.zeros(count), np.zeros(count), np.zeros(count)
+    squares, products, strengths = np.zeros(count), np.zeros(count), np.zeros(count)
+    for t in range(len(positions)):
+        _report(memory, at, point, count, positions[t])
+        for j in range(count):
+            spread = memory[spreads + j]
+            stretch = 1 + memory[at.settings + j] * spread * spread
+            pull = (gradients[t, coordinates[j]] * math.sqrt(stretch) - memory[slopes + j]) / spread
+            effect = memory[centres + j] + spread * memory[noises + j]
+            weight = spread * spread / stretch
+            if weight > 0:
+                weights[j] += weight
+                away = effect - effects[j]
+                effects[j] += weight / weights[j] * away
+                surprise = pull - pulls[j]
+                pulls[j] += weight / weights[j] * surprise
+                strengths[j] += weight * surprise * (pull - pulls[j])
+                squares[j] += weight * away * (effect - effects[j])
+                products[j] += weight * away * (pull - pulls[j])
+    precisions, intercepts = squares, products
+    for j in range(count):
+        # The precision given the other coordinates, not the marginal one, which is far too small
+        # along a ridge. Where the data bind, the covariance is -1 in the long run.
+        floor = 0.5 * min(weights[j], math.sqrt(strengths[j] * squares[j]))
+        precision = strengths[j] / max(-products[j], floor)
+        intercept = pulls[j] + precision * effects[j]
+        if not math.isfinite(intercept):
+            precision, intercept = memory[at.settings + j], memory[at.settings + count + j]
+        precisions[j], intercepts[j] = (precision, intercept) if precision > 0 else (0.0, 0.0)
+
+    for t in range(len(positions)):
+        _report(memory, at, point, count, positions[t])
+        for j in range(count):
+            spread = memory[spreads + j]
+            root = math.sqrt(1 + precisions[j] * spread * spread)
+            shift = spread * (intercepts[j] - precisions[j] * memory[centres + j]) / root
+            positions[t, coordinates[j]] = memory[noises + j] * root - shift
+    for j in range(count):
+        memory[at.settings + j], memory[at.settings + count + j] = precisions[j], intercepts[j]
+    for t in range(len(positions)):
+        _return_to(memory, at, point, count, positions[t])
+        evaluate(memory, at, 0, point)
+        for i in range(at.dimension):
+            gradients[t, i] = memory[point + at.gradient + i]

@@ -1,0 +1,235 @@
+"""One chain from its start to its last draw, in compiled code that does not hold the GIL.
+
+All of a chain's state is in a few arrays. It can be advanced in slices of
+any length, on any thread, and gives the same draws.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from jigo.mcmc.centring import refit_effects
+from jigo.mcmc.hmc import fixed_transition
+from jigo.mcmc.integrator import evaluate, set_metric, widest
+from jigo.mcmc.metric import fit_metric
+from jigo.mcmc.nuts import DEEPEST, Transition, transition
+from jigo.mcmc.rng import uniform
+from jigo.mcmc.simd import SOURCES, call, compiled, pointer
+from jigo.mcmc.warmup import choose_start, least_depth, search_step_size
+from jigo.mcmc.workspace import Workspace
+from jigo.runtime import cached
+
+#: The settings of a run, and the progress of one chain.
+STATE = np.dtype(
+    [(name, np.int64) for name in ("warmup", "min_depth", "max_depth", "reported")]
+    + [(name, np.float64) for name in ("target_accept", "gradient_cost", "trajectory_length")]
+    + [(name, np.int64) for name in ("phase", "slot", "rank", "tuned", "window", "kept")]
+    + [(name, np.int64) for name in ("gradients", "since_refit", "troubles", "retreats")]
+    + [(name, np.float64) for name in ("step_size", "mean_log_step", "widest")]
+)
+#: What is recorded of each draw. The names are ArviZ's, but for the last.
+STATS = np.dtype(
+    [(name, np.float64) for name in ("lp", "energy", "acceptance_rate", "step_size")]
+    + [(name, np.int64) for name in ("n_steps", "tree_depth", "culprit")]
+)
+NEW, WARMING, SAMPLING, NO_START = range(4)
+#: With more instructions than this in a gradient, Ctrl-C does not wait for a transition to end.
+COSTLY = 1e6
+
+#: A Gaussian seldom gives such an energy error, so in warm-up one foretells divergences among the
+#: many more kept draws. Later retreats take a larger one.
+_TROUBLE = (4.5, 4.5, 10.0, 100.0)
+#: After trouble the step shrinks by this factor and is tried for this many more draws.
+_RETREAT, _TRIAL = 0.75, 60
+
+
+@compiled
+def _copy(source: np.ndarray, target: np.ndarray) -> None:
+    for i in range(len(source)):
+        target[i] = source[i]
+
+
+@compiled
+def _begin(
+    memory: Any,
+    at: Workspace,
+    state: Any,
+    region: np.ndarray,
+    effects: np.ndarray,
+    variances: np.ndarray,
+    rng: Any,
+) -> None:
+    if not choose_start(memory, at, region, effects, rng):
+        state.phase = NO_START
+        return
+    for i in range(at.dimension):
+        # The geometric mean of two guesses at the variance: the prior's and the gradient's.
+        slope = abs(memory[at.slots + at.gradient + i])
+        variances[i] = max(region[1, i] / max(slope, 1 / region[1, i]), 1e-40)
+    set_metric(memory, at, variances, np.empty((0, 0)), np.empty(0))
+    state.step_size = search_step_size(
+        memory, at, state.rank, at.slots, at.slots + at.slot_size, 0.5, rng
+    )
+    state.phase = WARMING if state.warmup else SAMPLING
+
+
+@compiled
+def _refit(
+    memory: Any,
+    at: Workspace,
+    state: Any,
+    effects: np.ndarray,
+    positions: np.ndarray,
+    gradients: np.ndarray,
+    variances: np.ndarray,
+    full: bool,
+    rng: Any,
+) -> None:
+    """Fit the effects' map and the metric to these draws, the last of which is the current one."""
+    point = at.slots + state.slot * at.slot_size
+    if len(effects):
+        table = at.reported + 1 + state.reported
+        refit_effects(memory, at, point, effects, table, positions, gradients)
+        state.gradients += len(positions)
+    positions, gradients = positions[:, : at.dimension], gradients[:, : at.dimension]
+    rank = at.largest_rank if full else 0
+    rows, eigenvalues = fit_metric(positions, gradients, variances, rank, state.gradient_cost, rng)
+    state.rank = set_metric(memory, at, variances, rows, eigenvalues)
+    state.widest = widest(memory, at, state.rank, positions)
+    evaluate(memory, at, state.rank, point)
+    if state.tuned < 50:
+        spare = at.slots + (0 if state.slot else at.slot_size)
+        state.step_size = search_step_size(
+            memory, at, state.rank, point, spare, state.step_size, rng
+        )
+    state.since_refit = state.troubles = 0
+
+
+@compiled
+def _tune_step(state: Any, moved: Transition) -> None:
+    """Steer the step size to the target acceptance, and then shrink it while trouble lasts."""
+    state.since_refit += 1
+    if state.tuned <= state.warmup:
+        statistic = moved.acceptance if state.tuned < 50 else moved.balance
+        gain = 3.0 / (state.since_refit + 3) ** 0.75
+        state.step_size = min(
+            state.step_size * math.exp(gain * (statistic - state.target_accept)), 3.0
+        )
+        # Later steps count for more in the mean.
+        change = math.log(state.step_size) - state.mean_log_step
+        state.mean_log_step += 2 * change / (state.since_refit + 1)
+    if state.retreats < len(_TROUBLE) and (state.since_refit > 10 or state.tuned > state.warmup):
+        state.troubles += moved.largest_error > _TROUBLE[state.retreats]
+    if state.tuned == state.warmup:
+        state.step_size = math.exp(state.mean_log_step)
+    if state.tuned == state.warmup + _TRIAL * state.retreats:
+        if state.troubles:
+            state.step_size *= _RETREAT
+            state.retreats += 1
+            state.troubles = 0
+        else:
+            state.phase = SAMPLING
+            state.min_depth = least_depth(state.widest, state.step_size) if state.window else 0
+
+
+@compiled
+def _keep(
+    memory: Any, at: Workspace, state: Any, moved: Transition, values: np.ndarray, stats: Any
+) -> None:
+    point = at.slots + state.slot * at.slot_size
+    call(at.report, memory, point, at.settings, at.reported, at.scratch)
+    for i in range(state.reported):
+        values[state.kept, i] = memory[at.reported + 1 + i]
+    stats.lp = memory[point + at.gradient - 1] - memory[at.reported]
+    stats.energy, stats.acceptance_rate = moved.energy, moved.acceptance
+    stats.step_size, stats.n_steps = state.step_size, moved.steps
+    stats.tree_depth, stats.culprit = moved.depth, moved.culprit
+    state.kept += 1
+
+
+def _compile(sources: str) -> Any:
+    @cached(name="sampler")
+    def advance(
+        workspace: np.ndarray,
+        at: Workspace,
+        states: np.ndarray,
+        region: np.ndarray,
+        effects: np.ndarray,
+        windows: np.ndarray,
+        history: np.ndarray,
+        values: np.ndarray,
+        stats: np.ndarray,
+        stream: np.ndarray,
+        budget: int,
+    ) -> None:
+        """Advance until `values` is full or about `budget` more gradients are spent."""
+        sources  # noqa: B018
+        memory, state, rng = pointer(workspace), states[0], pointer(stream)
+        positions, gradients, variances = history[0], history[1], history[0, -1, : at.dimension]
+        spans = np.empty((DEEPEST + 1, 3), np.int64)
+        limit = state.gradients + budget
+        saved, saved_stream = np.empty(at.slot_size), stream.copy()
+        if state.phase == NEW:
+            _begin(memory, at, state, region, effects, variances, rng)
+            if memory[at.interrupt]:
+                state.phase = NEW
+                _copy(saved_stream, stream)
+                return
+        while state.phase != NO_START and state.kept < len(values) and state.gradients < limit:
+            # The metric is fitted under NUTS, since a set length means nothing until there is one.
+            length = state.trajectory_length if state.window == len(windows) else 0.0
+            if length:
+                state.step_size = min(state.step_size, length)
+            start = at.slots + state.slot * at.slot_size
+            if state.gradient_cost > COSTLY:
+                _copy(workspace[start : start + at.slot_size], saved)
+                _copy(stream, saved_stream)
+            # A little jitter keeps the trajectory's length from resonating with the posterior.
+            step_size = state.step_size * (0.9 + 0.2 * uniform(rng))
+            depth = state.max_depth
+            if state.phase == WARMING:
+                depth = min(depth, 4 + state.tuned // 12)
+            rank, slot = state.rank, state.slot
+            if length:
+                moved = fixed_transition(memory, at, rank, slot, step_size, depth, length, rng)
+            else:
+                least = state.min_depth
+                moved = transition(memory, at, rank, slot, step_size, least, depth, spans, rng)
+            if memory[at.interrupt]:
+                # The transition is taken again from its start, so the draws stay the same.
+                _copy(saved, workspace[start : start + at.slot_size])
+                _copy(saved_stream, stream)
+                return
+            state.slot = moved.slot
+            state.gradients += moved.steps
+            if state.phase == SAMPLING:
+                _keep(memory, at, state, moved, values, stats[state.kept])
+                continue
+            state.tuned += 1
+            _tune_step(state, moved)
+            if state.window == len(windows):
+                continue
+            point = at.slots + state.slot * at.slot_size
+            for i in range(at.dimension):
+                positions[state.tuned - 1, i] = memory[point + i]
+                gradients[state.tuned - 1, i] = memory[point + at.gradient + i]
+            held = at.settings + 2 * len(effects) - at.dimension
+            for i in range(at.dimension, positions.shape[1]):
+                positions[state.tuned - 1, i] = memory[held + i]
+            first, end = windows[state.window, 0], windows[state.window, 1]
+            if state.tuned == end:
+                x, g, full = (
+                    positions[first:end],
+                    gradients[first:end],
+                    windows[state.window, 2] > 0,
+                )
+                _refit(memory, at, state, effects, x, g, variances, full, rng)
+                state.window += 1
+
+    return advance
+
+
+advance = _compile(SOURCES)

@@ -1,0 +1,211 @@
+"""The methods that use gradients, which become steps of a Gibbs sweep if the model needs one."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from jigo.compiler import Runner
+from jigo.errors import ModelError, require_above, require_count
+from jigo.gibbs import FEW_VALUES, NutsStep, Sweep, Update, UserUpdate
+from jigo.ir import Parameter, ParameterState, Program, no_start, starting_values, value_range
+from jigo.mcmc import DEEPEST, STATS, HamiltonianSettings
+from jigo.methods.base import PythonChain, SampleConfig, Sampler, generators
+from jigo.methods.hamiltonian import ACCEPT, DEPTH, WARMUP, check_trajectories, hamiltonian
+
+Conditionals = Mapping[str, Callable[[dict[str, Any], np.random.Generator], Any]]
+#: A start is drawn this many times, and each gets this many sweeps to become possible.
+_ATTEMPTS, _REPAIRS = 20, 50
+#: A sweep of fewer instructions spends its time in Python, where threads only hinder each other.
+_WORK_FOR_THREADS = 500_000
+
+
+def nuts(
+    request: SampleConfig,
+    *,
+    warmup: int = WARMUP,
+    target_accept: float = ACCEPT,
+    max_depth: int = DEPTH,
+) -> Sampler:
+    require_count("max_depth", max_depth, 1, DEEPEST)
+    return _gradient_based(request, HamiltonianSettings(warmup, target_accept, max_depth))
+
+
+def hmc(
+    request: SampleConfig,
+    *,
+    warmup: int = WARMUP,
+    target_accept: float = ACCEPT,
+    trajectory_length: float = 2.0,
+) -> Sampler:
+    length = require_above("trajectory_length", trajectory_length)
+    return _gradient_based(request, HamiltonianSettings(warmup, target_accept, DEPTH, length))
+
+
+def _gradient_based(request: SampleConfig, settings: HamiltonianSettings) -> Sampler:
+    needs_gibbs = request.model.needs_gibbs(request.rewrite)
+    return (within_gibbs if needs_gibbs else hamiltonian)(request, settings)
+
+
+def gibbs(
+    request: SampleConfig,
+    *,
+    warmup: int = WARMUP,
+    target_accept: float = ACCEPT,
+    max_depth: int = DEPTH,
+    conditionals: Conditionals | None = None,
+) -> Sampler:
+    require_count("max_depth", max_depth, 1, DEEPEST)
+    return within_gibbs(
+        request, HamiltonianSettings(warmup, target_accept, max_depth), conditionals
+    )
+
+
+def within_gibbs(
+    request: SampleConfig, settings: HamiltonianSettings, conditionals: Conditionals | None = None
+) -> Sampler:
+    """A sweep whose continuous block takes one transition of NUTS or HMC."""
+    if request.device:
+        raise ModelError(
+            "This model has discrete parameters or mixture priors that need Gibbs steps, which run "
+            "on the CPU alone. Leave device= out."
+        )
+    model, warmup = request.model, settings.warmup
+    size = model.program.size
+    request.require_memory(len(STATS.names or ()) + size, 3 * warmup * size)
+    conditionals = {} if conditionals is None else conditionals
+    sweep = model.sweep(
+        request.method, conditionals, rewrite=request.rewrite, native=request.native
+    )
+    given = [UserUpdate(sweep.program, site, conditionals[site.name]) for site in sweep.given]
+    updates, density = [*sweep.updates, *given], sweep.density
+    kernels = [sweep.joint, *(update.kernel for update in updates if update.kernel)]
+    kernels += [density.posterior] if density else []
+    kernels += [move.kernel for jump in sweep.jumps for move in jump.moves]
+    return Sampler(
+        model.program.parameters,
+        STATS if density else np.dtype([("lp", np.float64)]),
+        generators,
+        functools.partial(_Chain, sweep, updates, settings),
+        warmup,
+        "native" if all(kernel.backend == "native" for kernel in kernels) else "xla",
+        functools.partial(check_trajectories, density, settings) if density else lambda x: (x, []),
+        threads=not given and sum(kernel.cost for kernel in kernels) >= _WORK_FOR_THREADS,
+    )
+
+
+def _dispersed(
+    program: Program, labels: list[Parameter], rng: np.random.Generator
+) -> dict[str, np.ndarray]:
+    """Values that differ from chain to chain, so that R-hat shows any label that stays put."""
+    chain: int = rng.bit_generator.seed_seq.spawn_key[-1]  # type: ignore[attr-defined]
+    values = {}
+    for site in labels:
+        low, high = value_range(program, site)
+        if site.initial is None and (high - low).max() < FEW_VALUES:
+            offsets = np.random.default_rng(0).integers(FEW_VALUES, size=site.shape)
+            values[site.name] = low + (offsets + chain) % (high - low + 1)
+    return values
+
+
+class _Chain(PythonChain):
+    """One chain. Its budget counts sweeps."""
+
+    def __init__(
+        self,
+        sweep: Sweep,
+        updates: list[Update],
+        settings: HamiltonianSettings,
+        rng: np.random.Generator,
+        values: np.ndarray,
+        stats: np.ndarray,
+    ) -> None:
+        super().__init__(settings.warmup, rng, values, stats)
+        self._program, self._warmup = sweep.program, settings.warmup
+        self._current = ParameterState(sweep.program)
+        self._joint = Runner(sweep.joint, self._current.packed)
+        self._steps = {update: update.start(self._current, rng) for update in updates}
+        sites = sweep.program.parameters
+        declared = [site.name in sweep.declared.sites for site in sites]
+        self._declared = np.repeat(declared, [site.node.size for site in sites])
+        with np.errstate(all="ignore"):
+            self._start(rng, [jump.label for jump in sweep.jumps])
+        sweep.constraints.require_movable(self._current)
+        self._nuts = NutsStep(sweep, settings, self._current, rng) if sweep.density else None
+
+    def _start(self, rng: np.random.Generator, coupled: list[Parameter]) -> None:
+        """Find possible values. Labels drawn from their priors seldom all suit the data."""
+        repairs = [
+            step
+            for update, step in self._steps.items()
+            if update.parameters[0].discrete and not isinstance(update, UserUpdate)
+        ]
+        for attempt in range(_ATTEMPTS):
+            labels = {} if attempt else _dispersed(self._program, coupled, rng)
+            start = starting_values(self._program, rng, labels)
+            for name, value in start.items():
+                self._current.values[name][...] = value
+            for _ in range(_REPAIRS if repairs else 1):
+                if np.isfinite(self._joint()[0]):
+                    return
+                for step in repairs:
+                    step(1.0)
+        raise no_start(self._program, start)
+
+    def _own_arrays(self) -> Iterator[np.ndarray]:
+        yield self._current.packed
+        yield from self._current.scales
+
+    def arrays(self) -> Iterator[np.ndarray]:
+        yield from super().arrays()
+        if self._nuts:
+            yield from self._nuts.chain.arrays()
+
+    def in_bounds(self) -> bool:
+        return super().in_bounds() and (not self._nuts or self._nuts.chain.in_bounds())
+
+    def forget_warmup(self) -> None:
+        if self._nuts:
+            self._nuts.chain.forget_warmup()
+
+    def run(self, budget: int) -> None:
+        state, nuts, log_densities = self.state, self._nuts, self.stats["lp"]
+        tuned, kept = int(state["tuned"]), self.kept
+        with np.errstate(all="ignore"):
+            for _ in range(budget):
+                if kept >= len(self.values):
+                    return
+                # NUTS may ask for more warm-up than was planned.
+                keeps = nuts() if nuts else tuned >= self._warmup
+                log_density = self._sweep(0.0 if keeps else (1 + tuned / 10) ** -0.6)
+                if not keeps:
+                    state["tuned"] = tuned = tuned + 1
+                    continue
+                if nuts:
+                    self.stats[kept] = nuts.chain.stats[0]
+                self.values[kept] = self._current.packed[self._declared]
+                log_densities[kept] = log_density
+                state["kept"] = kept = kept + 1
+
+    def _sweep(self, gain: float) -> Any:
+        """Take every step but that of NUTS, and return the log density."""
+        for step in self._steps.values():
+            step(gain)
+        log_density = self._joint()[0]
+        if not log_density > -np.inf:
+            raise self._impossible()
+        return log_density
+
+    def _impossible(self) -> ModelError:
+        given = [u.parameters[0].name for u in self._steps if isinstance(u, UserUpdate)]
+        remedy = (
+            f"Check that the conditionals of {given} return values that the model allows."
+            if given
+            else "Check that the posterior is proper, and give priors on the scale of the data."
+        )
+        return ModelError(
+            f"After {self.iterations + 1:,} sweeps the log density is {self._joint()[0]}. {remedy}"
+        )

@@ -1,0 +1,95 @@
+"""The methods of `jg.sample` that follow Hamiltonian trajectories."""
+
+from __future__ import annotations
+
+import functools
+import weakref
+
+import numpy as np
+
+from jigo.diagnostics import diagnose
+from jigo.errors import name_some
+from jigo.mcmc import STATS, HamiltonianChain, HamiltonianSettings, Target, run_chains, streams
+from jigo.methods.base import SampleConfig, Sampler
+from jigo.passes import Density
+
+WARMUP, ACCEPT, DEPTH = 300, 0.8, 10
+#: Rotating a field makes a step about ten times as dear, and a draw nearly independent.
+_TRIAL, _TRIAL_DRAWS, _TRIAL_ESS = HamiltonianSettings(150, ACCEPT, 6), 300, 25
+_TRIALS: weakref.WeakKeyDictionary[Density, bool] = weakref.WeakKeyDictionary()
+
+
+def hamiltonian(request: SampleConfig, settings: HamiltonianSettings) -> Sampler:
+    size = request.model.program.size
+    request.require_memory(STATS.itemsize // 8, (3 * settings.warmup + 100) * size)
+    density = request.density()
+    if density.fields:
+        as_written = request.model.density(
+            fields=False, native=request.native, device=request.device
+        )
+        density = as_written if _mixes_well(as_written) else density
+    target = target_of(density)
+    return Sampler(
+        density.parameters,
+        STATS,
+        streams,
+        functools.partial(HamiltonianChain, target, settings),
+        settings.warmup,
+        target.density.backend,
+        functools.partial(check_trajectories, density, settings),
+        density=density,
+    )
+
+
+def _mixes_well(density: Density) -> bool:
+    """Whether a short trial finds that the data pin the fields down, which saves their rotation.
+
+    Its seed is fixed, so that every run of a model, wherever it is resumed, has one set of
+    coordinates.
+    """
+    if density not in _TRIALS:
+        target = target_of(density)
+        values, stats = np.empty((_TRIAL_DRAWS, target.reported)), np.empty(_TRIAL_DRAWS, STATS)
+        chain = HamiltonianChain(target, _TRIAL, streams(0, 1)[0], values, stats)
+        run_chains([chain], 1, lambda: None)
+        _TRIALS[density] = chain.failed or not (diagnose(values[None]).ess_bulk < _TRIAL_ESS).any()
+    return _TRIALS[density]
+
+
+def target_of(density: Density) -> Target:
+    return Target(
+        density.posterior, density.report, density.size, density.region, density.effect_coordinates
+    )
+
+
+def check_trajectories(
+    density: Density, settings: HamiltonianSettings, stats: dict[str, np.ndarray]
+) -> tuple[dict[str, np.ndarray], list[str]]:
+    blamed = stats.pop("culprit")
+    depths = stats.pop("tree_depth") if settings.trajectory_length else stats["tree_depth"]
+    stats["diverging"] = blamed >= 0
+    messages = []
+    if (culprits := blamed[stats["diverging"]]).size:
+        counts = np.bincount(density.owners.take(culprits, mode="clip"))
+        order = [k for k in np.argsort(-counts, kind="stable") if 10 * counts[k] >= counts.max()]
+        involved = name_some([density.parameters[k].name for k in order])
+        messages.append(
+            f"{culprits.size:,} of {blamed.size:,} draws diverged, where the density changes "
+            f"abruptly along {involved}, so the estimates may be biased. Give those variables "
+            "tighter priors, declare any bounds in their priors, or raise target_accept to "
+            f"{1 - (1 - settings.target_accept) / 10:.4g}."
+        )
+    saturated = np.count_nonzero(depths >= settings.max_depth) / max(1, depths.size)
+    if saturated > 0.5 and settings.trajectory_length:
+        messages.append(
+            f"{saturated:.0%} of the trajectories were cut short at {2**settings.max_depth:,} "
+            "steps. Lower trajectory_length, or look for parameters that the data cannot tell "
+            "apart."
+        )
+    elif saturated > 0.5 and settings.max_depth >= DEPTH:
+        messages.append(
+            f"{saturated:.0%} of the trajectories were cut short at "
+            f"max_depth={settings.max_depth}. Raise it, or look for parameters that the data "
+            "cannot tell apart."
+        )
+    return stats, messages

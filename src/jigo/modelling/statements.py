@@ -1,0 +1,289 @@
+"""The statements of a model function."""
+
+from __future__ import annotations
+
+import contextvars
+import itertools
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend import core
+
+from jigo.data import as_array, encode, first_true, is_missing, position
+from jigo.distributions import Distribution
+from jigo.distributions.conditioning import allows_gaps
+from jigo.errors import ModelError
+from jigo.ir import Deterministic, Dims, Factor, Node, Observation, Parameter, Program, Shape, Site
+
+#: Marks a parameter in the jaxpr, so the model function runs once and needs no values.
+parameter_p = core.Primitive("jigo_parameter")
+parameter_p.def_abstract_eval(lambda node: jax.core.ShapedArray(node.shape, node.dtype))
+
+ShapeLike = int | Sequence[int] | None
+DimsLike = str | Sequence[str | None] | None
+
+
+@dataclass
+class Recording:
+    """What one run of a model function has declared so far."""
+
+    #: In a prediction, the program that was fitted.
+    fitted: Program | None = None
+    levels: dict[str, list[Any]] = field(default_factory=dict)
+    sites: dict[str, Site] = field(default_factory=dict)
+    trace_state: Any = None
+    #: These two are as in `Program`.
+    conditioned: set[str] = field(default_factory=set)
+    row_labels: dict[str, list[Any]] = field(default_factory=dict)
+
+
+recording: contextvars.ContextVar[Recording] = contextvars.ContextVar("recording")
+
+
+def _current(statement: str, name: Any) -> Recording:
+    current = recording.get(None)
+    if current is None:
+        raise ModelError(
+            f"jg.{statement}({name!r}, ...) was called outside a model. Put it in a function "
+            "decorated with @jg.model, and call that function with the data."
+        )
+    if not isinstance(name, str) or not name:
+        raise ModelError(
+            f"The first argument of jg.{statement} is {name!r:.60}, but it must be a name, as in "
+            f"jg.{statement}('x', ...)."
+        )
+    if statement == "group":
+        return current
+    if name in current.sites:
+        raise ModelError(
+            f"The name '{name}' is used twice. Give each variable its own name. In place of a "
+            "loop, declare one variable with shape= or dims=."
+        )
+    if core.get_opaque_trace_state() != current.trace_state:
+        raise ModelError(
+            f"'{name}' is declared inside jax.lax.scan, cond, vmap or jit. Declare it outside, "
+            "with shape= for all the steps, and pass it in or return what it needs."
+        )
+    return current
+
+
+def _require_distribution(name: str, distribution: Any) -> None:
+    if not isinstance(distribution, Distribution):
+        raise ModelError(
+            f"'{name}' was given {distribution!r:.60} in place of a distribution. Pass one of "
+            "jigo's, with its arguments, such as jg.Normal(0, 1)."
+        )
+
+
+def _as_shape(name: str, shape: Any) -> Shape | None:
+    if shape is None:
+        return None
+    if isinstance(shape, str):
+        raise ModelError(f"'{name}' has shape={shape!r}. For a group, write dims={shape!r}.")
+    try:
+        sizes = tuple(map(operator.index, shape if np.ndim(shape) else [shape]))
+    except TypeError:
+        sizes = (-1,)
+    if any(size < 0 for size in sizes):
+        raise ModelError(
+            f"'{name}' has shape={shape!r:.60}, but a shape is made of whole numbers that are "
+            "known beforehand, such as len(x). Compute it with NumPy and not with jax.numpy."
+        )
+    return sizes
+
+
+def _resolve(name: str, shape: Shape | None, dims: DimsLike, natural: Shape) -> tuple[Shape, Dims]:
+    """The full shape, and a name for each axis. `dims` names the last axes."""
+    levels = recording.get().levels
+    names = () if dims is None else (dims,) if isinstance(dims, str) else tuple(dims)
+    sizes = list(natural if shape is None else shape)
+    missing = len(names) - len(sizes)
+    sizes, names = [1] * missing + sizes, (None,) * -missing + names
+    for axis, dim in enumerate(names):
+        if dim is None:
+            continue
+        if dim not in levels:
+            raise ModelError(
+                f"'{name}' has the dimension {dim!r}, but the groups so far are {list(levels)}. "
+                f"Call jg.group({dim!r}, labels) first."
+            )
+        if sizes[axis] != len(levels[dim]) and (shape is not None or sizes[axis] != 1):
+            remedy = f"dims= names the last axes: for a vector per level, write ({dim!r}, None)."
+            if recording.get().fitted is not None:
+                remedy = "Whatever has a value for each level needs one for the new levels too."
+            raise ModelError(
+                f"'{name}' has size {sizes[axis]} along {dim!r}, which has {len(levels[dim])} "
+                f"levels. {remedy}"
+            )
+        sizes[axis] = len(levels[dim])
+    return tuple(sizes), names
+
+
+def _fitted(name: str, distribution: Distribution, shape: Shape, subject: str) -> Distribution:
+    """`distribution` for values of `shape`. It may be repeated to fit them; they never are."""
+    distribution = distribution.sized(shape)
+    event, natural = distribution.event_shape, distribution.batch_shape + distribution.event_shape
+    fits = len(natural) <= len(shape) and shape[len(shape) - len(event) :] == event
+    if fits and all(n in (1, m) for n, m in zip(natural[::-1], shape[::-1], strict=False)):
+        return distribution
+    remedy = "Make the two agree."
+    if [n for n in shape if n != 1] == [n for n in natural if n != 1]:
+        remedy = "One of them is a column: flatten it with .ravel(), or every pair would count."
+    elif event:
+        remedy = f"The shape must end with {event}, the shape of one draw."
+    raise ModelError(
+        f"'{name}' {subject} {shape}, but its {type(distribution).__name__} distribution has "
+        f"shape {natural}. {remedy}"
+    )
+
+
+def param(
+    name: str,
+    distribution: Distribution,
+    shape: ShapeLike = None,
+    *,
+    dims: DimsLike = None,
+    initial: Any = None,
+) -> Any:
+    """Declare an unknown with this prior, and return it as a JAX array.
+
+    Args:
+        shape: its full shape. By default that of the distribution.
+        dims: the `group` that each of its last axes runs over, or None for an axis with no name.
+        initial: a value near which the chains start. By default they start on the prior's scale.
+    """
+    current = _current("param", name)
+    _require_distribution(name, distribution)
+    natural = distribution.batch_shape + distribution.event_shape
+    full, names = _resolve(name, _as_shape(name, shape), dims, natural)
+    distribution = _fitted(name, distribution, full, "is declared with shape")
+    support = distribution.support
+    node = Node(
+        full, np.dtype(int if support.discrete else float), 1 << len(current.sites), name=name
+    )
+    free_shape = None if support.discrete else support.free_shape(full)
+    start = None if initial is None else _numbers(name, initial)
+    events = len(distribution.event_shape)
+    current.sites[name] = Parameter(
+        name, full, names, distribution, events, node, free_shape, start
+    )
+    return parameter_p.bind(node=node)
+
+
+def _is_no_number(value: Any) -> bool:
+    """Whether this element is to blame: text such as '1.5' is only beside the fault."""
+    try:
+        float(value)
+    except (TypeError, ValueError):
+        return not is_missing(value)
+    return False
+
+
+def _numbers(name: str, value: Any) -> Any:
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value)):
+        return jax.numpy.asarray(value, float)
+    try:
+        array = as_array(value)
+    except ValueError:
+        raise ModelError(
+            f"The rows of '{name}' differ in length. Join them into one long array with a column "
+            "of labels for jg.group, or pad them with NaN."
+        ) from None
+    if array.size and array.dtype.kind not in "fib":
+        where = first_true(np.vectorize(_is_no_number, [bool])(array))
+        raise ModelError(
+            f"'{name}' is {array.item(where)!r:.60}{position(where)}, but it must be numbers. "
+            "Convert the column, or turn labels into codes with jg.group."
+        )
+    return array.astype(float)
+
+
+def observe(
+    name: str,
+    distribution: Distribution,
+    value: Any = None,
+    *,
+    shape: ShapeLike = None,
+    dims: DimsLike = None,
+) -> None:
+    """Declare that `value` was drawn from `distribution`.
+
+    Missing elements leave the likelihood, and so does a `value` of None. Both can be predicted.
+    `shape` is needed only where there is no value and the distribution has fewer axes.
+    """
+    current = _current("observe", name)
+    _require_distribution(name, distribution)
+    natural, full = distribution.batch_shape + distribution.event_shape, _as_shape(name, shape)
+    value = None if value is None else _numbers(name, value)
+    evidence = None
+    if current.fitted is not None:
+        evidence = value if allows_gaps(distribution) else None
+        if value is not None and full is None:
+            # New rows need not be one for each level, as the fitted ones were.
+            full = _predicted_shape(distribution, value.shape, current.fitted.sites.get(name))
+            dims = None
+        value = None
+    if value is not None and full not in (None, value.shape):
+        raise ModelError(
+            f"'{name}' is declared with shape {full}, but its data have shape {value.shape}. "
+            "Leave shape= out, or correct it."
+        )
+    full, names = _resolve(name, full if value is None else value.shape, dims, natural)
+    distribution = _fitted(name, distribution, full, "has data of shape")
+    events = len(distribution.event_shape)
+    current.sites[name] = Observation(name, full, names, distribution, events, value, evidence)
+
+
+def _predicted_shape(distribution: Distribution, given: Shape, fitted: Site | None) -> Shape:
+    """An outcome, which may be that of the fit, sizes only the axes along which it was repeated."""
+    batch, event = distribution.batch_shape, distribution.sized(given).event_shape
+    before = fitted.distribution.batch_shape if isinstance(fitted, Observation) else batch
+    rows = given[: max(0, len(given) - len(event))]
+    axes = itertools.zip_longest(batch[::-1], before[::-1], rows[::-1], fillvalue=1)
+    return (*reversed([size if now == then == 1 else now for now, then, size in axes]), *event)
+
+
+def factor(name: str, value: Any) -> None:
+    """Add the sum of `value` to the log density."""
+    current = _current("factor", name)
+    value = _numbers(name, value)
+    current.sites[name] = Factor(name, value.shape, (None,) * value.ndim, value)
+
+
+def deterministic(name: str, value: Any, *, dims: DimsLike = None) -> Any:
+    """Name a derived quantity, so that the posterior can report it, and return it."""
+    current = _current("deterministic", name)
+    array: Any = value if isinstance(value, jax.core.Tracer) else _numbers(name, value)
+    dims = dims if current.fitted is None else None
+    current.sites[name] = Deterministic(name, *_resolve(name, array.shape, dims, ()), array)
+    return value
+
+
+def group(name: str, labels: Any) -> np.ndarray:
+    """Turn labels of any type into codes from 0, and name a dimension that runs over them.
+
+    Levels are sorted, but a categorical column keeps the order of its categories, and names that
+    each appear once keep theirs. So do other labels that each appear once, if the model lines the
+    levels up with the rows by position. Several columns may share a dimension, such as home and
+    away teams: call this for each of them before declaring a variable along it.
+    """
+    current = _current("group", name)
+    if isinstance(labels, jax.core.Tracer):
+        raise ModelError(
+            f"The labels of the group {name!r} are computed by JAX. Compute them with NumPy."
+        )
+    known = current.levels.get(name, [])
+    codes, current.levels[name] = encode(name, labels, known)
+    if not known and codes.shape == (len(current.levels[name]),) and (np.diff(codes) < 0).any():
+        current.row_labels[name] = [current.levels[name][code] for code in codes]
+    for site in current.sites.values():
+        if name in site.dims and len(current.levels[name]) > len(known):
+            raise ModelError(
+                f"The group '{name}' gains the level {current.levels[name][-1]!r} after "
+                f"'{site.name}' was declared along it. Move every jg.group call before that."
+            )
+    return codes

@@ -1,0 +1,14 @@
+from .density import Density as Density
+from .density import DensityPoint as DensityPoint
+from .likelihood.links import unlinked as unlinked
+from .likelihood.terms import LogTerm as LogTerm
+from .likelihood.terms import reference_term as reference_term
+from .likelihood.terms import rewritten_term as rewritten_term
+from .marginalise.enumeration import FEW_STATES as FEW_STATES
+from .marginalise.enumeration import Enumeration as Enumeration
+from .marginalise.enumeration import enumerations as enumerations
+from .marginalise.enumeration import finite as finite
+from .marginalise.enumeration import left_over as left_over
+from .marginalise.enumeration import links_of as links_of
+from .marginalise.enumeration import summable as summable
+from .minibatch import Minibatch as Minibatch

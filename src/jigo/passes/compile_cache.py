@@ -1,0 +1,215 @@
+"""Compiling once for all the models that differ only in their data.
+
+Every model is traced, checked and rewritten afresh, since all three may depend on its values. What
+comes out is pickled in memory, with its arrays of data set aside. That *outline* is the key of a
+cache. On a miss, the function to compile is rebuilt from the outline alone, with tracers for the
+data, so the code cannot depend on anything that the key leaves out. Whether a model takes this path
+depends on that model alone, so its draws do not depend on what was fitted before.
+"""
+
+from __future__ import annotations
+
+import functools
+import io
+import math
+import pickle
+import threading
+import types
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend import core
+
+from jigo.compiler import LOG10_E, Kernel, trace, unwrap_jaxpr
+from jigo.ir import Node, Observation, Program, Shape, Variable, ancestors
+
+#: With more numbers than this, sampling outlasts compiling, and known data give the fastest code.
+MOST_NUMBERS = 20_000
+#: How many kernels are kept.
+MOST_KERNELS = 128
+#: Numbers that are likelier to be written in a model than to come from its data.
+_USUAL = {0, 0.5, 1, 2, 2.5, 3, 4, 5, 10, 100, LOG10_E}
+#: Code from elsewhere, such as a user's own distribution, may read state that no outline holds.
+_PACKAGES = {"jigo", "numpy", "builtins", "copyreg", "functools", "operator", "_operator"}
+_CODE = (type, types.FunctionType, types.BuiltinFunctionType)
+#: The other families, such as the truncated ones, take shortcuts where they know their data.
+_PLAIN = {f"jigo.distributions.{name}" for name in ("real", "positive", "bounded", "counts")}
+
+_compiling = threading.RLock()
+
+
+class Varying(np.ndarray):
+    """Finite data that change between data sets, though they may look like a constant."""
+
+
+class _NotShared(Exception):
+    """The function is compiled for its own data."""
+
+
+@dataclass(frozen=True)
+class _Outline:
+    pickled: bytes
+    data_shapes: tuple[Shape, ...]
+    #: JAX's equations cannot be pickled, so they are kept aside and compared by their `forms`.
+    forms: tuple[Hashable, ...]
+    equations: Sequence[core.JaxprEqn] = field(compare=False)
+
+    def rebuilt(self, data: Sequence[Any]) -> Any:
+        aside = {"_datum": data.__getitem__, "_equation": self.equations.__getitem__}
+
+        class Unpickler(pickle.Unpickler):
+            def find_class(self, module: str, name: str) -> Any:
+                return (module == __name__ and aside.get(name)) or super().find_class(module, name)
+
+        return Unpickler(io.BytesIO(self.pickled)).load()
+
+
+def _datum(place: int) -> None:
+    """Stands in an outline for an array of data."""
+
+
+def _equation(place: int) -> None:
+    """Stands in an outline for an equation."""
+
+
+def _node_after(sources: list[Node], *fields: Any) -> Node:
+    return Node(*fields)
+
+
+class _Outliner(pickle.Pickler):
+    """Pickles a function and sets its data aside, except for the arrays whose ids are `kept`."""
+
+    def __init__(self, file: io.BytesIO, kept: set[int]) -> None:
+        super().__init__(file, pickle.HIGHEST_PROTOCOL)
+        self.data: list[np.ndarray] = []
+        self.equations: list[core.JaxprEqn] = []
+        self._kept, self._numbers = kept, 0
+        self._nodes: set[Node] = set()
+
+    def reducer_override(self, item: Any) -> Any:
+        if isinstance(item, np.ndarray):
+            self._numbers += item.size
+            if self._numbers > MOST_NUMBERS:
+                raise _NotShared
+            if isinstance(item, Varying) or (id(item) not in self._kept and _is_data(item)):
+                self.data.append(np.asarray(item))
+                return _datum, (len(self.data) - 1,)
+        elif isinstance(item, core.JaxprEqn):
+            self.equations.append(item)
+            return _equation, (len(self.equations) - 1,)
+        elif isinstance(item, Node) and item not in self._nodes:
+            # With its sources first, a deep graph needs no deep recursion.
+            *sources, _ = ancestors([item], self._nodes)
+            self._nodes.update(sources, [item])
+            return _node_after, (sources, *vars(item).values())
+        elif isinstance(item, _CODE) and str(item.__module__).partition(".")[0] not in _PACKAGES:
+            raise _NotShared
+        return NotImplemented
+
+
+def _outlined(function: Any, kept: set[int]) -> tuple[_Outline, list[np.ndarray]] | None:
+    """The outline of a function and its data, if it has one."""
+    file = io.BytesIO()
+    outliner = _Outliner(file, kept)
+    try:
+        outliner.dump(function)
+        hash(forms := tuple(map(_form, outliner.equations)))
+    except (_NotShared, pickle.PicklingError, AttributeError, TypeError):
+        # The last three are how pickling and hashing refuse an object.
+        return None
+    shapes = tuple(array.shape for array in outliner.data)
+    return _Outline(file.getvalue(), shapes, forms, outliner.equations), outliner.data
+
+
+def _is_data(array: np.ndarray) -> bool:
+    """Whether an array is likely to change between data sets. A wrong guess costs only speed.
+
+    Indices, masks and infinities shape the code, and a usual constant simplifies it.
+    """
+    if array.dtype != np.float64 or not array.size:
+        return False
+    low, high = (array.item(),) * 2 if array.size == 1 else (array.min(), array.max())
+    return math.isfinite(low) and math.isfinite(high) and (low < high or abs(low) not in _USUAL)
+
+
+def _form(item: Any) -> tuple[Any, ...]:
+    """An equation or one of its parameters, as a value that is equal only if they act alike."""
+    if isinstance(item, core.JaxprEqn):
+        return item.primitive, *((name, _form(x)) for name, x in item.params.items())
+    if isinstance(item, core.Jaxpr | core.ClosedJaxpr):
+        return _form_of_program(*unwrap_jaxpr(item))
+    if isinstance(item, tuple | list):
+        return type(item), *map(_form, item)
+    if isinstance(item, np.ndarray | np.generic | jax.Array | float):
+        # By their bits, since 0.0 equals -0.0 and NaN equals nothing.
+        if (array := np.asarray(item)).size > MOST_NUMBERS:
+            raise _NotShared
+        return array.dtype, array.shape, array.tobytes()
+    return type(item), item
+
+
+def _form_of_program(jaxpr: core.Jaxpr, constants: Sequence[Any]) -> tuple[Any, ...]:
+    made = [variable for equation in jaxpr.eqns for variable in equation.outvars]
+    places = {variable: k for k, variable in enumerate([*jaxpr.constvars, *jaxpr.invars, *made])}
+
+    def atoms(atoms: Sequence[Any]) -> Hashable:
+        return tuple(
+            (atom.aval, _form(atom.val) if isinstance(atom, core.Literal) else places[atom])
+            for atom in atoms
+        )
+
+    steps = tuple((_form(equation), atoms(equation.invars)) for equation in jaxpr.eqns)
+    return _form(list(constants)), atoms(jaxpr.invars), steps, atoms(jaxpr.outvars)
+
+
+@functools.lru_cache(MOST_KERNELS)
+def _template(outline: _Outline, shapes: tuple[Shape, ...], count: int, gradient: bool) -> Any:
+    """The kernel without its data, or None if it has no native form that way."""
+
+    def function(*arrays: Any) -> Any:
+        return outline.rebuilt(arrays[len(shapes) :])(*arrays[: len(shapes)])
+
+    try:
+        target = jax.value_and_grad(function, range(count)) if gradient else function
+        program = trace(target, shapes + outline.data_shapes)
+        return Kernel(program, count, given=len(outline.data_shapes))
+    except Exception:
+        # Something needed the values. A fault in the model shows again when they are known.
+        return None
+
+
+def shared_kernel(
+    program: Program,
+    function: Callable[..., Any],
+    shapes: Sequence[Shape],
+    count: int,
+    *,
+    gradient: bool,
+) -> Kernel | None:
+    """A kernel for a picklable `function` of a program, or None if it needs code of its own.
+
+    The function takes arrays of these `shapes`. The first `count` are the kernel's inputs.
+    """
+    others = [s for s in program.of(Variable) if type(s.distribution).__module__ not in _PLAIN]
+    if any(isinstance(site, Observation) for site in others):
+        return None
+    kept = set(map(id, jax.tree.leaves([site.distribution for site in others])))
+    if (found := _outlined(function, kept)) is None:
+        return None
+    with _compiling:
+        template = _template(found[0], tuple(shapes), count, gradient)
+    return template and template.with_data(found[1])
+
+
+def cached_result(function: Callable[[], np.ndarray]) -> np.ndarray:
+    """`function()`, which is worked out only once if it holds no data."""
+    found = _outlined(function, set())
+    return function() if found is None or found[1] else _result(found[0]).copy()
+
+
+@functools.lru_cache(MOST_KERNELS)
+def _result(outline: _Outline) -> np.ndarray:
+    return outline.rebuilt([])()

@@ -1,0 +1,1 @@
+"""Exact rewrites of observed terms that make them cheaper to evaluate."""

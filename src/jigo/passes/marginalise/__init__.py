@@ -1,0 +1,1 @@
+"""Parameters that are summed or integrated out, and then drawn back."""

@@ -1,0 +1,247 @@
+"""Summing discrete parameters out of the log density, and drawing them back.
+
+Elements that meet in a term, directly or through others, form a unit: a change point, or the label
+of one row. Units are independent given the other parameters. So the terms are evaluated once with
+every unit in its first state, once in its second, and so on, and summed over states unit by unit.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jigo.compiler import Kernel
+from jigo.distributions.special import LOWEST, safe_log
+from jigo.errors import ModelError
+from jigo.ir import (
+    ComponentTerms,
+    Evaluator,
+    Node,
+    Parameter,
+    ParameterGraph,
+    Program,
+    Site,
+    ancestors,
+    bounds,
+    compile_for_values,
+    depends,
+    inputs_of,
+    nodes_in,
+    split_sums,
+    terms_with,
+    value_range,
+)
+from jigo.passes.marginalise.changepoint import ChangePoint
+
+#: A unit may always have this many states, and more while states times rows stay below `MOST_WORK`.
+FEW_STATES, MOST_WORK = 64, 250_000
+#: Up to this many states are written out one by one, so that all share a loop over the rows.
+_UNROLLED = 8
+Values = Mapping[str, Any]
+
+
+def _compact(array: np.ndarray) -> np.ndarray:
+    return np.array(array.flat[0]) if (array == array.flat[0]).all() else array
+
+
+class Enumeration:
+    """Every state of each unit of some finite parameters.
+
+    Attributes:
+        terms: the sites whose log density depends on them.
+        states: the most states that any unit has.
+    """
+
+    def __init__(self, program: Program, links: ParameterGraph, units: np.ndarray) -> None:
+        self.program, self.parameters = program, links.parameters
+        self.terms = terms_with(program, depends([site.node for site in self.parameters]))
+        self.count, self._units = int(units.max()) + 1, links.split(units)
+        low, high = (
+            np.concatenate([np.broadcast_to(x, site.shape).ravel() for site, x in ends])
+            for ends in (
+                zip(self.parameters, side, strict=True)
+                for side in zip(
+                    *(value_range(program, site) for site in self.parameters), strict=True
+                )
+            )
+        )
+        # A unit's state is a number with one digit for each of its elements.
+        sizes, order = np.where(units < 0, 1, high - low + 1), np.argsort(units, kind="stable")
+        bits = np.log2(np.clip(sizes, 1, 2.0**40))
+        before = np.cumsum(bits[order]) - bits[order]
+        before -= before[np.searchsorted(units[order], units[order])]
+        strides = np.empty(len(units))
+        strides[order] = np.rint(2 ** np.minimum(before, 40))
+        self._states = np.rint(2 ** np.minimum(np.bincount(units + 1, bits)[1:], 40))
+        self.states = int(self._states.max())
+        self._digits = [links.split(x) for x in (low, strides, sizes)]
+        self._kernels: dict[tuple[bool, bool], Kernel] = {}
+        self._direct, self._switches = split_sums(self.terms), None
+        if links.size == 1 and _UNROLLED < self.states <= MOST_WORK:
+            switches = ChangePoint(
+                self.parameters[0].node, low + np.arange(self.states), self._direct
+            )
+            self._direct = [site for site in self._direct if site not in switches.terms]
+            self._switches = switches if switches.terms else None
+
+    @property
+    def cheap(self) -> bool:
+        if self.states <= FEW_STATES:
+            return True
+        bits = depends([site.node for site in self.parameters])
+        nodes = ancestors(nodes_in([inputs_of(site) for site in self._direct]))
+        sizes = [node.size for node in nodes if node.depends & bits]
+        rows = max(sizes + [int(np.prod(site.shape)) for site in self._direct])
+        return self.states * rows <= MOST_WORK
+
+    @property
+    def description(self) -> str:
+        each = f" for each of {self.count:,} independent parts" if self.count > 1 else ""
+        return f"{self.states:,} values{each}" + (" by running sums" if self._switches else "")
+
+    @property
+    def summary(self) -> str:
+        return f"summed out over {self.description}, and drawn back exactly"
+
+    @functools.cached_property
+    def _partition(self) -> ComponentTerms:
+        return ComponentTerms(self._direct, self._units, self.count)
+
+    def _decode(self, values: Values, state_of: Callable[[Node], Any]) -> dict[str, Any]:
+        decoded = {}
+        for node, units in self._units.items():
+            low, stride, size = (_compact(digits[node]) for digits in self._digits)
+            digit = jnp.floor((state_of(node) + 0.5) / stride)
+            digit -= size * jnp.floor((digit + 0.5) / size)
+            value = jnp.broadcast_to(low + digit, node.shape).astype(node.dtype)
+            moves = units >= 0
+            decoded[node.name] = (
+                value if moves.all() else jnp.where(moves, value, values[node.name])
+            )
+        return decoded
+
+    def _weights(self, values: Values, priors_only: bool = False) -> tuple[Any, Any]:
+        """The log weight of each state and unit, and the terms that no unit reaches."""
+
+        def replay(state: Any) -> Evaluator:
+            return Evaluator({**values, **self._decode(values, lambda _: state)})
+
+        def at(state: Any) -> tuple[Any, Any]:
+            by_unit, rest = self._partition.log_densities(replay(state), priors_only)
+            return jnp.where(state < _compact(self._states), by_unit, -np.inf), rest
+
+        if self.states > _UNROLLED:
+            weights, rests = jax.vmap(at)(np.arange(self.states, dtype=float))
+        else:
+            weights, rests = zip(*map(at, np.arange(self.states, dtype=float)), strict=True)
+        if self._switches:
+            ends = replay(0.0), replay(self.states - 1.0)
+            weights += self._switches.log_densities(*ends, priors_only)[:, None]
+        return weights, rests[0]
+
+    def log_density(self, values: Values, priors_only: bool = False) -> Any:
+        """The log of the sum over all states, of all terms or of the priors among them."""
+        weights, rest = self._weights(values, priors_only)
+        shift, shares = _exponentials(weights)
+        total = sum(shares) if isinstance(shares, list) else shares.sum(0)
+        return jnp.sum(shift + safe_log(total)) + rest
+
+    def _chosen(self, values: Values, states: Any) -> list[Any]:
+        def state_of(node: Node) -> Any:
+            units = self._units[node]
+            if np.array_equal(units.ravel(), np.arange(self.count)):
+                return states.reshape(node.shape)
+            return states[np.maximum(units, 0)]
+
+        return list(self._decode(values, state_of).values())
+
+    def _draw(self, values: Values, levels: Any) -> list[Any]:
+        shares = _exponentials(self._weights(values)[0])[1]
+        if isinstance(shares, list):
+            running = [sum(shares[: k + 1]) for k in range(len(shares))]
+            below = sum((x <= levels * running[-1] for x in running[:-1]), jnp.zeros(self.count))
+        else:
+            cumulative = jnp.cumsum(shares, axis=0)
+            below = jnp.sum(cumulative[:-1] <= levels * cumulative[-1], axis=0)
+        return self._chosen(values, below)
+
+    def _best(self, values: Values, _: Any) -> list[Any]:
+        return self._chosen(values, jnp.argmax(jnp.asarray(self._weights(values)[0]), axis=0))
+
+    def kernel(self, native: bool, *, best: bool = False) -> Kernel:
+        """Gives an exact draw, from one uniform number for each unit, or the likeliest values."""
+        if (native, best) not in self._kernels:
+            function = self._best if best else self._draw
+            self._kernels[native, best] = compile_for_values(
+                self.program, function, [(self.count,)], native
+            )
+        return self._kernels[native, best]
+
+
+def _exponentials(weights: Any) -> tuple[Any, Any]:
+    """The largest log weight of each unit, and the weights relative to that."""
+    unrolled = isinstance(weights, tuple)
+    largest = functools.reduce(jnp.maximum, weights) if unrolled else weights.max(0)
+    shift = jnp.maximum(jax.lax.stop_gradient(largest), LOWEST)
+    return shift, [jnp.exp(x - shift) for x in weights] if unrolled else jnp.exp(weights - shift)
+
+
+def finite(program: Program, site: Parameter) -> bool:
+    return not site.event_ndim and all(np.isfinite(end).all() for end in value_range(program, site))
+
+
+def links_of(program: Program, parameters: Sequence[Parameter]) -> ParameterGraph:
+    sites = terms_with(program, depends([site.node for site in parameters]))
+    return ParameterGraph(parameters, split_sums(sites))
+
+
+def enumerations(program: Program, parameters: Sequence[Parameter]) -> list[Enumeration]:
+    """One for each set of these finite parameters that share terms, if it is cheap."""
+    sets = [site.node.depends for site in parameters]
+    sites: list[Site] = terms_with(program, sum(sets))
+    for used in (depends(inputs_of(site)) for site in sites):
+        sets = [bits for bits in sets if not bits & used] + [sum(b for b in sets if b & used)]
+    found = []
+    for bits in sorted(sets):
+        links = links_of(program, [site for site in parameters if site.node.depends & bits])
+        found.append(Enumeration(program, links, links.components))
+    return [enumeration for enumeration in found if enumeration.cheap]
+
+
+def summable(program: Program, besides: Sequence[Parameter] = ()) -> list[Enumeration]:
+    """The sums that can stand in for discrete parameters."""
+    candidates = [site for site in left_over(program, ()) if site not in besides]
+    if not candidates:
+        return []
+    # The map onto a continuous parameter's support must not change from one state to the next.
+    bounding = depends([bounds(site) for site in program.parameters if not site.discrete])
+    usable = [s for s in candidates if not s.node.depends & bounding and finite(program, s)]
+    return enumerations(program, usable)
+
+
+def left_over(program: Program, sums: Sequence[Enumeration]) -> list[Parameter]:
+    """The discrete parameters that are in none of the `sums`."""
+    summed = {site for enumeration in sums for site in enumeration.parameters}
+    return [s for s in program.parameters if s.discrete and s.node.size and s not in summed]
+
+
+def refuse_left_over(
+    program: Program, sums: Sequence[Enumeration], held: Sequence[Parameter]
+) -> None:
+    for site in left_over(program, sums):
+        if site not in held:
+            reason = (
+                "that takes too many terms, it bounds a continuous parameter, or rewrite=False"
+                if finite(program, site)
+                else "it is not a number with a finite range"
+            )
+            raise ModelError(
+                f"'{site.name}' has the discrete prior {type(site.distribution).__name__}, and "
+                f"this method would have to sum it out. It cannot: {reason}. Use jg.sample with "
+                "its default method or method='gibbs', or use jg.Mixture or jg.HiddenMarkov."
+            )

@@ -1,0 +1,74 @@
+"""The likelihood of a few rows, chosen when the kernel runs and scaled up to stand for all."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jigo.errors import ModelError
+from jigo.ir import Evaluator, Observation, RowExpr, RowExprBuilder, evaluate, log_prob, pick
+from jigo.passes.density import Density
+from jigo.passes.likelihood.links import unlinked
+
+
+def _at(formula: RowExpr, replay: Evaluator, rows: Any) -> Any:
+    """`evaluate`, for rows that are traced."""
+    if not formula.varies:
+        return evaluate(formula, replay, np.zeros(1, int))
+    if formula.function:
+        return formula.function(*(_at(part, replay, rows) for part in formula.operands))
+    column = pick(formula.column, rows)
+    return pick(jnp.ravel(replay(formula.source)), column) if formula.source else column
+
+
+class Minibatch:
+    """A density's likelihood on `size` rows at a time. Short outcomes and factors stay whole.
+
+    Attributes:
+        rows: the number of rows of the longest outcome, not counting missing ones.
+    """
+
+    def __init__(self, density: Density, size: int) -> None:
+        self.density, self.size = density, size
+        self._present: dict[Observation, np.ndarray] = {}
+        for site in density.program.of(Observation):
+            if isinstance(site.value, np.ndarray):
+                whole, some = log_prob.presence(site)
+                if (whole == some).all():
+                    self._present[site] = np.flatnonzero(whole)
+        if not self._present or len(density.parameters) < len(density.program.parameters):
+            raise ModelError(
+                f"batch_size={size} needs rows of data given to jg.observe, and parameters that "
+                "are all continuous. Leave it out for this model."
+            )
+        self.rows = max(map(len, self._present.values()))
+
+    def log_likelihood(self, replay: Evaluator, batch: Any) -> Any:
+        """An estimate whose mean, over batches that share out the rows, is the log likelihood.
+
+        `batch` holds `size` row numbers. Those past the last row are padding.
+        """
+        batched = [site for site, chosen in self._present.items() if len(chosen) > self.size]
+        names = {site.name for site in batched}
+        whole = [term for name, term in self.density.terms.items() if name not in names]
+        return sum(term.log_density(replay) for term in whole) + sum(
+            self._scaled(site, replay, batch) for site in batched
+        )
+
+    def _scaled(self, site: Observation, replay: Evaluator, batch: Any) -> Any:
+        chosen, follower = self._present[site], RowExprBuilder()
+        site = dataclasses.replace(
+            site, distribution=unlinked(site.distribution) or site.distribution
+        )
+        by_row = site.distribution.map_batch(
+            lambda leaf, trailing: follower.rows(leaf, site.batch_shape, trailing, chosen)
+        )
+        y = np.reshape(site.value, (-1, *site.shape[len(site.batch_shape) :]))[chosen]  # type: ignore[arg-type]
+        rows = jnp.minimum(batch, len(chosen) - 1).astype(int)
+        distribution = jax.tree.map(lambda formula: _at(formula, replay, rows), by_row)
+        each = jnp.where(batch < len(chosen), log_prob.of_data(distribution, pick(y, rows)), 0.0)
+        return -(-self.rows // self.size) * jnp.sum(each) + log_prob.validity(distribution)

@@ -1,0 +1,1 @@
+"""Changes of coordinates that make the posterior easier to sample."""

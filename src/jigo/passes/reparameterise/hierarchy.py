@@ -1,0 +1,153 @@
+"""Finding the hierarchical effects of a model, whether it was written centred or not."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from jigo import distributions
+from jigo.ir import VIEWS, Factor, Node, Parameter, Program, Value, ancestors, depends, nodes_in
+from jigo.passes.reparameterise.centring import Effect, PopulationMean
+from jigo.passes.reparameterise.gmrf import GMRF, as_gmrf
+
+_LOCATION_SCALE = (
+    distributions.Normal,
+    distributions.StudentT,
+    distributions.Cauchy,
+    distributions.Logistic,
+    distributions.Laplace,
+)
+#: A correlated vector is mapped one element after another, so its code grows with its length.
+_LONGEST_VECTOR = 10
+
+
+class Hierarchy:
+    """The effects, the population means and the fields of `factors` among `sites`, by name.
+
+    `labels` has the bits of the discrete parameters that an effect's map may depend on.
+    """
+
+    def __init__(
+        self, program: Program, sites: Sequence[Parameter], factors: Sequence[Factor], labels: int
+    ) -> None:
+        self._parameters, self._labels = program.parameters, labels
+        terms = [*program.parameters, *program.likelihood]
+        roots = nodes_in([[getattr(s, f, None) for f in ("distribution", "value")] for s in terms])
+        #: The nodes that each node goes into. None stands for a term of the log density.
+        self._users: dict[Node, list[Node | None]] = defaultdict(list)
+        for node in ancestors(roots):
+            for source in nodes_in(node.step.inputs) if node.step else ():
+                self._users[source].append(node)
+        for node in roots:
+            self._users[node].append(None)
+        #: For each parameter's bit, those of all parameters that must be computed before it.
+        self._needs: dict[int, int] = {}
+        for site in self._parameters:
+            self._needs[site.node.depends] = self._behind(site.distribution)
+
+        free = [site for site in sites if site.node.size and site.initial is None]
+        self.effects = {s.name: effect for s in free if (effect := self._as_effect(s))}
+        others = [site for site in free if site.name not in self.effects]
+        self.means = {s.name: mean for s in others if (mean := self._as_mean(s))}
+        self.fields = {
+            s.name: field for s in others if (field := self._as_field(s, factors, sites))
+        }
+
+    def order(self) -> list[Parameter]:
+        """All parameters, in an order in which they can be computed."""
+        return sorted(self._parameters, key=lambda s: self._needs[s.node.depends].bit_count())
+
+    def _behind(self, values: Any) -> int:
+        """The bits of all parameters that must be computed before `values`."""
+        bits = direct = depends(values)
+        for bit, needed in self._needs.items():
+            bits |= needed if direct & bit else 0
+        return bits
+
+    def _wait_for(self, site: Parameter, values: Any) -> None:
+        bit, added = site.node.depends, self._behind(values)
+        for other, needed in self._needs.items():
+            self._needs[other] |= added if other == bit or needed & bit else 0
+
+    def _as_effect(self, site: Parameter) -> Effect | None:
+        prior: Any = site.distribution
+        if type(prior) is distributions.MultivariateNormal:
+            suitable = prior.precision_matrix is None and site.shape[-1] <= _LONGEST_VECTOR
+            return Effect(site) if suitable and depends(prior) else None
+        if type(prior) not in (*_LOCATION_SCALE, distributions.LogNormal):
+            return None
+        path = self._path(site.node) if type(prior) in _LOCATION_SCALE else []
+        scales = [x for op, x in path if op in ("mul", "div") and isinstance(x, Node)]
+        # Scaling by a parameter that several elements share is the mark of a non-centred form.
+        non_centred = scales and all(self._is_shared(scale, site) for scale in scales)
+        switched = depends([x for _, x in path]) & self._labels
+        if not non_centred and not switched and not depends([prior.loc, prior.scale]):
+            return None
+        self._wait_for(site, [operand for _, operand in path])
+        return Effect(site, path)
+
+    def _is_shared(self, scale: Node, site: Parameter) -> bool:
+        """Whether a few numbers set the scales of all elements, as a kernel sets its spectrum."""
+        sources = (s.node.size for s in self._parameters if s.node.depends & scale.depends)
+        return min(scale.size, sum(sources)) < site.node.size
+
+    def _path(self, start: Node) -> list[tuple[str, Value]]:
+        """The shifts and scalings of `start`, for as long as it has just one use."""
+        path: list[tuple[str, Value]] = []
+        node, moved = start, False
+        while len(self._users[node]) == 1 and (user := self._users[node][0]) and user.step:
+            op, (first, *rest) = user.step.name, user.step.inputs
+            if op in VIEWS and first is node:
+                node, moved = user, True
+                continue
+            if op not in ("add", "sub", "mul", "div") or (op == "div" and first is not node):
+                break
+            other = _unbroadcast(rest[0] if first is node else first)
+            # Once the elements have moved, only a single number still lines up with them.
+            aligned = other.size == 1 or (not moved and user.shape == start.shape)
+            if not aligned or self._behind(other) & start.depends:
+                break
+            if op == "sub" and first is not node:
+                path += [("mul", np.array(-1.0)), ("add", other)]
+            else:
+                path.append((op, other))
+            node, moved = user, moved or user.shape != start.shape
+        return path
+
+    def _as_mean(self, site: Parameter) -> PopulationMean | None:
+        if site.shape or type(site.distribution) not in _LOCATION_SCALE:
+            return None
+        effects = []
+        for effect in self.effects.values():
+            prior: Any = effect.site.distribution
+            if effect.site.event_ndim or effect.site.node.size == 1:
+                continue
+            steps = [("add", prior.loc), ("mul", prior.scale), *effect.path]
+            others = [x for op, x in steps if x is not site.node or op not in ("add", "sub")]
+            # A mean that followed the labels would link them all.
+            forbidden = site.node.depends | self._labels
+            if len(others) < len(steps) and not self._behind(others) & forbidden:
+                self._wait_for(site, others)
+                effects.append(effect)
+        return PopulationMean(site, effects) if effects else None
+
+    def _as_field(
+        self, site: Parameter, factors: Sequence[Factor], sites: Sequence[Parameter]
+    ) -> GMRF | None:
+        before = [other for other in sites if not self._behind(other.node) & site.node.depends]
+        for factor in factors:
+            if field := as_gmrf(site, factor, before):
+                self._wait_for(site, [scale.node for scale in field.scales])
+                return field
+        return None
+
+
+def _unbroadcast(value: Value) -> Value:
+    while isinstance(value, Node) and (inputs := value.made_by("broadcast_in_dim")):
+        if inputs[0].size > 1:
+            break
+        value = inputs[0]
+    return value

@@ -1,0 +1,13 @@
+from . import saving as saving
+from .convergence import APPROXIMATE as APPROXIMATE
+from .convergence import doubts as doubts
+from .convergence import limits as limits
+from .convergence import verdict as verdict
+from .model_record import probe_points as probe_points
+from .model_stub import ModelStub as ModelStub
+from .posterior import Posterior as Posterior
+from .saving import attach as attach
+from .summary import LARGEST_DERIVED as LARGEST_DERIVED
+from .summary import PREVIEW as PREVIEW
+from .summary import as_text as as_text
+from .summary import spelt as spelt

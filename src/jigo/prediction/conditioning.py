@@ -1,0 +1,110 @@
+"""The sites of a prediction, conditioned on what the site of the same name was in the fit."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import jax
+import numpy as np
+
+from jigo.distributions.conditioning import Continuable, allows_gaps
+from jigo.errors import ModelError
+from jigo.ir import Node, Observation, Parameter, Program, Site, Value, graph
+from jigo.runtime import float64
+
+
+def with_sites(program: Program, sites: Iterable[Site]) -> Program:
+    return dataclasses.replace(program, sites={**program.sites, **{s.name: s for s in sites}})
+
+
+def transplanted(tree: Any, program: Program) -> Any:
+    """Part of another program's graph, reading the leading elements of this one's parameters."""
+    nodes = {site.name: site.node for site in program.parameters}
+    copies: dict[Node, Value] = {}
+    outputs: dict[graph.Step, list[Value]] = {}
+
+    def copy_of(value: Any) -> Any:
+        return copies[value] if isinstance(value, Node) else value
+
+    for node in graph.ancestors(graph.nodes_in(tree)):
+        if step := node.step:
+            if step not in outputs:
+                outputs[step] = graph.apply(step.equation, list(map(copy_of, step.inputs)))
+            copies[node] = outputs[step][node.output]
+        elif (source := nodes.get(node.name, node)).shape == node.shape:
+            copies[node] = source
+        else:
+            leading = tuple(map(slice, node.shape))
+            copies[node] = graph.derive(lambda x, leading=leading: x[leading], source)
+    return jax.tree.map(copy_of, tree)
+
+
+def with_fitted_values(program: Program, fitted: Program, names: Iterable[str]) -> Program:
+    """`program` with these derived quantities as they are in `fitted`."""
+    sites: list[Any] = [fitted.sites[name] for name in names]
+    moved = (dataclasses.replace(x, value=transplanted(x.value, program)) for x in sites)
+    return with_sites(program, moved)
+
+
+def derive_tree(function: Callable[..., Any], *trees: Any) -> Any:
+    """Extend the graph by `function(*trees)`. Known arrays reach it as they are."""
+    nodes = list(dict.fromkeys(graph.nodes_in(trees)))
+    structures = []
+
+    def flat(*arrays: Any) -> list[Any]:
+        values = dict(zip(nodes, arrays, strict=True))
+        result = function(*jax.tree.map(lambda x: values[x] if isinstance(x, Node) else x, trees))
+        leaves, structure = jax.tree.flatten(result)
+        structures.append(structure)
+        return leaves
+
+    with float64():
+        jaxpr = jax.make_jaxpr(flat)(*(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in nodes))
+        return jax.tree.unflatten(structures[0], graph.flatten(jaxpr, nodes))
+
+
+def continued(program: Program, fitted: Program) -> Program:
+    """`program` with each `Continuable` distribution conditioned on its site's fitted value."""
+    sites = []
+    for site in program.of(Observation | Parameter):
+        old: Any = fitted.sites.get(site.name)
+        if type(old) is not type(site) or not isinstance(site.distribution, Continuable):
+            continue
+        value = old.node if isinstance(old, Parameter) else old.value
+        is_kept = isinstance(site, Parameter) and site.shape == old.shape
+        if value is None or is_kept or type(old.distribution) is not type(site.distribution):
+            continue
+        state = transplanted((old.distribution, value), program)
+        try:
+            given = derive_tree(type(site.distribution).given, site.distribution, *state)
+        except ModelError as error:
+            raise ModelError(f"In '{site.name}': {error}") from None
+        site = dataclasses.replace(site, distribution=given)
+        sites.append(
+            dataclasses.replace(site, evidence=None) if isinstance(site, Observation) else site
+        )
+    return with_sites(program, sites)
+
+
+def with_evidence(program: Program, fitted: Program | None, supplied: bool) -> Program:
+    """`program` with the values on which the gaps of each outcome are conditioned.
+
+    Args:
+        fitted: the fit, if its rows are the first of the program's.
+        supplied: whether the values that the program was traced with belong to its rows.
+    """
+    sites = []
+    for site in program.of(Observation):
+        if not allows_gaps(site.distribution):
+            continue
+        evidence = site.evidence if supplied and isinstance(site.evidence, np.ndarray) else None
+        if evidence is not None and (evidence.shape != site.shape or np.isnan(evidence).all()):
+            evidence = None
+        if evidence is None and fitted and (old := fitted.outcomes.get(site.name)):
+            growth = [n - m for n, m in zip(site.shape, old.shape, strict=False)]
+            if len(site.shape) == len(old.shape) and min(growth) >= 0:
+                evidence = np.pad(old.value, [(0, n) for n in growth], constant_values=np.nan)
+        sites.append(dataclasses.replace(site, evidence=evidence))
+    return with_sites(program, sites)

@@ -1,0 +1,16 @@
+from .continuation import first_change as first_change
+from .continuation import live_config as live_config
+from .continuation import resumed as resumed
+from .continuation import settings_of as settings_of
+from .driver import Driver as Driver
+from .driver import StoppingRule as StoppingRule
+from .executors import as_executor as as_executor
+from .executors import dumps as dumps
+from .jobs import Fit as Fit
+from .jobs import Job as Job
+from .jobs import Plan as Plan
+from .jobs import attempt as attempt
+from .state import Run as Run
+from .worker import deserialise_fit as deserialise_fit
+from .worker import run_batch as run_batch
+from .worker import serialise_job as serialise_job

@@ -1,0 +1,138 @@
+"""A run: the chains of one request, and the draws that they have made."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import math
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from jigo.compiler import unpack
+from jigo.mcmc import SOURCES, run_chains
+from jigo.methods import SampleConfig, Sampler, Seed, sampler_for
+from jigo.posterior import Posterior
+
+#: Arrays by name, under "draws" and "stats".
+Columns = dict[str, dict[str, np.ndarray]]
+
+
+class DrawBlock(NamedTuple):
+    """The draws that chains have in common, each array of shape (chain, draw, ...)."""
+
+    #: Which chains these are. One that is still warming up is left out.
+    chains: list[int]
+    columns: Columns
+    #: The draws' elements end to end.
+    packed: np.ndarray
+
+
+class Run:
+    """Chains with room for `draws` each. A chain may have kept more than is wanted of it."""
+
+    def __init__(self, request: SampleConfig, draws: int) -> None:
+        self.request, self.sampler, self.draws = request, sampler_for(request), draws
+        self.values, self.stats = allocate_draws(self.sampler, request.chains, draws)
+        #: Whether the chains have draws, but lost the states that they had then.
+        self.restarted = False
+        self.start(request.seed)
+
+    def start(self, seed: Seed) -> None:
+        """Put new chains in place."""
+        streams = self.sampler.streams(seed, self.request.chains)
+        parts = zip(streams, self.values, self.stats, strict=True)
+        self.chains = [self.sampler.chain(*part) for part in parts]
+
+    def aim(self, draws: int) -> None:
+        """Want this many draws of each chain."""
+        values, stats = self.values, self.stats
+        if draws > values.shape[1]:
+            values, stats = allocate_draws(self.sampler, len(self.chains), draws)
+            for k, kept in enumerate(self.kept):
+                values[k, :kept], stats[k, :kept] = self.values[k, :kept], self.stats[k, :kept]
+        for k, chain in enumerate(self.chains):
+            chain.values, chain.stats = values[k, :draws], stats[k, :draws]
+        self.values, self.stats, self.draws = values, stats, draws
+
+    @property
+    def kept(self) -> list[int]:
+        return [chain.kept for chain in self.chains]
+
+    @property
+    def finished(self) -> bool:
+        if any(chain.failed for chain in self.chains):
+            raise self.sampler.no_start()
+        return min(self.kept) >= self.draws
+
+    def advance(self, cores: int, tick: Callable[[], None], seconds: float = math.inf) -> None:
+        """Run the chains in this process, for at most about `seconds`."""
+        chains = [chain for chain in self.chains if not chain.finished]
+        run_chains(chains, cores if self.sampler.threads else 1, tick, seconds)
+
+    def columns(self, values: np.ndarray, stats: np.ndarray) -> Columns:
+        """Views, by name, of some of the values and their stats."""
+        sites = self.sampler.sites
+        arrays = unpack(values, [site.shape for site in sites])
+        return {
+            "draws": {site.name: x for site, x in zip(sites, arrays, strict=True)},
+            "stats": {name: stats[name] for name in stats.dtype.names or ()},
+        }
+
+    def block(self) -> DrawBlock:
+        kept = self.kept
+        chains = [k for k, count in enumerate(kept) if count] or list(range(len(kept)))
+        count = min(self.draws, *(kept[k] for k in chains))
+        index = chains if len(chains) < len(kept) else slice(None), slice(count)
+        values = self.values[index]
+        columns = self.columns(values, self.stats[index])
+        draws = columns["draws"]
+        for site in self.sampler.sites:
+            draws[site.name] = draws[site.name].astype(site.node.dtype, copy=False)
+        return DrawBlock(chains, columns, values)
+
+    def posterior(self, block: DrawBlock) -> Posterior:
+        """With the parameters that were sampled, and the doubts of the method itself."""
+        stats, messages = self.sampler.judge(dict(block.columns["stats"]))
+        posterior = self._posterior(block.columns["draws"], stats)
+        posterior.doubts = messages
+        return posterior
+
+    def completed(self, posterior: Posterior) -> Posterior:
+        """With the parameters that were summed out. Their draws are exact, and need no checks."""
+        request, shape = self.request, (posterior.chains, posterior.draws)
+        if len(posterior.parameters) == len(request.model.program.parameters):
+            return posterior
+        sampled = {name: posterior[name] for name in posterior.parameters}
+        draws = request.density().complete(posterior.pooled(), np.random.default_rng(request.seed))
+        draws = {name: x.reshape(*shape, *x.shape[1:]) for name, x in draws.items()}
+        whole = self._posterior(draws | sampled, posterior.stats)
+        whole.doubts = posterior.doubts
+        return whole
+
+    def _posterior(
+        self, draws: Mapping[str, np.ndarray], stats: Mapping[str, np.ndarray]
+    ) -> Posterior:
+        model, method = self.request.model, self.request.method
+        return Posterior(model, draws, stats, backend=self.sampler.backend, method=method)
+
+
+def allocate_draws(sampler: Sampler, *shape: int) -> tuple[np.ndarray, np.ndarray]:
+    """For the values and the stats of draws."""
+    size = sum(math.prod(site.shape) for site in sampler.sites)
+    return np.empty((*shape, size)), np.empty(shape, sampler.stats)
+
+
+def layout_tag(sampler: Sampler, seed: int) -> str:
+    """Chains understand one another's snapshots if their samplers agree on this."""
+    chain = sampler.chain(sampler.streams(seed, 1)[0], *allocate_draws(sampler, 1))
+    layout = [(array.dtype.descr, array.shape) for array in chain.arrays()]
+    return f"{_release()} {hashlib.sha256(repr([SOURCES, layout]).encode()).hexdigest()[:16]}"
+
+
+@functools.cache
+def _release() -> str:
+    import importlib.metadata
+
+    return importlib.metadata.version("jigo")

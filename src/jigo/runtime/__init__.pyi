@@ -1,0 +1,16 @@
+from .devices import accelerator as accelerator
+from .devices import find_device as find_device
+from .devices import float64 as float64
+from .devices import require_xla as require_xla
+from .devices import xla_pool as xla_pool
+from .jit import cached as cached
+from .memory import require_memory as require_memory
+from .parallel import BLOCK as BLOCK
+from .parallel import ranges as ranges
+from .parallel import stacked as stacked
+from .parallel import streams as streams
+from .parallel import tabulated as tabulated
+from .progress import progress_bar as progress_bar
+from .threads import available_cores as available_cores
+from .threads import single_threaded_blas as single_threaded_blas
+from .threads import usable_cores as usable_cores

@@ -1,0 +1,13 @@
+from . import objects as objects
+from .atomic import FilePath as FilePath
+from .atomic import as_path as as_path
+from .atomic import replacing as replacing
+from .container import interpreting as interpreting
+from .lock import LockedError as LockedError
+from .lock import locked as locked
+from .netcdf import Group as Group
+from .objects import Catalogue as Catalogue
+from .objects import Entry as Entry
+from .trees import Record as Record
+from .trees import Tree as Tree
+from .trees import Unstorable as Unstorable
