@@ -138,7 +138,9 @@ def _scorer(name):
 
     from .sampling.jigo_models import MODELS
 
-    density = MODELS[name](**PROBLEMS[name].data()).density(centre=False)
+    from jigo.passes import COORDINATE_PRESERVING_PASSES
+
+    density = MODELS[name](**PROBLEMS[name].data()).density(COORDINATE_PRESERVING_PASSES)
     target, size = BatchEvaluator(density.posterior), len(density.owners)
     noise = balanced_noise(500, size, np.random.default_rng(0))
 

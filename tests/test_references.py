@@ -55,7 +55,7 @@ def test_the_posterior_satisfies_steins_identities(name):
     """E[g] = 0 and E[(u - m) g] = -1, for the gradient g of the density as written, from XLA."""
     model, reference = load(name)
     assert reference is None
-    post, written = jg.sample(model, seed=0), model.density(rewrite=False, native=False)
+    post, written = jg.sample(model, seed=0), model.density((), native=False)
     sites, typical = written.parameters, Evaluator({k: post[k][0, 0] for k in post.parameters})
     with jax.enable_x64(True):
         free = [typical(site.distribution).support.unconstrain(post[site.name]) for site in sites]

@@ -15,6 +15,7 @@ from scipy import stats
 import jigo as jg
 from jigo.compiler import unpack
 from jigo.ir.graph import Evaluator
+from jigo.passes import COORDINATE_PRESERVING_PASSES
 
 #: More seeds make a longer search.
 SEEDS = range(int(os.environ.get("JIGO_REWRITE_SEEDS", "1")))
@@ -165,7 +166,7 @@ def observed(distribution, y):
 
 
 def notes(model):
-    return "; ".join(model.density(centre=False).terms["y"].notes)
+    return "; ".join(model.density(COORDINATE_PRESERVING_PASSES).plan.notes).replace("y: ", "")
 
 
 def evaluate(model, position, **options):
@@ -187,7 +188,7 @@ def assert_same_density(model, position, tolerance=1e-10):
 def simulated(distribution, rng):
     """A model of data drawn from itself, of which some may be missing, and a position nearby."""
     prior = observed(distribution, None)
-    density = prior.density(rewrite=False)
+    density = prior.density(())
     position = rng.normal(size=len(density.owners)) / 2
     with jax.enable_x64(True):
         truth = Evaluator(density.values(position))(prior.program.sites["y"].distribution)
@@ -198,7 +199,7 @@ def simulated(distribution, rng):
 
 
 def assert_exact(model, position, tolerance=1e-10):
-    value, density = assert_same_density(model, position, tolerance), model.density(rewrite=False)
+    value, density = assert_same_density(model, position, tolerance), model.density(())
     log_jacobian = density.report(*density.arguments(position))[0]
     joint = model.log_density(density.values(position))
     assert value == pytest.approx(joint + log_jacobian, rel=tolerance)

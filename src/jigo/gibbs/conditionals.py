@@ -48,7 +48,7 @@ class EnumeratedUpdate(Update):
 
     @functools.cached_property
     def kernel(self) -> Kernel:
-        return self._enumeration.kernel(self.native)
+        return self._enumeration.kernel()
 
     def start(self, state: ParameterState, rng: np.random.Generator) -> UpdateStep:
         runner = Runner(self.kernel, state.packed)

@@ -35,18 +35,20 @@ from jigo.ir import (
     terms_with,
 )
 from jigo.passes import (
+    ELEMENTWISE_PASSES,
+    LIKELIHOOD_PASSES,
     Density,
     Enumeration,
     LogTerm,
+    Plan,
     enumerations,
     finite,
     left_over,
     links_of,
-    reference_term,
-    rewritten_term,
+    run_passes,
     summable,
+    unreduced,
 )
-from jigo.runtime import float64
 
 #: A correlated normal block costs a pass over the data for each element. Parameters are joined
 #: into one block up to the first size, and one that exceeds the second on its own is left to NUTS.
@@ -57,7 +59,7 @@ _MOST_GROUPS = 8
 
 def _total(terms: Sequence[LogTerm], values: Mapping[str, Any]) -> Any:
     replay = Evaluator(values)
-    return sum(term.log_density(replay) for term in terms)
+    return sum(term(replay) for term in terms)
 
 
 class Sweep:
@@ -94,7 +96,7 @@ class Sweep:
         sites = [site for site in sites if site not in labels]
         continuous = [site for site in sites if not site.discrete]
         # NUTS need not condition on what is summed out, which is drawn right after its step.
-        sums = summable(program, labels) if rewrite and not conjugate else []
+        sums = summable(program, labels, native) if rewrite and not conjugate else []
         self.updates: list[Update] = [EnumeratedUpdate(e, native, e.summary) for e in sums]
         self.updates += self._discrete([s for s in left_over(program, sums) if s in sites])
         if conjugate:
@@ -104,15 +106,8 @@ class Sweep:
         held = list(dict.fromkeys(held + self.given + labels))
         self.density, self.jumps = None, []
         if any(site not in held for site in continuous):
-            self.density = Density(
-                program,
-                rewrite=rewrite,
-                centre=rewrite,
-                native=native,
-                sums=sums,
-                held=held,
-                coupled=labels,
-            )
+            plan = Plan.of(program, held, labels, native)
+            self.density = Density(run_passes(plan, ELEMENTWISE_PASSES if rewrite else ()))
             self.jumps = [ReversibleJump(self.density, coupling) for coupling in coupled]
         self._labels = labels
         self.constraints = Constraints(program, self._piecemeal + labels, native)
@@ -124,13 +119,17 @@ class Sweep:
     def _sum_of(self, sites: Sequence[Any]) -> LogDensity:
         for site in sites:
             if site not in self._terms:
-                plain = isinstance(site, Parameter) or not self._rewrite
-                with float64():
-                    self._terms[site] = (reference_term if plain else rewritten_term)(site)
+                plan = Plan(self.program, [], {site.name: site})
+                plan = run_passes(plan, LIKELIHOOD_PASSES if self._rewrite else ())
+                (self._terms[site],) = plan.terms.values() or map(
+                    unreduced, plan.likelihood.values()
+                )
         return functools.partial(_total, [self._terms[site] for site in sites])
 
     def _discrete(self, sites: Sequence[Parameter]) -> Iterator[Update]:
-        whole = enumerations(self.program, [site for site in sites if finite(self.program, site)])
+        whole = enumerations(
+            self.program, [site for site in sites if finite(self.program, site)], self._native
+        )
         for enumeration in whole:
             yield EnumeratedUpdate(
                 enumeration, self._native, f"exact draw over {enumeration.description}"
@@ -156,7 +155,7 @@ class Sweep:
         how = f", in {groups} groups of elements that share no term" if groups > 1 else ""
         for moving in (colours == colour for colour in range(groups)):
             units = np.where(moving, np.cumsum(moving) - 1, -1)
-            if finite(program, site) and (part := Enumeration(program, links, units)).cheap:
+            if finite(program, site) and (part := Enumeration(program, links, units, native)).cheap:
                 yield EnumeratedUpdate(part, native, f"exact draw of each element{how}")
             else:
                 yield ParallelMetropolis(

@@ -116,7 +116,7 @@ def effects(density: Density, report: BatchEvaluator, *users: BatchEvaluator) ->
     means = [
         (int(np.searchsorted(density.owners, k)), columns[k])
         for k, site in enumerate(density.parameters)
-        if site.name in density.mapped and site.name not in density.effects
+        if site.name in density.standardised and site.name not in density.effects
     ]
     return CentringFit(density.effect_coordinates, means, report, users)
 

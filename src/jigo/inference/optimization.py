@@ -20,7 +20,7 @@ from jigo.inference.common import (
 )
 from jigo.ir import Deterministic, Evaluator, Program, depends, inputs_of
 from jigo.modelling import Model, require_model
-from jigo.passes import Density, DensityPoint
+from jigo.passes import COORDINATE_PRESERVING_PASSES, Density, DensityPoint
 
 
 class Optimum(dict[str, Any]):
@@ -53,7 +53,7 @@ def optimize(
     if not isinstance(prior, bool | np.bool_):
         raise ModelError(f"prior={prior!r:.60} is not valid. Give True or False.")
     with fitting(seed) as rng:
-        density = model.density(centre=False)
+        density = model.density(COORDINATE_PRESERVING_PASSES)
         if not prior:
             _require_likelihood(model.program)
 

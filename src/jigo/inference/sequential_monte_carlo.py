@@ -15,7 +15,7 @@ from jigo.inference import common
 from jigo.inference.evidence import EvidencePosterior, normalised, refusal
 from jigo.ir import Parameter, aligned, depends, in_chunks, no_start
 from jigo.modelling import Model, require_model
-from jigo.passes import Density, DensityPoint
+from jigo.passes import ELEMENTWISE_PASSES, Density, DensityPoint
 
 _FEWEST_DRAWS = 20
 #: The stand-in for an improper prior has these degrees of freedom, and on a log scale this spread.
@@ -61,7 +61,7 @@ def smc(
     require_above("spread", spread)
     with common.fitting(seed) as rng:
         # A field's coordinates add a Jacobian to the prior, which the first particles would lack.
-        density = model.density(fields=False)
+        density = model.density(ELEMENTWISE_PASSES)
         start = _Start(density, spread)
         first, last = BatchEvaluator(start.kernel, cores), BatchEvaluator(density.posterior, cores)
         report = BatchEvaluator(density.report)
@@ -146,7 +146,7 @@ class _Start:
         try:
             if site.discrete:
                 return prior.draw(rng, shape)
-            if site.name not in self.density.mapped:
+            if site.name not in self.density.standardised:
                 return prior.support.unconstrain(prior.draw(rng, shape))
             if isinstance(prior, LogNormal | MultivariateNormal):
                 return rng.standard_normal((count, *site.shape))

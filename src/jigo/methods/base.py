@@ -12,7 +12,7 @@ from jigo.errors import ModelError
 from jigo.ir import Parameter
 from jigo.mcmc import AbstractChain
 from jigo.modelling import Model
-from jigo.passes import Density
+from jigo.passes import ALL_PASSES, Density, Passes
 from jigo.runtime import require_memory
 
 #: A seed, or one followed by numbers that lead to other streams.
@@ -35,10 +35,9 @@ class SampleConfig(NamedTuple):
     #: Where the log density runs, such as "gpu:0", unless that is in jigo's own code on the CPU.
     device: str | None = None
 
-    def density(self, **choices: bool) -> Density:
-        return self.model.density(
-            rewrite=self.rewrite, native=self.native, device=self.device, **choices
-        )
+    def density(self, passes: Passes = ALL_PASSES) -> Density:
+        passes = passes if self.rewrite else ()
+        return self.model.density(passes, native=self.native, device=self.device)
 
     def require_memory(self, stats: int, working: int) -> None:
         """Refuse a run too large for `stats` more numbers a draw and `working` more a chain."""

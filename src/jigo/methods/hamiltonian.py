@@ -11,7 +11,7 @@ from jigo.diagnostics import diagnose
 from jigo.errors import name_some
 from jigo.mcmc import STATS, HamiltonianChain, HamiltonianSettings, Target, run_chains, streams
 from jigo.methods.base import SampleConfig, Sampler
-from jigo.passes import Density
+from jigo.passes import ELEMENTWISE_PASSES, Density
 
 WARMUP, ACCEPT, DEPTH = 300, 0.8, 10
 #: Rotating a field makes a step about ten times as dear, and a draw nearly independent.
@@ -23,10 +23,8 @@ def hamiltonian(request: SampleConfig, settings: HamiltonianSettings) -> Sampler
     size = request.model.program.size
     request.require_memory(STATS.itemsize // 8, (3 * settings.warmup + 100) * size)
     density = request.density()
-    if density.fields:
-        as_written = request.model.density(
-            fields=False, native=request.native, device=request.device
-        )
+    if any("component" in note for note in density.plan.notes):
+        as_written = request.density(ELEMENTWISE_PASSES)
         density = as_written if _mixes_well(as_written) else density
     target = target_of(density)
     return Sampler(

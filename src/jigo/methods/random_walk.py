@@ -17,7 +17,7 @@ from jigo.mcmc import LARGEST_DENSE, RWM_STATS, Callback, RandomWalkChain, Sched
 from jigo.methods.base import PythonChain, SampleConfig, Sampler, generators
 from jigo.methods.proposals import Proposal, Proposer
 from jigo.modelling import BlackBox
-from jigo.passes import Density
+from jigo.passes import COORDINATE_PRESERVING_PASSES, Density
 from jigo.runtime import float64
 
 _WARMUP, _WARMUP_PER_AXIS, _ACCEPT = 1000, 40, 0.4
@@ -48,7 +48,7 @@ def _adaptive(
     request: SampleConfig, warmup: int | None, thin: int, target_accept: float
 ) -> Sampler:
     require_unimodal_priors(request.model.program, "Metropolis")
-    density = request.density(centre=False)
+    density = request.density(COORDINATE_PRESERVING_PASSES)
     dimension, size = density.region.shape[1], density.size
     if warmup is None:
         warmup = max(_WARMUP, _WARMUP_PER_AXIS * dimension if dimension <= LARGEST_DENSE else 0)

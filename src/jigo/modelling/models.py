@@ -7,7 +7,7 @@ import functools
 import inspect
 import sys
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -35,7 +35,17 @@ from jigo.modelling.checks.dynamic_indices import check_indices
 from jigo.modelling.checks.negative_indices import NegativeIndexCheck
 from jigo.modelling.statements import factor, param, recording
 from jigo.modelling.tracing import trace_model
-from jigo.passes import Density, Enumeration, left_over, summable
+from jigo.passes import (
+    ALL_PASSES,
+    COORDINATE_PRESERVING_PASSES,
+    Density,
+    Enumeration,
+    Passes,
+    Plan,
+    left_over,
+    run_passes,
+    summable,
+)
 from jigo.prediction import Statistics
 
 
@@ -115,29 +125,14 @@ class Model:
         return {name: table[name] for name in names}
 
     def density(
-        self,
-        *,
-        rewrite: bool = True,
-        centre: bool = True,
-        fields: bool = True,
-        native: bool = True,
-        device: str | None = None,
+        self, passes: Passes = ALL_PASSES, *, native: bool = True, device: str | None = None
     ) -> Density:
         """The unconstrained form of the model that inference works on."""
-        centre = rewrite and centre
-        key = rewrite, centre, centre and fields, native, device
+        key = tuple(passes), native, device
         with self._lock:
             if key not in self._densities:
-                sums = self.sums if rewrite else ()
-                self._densities[key] = Density(
-                    self.program,
-                    rewrite=rewrite,
-                    centre=centre,
-                    fields=fields,
-                    native=native,
-                    device=device,
-                    sums=sums,
-                )
+                plan = run_passes(Plan.of(self.program, native=native), passes)
+                self._densities[key] = Density(plan, device)
             return self._densities[key]
 
     @functools.cached_property
@@ -227,8 +222,10 @@ class Model:
             title = "Gibbs sweep:" if method == "gibbs" else f"Gibbs within {method.upper()}:"
             lines = [repr(self), title, *(f"  {line}" for line in sweep.describe())]
             return Text.of(lines + (_running(sweep.density) if sweep.density else []))
-        density = self.density(centre=method != "metropolis")
-        return Text.of([repr(self), *_running(density, density.sums)])
+        density = self.density(
+            COORDINATE_PRESERVING_PASSES if method == "metropolis" else ALL_PASSES
+        )
+        return Text.of([repr(self), *_running(density)])
 
     def __copy__(self) -> Model:
         """A copy shares the graph, so it does not read the function's globals again."""
@@ -269,17 +266,10 @@ class Text(str):
         return cls("\n".join(map(printable, "\n".join(lines).split("\n"))))
 
 
-def _running(density: Density, sums: Sequence[Enumeration] = ()) -> list[str]:
+def _running(density: Density) -> list[str]:
     """Lines on the backend of a density, and on its rewrites."""
     kernel = density.posterior
-    notes = [f"{', '.join(site.name for site in e.parameters)}: {e.summary}" for e in sums]
-    notes += [f"{name}: {note}" for name, term in density.terms.items() for note in term.notes]
-    elements = "for each element in warm-up"
-    components = "for each component of its factor, unless a trial shows that it mixes as written"
-    for name in density.effects:
-        notes.append(
-            f"{name}: centring fitted {components if name in density.fields else elements}"
-        )
+    notes = list(density.plan.notes)
     backend = kernel.backend + (f", because {kernel.obstacle}" if kernel.obstacle else "")
     if kernel.backend == "native":
         notes.append("terms that depend on the data alone are computed once")

@@ -1,9 +1,9 @@
+from .base import LogTerm as LogTerm
+from .base import Plan as Plan
 from .density import Density as Density
 from .density import DensityPoint as DensityPoint
 from .likelihood.links import unlinked as unlinked
-from .likelihood.terms import LogTerm as LogTerm
-from .likelihood.terms import reference_term as reference_term
-from .likelihood.terms import rewritten_term as rewritten_term
+from .likelihood.rows import unreduced as unreduced
 from .marginalise.enumeration import FEW_STATES as FEW_STATES
 from .marginalise.enumeration import Enumeration as Enumeration
 from .marginalise.enumeration import enumerations as enumerations
@@ -12,3 +12,9 @@ from .marginalise.enumeration import left_over as left_over
 from .marginalise.enumeration import links_of as links_of
 from .marginalise.enumeration import summable as summable
 from .minibatch import Minibatch as Minibatch
+from .pipeline import ALL_PASSES as ALL_PASSES
+from .pipeline import COORDINATE_PRESERVING_PASSES as COORDINATE_PRESERVING_PASSES
+from .pipeline import ELEMENTWISE_PASSES as ELEMENTWISE_PASSES
+from .pipeline import LIKELIHOOD_PASSES as LIKELIHOOD_PASSES
+from .pipeline import Passes as Passes
+from .pipeline import run_passes as run_passes

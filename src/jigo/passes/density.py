@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import dataclasses
 import functools
-import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -14,26 +13,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jigo.compiler import Kernel, Runner, trace, unpack
+from jigo.compiler import Kernel, trace, unpack
 from jigo.errors import ModelError
 from jigo.ir import (
     Evaluator,
-    Factor,
-    Parameter,
-    ParameterState,
-    Program,
     Shape,
     depends,
     no_start,
     start_region,
     starting_values,
-    terms_with,
-    validity,
 )
+from jigo.passes.base import Plan
 from jigo.passes.compile_cache import cached_result, shared_kernel
-from jigo.passes.likelihood.terms import LogTerm, reference_term, rewritten_term
-from jigo.passes.marginalise.enumeration import Enumeration, refuse_left_over
-from jigo.passes.reparameterise.hierarchy import Hierarchy
+from jigo.passes.likelihood.rows import unreduced
+from jigo.passes.marginalise.enumeration import refuse_left_over
 from jigo.runtime import float64
 
 
@@ -51,85 +44,38 @@ class DensityPoint(NamedTuple):
 
 
 class Density:
-    """A program's continuous parameters laid end to end in one vector, and its log density there.
+    """The coordinates of a plan laid end to end in one vector, and its log density there.
 
-    Discrete parameters are summed out by `sums`, and `complete` draws them back. For a step of
-    Gibbs, parameters of any kind may be `held`: their values are then the last of the settings.
-    Those that are `coupled` move in these coordinates, so an effect's map may depend on them.
+    Its settings are the precisions of all adaptive transforms, then their intercepts, and then the
+    values of held parameters. With a `device`, `posterior` runs there. Kernels that read no rows
+    stay on the CPU.
 
-    With `centre`, hierarchical effects get coordinates that depend on settings, which the
-    sampler fits. The settings are then the precisions of all effects followed by their intercepts.
-    With `fields` too, smooth fields count as effects.
-
-    With a `device`, `posterior` runs there. Kernels that read no rows stay on the CPU.
+    Attributes:
+        parameters: those that have coordinates. `complete` draws the marginalised ones back.
+        size: how many numbers make up their values.
+        effects: the names of those whose transforms are adaptive.
+        standardised: the names of those whose coordinates are about standard normal.
     """
 
-    def __init__(
-        self,
-        program: Program,
-        *,
-        rewrite: bool,
-        centre: bool,
-        native: bool,
-        fields: bool = True,
-        device: str | None = None,
-        sums: Sequence[Enumeration] = (),
-        held: Sequence[Parameter] = (),
-        coupled: Sequence[Parameter] = (),
-    ) -> None:
-        self.program, self.native, self.sums, self.held = program, native, sums, held
-        self.device = device
-        self._reuses = rewrite and native and not sums and not held
-        self.parameters = [s for s in program.parameters if not s.discrete and s not in held]
-        #: How many numbers make up their values.
+    def __init__(self, plan: Plan, device: str | None = None) -> None:
+        self.plan, self.program, self.device = plan, plan.program, device
+        self.native, self.held, self.parameters = plan.native, plan.held, plan.parameters
+        self.transforms, self.marginals = plan.transforms, plan.marginals
         self.size = sum(site.node.size for site in self.parameters)
-        program.require_unknowns()
-        refuse_left_over(program, sums, held)
+        self.program.require_unknowns()
+        refuse_left_over(self.program, plan.marginals, plan.held)
         if not self.size:
             raise ModelError(
                 "Every parameter is discrete, but this method needs continuous ones. Use jg.sample "
                 "with its default method."
             )
-        self._in_sums = {site for enumeration in sums for site in enumeration.terms}
-        self._others = [site for site in program.parameters if site.discrete or site in held]
         self.shapes = [site.free_shape or () for site in self.parameters]
-        hierarchy = self._hierarchy(self.parameters if centre else [], fields, coupled)
-        self.fields = hierarchy.fields
-        self.effects = hierarchy.effects | self.fields
-        self._order = [site for site in hierarchy.order() if site not in self._others]
-        #: The parameters whose coordinates depend on the settings.
-        self.mapped = self.effects | hierarchy.means
+        self.effects = [x.site.name for x in plan.transforms if x.adaptive]
+        self.standardised = [s.name for x in plan.transforms if x.standardised for s in x.sites]
         self._effect_sites = [site for site in self.parameters if site.name in self.effects]
-        sites: list[Any] = program.likelihood
-        if held:
-            moving = terms_with(program, depends([s.node for s in (*self.parameters, *coupled)]))
-            sites = [site for site in moving if site not in self.parameters]
-        with float64():
-            self.terms = {
-                site.name: rewritten_term(site)
-                if rewrite and site not in held
-                else reference_term(site)
-                for site in sites
-                if site not in self._in_sums
-            }
-
-    def _hierarchy(
-        self, sites: Sequence[Parameter], fields: bool, coupled: Sequence[Parameter]
-    ) -> Hierarchy:
-        """The effects among `sites`, with maps that depend on nothing summed out or held."""
-        labels = depends([site.node for site in coupled])
-        others = depends([site.node for site in self._others]) & ~labels
-        sites = [site for site in sites if not depends(site.distribution) & others]
-        hierarchy = Hierarchy(
-            self.program, sites, self.program.of(Factor) if fields else [], labels
-        )
-        for name, effect in hierarchy.effects.items() if others else ():
-            path = itertools.takewhile(lambda step: not depends(step) & others, effect.path)
-            hierarchy.effects[name] = dataclasses.replace(effect, path=list(path))
-        for name, mean in hierarchy.means.items() if others else ():
-            effects = [hierarchy.effects[effect.site.name] for effect in mean.effects]
-            hierarchy.means[name] = dataclasses.replace(mean, effects=effects)
-        return hierarchy
+        self._empty = [s for s in self.program.parameters if s.discrete and not s.node.size]
+        terms = {name: unreduced(site) for name, site in plan.likelihood.items()} | {**plan.terms}
+        self.terms = {name: terms[name] for name in self.program.sites if name in terms}
 
     @functools.cached_property
     def owners(self) -> np.ndarray:
@@ -148,43 +94,26 @@ class Density:
         pulls = {name: (settings[k], settings[count + k]) for k, name in enumerate(names)}
         given = zip(self.held, settings[2 * count :], strict=True)
         values: dict[str, Any] = {site.name: x.astype(site.node.dtype) for site, x in given}
-        values |= {s.name: np.empty(s.shape, s.node.dtype) for s in self._others if not s.node.size}
+        values |= {site.name: np.empty(site.shape, site.node.dtype) for site in self._empty}
         replay, log_prior, log_jacobian, tables = Evaluator(values), 0.0, 0.0, {}
-        for site in self._order:
-            u = blocks[site.name]
-            if site.name in self.mapped:
-                mapped = self.mapped[site.name].map(u, pulls, replay)
-                values[site.name], density, jacobian, tables[site] = mapped
-            elif site in self._in_sums:
-                values[site.name], jacobian = self._constrain(site, u, values)
-                density = jacobian
-            else:
-                prior = replay(site.distribution)
-                values[site.name], density = prior.unconstrained(u)
-                jacobian = prior.support.constrain(u)[1]
-                # Arguments that are data may be traced here, but they have been checked.
-                density = density + (validity(prior) if depends(site.distribution) else 0.0)
-            log_prior, log_jacobian = log_prior + density, log_jacobian + jacobian
-        whole = sum(self._summed_priors(values), log_prior)
+        for transform in self.transforms:
+            result = transform(blocks, pulls, replay)
+            values.update(zip((s.name for s in transform.sites), result.values, strict=True))
+            log_prior, log_jacobian = (
+                log_prior + result.log_density,
+                log_jacobian + result.log_jacobian,
+            )
+            tables[transform.site] = result.table
+        # Continuous parameters that have summed ones behind them have marginal priors.
+        behind = [x for x in self.marginals if any(site in self.parameters for site in x.terms)]
+        whole = sum((x.log_density(values, priors_only=True) for x in behind), log_prior)
         return DensityPoint(
             replay, whole, log_jacobian, [tables[s] for s in self._effect_sites], log_prior
         )
 
-    def _constrain(self, site: Parameter, u: Any, values: Mapping[str, Any]) -> tuple[Any, Any]:
-        """The value and the log Jacobian of a parameter whose prior is a term of a sum."""
-        # The support was shown not to depend on what is summed out, so any values will do.
-        anything = {s.name: jnp.zeros(s.shape, s.node.dtype) for s in self._others}
-        prior = Evaluator({**anything, **values})(site.distribution)
-        return prior.unconstrained(u)[0], prior.support.constrain(u)[1]
-
-    def _summed_priors(self, values: Mapping[str, Any]) -> list[Any]:
-        """The marginal priors of continuous parameters that have discrete ones behind them."""
-        sums = [e for e in self.sums if any(site in self.parameters for site in e.terms)]
-        return [enumeration.log_density(values, priors_only=True) for enumeration in sums]
-
     def _beyond_plain_prior(self, point: DensityPoint) -> Any:
-        sums = sum(enumeration.log_density(point.replay.parameters) for enumeration in self.sums)
-        return sum((term.log_density(point.replay) for term in self.terms.values()), sums)
+        sums = sum(marginal.log_density(point.replay.parameters) for marginal in self.marginals)
+        return sum((term(point.replay) for term in self.terms.values()), sums)
 
     def log_likelihood(self, point: DensityPoint) -> Any:
         """That of the continuous parameters, so it includes the priors of those summed out."""
@@ -222,14 +151,14 @@ class Density:
                 "differentiate. Use jax.lax.scan over a fixed number of steps."
             ) from error
 
-    def _shared(self, method: Any, terms: Mapping[str, LogTerm], *, gradient: bool) -> Kernel:
-        """`compile` for a method that reads only these terms, by shared code where it can be."""
-        if self._reuses:
+    def _shared(self, method: Any, *, gradient: bool) -> Kernel:
+        """`compile` for a method, by shared code if it can be. Only a gradient reads the terms."""
+        if self.native and not self.held:
             # The copy keeps what the method needs, and none of the rows that a rewrite replaced.
             bare = copy.copy(self)
             bare.__dict__ = {k: x for k, x in vars(bare).items() if not hasattr(Density, k)}
-            bare.terms = {name: LogTerm(term.log_density) for name, term in terms.items()}
-            del bare.program
+            bare.terms = self.terms if gradient else {}
+            del bare.program, bare.plan
             function = functools.partial(Density._of_arrays, bare, functools.partial(method, bare))
             shapes, count = self._argument_shapes(), len(self.shapes)
             if kernel := shared_kernel(self.program, function, shapes, count, gradient=gradient):
@@ -253,22 +182,22 @@ class Density:
         """The log posterior density of the position, and its gradient."""
         if self.device:
             return self.compile(self._log_posterior, gradient=True, device=self.device)
-        return self._shared(Density._log_posterior, self.terms, gradient=True)
+        return self._shared(Density._log_posterior, gradient=True)
 
     @functools.cached_property
     def report(self) -> Kernel:
         """The log Jacobian, each parameter's value, and the effects' tables column by column."""
-        return self._shared(Density._reported, {}, gradient=False)
+        return self._shared(Density._reported, gradient=False)
 
     @functools.cached_property
     def region(self) -> np.ndarray:
         """The centre and the half-width of the range in which each coordinate starts."""
         sites = self.parameters
         with float64():
-            if depends([s.distribution for s in sites]) & depends([s.node for s in self._others]):
+            if depends([s.distribution for s in sites]) & ~depends([s.node for s in sites]):
                 replay = Evaluator(starting_values(self.program, np.random.default_rng(0)))
                 sites = [dataclasses.replace(s, distribution=replay(s.distribution)) for s in sites]
-            return cached_result(functools.partial(start_region, sites, list(self.mapped)))
+            return cached_result(functools.partial(start_region, sites, self.standardised))
 
     def arguments(self, position: np.ndarray) -> list[Any]:
         """A kernel's arguments for one position, with every effect non-centred."""
@@ -292,22 +221,9 @@ class Density:
         The others are exact draws from their conditional, or with no `rng` its mode.
         """
         result, count = dict(draws), len(draws[self.parameters[0].name])
-        for site in self._others:
-            result[site.name] = np.empty((count, *site.shape), site.node.dtype)
-        for enumeration in self.sums:
-            state = ParameterState(self.program)
-            runner = Runner(enumeration.kernel(self.native, best=rng is None), state.packed)
-            pairs = zip(enumeration.parameters, runner.outputs, strict=True)
-            inputs = [(state.values[site.name], draws[site.name]) for site in self.parameters]
-            outputs = [(result[site.name], output) for site, output in pairs]
-            for k in range(count):
-                for place, values in inputs:
-                    place[...] = values[k]
-                if rng is not None:
-                    rng.random(out=runner.settings[0])
-                runner()
-                for values, output in outputs:
-                    values[k] = output
+        result |= {s.name: np.empty((count, *s.shape), s.node.dtype) for s in self._empty}
+        for marginal in self.marginals:
+            result |= marginal.draw(draws, count, rng)
         return {site.name: result[site.name] for site in self.program.parameters}
 
     def split(self, reported: np.ndarray) -> dict[str, np.ndarray]:

@@ -10,9 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jigo.errors import ModelError
-from jigo.ir import Evaluator, Observation, RowExpr, RowExprBuilder, evaluate, log_prob, pick
+from jigo.ir import Evaluator, Observation, RowExpr, evaluate, log_prob, pick
 from jigo.passes.density import Density
 from jigo.passes.likelihood.links import unlinked
+from jigo.passes.likelihood.rows import by_row
 
 
 def _at(formula: RowExpr, replay: Evaluator, rows: Any) -> Any:
@@ -55,20 +56,19 @@ class Minibatch:
         batched = [site for site, chosen in self._present.items() if len(chosen) > self.size]
         names = {site.name for site in batched}
         whole = [term for name, term in self.density.terms.items() if name not in names]
-        return sum(term.log_density(replay) for term in whole) + sum(
+        return sum(term(replay) for term in whole) + sum(
             self._scaled(site, replay, batch) for site in batched
         )
 
     def _scaled(self, site: Observation, replay: Evaluator, batch: Any) -> Any:
-        chosen, follower = self._present[site], RowExprBuilder()
+        chosen = self._present[site]
         site = dataclasses.replace(
             site, distribution=unlinked(site.distribution) or site.distribution
         )
-        by_row = site.distribution.map_batch(
-            lambda leaf, trailing: follower.rows(leaf, site.batch_shape, trailing, chosen)
-        )
         y = np.reshape(site.value, (-1, *site.shape[len(site.batch_shape) :]))[chosen]  # type: ignore[arg-type]
         rows = jnp.minimum(batch, len(chosen) - 1).astype(int)
-        distribution = jax.tree.map(lambda formula: _at(formula, replay, rows), by_row)
+        distribution = jax.tree.map(
+            lambda formula: _at(formula, replay, rows), by_row(site, chosen)
+        )
         each = jnp.where(batch < len(chosen), log_prob.of_data(distribution, pick(y, rows)), 0.0)
         return -(-self.rows // self.size) * jnp.sum(each) + log_prob.validity(distribution)

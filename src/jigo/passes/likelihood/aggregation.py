@@ -6,15 +6,19 @@ function of the distribution at the groups' first rows. For counts that lacks a 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import jax
 import numpy as np
 
 from jigo import distributions
 from jigo.distributions import ops
-from jigo.ir import Groups
+from jigo.ir import Groups, few_groups, keys_of
+from jigo.passes.base import LogTerm
+from jigo.passes.likelihood.rows import MERGED_SHARE, RowPass, plus, summed_at
 
 Aggregated = Callable[[Any], Any]
 
@@ -89,3 +93,29 @@ AGGREGATORS: dict[type, tuple[Callable[..., Aggregated], tuple[str, ...]]] = {
     distributions.Geometric: (_geometric, ()),
     distributions.Binomial: (_binomial, ("total_count",)),
 }
+
+
+class Aggregate(RowPass):
+    @staticmethod
+    def reduce(distribution: Any, y: np.ndarray) -> tuple[LogTerm, list[str]] | None:
+        if type(distribution) not in AGGREGATORS:
+            return None
+        aggregate, names = AGGREGATORS[type(distribution)]
+        totalled = [getattr(distribution, name) for name in names]
+        leaves = [x for x in jax.tree.leaves(distribution) if x not in totalled]
+        groups = few_groups(len(y), keys_of(leaves), MERGED_SHARE * len(y))
+        if groups is None or not all(x.known for x in totalled):
+            return None
+        with np.errstate(all="ignore"):
+            aggregated = aggregate(y, groups, *(x.column for x in totalled))
+            # What is dropped is the same for any arguments, so one half serves for all of them.
+            probe = jax.tree.map(
+                lambda x: x.column if x in totalled else np.array(0.5), distribution
+            )
+            dropped = math.fsum(probe.log_density(y)) - math.fsum(np.asarray(aggregated(probe)))
+        if not math.isfinite(dropped):
+            return None
+        # For a continuous family that is only rounding, which is vast if y is far from one half.
+        constant = dropped if probe.support.discrete else 0.0
+        note = f"{len(y):,} rows merged into {len(groups):,} that differ in their predictors"
+        return plus(summed_at(aggregated, distribution, groups.first), constant), [note]

@@ -5,12 +5,17 @@ That saves a logarithm in each row, and a probability can no longer round to 0 o
 
 from __future__ import annotations
 
+import dataclasses
+from collections.abc import Iterator
+from typing import Self
+
 import jax.numpy as jnp
 import numpy as np
 
 from jigo import distributions
 from jigo.distributions import Distribution
-from jigo.ir import Node, Value, derive
+from jigo.ir import Node, Observation, Value, derive
+from jigo.passes.base import Pass, Plan
 
 
 def _made_by(value: Value | None, primitive: str) -> list[Value]:
@@ -63,3 +68,21 @@ def unlinked(distribution: Distribution) -> Distribution | None:
     if predictor is None or predictor.dtype != float:
         return None
     return distribution.replace(**{natural: None, linked: predictor})
+
+
+@dataclasses.dataclass
+class RemoveLink(Pass):
+    site: Observation
+
+    @classmethod
+    def match(cls, plan: Plan) -> Iterator[Self]:
+        for site in plan.likelihood.values():
+            is_data = isinstance(site, Observation) and isinstance(site.value, np.ndarray)
+            if is_data and (direct := unlinked(site.distribution)) is not None:
+                yield cls(dataclasses.replace(site, distribution=direct))
+
+    def apply(self, plan: Plan) -> Plan:
+        return dataclasses.replace(plan, likelihood={**plan.likelihood, self.site.name: self.site})
+
+    def describe(self) -> list[str]:
+        return [f"{self.site.name}: computed from the linear predictor, without the link function"]

@@ -13,14 +13,17 @@ import functools
 import itertools
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 
+from jigo.distributions import Normal
 from jigo.ir import Evaluator, Groups, RowExpr, at_rows, combine, group_rows, keys_of
+from jigo.passes.base import LogTerm
 from jigo.passes.compile_cache import Varying
+from jigo.passes.likelihood.rows import RowPass
 
 #: Levels of a crossed factor may become shared columns while the design has this few elements.
 _LARGEST_DESIGN = 20_000_000
@@ -105,12 +108,14 @@ def _product(first: Addend, second: Addend) -> Addend | None:
     return Addend(column, combine("mul", operator.mul, atom, other))
 
 
-class Reduction(NamedTuple):
-    log_density: Callable[[Evaluator], Any]
-    rows: int
+class SufficientStatistics(RowPass):
+    @staticmethod
+    def reduce(distribution: Any, y: np.ndarray) -> tuple[LogTerm, list[str]] | None:
+        is_normal = type(distribution) is Normal
+        return _reduce_normal(distribution.loc, distribution.scale, y) if is_normal else None
 
 
-def reduce_gaussian(loc: RowExpr, scale: RowExpr, y: np.ndarray) -> Reduction | None:
+def _reduce_normal(loc: RowExpr, scale: RowExpr, y: np.ndarray) -> tuple[LogTerm, list[str]] | None:
     """The sum of Normal(loc, scale).log_prob(y) over fewer rows, if that is cheaper."""
     count = len(y)
     with np.errstate(all="ignore"):
@@ -157,7 +162,8 @@ def reduce_gaussian(loc: RowExpr, scale: RowExpr, y: np.ndarray) -> Reduction | 
         np.array(np.log(weights).sum() - 0.5 * count * math.log(2 * math.pi)),
         np.array(count, float).view(Varying),
     )
-    return Reduction(log_density, len(triangle) + len(local) * len(cells))
+    rows = len(triangle) + len(local) * len(cells)
+    return log_density, [f"{count:,} rows reduced to {rows:,} by sufficient statistics"]
 
 
 def _log_density(

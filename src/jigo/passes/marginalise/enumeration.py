@@ -7,15 +7,16 @@ every unit in its first state, once in its second, and so on, and summed over st
 
 from __future__ import annotations
 
+import dataclasses
 import functools
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jigo.compiler import Kernel
+from jigo.compiler import Kernel, Runner
 from jigo.distributions.special import LOWEST, safe_log
 from jigo.errors import ModelError
 from jigo.ir import (
@@ -24,6 +25,7 @@ from jigo.ir import (
     Node,
     Parameter,
     ParameterGraph,
+    ParameterState,
     Program,
     Site,
     ancestors,
@@ -36,6 +38,7 @@ from jigo.ir import (
     terms_with,
     value_range,
 )
+from jigo.passes.base import Arrays, Marginal, Pass, Plan, Transform, Transformed
 from jigo.passes.marginalise.changepoint import ChangePoint
 
 #: A unit may always have this many states, and more while states times rows stay below `MOST_WORK`.
@@ -57,8 +60,10 @@ class Enumeration:
         states: the most states that any unit has.
     """
 
-    def __init__(self, program: Program, links: ParameterGraph, units: np.ndarray) -> None:
-        self.program, self.parameters = program, links.parameters
+    def __init__(
+        self, program: Program, links: ParameterGraph, units: np.ndarray, native: bool = True
+    ) -> None:
+        self.program, self.parameters, self.native = program, links.parameters, native
         self.terms = terms_with(program, depends([site.node for site in self.parameters]))
         self.count, self._units = int(units.max()) + 1, links.split(units)
         low, high = (
@@ -80,7 +85,7 @@ class Enumeration:
         self._states = np.rint(2 ** np.minimum(np.bincount(units + 1, bits)[1:], 40))
         self.states = int(self._states.max())
         self._digits = [links.split(x) for x in (low, strides, sizes)]
-        self._kernels: dict[tuple[bool, bool], Kernel] = {}
+        self._kernels: dict[bool, Kernel] = {}
         self._direct, self._switches = split_sums(self.terms), None
         if links.size == 1 and _UNROLLED < self.states <= MOST_WORK:
             switches = ChangePoint(
@@ -111,6 +116,9 @@ class Enumeration:
     @functools.cached_property
     def _partition(self) -> ComponentTerms:
         return ComponentTerms(self._direct, self._units, self.count)
+
+    def __reduce__(self) -> Any:
+        raise TypeError("An enumeration holds its whole program, so it is compiled for that alone.")
 
     def _decode(self, values: Values, state_of: Callable[[Node], Any]) -> dict[str, Any]:
         decoded = {}
@@ -173,14 +181,62 @@ class Enumeration:
     def _best(self, values: Values, _: Any) -> list[Any]:
         return self._chosen(values, jnp.argmax(jnp.asarray(self._weights(values)[0]), axis=0))
 
-    def kernel(self, native: bool, *, best: bool = False) -> Kernel:
+    def kernel(self, *, best: bool = False) -> Kernel:
         """Gives an exact draw, from one uniform number for each unit, or the likeliest values."""
-        if (native, best) not in self._kernels:
-            function = self._best if best else self._draw
-            self._kernels[native, best] = compile_for_values(
-                self.program, function, [(self.count,)], native
-            )
-        return self._kernels[native, best]
+        if best not in self._kernels:
+            function, shapes = self._best if best else self._draw, [(self.count,)]
+            self._kernels[best] = compile_for_values(self.program, function, shapes, self.native)
+        return self._kernels[best]
+
+    def draw(self, draws: Arrays, count: int, rng: np.random.Generator | None) -> Arrays:
+        state = ParameterState(self.program)
+        runner = Runner(self.kernel(best=rng is None), state.packed)
+        inputs = [(state.values[name], values) for name, values in draws.items()]
+        result = {s.name: np.empty((count, *s.shape), s.node.dtype) for s in self.parameters}
+        for k in range(count):
+            for place, values in inputs:
+                place[...] = values[k]
+            if rng is not None:
+                rng.random(out=runner.settings[0])
+            for values, output in zip(result.values(), runner(), strict=True):
+                values[k] = output
+        return result
+
+
+class _SupportOnly(Transform):
+    """For a parameter whose prior is a term of a sum, and so is left out here."""
+
+    def __init__(self, site: Parameter, labels: Sequence[Parameter]) -> None:
+        self.site, self._labels = site, labels
+
+    def __call__(self, free: Arrays, settings: Arrays, evaluator: Evaluator) -> Transformed:
+        # The support was shown not to depend on what is summed out, so any values will do.
+        anything = {site.name: jnp.zeros(site.shape, site.node.dtype) for site in self._labels}
+        prior = Evaluator({**anything, **evaluator.parameters})(self.site.distribution)
+        u = free[self.site.name]
+        value, log_jacobian = prior.unconstrained(u)[0], prior.support.constrain(u)[1]
+        return Transformed([value], log_jacobian, log_jacobian)
+
+
+@dataclasses.dataclass
+class Enumerate(Pass):
+    enumeration: Enumeration
+
+    @classmethod
+    def match(cls, plan: Plan) -> Iterator[Self]:
+        return map(cls, summable(plan.program, plan.held, plan.native))
+
+    def apply(self, plan: Plan) -> Plan:
+        found = self.enumeration
+        transforms = [
+            _SupportOnly(old.site, found.parameters) if old.site in found.terms else old
+            for old in plan.transforms
+        ]
+        return plan.without(found.terms, transforms=transforms, marginals=[*plan.marginals, found])
+
+    def describe(self) -> list[str]:
+        names = ", ".join(site.name for site in self.enumeration.parameters)
+        return [f"{names}: {self.enumeration.summary}"]
 
 
 def _exponentials(weights: Any) -> tuple[Any, Any]:
@@ -200,7 +256,9 @@ def links_of(program: Program, parameters: Sequence[Parameter]) -> ParameterGrap
     return ParameterGraph(parameters, split_sums(sites))
 
 
-def enumerations(program: Program, parameters: Sequence[Parameter]) -> list[Enumeration]:
+def enumerations(
+    program: Program, parameters: Sequence[Parameter], native: bool
+) -> list[Enumeration]:
     """One for each set of these finite parameters that share terms, if it is cheap."""
     sets = [site.node.depends for site in parameters]
     sites: list[Site] = terms_with(program, sum(sets))
@@ -209,11 +267,13 @@ def enumerations(program: Program, parameters: Sequence[Parameter]) -> list[Enum
     found = []
     for bits in sorted(sets):
         links = links_of(program, [site for site in parameters if site.node.depends & bits])
-        found.append(Enumeration(program, links, links.components))
+        found.append(Enumeration(program, links, links.components, native))
     return [enumeration for enumeration in found if enumeration.cheap]
 
 
-def summable(program: Program, besides: Sequence[Parameter] = ()) -> list[Enumeration]:
+def summable(
+    program: Program, besides: Sequence[Parameter] = (), native: bool = True
+) -> list[Enumeration]:
     """The sums that can stand in for discrete parameters."""
     candidates = [site for site in left_over(program, ()) if site not in besides]
     if not candidates:
@@ -221,18 +281,16 @@ def summable(program: Program, besides: Sequence[Parameter] = ()) -> list[Enumer
     # The map onto a continuous parameter's support must not change from one state to the next.
     bounding = depends([bounds(site) for site in program.parameters if not site.discrete])
     usable = [s for s in candidates if not s.node.depends & bounding and finite(program, s)]
-    return enumerations(program, usable)
+    return enumerations(program, usable, native)
 
 
-def left_over(program: Program, sums: Sequence[Enumeration]) -> list[Parameter]:
+def left_over(program: Program, sums: Sequence[Marginal]) -> list[Parameter]:
     """The discrete parameters that are in none of the `sums`."""
     summed = {site for enumeration in sums for site in enumeration.parameters}
     return [s for s in program.parameters if s.discrete and s.node.size and s not in summed]
 
 
-def refuse_left_over(
-    program: Program, sums: Sequence[Enumeration], held: Sequence[Parameter]
-) -> None:
+def refuse_left_over(program: Program, sums: Sequence[Marginal], held: Sequence[Parameter]) -> None:
     for site in left_over(program, sums):
         if site not in held:
             reason = (

@@ -7,13 +7,15 @@ map from the sampled coordinate to the noise, and fits its two settings for each
 
 The mean of a population has a funnel of its own, since the effects pin it down only as tightly as
 they cluster. It gets the same map, with settings that follow from those of the effects.
+
+An effect's table holds the centre, the spread, the noise, and the slope of the noise's log prior.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -22,28 +24,19 @@ from jax import lax
 
 from jigo.distributions import LogNormal, MultivariateNormal, Normal
 from jigo.ir import Evaluator, Node, Parameter, Value, validity
-
-#: The precision and the intercept of each effect, by name.
-Settings = Mapping[str, tuple[Any, Any]]
-
-
-class Mapped(NamedTuple):
-    value: Any
-    #: The log prior density of the sampled coordinates, and the part of it that is Jacobian.
-    log_density: Any
-    log_jacobian: Any
-    #: The centre, the spread, the noise, and the slope of the noise's log prior.
-    table: Sequence[Any]
+from jigo.passes.base import Arrays, Transform, Transformed
 
 
 @dataclass(frozen=True)
-class Effect:
+class Effect(Transform):
     """A parameter, and the shifts and scalings that it meets on its way to the data."""
 
     site: Parameter
     path: Sequence[tuple[str, Value]] = ()
+    standardised = adaptive = True
 
-    def map(self, u: Any, settings: Settings, replay: Evaluator) -> Mapped:
+    def __call__(self, free: Arrays, settings: Arrays, replay: Evaluator) -> Transformed:
+        u = free[self.site.name]
         prior, pull = replay(self.site.distribution), settings[self.site.name]
         if type(prior) is MultivariateNormal:
             return _map_vector(prior, u, *pull)
@@ -68,13 +61,15 @@ class Effect:
 
 
 @dataclass(frozen=True)
-class PopulationMean:
+class PopulationMean(Transform):
     """A single number that the centres of `effects` are linear in."""
 
     site: Parameter
     effects: Sequence[Effect]
+    standardised = True
 
-    def map(self, u: Any, settings: Settings, replay: Evaluator) -> Mapped:
+    def __call__(self, free: Arrays, settings: Arrays, replay: Evaluator) -> Transformed:
+        u = free[self.site.name]
         # What pulls on each effect pulls on the mean too, less what the effect's noise absorbs.
         total_precision: Any = 0.0
         total_intercept: Any = 0.0
@@ -101,7 +96,7 @@ def noise_of(u: Any, centre: Any, spread: Any, precision: Any, intercept: Any) -
 
 def _map_scalars(
     prior: Any, u: Any, centre: Any, spread: Any, precision: Any, intercept: Any
-) -> Mapped:
+) -> Transformed:
     noise, log_jacobian = noise_of(u, centre, spread, precision, intercept)
     logarithmic = type(prior) is LogNormal
     standard = (Normal() if logarithmic else prior).replace(loc=np.zeros(()), scale=np.ones(()))
@@ -112,15 +107,15 @@ def _map_scalars(
 
     slope = -noise if type(standard) is Normal else jax.grad(log_prior)(noise)
     rescaling = jnp.broadcast_to(jnp.log(prior.scale), u.shape) + (value if logarithmic else 0)
-    return Mapped(
-        jnp.exp(value) if logarithmic else value,
+    return Transformed(
+        [jnp.exp(value) if logarithmic else value],
         log_prior(noise) + log_jacobian + validity(prior),
         log_jacobian + jnp.sum(rescaling),
         (centre, spread, noise, slope),
     )
 
 
-def _map_vector(prior: Any, u: Any, precision: Any, intercept: Any) -> Mapped:
+def _map_vector(prior: Any, u: Any, precision: Any, intercept: Any) -> Transformed:
     """Each element of a correlated vector is an effect, given the ones before it."""
     factor = prior.scale_tril
     if factor is None:
@@ -141,8 +136,8 @@ def _map_vector(prior: Any, u: Any, precision: Any, intercept: Any) -> Mapped:
     # without bound as that element's spread shrinks, so it counts as part of the prior's slope.
     passed = (intercept - precision * centre) * jnp.square(_shrinkage(precision, spread))
     slope = jnp.sum(jnp.tril(factor, -1) * passed[..., :, None], axis=-2) - noise
-    return Mapped(
-        centre + spread * noise,
+    return Transformed(
+        [centre + spread * noise],
         jnp.sum(Normal().log_density(noise)) + log_jacobian + validity(prior),
         log_jacobian + jnp.sum(jnp.log(spread)),
         (centre, spread, noise, slope),

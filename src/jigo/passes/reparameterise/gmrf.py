@@ -24,7 +24,8 @@ from jigo.compiler import Kernel, trace
 from jigo.distributions import Flat
 from jigo.distributions.special import log_sigmoids
 from jigo.ir import Evaluator, Factor, Parameter, depends
-from jigo.passes.reparameterise.centring import Mapped, Settings, noise_of
+from jigo.passes.base import Arrays, Transform, Transformed
+from jigo.passes.reparameterise.centring import noise_of
 from jigo.runtime import float64
 
 #: The change of basis costs the square of the size, and soon more than it saves.
@@ -35,7 +36,7 @@ _SHARPNESS = 50
 
 
 @dataclass(frozen=True, eq=False)
-class GMRF:
+class GMRF(Transform):
     """A parameter, the factor that makes it smooth, and the parameters that say how smooth."""
 
     site: Parameter
@@ -45,7 +46,10 @@ class GMRF:
     eigenvalues: np.ndarray
     eigenvectors: np.ndarray
 
-    def map(self, u: Any, settings: Settings, replay: Evaluator) -> Mapped:
+    standardised = adaptive = True
+
+    def __call__(self, given: Arrays, settings: Arrays, replay: Evaluator) -> Transformed:
+        u = given[self.site.name]
         penalised = (self.eigenvalues > 0).reshape(u.shape)
         stiffness = self._strength(replay.parameters) * self.eigenvalues.reshape(u.shape)
         # The floor keeps the map a bijection even where the factor vanishes.
@@ -54,7 +58,9 @@ class GMRF:
         free = ((spread * noise).ravel() @ self.eigenvectors).reshape(u.shape)
         value, constraining = _constrain(self.site, free)
         log_jacobian += jnp.sum(jnp.log(spread)) + constraining
-        return Mapped(value, log_jacobian, log_jacobian, (0.0, spread, noise, -noise * penalised))
+        return Transformed(
+            [value], log_jacobian, log_jacobian, (0.0, spread, noise, -noise * penalised)
+        )
 
     def _strength(self, values: Mapping[str, Any]) -> Any:
         origin, slope = _origin(self.site)

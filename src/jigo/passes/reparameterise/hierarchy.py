@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import dataclasses
+import itertools
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, Self
 
 import numpy as np
 
 from jigo import distributions
 from jigo.ir import VIEWS, Factor, Node, Parameter, Program, Value, ancestors, depends, nodes_in
+from jigo.passes.base import Pass, Plan, Transform
 from jigo.passes.reparameterise.centring import Effect, PopulationMean
 from jigo.passes.reparameterise.gmrf import GMRF, as_gmrf
 
@@ -22,6 +25,56 @@ _LOCATION_SCALE = (
 )
 #: A correlated vector is mapped one element after another, so its code grows with its length.
 _LONGEST_VECTOR = 10
+
+
+@dataclasses.dataclass
+class Centre(Pass):
+    """Gives each effect and population mean an adaptive centring."""
+
+    transforms: dict[str, Transform]
+    order: list[Parameter]
+    fields = False
+
+    @classmethod
+    def match(cls, plan: Plan) -> Iterator[Self]:
+        sites = [old.site for old in plan.transforms if type(old) is Transform]
+        labels = depends([site.node for site in plan.coupled])
+        # A map may depend on nothing that is summed out, held or transformed in another way.
+        free = {old.site for old in plan.transforms if not old.standardised}
+        others = depends([s.node for s in plan.program.parameters if s not in free]) & ~labels
+        sites = [site for site in sites if not depends(site.distribution) & others]
+        found = Hierarchy(
+            plan.program, sites, plan.program.of(Factor) if cls.fields else [], labels
+        )
+        effects = {
+            name: Effect(
+                x.site, [*itertools.takewhile(lambda step: not depends(step) & others, x.path)]
+            )
+            for name, x in found.effects.items()
+        }
+        means = {
+            name: PopulationMean(x.site, [effects[effect.site.name] for effect in x.effects])
+            for name, x in found.means.items()
+        }
+        yield cls({**effects, **found.fields, **means}, found.order())
+
+    def apply(self, plan: Plan) -> Plan:
+        by_name = {old.site.name: old for old in plan.transforms} | self.transforms
+        order = [by_name[site.name] for site in self.order if site.name in by_name]
+        return dataclasses.replace(plan, transforms=order)
+
+    def describe(self) -> list[str]:
+        elements = "for each element in warm-up"
+        parts = "for each component of its factor, unless a trial shows that it mixes as written"
+        return [
+            f"{name}: centring fitted {parts if isinstance(new, GMRF) else elements}"
+            for name, new in self.transforms.items()
+            if new.adaptive
+        ]
+
+
+class CentreWithFields(Centre):
+    fields = True
 
 
 class Hierarchy:

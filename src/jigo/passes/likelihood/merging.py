@@ -1,4 +1,4 @@
-"""Rows sorted by a group index and cut into blocks of one group each.
+"""Identical rows merged into one weighted row, and rows sorted into blocks of one group each.
 
 Within a block the group's effect is loaded once and its gradient is summed in a register. In
 the rows' own order, each row would load it and add to it in memory.
@@ -7,16 +7,42 @@ the rows' own order, each row would load it and add to it in memory.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
-from jigo.ir import RowExpr, group_rows, keys_of
+from jigo.ir import RowExpr, columns, few_groups, group_rows, keys_of, log_prob
+from jigo.passes.base import LogTerm
+from jigo.passes.likelihood.rows import MERGED_SHARE, RowPass, summed_at
 
 _WIDTHS = (8, 16, 24, 32, 48, 64, 96, 128, 256)
 _FEWEST_ROWS = 128
 #: Costs in units of the work on one row: a lookup in each row, and starting and ending a block.
 _LOOKUP, _BLOCK = 0.7, 4.0
+
+
+class MergeRows(RowPass):
+    @staticmethod
+    def reduce(distribution: Any, y: np.ndarray) -> tuple[LogTerm, list[str]] | None:
+        leaves = jax.tree.leaves(distribution)
+        rows, weights, notes = np.arange(len(y)), np.ones(len(y)), []
+        if groups := few_groups(len(y), [*keys_of(leaves), y], MERGED_SHARE * len(y)):
+            rows, weights = groups.first, groups.sizes.astype(float)
+            notes.append(f"{len(y):,} rows merged into {len(rows):,} distinct ones")
+        real = np.ones(len(rows), bool)
+        if blocks := cut_into_blocks(columns(leaves), rows):
+            rows, weights, real = rows[blocks.rows], weights[blocks.rows], blocks.real
+            notes.append(f"rows sorted by group into {len(rows):,} blocks of {rows.shape[1]}")
+        if not notes:
+            return None
+        return summed_at(partial(_weighted, y[rows], weights, real), distribution, rows), notes
+
+
+def _weighted(y: Any, weights: Any, real: np.ndarray, distribution: Any) -> Any:
+    return jnp.where(real, weights * log_prob.of_data(distribution, y), 0.0)
 
 
 class GroupBlocks(NamedTuple):
