@@ -169,16 +169,16 @@ def notes(model):
     return "; ".join(model.density(COORDINATE_PRESERVING_PASSES).plan.notes).replace("y: ", "")
 
 
-def evaluate(model, position, **options):
-    density = model.density(**options)
+def evaluate(model, position, passes):
+    density = model.density(passes)
     assert density.posterior.backend == "native", density.posterior.obstacle
     value, *gradient = density.posterior(*density.arguments(position))
     return value, np.concatenate([part.ravel() for part in gradient])
 
 
 def assert_same_density(model, position, tolerance=1e-10):
-    value, gradient = evaluate(model, position, centre=False)
-    wanted, wanted_gradient = evaluate(model, position, rewrite=False)
+    value, gradient = evaluate(model, position, COORDINATE_PRESERVING_PASSES)
+    wanted, wanted_gradient = evaluate(model, position, ())
     assert np.isfinite(wanted)
     assert value == pytest.approx(wanted, rel=tolerance)
     np.testing.assert_allclose(gradient, wanted_gradient, 0, tolerance * abs(wanted_gradient).max())
@@ -282,7 +282,7 @@ def test_huge_means_and_close_fits_do_not_cancel(note, offset, noise):
 
     model = observed(distribution, y)
     assert note in notes(model)
-    value, _ = evaluate(model, np.r_[effects, 3, noise, noise], centre=False)
+    value, _ = evaluate(model, np.r_[effects, 3, noise, noise], COORDINATE_PRESERVING_PASSES)
     wanted = stats.norm(effects[t.g] + 3 * x, noise).logpdf(y).sum()
     # The data themselves are rounded to 1e-7 of the noise.
     assert value == pytest.approx(wanted, abs=1e-6 * t.n)
@@ -305,8 +305,8 @@ def test_invalid_arguments_have_no_density_in_either_form(name):
     assert note in notes(model)
     assert_same_density(model, np.array([0.25]))
     assert model.log_density({"u": -0.25}) == -np.inf
-    for options in ({"centre": False}, {"rewrite": False}):
-        assert not evaluate(model, np.array([-0.25]), **options)[0] > -np.inf
+    for passes in (COORDINATE_PRESERVING_PASSES, ()):
+        assert not evaluate(model, np.array([-0.25]), passes)[0] > -np.inf
 
 
 def nested_effects(t):
