@@ -135,10 +135,9 @@ def _scorer(name):
     from jigo.approximations.elbo import balanced_noise
     from jigo.approximations.evaluation import BatchEvaluator
     from jigo.approximations.gaussian import Gaussian
+    from jigo.passes import COORDINATE_PRESERVING_PASSES
 
     from .sampling.jigo_models import MODELS
-
-    from jigo.passes import COORDINATE_PRESERVING_PASSES
 
     density = MODELS[name](**PROBLEMS[name].data()).density(COORDINATE_PRESERVING_PASSES)
     target, size = BatchEvaluator(density.posterior), len(density.owners)
