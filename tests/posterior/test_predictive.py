@@ -7,6 +7,7 @@ from jigo.criticism import calibration
 from jigo.criticism.calibration import Frequencies, calibrate
 from jigo.criticism.outcomes import at_most
 from jigo.criticism.predictive_checks import replicates
+from jigo.ir import ancestral
 
 
 @jg.model
@@ -69,7 +70,7 @@ def test_the_statistics_suit_the_outcome_and_find_its_fault():
 
 
 def test_data_sets_come_a_few_at_a_time_and_each_once():
-    post = given(location(np.zeros(forward._CHUNK_ELEMENTS // 4), 1e-9), mu=np.arange(11.0)[None])
+    post = given(location(np.zeros(ancestral._CHUNK_ELEMENTS // 4), 1e-9), mu=np.arange(11.0)[None])
     chunks = list(replicates(post, post.model.program.sites["y"], 11, rng()))
     assert max(map(len, chunks)) == 4
     np.testing.assert_allclose(np.concatenate(chunks)[:, 0], np.arange(11), atol=1e-7)
