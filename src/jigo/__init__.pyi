@@ -3,7 +3,9 @@ from . import gp as gp
 from . import mixture as mixture
 from . import nn as nn
 from . import plots as plots
+from .animation import Animation as Animation
 from .animation import animate as animate
+from .criticism import LeaveOneOut as LeaveOneOut
 from .criticism import check as check
 from .criticism import log_likelihood as log_likelihood
 from .distributions import Bernoulli as Bernoulli
@@ -54,7 +56,12 @@ from .distributions import parameter as parameter
 from .distributions import supports as supports
 from .errors import ConvergenceWarning as ConvergenceWarning
 from .errors import ModelError as ModelError
+from .formulas import FormulaModel as FormulaModel
 from .formulas import formula as formula
+from .inference import LaplacePosterior as LaplacePosterior
+from .inference import Optimum as Optimum
+from .inference import TemperedPosterior as TemperedPosterior
+from .inference import VariationalPosterior as VariationalPosterior
 from .inference import compare as compare
 from .inference import coverage as coverage
 from .inference import extend as extend
@@ -75,6 +82,8 @@ from .modelling import model as model
 from .modelling import observe as observe
 from .modelling import param as param
 from .posterior import Posterior as Posterior
+from .posterior import Prediction as Prediction
 from .reporting import report as report
+from .run import Fit as Fit
 
 __version__: str

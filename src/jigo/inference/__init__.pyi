@@ -8,6 +8,7 @@ from .gaussian_approximations import VariationalPosterior as VariationalPosterio
 from .gaussian_approximations import laplace as laplace
 from .gaussian_approximations import variational as variational
 from .many import sample_many as sample_many
+from .optimization import Optimum as Optimum
 from .optimization import optimize as optimize
 from .sampling import extend as extend
 from .sampling import sample as sample

@@ -6,6 +6,7 @@ from .convergence import verdict as verdict
 from .model_record import probe_points as probe_points
 from .model_stub import ModelStub as ModelStub
 from .posterior import Posterior as Posterior
+from .posterior import Prediction as Prediction
 from .saving import attach as attach
 from .summary import LARGEST_DERIVED as LARGEST_DERIVED
 from .summary import PREVIEW as PREVIEW
