@@ -1,5 +1,4 @@
 from .black_box import BlackBox as BlackBox
-from .checks.negative_indices import Watched as Watched
 from .fingerprint import Fingerprint as Fingerprint
 from .fingerprint import argument_digests as argument_digests
 from .fingerprint import digest as digest
@@ -11,9 +10,13 @@ from .models import from_log_density as from_log_density
 from .models import model as model
 from .models import require_model as require_model
 from .models import undecorated as undecorated
+from .row_statistics import ReplayError as ReplayError
+from .row_statistics import Statistics as Statistics
 from .statements import deterministic as deterministic
 from .statements import factor as factor
 from .statements import group as group
 from .statements import observe as observe
 from .statements import param as param
 from .statements import recording as recording
+from .tolerance import close as close
+from .tolerance import same as same

@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 
 from jigo.data import map_arrays
-from jigo.ir import Deterministic, Evaluator, Levels, Program, Site, log_prob
-from jigo.prediction import Arrays, same
+from jigo.ir import Deterministic, Draws, Evaluator, Levels, Program, Site, log_prob
+from jigo.modelling.tolerance import same
 from jigo.runtime import float64
 
 Trace = Callable[[dict[str, Any], Levels], Program]
@@ -61,7 +61,7 @@ def _along(dim: str, site: Site, values: np.ndarray, order: np.ndarray | None) -
     return values
 
 
-def _results(program: Program, dim: str, draw: Arrays, order: Any = None) -> list[Any]:
+def _results(program: Program, dim: str, draw: Draws, order: Any = None) -> list[Any]:
     """Each term of the log density, and the data and derived values that run along `dim`."""
     replay = Evaluator(draw)
     labelled = [

@@ -33,6 +33,7 @@ from jigo.modelling.alignment import with_aligned_levels
 from jigo.modelling.black_box import BlackBox
 from jigo.modelling.checks.dynamic_indices import check_indices
 from jigo.modelling.checks.negative_indices import NegativeIndexCheck
+from jigo.modelling.row_statistics import Statistics
 from jigo.modelling.statements import factor, param, recording
 from jigo.modelling.tracing import trace_model
 from jigo.passes import (
@@ -46,7 +47,6 @@ from jigo.passes import (
     run_passes,
     summable,
 )
-from jigo.prediction import Statistics
 
 
 class Model:

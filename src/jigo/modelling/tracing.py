@@ -16,8 +16,8 @@ from jigo.data import convert, named_arrays
 from jigo.ir import Deterministic, Program, Site, graph
 from jigo.modelling.checks.support import DataChecks, check_sites
 from jigo.modelling.checks.tracer_errors import explain_error
+from jigo.modelling.row_statistics import Statistics
 from jigo.modelling.statements import Recording, parameter_p, recording
-from jigo.prediction import Statistics
 from jigo.runtime import float64
 
 

@@ -16,13 +16,12 @@ import numpy as np
 from jigo.data import has_nan
 from jigo.errors import ModelError
 from jigo.ir import Program
-from jigo.modelling import Model, sketch
+from jigo.modelling import Model, Statistics, sketch
 from jigo.prediction.conditioning import continued, with_evidence, with_fitted_values
 from jigo.prediction.exchangeability import check_new_levels
 from jigo.prediction.global_rows import require_rows_in_arguments
 from jigo.prediction.probes import Arrays, Probe
 from jigo.prediction.replacement import Replacement, resized
-from jigo.prediction.row_statistics import Statistics
 from jigo.prediction.separability import Separation
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import jax
@@ -23,6 +23,7 @@ from jigo.ir import (
     ancestors,
     nodes_in,
 )
+from jigo.modelling import close, same
 from jigo.runtime import float64
 
 Arrays = Mapping[str, np.ndarray]
@@ -84,21 +85,6 @@ class Probe:
     def differences(self, other: Probe) -> list[str]:
         """The sites of both that do not come to the same."""
         return [name for name in self.shared(other) if not same(self[name], other[name])]
-
-
-def close(a: Any, b: Any, tolerance: float = 1e-7) -> bool:
-    """Whether two arrays have one shape, and differ by little beside the size of their elements."""
-    a, b = np.asarray(a, float), np.asarray(b, float)
-    if a.shape != b.shape:
-        return False
-    scale = np.abs(a).max(initial=0, where=np.isfinite(a))
-    return np.allclose(a, b, tolerance, 1e-3 * tolerance * scale, equal_nan=True)
-
-
-def same(ours: Iterable[Any], theirs: Iterable[Any], tolerance: float = 1e-7) -> bool:
-    ours, theirs = list(ours), list(theirs)
-    pairs = zip(ours, theirs, strict=False)
-    return len(ours) == len(theirs) and all(close(a, b, tolerance) for a, b in pairs)
 
 
 def overlap(

@@ -10,9 +10,8 @@ import numpy as np
 from jigo.data import Frame, convert, map_arrays, named_arrays
 from jigo.errors import ModelError
 from jigo.ir import Levels, Program
-from jigo.modelling import Model
+from jigo.modelling import Model, ReplayError, Statistics
 from jigo.prediction.probes import Arrays
-from jigo.prediction.row_statistics import ReplayError, Statistics
 
 
 class Replacement:

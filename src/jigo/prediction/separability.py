@@ -27,6 +27,7 @@ from jigo.ir import (
     Site,
     require_same_meaning,
 )
+from jigo.modelling import ReplayError, Statistics
 from jigo.prediction.conditioning import derive_tree, transplanted, with_fitted_values, with_sites
 from jigo.prediction.exchangeability import check_new_levels
 from jigo.prediction.global_rows import require_rows_in_arguments
@@ -41,7 +42,6 @@ from jigo.prediction.probes import (
     same,
 )
 from jigo.prediction.replacement import Replacement, recounted, resized
-from jigo.prediction.row_statistics import ReplayError, Statistics
 
 #: An adaptive solver takes other steps for other output times.
 _TOLERANCE, _SOLVER_TOLERANCE = 1e-7, 1e-3

@@ -16,7 +16,7 @@ from jax.extend import core
 
 from jigo.data import Frame, Incomplete, guarded
 from jigo.ir import Value
-from jigo.modelling import Watched
+from jigo.modelling.checks.negative_indices import Watched
 
 _METHODS = "mean", "std", "var", "sum", "prod", "min", "max"
 _FUNCTIONS = {
