@@ -3,6 +3,8 @@ from .atomic import FilePath as FilePath
 from .atomic import as_path as as_path
 from .atomic import replacing as replacing
 from .container import interpreting as interpreting
+from .container import read as read
+from .container import write as write
 from .lock import LockedError as LockedError
 from .lock import locked as locked
 from .netcdf import Group as Group
