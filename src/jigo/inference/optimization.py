@@ -14,6 +14,7 @@ from jigo.inference.common import (
     blamed,
     cached_kernel,
     fitting,
+    objective,
     require_finite,
     require_restarts,
     starts,
@@ -57,12 +58,12 @@ def optimize(
         if not prior:
             _require_likelihood(model.program)
 
-        def objective(at: DensityPoint) -> Any:
+        def log_density(at: DensityPoint) -> Any:
             return density.log_likelihood(at) + (at.log_prior - at.log_jacobian if prior else 0.0)
 
         target = BatchEvaluator(
             cached_kernel(
-                density, ("optimum", prior), lambda: density.compile(objective, gradient=True)
+                density, ("optimum", prior), lambda: density.compile(log_density, gradient=True)
             )
         )
         found = starts(density, target, 1 + restarts, rng)
