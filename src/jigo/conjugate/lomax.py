@@ -11,6 +11,7 @@ class Lomax(Distribution):
     scale = parameter(supports.positive)
     alpha = parameter(supports.positive)
     support = supports.nonnegative
+    is_builtin = runs_in_numpy = True
 
     def log_density(self, x: Array) -> Array:
         return ops.log(self.alpha / self.scale) - (self.alpha + 1) * ops.log1p(x / self.scale)

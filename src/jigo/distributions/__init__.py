@@ -43,6 +43,7 @@ from jigo.distributions.positive import (
     Weibull,
 )
 from jigo.distributions.real import Cauchy, Gumbel, Laplace, Logistic, Normal, StudentT
+from jigo.distributions.traits import ConjugatePrior, LinkFunction
 from jigo.distributions.truncation import Censored, Truncated
 
 __all__ = [
@@ -53,6 +54,7 @@ __all__ = [
     "Categorical",
     "Cauchy",
     "Censored",
+    "ConjugatePrior",
     "Dirichlet",
     "DirichletMultinomial",
     "DiscreteUniform",
@@ -70,6 +72,7 @@ __all__ = [
     "InverseGamma",
     "LKJCholesky",
     "Laplace",
+    "LinkFunction",
     "LogNormal",
     "Logistic",
     "Mixture",

@@ -3,7 +3,7 @@
 import functools
 import inspect
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar, Self, TypeVar
 
 import jax
@@ -14,12 +14,25 @@ from jigo.distributions.count_draws import as_counts
 from jigo.distributions.inversion import solve_quantile
 from jigo.distributions.ops import Array, Shape
 from jigo.distributions.parameters import REQUIRED, Field, as_array, check_axes, check_values, show
-from jigo.distributions.supports import Support, unit_interval
+from jigo.distributions.supports import Support, real, unit_interval
+from jigo.distributions.traits import ConjugatePrior, Grouping, LinkFunction
 from jigo.errors import ModelError, generator, require_count
 from jigo.runtime import BLOCK, float64, ranges, stacked, streams, tabulated
 
 Fact = TypeVar("Fact")
 _ZERO = np.float64(0)
+_TRAITS = (
+    "is_location_scale",
+    "is_gaussian",
+    "link",
+    "conjugate_priors",
+    "conjugate_family",
+    "sufficient_statistics",
+    "summed_parameters",
+    "shares_compiled_code",
+    "runs_in_numpy",
+    "is_builtin",
+)
 
 
 class Distribution:
@@ -35,7 +48,9 @@ class Distribution:
                 return jnp.log(x / self.scale**2) - 0.5 * (x / self.scale) ** 2
 
     ``draw`` adds simulation, ``moments`` adds ``mean`` and ``variance``, and ``log_tails`` adds the
-    CDF, quantiles, truncation and censoring.
+    CDF, quantiles, truncation and censoring. Traits such as ``is_location_scale`` let a model be
+    rewritten for speed. They are claims about one density, so a subclass of a family that has a
+    ``log_density`` inherits none of them.
     """
 
     # `vars` holds the fields alone, so what is remembered stays out of copies, files and hashes.
@@ -45,6 +60,42 @@ class Distribution:
     #: Names of parameters of which exactly one must be given.
     one_of: ClassVar[tuple[str, ...]] = ()
     _fields: ClassVar[dict[str, Field]] = {}
+
+    # Traits.
+
+    #: Whether a value is ``loc + scale * z`` on the real line, where z depends on neither.
+    is_location_scale: ClassVar[bool] = False
+    #: Whether the log density is quadratic in the value.
+    is_gaussian: ClassVar[bool] = False
+    #: A parameter that may also be given as its logarithm or its logit.
+    link: ClassVar[LinkFunction | None] = None
+    #: The conjugate prior of each parameter that has one.
+    conjugate_priors: ClassVar[Mapping[str, ConjugatePrior]] = {}
+    #: Parameters that are data, may differ within a group, and go to ``sufficient_statistics``.
+    summed_parameters: ClassVar[tuple[str, ...]] = ()
+    #: Whether ``log_density`` reads nothing but its arguments, and is as fast if they are traced.
+    shares_compiled_code: ClassVar[bool] = False
+    #: Whether known values need no JAX, as when every method is written with ``ops``.
+    runs_in_numpy: ClassVar[bool] = False
+    #: Whether its code is jigo's, so that a model's fingerprint needs only its name.
+    is_builtin: ClassVar[bool] = False
+
+    @property
+    def conjugate_family(self) -> str | None:
+        """Its family as a prior: "Normal", "Beta", "Dirichlet", "Gamma" or "InverseGamma"."""
+        return None
+
+    @staticmethod
+    def sufficient_statistics(y: np.ndarray, groups: Grouping) -> tuple[np.ndarray, ...] | None:
+        """Arrays with an element for each group, which are all that its density needs of y."""
+        return None
+
+    def group_log_density(self, *args: Any, **kwargs: Any) -> Array:
+        """The summed log density of each group, from its ``sufficient_statistics``.
+
+        A discrete family may leave out a term that depends on no parameter.
+        """
+        raise self._lacks("density of a group", "group_log_density(*statistics)")
 
     # What a family defines.
 
@@ -267,6 +318,7 @@ class Distribution:
     def __init_subclass__(cls) -> None:
         declared = {name: field for name, field in vars(cls).items() if isinstance(field, Field)}
         cls._fields = {**cls._fields, **declared}
+        cls._declare_traits()
         for name, field in declared.items():
             if field.synonym:
                 setattr(cls, field.synonym, property(lambda self, name=name: getattr(self, name)))  # type: ignore[misc]
@@ -285,6 +337,26 @@ class Distribution:
             return dist
 
         jax.tree_util.register_pytree_node(cls, flatten, unflatten)
+
+    @classmethod
+    def _declare_traits(cls) -> None:
+        bases = cls.__mro__[1:]
+        if any("log_density" in vars(base) for base in bases if base is not Distribution):
+            for name in _TRAITS:
+                if name not in vars(cls):
+                    setattr(cls, name, vars(Distribution)[name])
+        named = [*cls.conjugate_priors, *cls.summed_parameters, *(cls.link or ())[1:]]
+        for name in named + ["loc", "scale"] * cls.is_location_scale:
+            if name not in cls._fields:
+                raise TypeError(
+                    f"The traits of {cls.__name__} need a parameter '{name}'. Declare it with "
+                    "parameter(), or remove the trait."
+                )
+        if cls.is_location_scale and cls.support is not real:  # type: ignore[comparison-overlap]
+            raise TypeError(
+                f"{cls.__name__}: is_location_scale needs `support = supports.real`. Remove the "
+                "trait if the values are bounded."
+            )
 
     @classmethod
     @functools.cache
@@ -431,6 +503,17 @@ class Distribution:
         return ModelError(f"{type(self).__name__} has no {what}. A subclass can define {method}.")
 
 
+class BuiltinDistribution(Distribution):
+    """The base of jigo's own families, which are written with ``ops``."""
+
+    is_builtin = runs_in_numpy = True
+
+
+def _needs_jax(dist: Distribution) -> bool:
+    """Whether ``dist``, or a distribution in it, may compute in JAX even on known values."""
+    return not dist.runs_in_numpy or any(map(_needs_jax, dist._nested()))
+
+
 def _batch_shape(dist: Distribution) -> Shape:
     shapes = {shape for _, shape in dist._batch_shapes()}
     return shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
@@ -440,17 +523,12 @@ def _is_traced(dist: Distribution) -> bool:
     return ops.traced(jax.tree.leaves(dist))
 
 
-def _is_built_in(dist: Distribution) -> bool:
-    here = type(dist).__module__.startswith(f"{__package__}.")
-    return here and all(map(_is_built_in, dist._nested()))
-
-
 def _in_numpy(dist: Distribution) -> Distribution | None:
     """``dist`` with NumPy's numbers for its arrays of no axes, which are ten times slower.
 
-    None if it is traced, or holds a family from elsewhere, which may compute in JAX.
+    None if it is traced or needs JAX.
     """
-    if dist.is_traced or not _is_built_in(dist):
+    if dist.is_traced or _needs_jax(dist):
         return None
     return dist.map_batch(lambda leaf, _: leaf[()])
 

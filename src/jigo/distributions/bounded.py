@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from jigo.distributions import ops, supports
-from jigo.distributions.base import Distribution
+from jigo.distributions.base import BuiltinDistribution
 from jigo.distributions.incomplete_gamma_beta import beta_tails
 from jigo.distributions.inversion import unit_quadrature
 from jigo.distributions.ops import Array, Shape
@@ -40,15 +40,24 @@ class UpperBound(supports.Support):
         return x >= low if self.discrete else x > low
 
 
-class Uniform(Distribution):
+def _equals(bound: object, number: float) -> bool:
+    return isinstance(bound, np.ndarray) and bool((bound == number).all())
+
+
+class Uniform(BuiltinDistribution):
     """The uniform distribution on [low, high]."""
 
     low = parameter(supports.real, default=0.0)
     high = parameter(lambda self: supports.Interval(self.low, open_low=True), default=1.0)
+    shares_compiled_code = True
 
     @property
     def support(self) -> supports.Interval:
         return supports.Interval(self.low, self.high)
+
+    @property
+    def conjugate_family(self) -> str | None:
+        return "Beta" if _equals(self.low, 0) and _equals(self.high, 1) else None
 
     def log_density(self, x: Array) -> Array:
         return np.zeros(np.shape(x)) - ops.log(self.high - self.low)
@@ -69,16 +78,22 @@ class Uniform(Distribution):
         return (self.low + self.high) / 2, (self.high - self.low) ** 2 / 12
 
 
-class Flat(Distribution):
+class Flat(BuiltinDistribution):
     """The improper prior whose log density is 0 everywhere between its optional bounds."""
 
     low = parameter(supports.extended_real, default=None)
     high = parameter(lambda self: UpperBound(self.low), default=None)
     proper = False
+    shares_compiled_code = True
 
     @property
     def support(self) -> supports.Interval:
         return supports.Interval(self.low, self.high)
+
+    @property
+    def conjugate_family(self) -> str | None:
+        bounds = (self.low, -np.inf), (self.high, np.inf)
+        return "Normal" if all(x is None or _equals(x, end) for x, end in bounds) else None
 
     def log_density(self, x: Array) -> Array:
         return np.zeros(np.broadcast_shapes(np.shape(x), self.batch_shape))
@@ -93,12 +108,14 @@ class Flat(Distribution):
         )
 
 
-class Beta(Distribution):
+class Beta(BuiltinDistribution):
     """The beta distribution: density ∝ x^(a - 1) (1 - x)^(b - 1)."""
 
     a = parameter(supports.positive, synonym="concentration1")
     b = parameter(supports.positive, synonym="concentration0")
     support = supports.unit_interval
+    shares_compiled_code = True
+    conjugate_family = "Beta"
 
     def log_density(self, x: Array) -> Array:
         return xlogy(self.a - 1, x) + xlog1my(self.b - 1, x) - log_beta(self.a, self.b)
@@ -131,7 +148,7 @@ def _wrap(angle: Array) -> Array:
     return angle - 2 * math.pi * ops.floor(angle / (2 * math.pi) + 0.5)
 
 
-class VonMises(Distribution):
+class VonMises(BuiltinDistribution):
     """Angles in radians: density ∝ exp(concentration cos(x - loc)).
 
     Draws, the CDF and quantiles refer to [-π, π]. The mean and variance are the circular ones.
@@ -140,6 +157,7 @@ class VonMises(Distribution):
     loc = parameter(supports.real)
     concentration = parameter(supports.nonnegative)
     support = supports.circular
+    shares_compiled_code = True
 
     def log_density(self, x: Array) -> Array:
         # 1 - cos d = 2 sin²(d / 2) keeps its digits when the concentration is large.

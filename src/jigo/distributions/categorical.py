@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from jigo.distributions import ops, supports
-from jigo.distributions.base import Distribution
+from jigo.distributions.base import BuiltinDistribution
 from jigo.distributions.batches import draw_categories
 from jigo.distributions.count_draws import LARGEST_EXACT, draw_binomial
 from jigo.distributions.counts import log_multichoose
@@ -23,6 +23,7 @@ from jigo.distributions.special import (
     times,
     xlogy,
 )
+from jigo.distributions.traits import ConjugatePrior
 
 # Stands in for the infinite outer cutpoints. Its square is finite even in float32.
 _FAR = 1e15
@@ -60,12 +61,13 @@ def _category_moments(probs: Array) -> tuple[Array, Array]:
     return mean, ops.sum(probs * (values - mean[..., None]) ** 2, axis=-1)
 
 
-class Categorical(Distribution):
+class Categorical(BuiltinDistribution):
     """One of K categories. The last axis of ``probs`` or ``logits`` runs over them."""
 
     probs = parameter(supports.simplex, default=None)
     logits = parameter(_logit_vectors, default=None, kw_only=True)
     one_of = ("probs", "logits")
+    conjugate_priors = {"probs": ConjugatePrior("Dirichlet")}
 
     @property
     def support(self) -> supports.Integers:
@@ -99,13 +101,14 @@ def _draw_counts(rng: np.random.Generator, total: Array, probs: Array, shape: Sh
     return np.stack(counts, -1)
 
 
-class Multinomial(Distribution):
+class Multinomial(BuiltinDistribution):
     """The count in each category after ``total_count`` independent categorical draws."""
 
     total_count = parameter(supports.count)
     probs = parameter(supports.simplex, default=None)
     logits = parameter(_logit_vectors, default=None, kw_only=True)
     one_of = ("probs", "logits")
+    conjugate_priors = {"probs": ConjugatePrior("Dirichlet")}
 
     @property
     def support(self) -> supports.Counts:
@@ -129,7 +132,7 @@ class Multinomial(Distribution):
         return mean, mean * (1 - probs)
 
 
-class DirichletMultinomial(Distribution):
+class DirichletMultinomial(BuiltinDistribution):
     """Multinomial counts whose probabilities are drawn from Dirichlet(concentration)."""
 
     concentration = parameter(supports.positive_vector)
@@ -157,7 +160,7 @@ class DirichletMultinomial(Distribution):
         return n * probs, n * probs * (1 - probs) * (n + total) / (1 + total)
 
 
-class _Ordinal(Distribution):
+class _Ordinal(BuiltinDistribution):
     """The number of cutpoints that lie below ``predictor`` plus noise."""
 
     predictor = parameter(supports.real)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from jigo.distributions import ops, supports
-from jigo.distributions.base import Distribution
+from jigo.distributions.base import BuiltinDistribution
 from jigo.distributions.count_draws import as_counts, draw_binomial, draw_poisson
 from jigo.distributions.incomplete_gamma_beta import beta_tails, gamma_tails
 from jigo.distributions.ops import Array, Shape
@@ -24,6 +24,7 @@ from jigo.distributions.special import (
     xlog1my,
     xlogy,
 )
+from jigo.distributions.traits import ConjugatePrior, Grouping, LinkFunction
 
 _log_rates = supports.ExtendedReal(allow_positive_infinity=False)
 
@@ -53,13 +54,20 @@ def _log_sequence(dist: Any, successes: Array, failures: Array) -> Array:
     return times(unlikely, falling) - (successes + failures) * ops.log1p(ops.exp(falling))
 
 
-class Bernoulli(Distribution):
+def _log_binomial(dist: Any, successes: Array, trials: Array) -> Array:
+    return _log_sequence(dist, successes, trials - successes) + log_choose(trials, successes)
+
+
+class Bernoulli(BuiltinDistribution):
     """1 with probability ``probs``, and 0 otherwise. ``logits`` is log(probs / (1 - probs))."""
 
     probs = parameter(supports.unit_interval, default=None)
     logits = parameter(supports.extended_real, default=None, kw_only=True)
     one_of = ("probs", "logits")
     support = supports.binary
+    shares_compiled_code = True
+    link = LinkFunction("logit", "probs", "logits")
+    conjugate_priors = {"probs": ConjugatePrior("Beta")}
 
     def log_density(self, x: Array) -> Array:
         if self.probs is None:
@@ -67,6 +75,12 @@ class Bernoulli(Distribution):
         if self.probs.size < np.size(x):
             return ops.where(x == 1, *_log_chances(self))
         return safe_log(ops.where(x == 1, self.probs, 1 - self.probs))
+
+    @staticmethod
+    def sufficient_statistics(y: np.ndarray, groups: Grouping) -> tuple[np.ndarray, ...]:
+        return groups.sum(y), groups.sizes
+
+    group_log_density = _log_binomial
 
     def log_tails(self, x: Array) -> tuple[Array, Array]:
         log_success, log_failure = _log_chances(self)
@@ -80,20 +94,32 @@ class Bernoulli(Distribution):
         return success, success * failure
 
 
-class Binomial(Distribution):
+class Binomial(BuiltinDistribution):
     """The number of successes in ``total_count`` independent trials."""
 
     total_count = parameter(supports.count)
     probs = parameter(supports.unit_interval, default=None)
     logits = parameter(supports.extended_real, default=None, kw_only=True)
     one_of = ("probs", "logits")
+    shares_compiled_code = True
+    link = LinkFunction("logit", "probs", "logits")
+    conjugate_priors = {"probs": ConjugatePrior("Beta")}
+    summed_parameters = ("total_count",)
 
     @property
     def support(self) -> supports.Integers:
         return supports.Integers(0, self.total_count)
 
     def log_density(self, x: Array) -> Array:
-        return _log_sequence(self, x, self.total_count - x) + log_choose(self.total_count, x)
+        return _log_binomial(self, x, self.total_count)
+
+    @staticmethod
+    def sufficient_statistics(
+        y: np.ndarray, groups: Grouping, *summed: np.ndarray
+    ) -> tuple[np.ndarray, ...]:
+        return groups.sum(y), groups.sum(*summed)
+
+    group_log_density = _log_binomial
 
     def log_tails(self, x: Array) -> tuple[Array, Array]:
         failures = ops.maximum(self.total_count - x, 1.0)
@@ -107,12 +133,13 @@ class Binomial(Distribution):
         return self.total_count * success, self.total_count * success * failure
 
 
-class BetaBinomial(Distribution):
+class BetaBinomial(BuiltinDistribution):
     """A binomial count whose probability of success is drawn from Beta(a, b)."""
 
     a = parameter(supports.positive, synonym="concentration1")
     b = parameter(supports.positive, synonym="concentration0")
     total_count = parameter(supports.count)
+    shares_compiled_code = True
 
     @property
     def support(self) -> supports.Integers:
@@ -149,13 +176,16 @@ def log_multichoose(a: Array, n: Array) -> Array:
     return log_rising(large, small) - log_front - ops.log(a + n)
 
 
-class Poisson(Distribution):
+class Poisson(BuiltinDistribution):
     """Counts with mean ``rate``. In a regression, ``log_rate=`` saves a logarithm a row."""
 
     rate = parameter(supports.nonnegative, default=None)
     log_rate = parameter(_log_rates, default=None, kw_only=True)
     one_of = ("rate", "log_rate")
     support = supports.count
+    shares_compiled_code = True
+    link = LinkFunction("log", "rate", "log_rate")
+    conjugate_priors = {"rate": ConjugatePrior("Gamma")}
 
     def _rate(self) -> Array:
         return ops.exp(self.log_rate) if self.rate is None else self.rate
@@ -163,6 +193,15 @@ class Poisson(Distribution):
     def log_density(self, x: Array) -> Array:
         events = times(x, self.log_rate) if self.rate is None else xlogy(x, self.rate)
         return events - self._rate() - ops.lgamma(x + 1)
+
+    @staticmethod
+    def sufficient_statistics(y: np.ndarray, groups: Grouping) -> tuple[np.ndarray, ...]:
+        return groups.sizes, groups.sum(y)
+
+    def group_log_density(self, size: Array, total: Array) -> Array:
+        if self.rate is None:
+            return self.replace(log_rate=self.log_rate + ops.log(size)).log_density(total)
+        return self.replace(rate=self.rate * size).log_density(total)
 
     def log_tails(self, x: Array) -> tuple[Array, Array]:
         return gamma_tails(x + 1, self._rate())[::-1]
@@ -174,7 +213,7 @@ class Poisson(Distribution):
         return self._rate(), self._rate()
 
 
-class NegativeBinomial(Distribution):
+class NegativeBinomial(BuiltinDistribution):
     """Counts with variance mean + mean² / concentration. ``log_mean=`` suits a regression."""
 
     _mean = parameter(supports.nonnegative, default=None)
@@ -182,6 +221,8 @@ class NegativeBinomial(Distribution):
     log_mean = parameter(_log_rates, default=None)
     one_of = ("_mean", "log_mean")
     support = supports.count
+    shares_compiled_code = True
+    link = LinkFunction("log", "_mean", "log_mean")
 
     def __init__(
         self, mean: Any = None, concentration: Any = None, *, log_mean: Any = None
@@ -213,16 +254,25 @@ class NegativeBinomial(Distribution):
         return mean, mean + mean**2 / self.concentration
 
 
-class Geometric(Distribution):
+class Geometric(BuiltinDistribution):
     """The number of failures before the first success: 0, 1, 2 and so on."""
 
     probs = parameter(supports.Interval(0, 1, open_low=True), default=None)
     logits = parameter(supports.real, default=None, kw_only=True)
     one_of = ("probs", "logits")
     support = supports.count
+    shares_compiled_code = True
+    link = LinkFunction("logit", "probs", "logits")
+    conjugate_priors = {"probs": ConjugatePrior("Beta")}
 
     def log_density(self, x: Array) -> Array:
         return _log_sequence(self, 1.0, x)
+
+    @staticmethod
+    def sufficient_statistics(y: np.ndarray, groups: Grouping) -> tuple[np.ndarray, ...]:
+        return groups.sizes, groups.sizes + groups.sum(y)
+
+    group_log_density = _log_binomial
 
     def log_tails(self, x: Array) -> tuple[Array, Array]:
         log_sf = (x + 1) * _log_chances(self)[1]
@@ -237,11 +287,12 @@ class Geometric(Distribution):
         return failure / success, failure / success**2
 
 
-class DiscreteUniform(Distribution):
+class DiscreteUniform(BuiltinDistribution):
     """Each whole number from ``low`` to ``high``, both included, with equal probability."""
 
     low = parameter(supports.integer)
     high = parameter(lambda self: supports.Integers(self.low))
+    shares_compiled_code = True
 
     @property
     def support(self) -> supports.Integers:

@@ -8,13 +8,13 @@ from typing import Self
 import numpy as np
 
 from jigo.distributions import ops, supports
-from jigo.distributions.base import Distribution
+from jigo.distributions.base import BuiltinDistribution
 from jigo.distributions.ops import Array, Shape
 from jigo.distributions.parameters import check_length, nested, setting
 from jigo.errors import ModelError
 
 
-class Independent(Distribution):
+class Independent(BuiltinDistribution):
     """A vector with the density Π p[d](x[d]), as a row of a ``Mixture`` or an emission needs.
 
     The elements are those along the last batch axis of ``dist``, or a list of univariate

@@ -7,7 +7,7 @@ import numpy as np
 from jax import lax
 
 from jigo.distributions import ops, supports
-from jigo.distributions.base import Distribution
+from jigo.distributions.base import BuiltinDistribution, Distribution
 from jigo.distributions.batches import chosen, draw_categories, hull_of_batch, member_log_densities
 from jigo.distributions.conditioning import draw_gaps
 from jigo.distributions.ops import Array, Shape
@@ -55,7 +55,7 @@ def log_forward(transition: Array, log_terms: Array) -> Array:
     return ops.sum(totals, axis=0)
 
 
-class HiddenMarkov(Distribution):
+class HiddenMarkov(BuiltinDistribution):
     """A series whose steps are drawn from ``emission`` given the state of a Markov chain.
 
     ``initial`` has shape (K,), and ``transition[i, j]`` is the probability of moving from i to j.

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from jigo.distributions import ops, supports
-from jigo.distributions.base import Distribution
+from jigo.distributions.base import BuiltinDistribution, Distribution
 from jigo.distributions.batches import (
     chosen,
     draw_categories,
@@ -78,7 +78,7 @@ def _mix_along(weights: Array, log_terms: Array) -> Array:
     return shift + safe_log(ops.sum(terms, axis=-1))
 
 
-class Mixture(Distribution):
+class Mixture(BuiltinDistribution):
     """Σ weights[k] p[k](x), for a list of distributions or one whose last batch axis runs over k.
 
     The components' supports may differ, but they must be all discrete or all continuous. For
@@ -208,7 +208,7 @@ def _pooled(weights: Sequence[Array], moments: Sequence[Array]) -> tuple[Array, 
     return mean, ops.where(within == np.inf, np.inf, within + between)
 
 
-class ZeroInflated(Distribution):
+class ZeroInflated(BuiltinDistribution):
     """0 with probability ``probs``, and otherwise a draw from ``dist``.
 
     With a continuous ``dist``, or one truncated to exclude 0, this is a hurdle model.

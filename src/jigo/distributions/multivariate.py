@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from jigo.distributions import ops, supports
-from jigo.distributions.base import Distribution
+from jigo.distributions.base import BuiltinDistribution
 from jigo.distributions.linalg import (
     gaussian_log_kernel,
     inverse_factor,
@@ -26,14 +26,16 @@ from jigo.distributions.special import (
     logsumexp,
     xlogy,
 )
+from jigo.distributions.traits import ConjugatePrior
 from jigo.errors import ModelError
 
 
-class Dirichlet(Distribution):
+class Dirichlet(BuiltinDistribution):
     """Probability vectors: density ∝ ∏ x[k]^(concentration[k] - 1)."""
 
     concentration = parameter(supports.positive_vector)
     support = supports.simplex
+    conjugate_family = "Dirichlet"
 
     @property
     def event_shape(self) -> Shape:
@@ -95,7 +97,7 @@ def _conditional(loc: Array, covariance: Array, first: np.ndarray) -> tuple[Arra
     )
 
 
-class MultivariateNormal(Distribution):
+class MultivariateNormal(BuiltinDistribution):
     """Normal vectors. Give the covariance, its inverse, or its lower Cholesky factor.
 
     A matrix that all rows share is factorised once. ``loc`` may be a single number.
@@ -107,6 +109,9 @@ class MultivariateNormal(Distribution):
     scale_tril = parameter(supports.cholesky_factor, default=None)
     one_of = ("covariance_matrix", "precision_matrix", "scale_tril")
     support = supports.real_vector
+    is_gaussian = True
+    conjugate_priors = {"loc": ConjugatePrior("Normal")}
+    conjugate_family = "Normal"
 
     def __init__(
         self,
@@ -194,7 +199,7 @@ class MultivariateNormal(Distribution):
         return self.loc, diagonal(self._covariance())
 
 
-class MultivariateStudentT(Distribution):
+class MultivariateStudentT(BuiltinDistribution):
     """loc + scale_tril z / √(g / df), for a standard normal vector z and g ~ χ²(df)."""
 
     df = parameter(supports.positive)
@@ -242,7 +247,7 @@ class MultivariateStudentT(Distribution):
         return ops.where(df > 1, self.loc, np.nan), ops.where(df > 1, variance, np.nan)
 
 
-class LKJCholesky(Distribution):
+class LKJCholesky(BuiltinDistribution):
     """The Cholesky factor of a correlation matrix R with density ∝ det(R)^(concentration - 1).
 
     The partial correlations in each column are independent symmetric beta variables on (-1, 1)
@@ -297,7 +302,7 @@ class LKJCholesky(Distribution):
         return mean, square - mean**2
 
 
-class Wishart(Distribution):
+class Wishart(BuiltinDistribution):
     """The sum of ``df`` outer products of Normal(0, scale_matrix) vectors, with df > size - 1."""
 
     df = parameter(

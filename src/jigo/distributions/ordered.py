@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jigo.distributions import ops, supports
-from jigo.distributions.base import Distribution
+from jigo.distributions.base import BuiltinDistribution, Distribution
 from jigo.distributions.batches import masked, member
 from jigo.distributions.inversion import unit_quadrature
 from jigo.distributions.ops import Array, Shape
@@ -32,7 +32,7 @@ def _alike(dist: Distribution) -> bool:
     return all(jax.tree.leaves(dist.map_batch(constant_along)))
 
 
-class Ordered(Distribution):
+class Ordered(BuiltinDistribution):
     """An increasing vector whose density is the product of ``dist``'s over its elements.
 
     When the elements share one distribution, this is a sorted sample, and the density includes

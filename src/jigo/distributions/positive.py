@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from jigo.distributions import ops, supports
-from jigo.distributions.base import Distribution
+from jigo.distributions.base import BuiltinDistribution, Distribution
 from jigo.distributions.incomplete_gamma_beta import gamma_tails
 from jigo.distributions.ops import Array, Shape
 from jigo.distributions.parameters import parameter
@@ -28,6 +28,7 @@ from jigo.distributions.special import (
     polynomial,
     xlogy,
 )
+from jigo.distributions.traits import ConjugatePrior, Grouping
 
 
 def _unfold(whole: Distribution, log_cdf: Array, log_sf: Array, log_peak: Array) -> Array:
@@ -37,11 +38,13 @@ def _unfold(whole: Distribution, log_cdf: Array, log_sf: Array, log_peak: Array)
     return ops.where(log_cdf < -14, ops.exp(log_cdf - log_peak), x)
 
 
-class HalfNormal(Distribution):
+class HalfNormal(BuiltinDistribution):
     """|X| for X ~ Normal(0, scale)."""
 
     scale = parameter(supports.positive, default=1.0)
     support = supports.nonnegative
+    shares_compiled_code = True
+    conjugate_priors = {"scale": ConjugatePrior("Gamma", power=-0.5)}
 
     def log_density(self, x: Array) -> Array:
         log_peak = (LOG_2 - LOG_SQRT_2PI) - ops.log(self.scale)
@@ -66,11 +69,12 @@ class HalfNormal(Distribution):
         return self.scale * math.sqrt(2 / math.pi), self.scale**2 * (1 - 2 / math.pi)
 
 
-class HalfCauchy(Distribution):
+class HalfCauchy(BuiltinDistribution):
     """|X| for X ~ Cauchy(0, scale)."""
 
     scale = parameter(supports.positive, default=1.0)
     support = supports.nonnegative
+    shares_compiled_code = True
 
     def log_density(self, x: Array) -> Array:
         log_peak = (LOG_2 - LOG_PI) - ops.log(self.scale)
@@ -92,12 +96,13 @@ class HalfCauchy(Distribution):
         return np.inf, np.inf
 
 
-class HalfStudentT(Distribution):
+class HalfStudentT(BuiltinDistribution):
     """|X| for X ~ StudentT(df, 0, scale)."""
 
     df = parameter(supports.positive)
     scale = parameter(supports.positive, default=1.0)
     support = supports.nonnegative
+    shares_compiled_code = True
 
     def log_density(self, x: Array) -> Array:
         return StudentT(self.df, 0, self.scale).log_density(x) + LOG_2
@@ -124,12 +129,17 @@ def _over(numerator: Array, denominator: Array) -> Array:
     )
 
 
-class LogNormal(Distribution):
+class LogNormal(BuiltinDistribution):
     """exp(X) for X ~ Normal(loc, scale)."""
 
     loc = parameter(supports.real, default=0.0)
     scale = parameter(supports.positive, default=1.0)
     support = supports.positive
+    shares_compiled_code = True
+    conjugate_priors = {
+        "loc": ConjugatePrior("Normal"),
+        "scale": ConjugatePrior("Gamma", power=-0.5),
+    }
 
     def log_density(self, x: Array) -> Array:
         log_x = ops.log(x)
@@ -152,14 +162,24 @@ class LogNormal(Distribution):
         return mean, mean**2 * ops.expm1(self.scale**2)
 
 
-class Exponential(Distribution):
+class Exponential(BuiltinDistribution):
     """The exponential distribution with mean 1 / rate."""
 
     rate = parameter(supports.positive, default=1.0)
     support = supports.nonnegative
+    shares_compiled_code = True
+    conjugate_priors = {"rate": ConjugatePrior("Gamma")}
+    conjugate_family = "Gamma"
 
     def log_density(self, x: Array) -> Array:
         return ops.log(self.rate) - self.rate * x
+
+    @staticmethod
+    def sufficient_statistics(y: np.ndarray, groups: Grouping) -> tuple[np.ndarray, ...]:
+        return groups.sizes, groups.sum(y) / groups.sizes
+
+    def group_log_density(self, size: Array, mean: Array) -> Array:
+        return size * self.log_density(mean)
 
     def log_tails(self, x: Array) -> tuple[Array, Array]:
         log_sf = -self.rate * x
@@ -179,12 +199,15 @@ def _gamma_constant(concentration: Array, rate: Array) -> Array:
     return concentration * ops.log(rate) - ops.lgamma(concentration)
 
 
-class Gamma(Distribution):
+class Gamma(BuiltinDistribution):
     """The gamma distribution: density ∝ x^(concentration - 1) exp(-rate x)."""
 
     concentration = parameter(supports.positive)
     rate = parameter(supports.positive, default=1.0)
     support = supports.nonnegative
+    shares_compiled_code = True
+    conjugate_priors = {"rate": ConjugatePrior("Gamma")}
+    conjugate_family = "Gamma"
 
     def log_density(self, x: Array) -> Array:
         a = self.concentration
@@ -193,6 +216,14 @@ class Gamma(Distribution):
     def unconstrained(self, u: Array) -> tuple[Array, Array]:
         a, x = self.concentration, ops.exp(u)
         return x, ops.sum(a * u - self.rate * x + _gamma_constant(a, self.rate))
+
+    @staticmethod
+    def sufficient_statistics(y: np.ndarray, groups: Grouping) -> tuple[np.ndarray, ...]:
+        means = groups.sum(y) / groups.sizes
+        return groups.sizes, means, groups.sum(np.log(y / means[groups.labels]))
+
+    def group_log_density(self, size: Array, mean: Array, log_ratios: Array) -> Array:
+        return size * self.log_density(mean) + (self.concentration - 1) * log_ratios
 
     def log_tails(self, x: Array) -> tuple[Array, Array]:
         return gamma_tails(self.concentration, self.rate * x)
@@ -215,12 +246,15 @@ class Gamma(Distribution):
         return self.concentration / self.rate, self.concentration / self.rate**2
 
 
-class InverseGamma(Distribution):
+class InverseGamma(BuiltinDistribution):
     """1 / X for X ~ Gamma(concentration, rate)."""
 
     concentration = parameter(supports.positive)
     rate = parameter(supports.positive, default=1.0)
     support = supports.positive
+    shares_compiled_code = True
+    conjugate_priors = {"rate": ConjugatePrior("Gamma")}
+    conjugate_family = "InverseGamma"
 
     def log_density(self, x: Array) -> Array:
         a = self.concentration
@@ -243,12 +277,13 @@ class InverseGamma(Distribution):
         return mean, _over(mean**2, self.concentration - 2)
 
 
-class Weibull(Distribution):
+class Weibull(BuiltinDistribution):
     """The Weibull distribution, whose survival function is exp(-(x / scale)^concentration)."""
 
     scale = parameter(supports.positive)
     concentration = parameter(supports.positive)
     support = supports.nonnegative
+    shares_compiled_code = True
 
     def log_density(self, x: Array) -> Array:
         k, zero = self.concentration, x == 0
@@ -272,11 +307,12 @@ class Weibull(Distribution):
         return mean, mean**2 * ops.expm1(second - 2 * first)
 
 
-class Pareto(Distribution):
+class Pareto(BuiltinDistribution):
     """The power law above ``scale``, whose survival function is (scale / x)^alpha."""
 
     scale = parameter(supports.positive)
     alpha = parameter(supports.positive)
+    shares_compiled_code = True
 
     @property
     def support(self) -> supports.Interval:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from jigo.distributions import ops, supports
-from jigo.distributions.base import Distribution
+from jigo.distributions.base import BuiltinDistribution, Distribution
 from jigo.distributions.incomplete_gamma_beta import beta_tails
 from jigo.distributions.ops import Array, Shape
 from jigo.distributions.parameters import parameter
@@ -19,6 +19,7 @@ from jigo.distributions.special import (
     normal_quantile,
     normal_tails,
 )
+from jigo.distributions.traits import ConjugatePrior, Grouping
 
 # Below this log probability, SciPy's inverse functions give way to bisection in log space.
 SCIPY_TAIL = -100
@@ -45,15 +46,29 @@ def student_tails(df: Array, size: Array) -> tuple[Array, Array]:
     return beta_tails(0.5, 0.5 * df, *log_sigmoids(2 * ops.log(size) - ops.log(df)))
 
 
-class Normal(Distribution):
+class Normal(BuiltinDistribution):
     """The normal distribution with mean ``loc`` and standard deviation ``scale``."""
 
     loc = parameter(supports.real, default=0.0)
     scale = parameter(supports.positive, default=1.0)
     support = supports.real
+    is_location_scale = is_gaussian = shares_compiled_code = True
+    conjugate_priors = {
+        "loc": ConjugatePrior("Normal"),
+        "scale": ConjugatePrior("Gamma", power=-0.5),
+    }
+    conjugate_family = "Normal"
 
     def log_density(self, x: Array) -> Array:
         return -0.5 * ops.square(standardise(self, x)) - (ops.log(self.scale) + LOG_SQRT_2PI)
+
+    @staticmethod
+    def sufficient_statistics(y: np.ndarray, groups: Grouping) -> tuple[np.ndarray, ...]:
+        means = groups.sum(y) / groups.sizes
+        return groups.sizes, means, groups.sum((y - means[groups.labels]) ** 2)
+
+    def group_log_density(self, size: Array, mean: Array, scatter: Array) -> Array:
+        return size * self.log_density(mean) - 0.5 * scatter / self.scale**2
 
     def log_tails(self, x: Array) -> tuple[Array, Array]:
         return normal_tails(standardise(self, x))
@@ -68,13 +83,14 @@ class Normal(Distribution):
         return self.loc, self.scale**2
 
 
-class StudentT(Distribution):
+class StudentT(BuiltinDistribution):
     """Student's t with ``df`` degrees of freedom: density ∝ (1 + z² / df)^(-(df + 1) / 2)."""
 
     df = parameter(supports.positive)
     loc = parameter(supports.real, default=0.0)
     scale = parameter(supports.positive, default=1.0)
     support = supports.real
+    is_location_scale = shares_compiled_code = True
 
     def log_density(self, x: Array) -> Array:
         spread = ops.log1p(ops.square(standardise(self, x)) * (1 / self.df))
@@ -106,12 +122,13 @@ class StudentT(Distribution):
         return ops.where(df > 1, self.loc, np.nan), ops.where(df > 1, variance, np.nan)
 
 
-class Cauchy(Distribution):
+class Cauchy(BuiltinDistribution):
     """The Cauchy distribution: density ∝ 1 / (1 + z²)."""
 
     loc = parameter(supports.real, default=0.0)
     scale = parameter(supports.positive, default=1.0)
     support = supports.real
+    is_location_scale = shares_compiled_code = True
 
     def log_density(self, x: Array) -> Array:
         return -(ops.log(self.scale) + LOG_PI) - ops.log1p(ops.square(standardise(self, x)))
@@ -133,12 +150,14 @@ class Cauchy(Distribution):
         return np.nan, np.nan
 
 
-class Laplace(Distribution):
+class Laplace(BuiltinDistribution):
     """The double exponential distribution: density ∝ exp(-|z|)."""
 
     loc = parameter(supports.real, default=0.0)
     scale = parameter(supports.positive, default=1.0)
     support = supports.real
+    is_location_scale = shares_compiled_code = True
+    conjugate_priors = {"scale": ConjugatePrior("Gamma", power=-1)}
 
     def log_density(self, x: Array) -> Array:
         return -(ops.log(self.scale) + LOG_2) - abs(standardise(self, x))
@@ -157,12 +176,13 @@ class Laplace(Distribution):
         return self.loc, 2 * self.scale**2
 
 
-class Logistic(Distribution):
+class Logistic(BuiltinDistribution):
     """The logistic distribution, whose CDF is 1 / (1 + exp(-z))."""
 
     loc = parameter(supports.real, default=0.0)
     scale = parameter(supports.positive, default=1.0)
     support = supports.real
+    is_location_scale = shares_compiled_code = True
 
     def log_density(self, x: Array) -> Array:
         falling = -abs(standardise(self, x))
@@ -194,12 +214,13 @@ def log_hazard(log_cdf: Array, log_sf: Array) -> Array:
     return ops.where(tiny, log_cdf, ops.log(ops.where(tiny, 1.0, -log_sf)))
 
 
-class Gumbel(Distribution):
+class Gumbel(BuiltinDistribution):
     """The distribution of maxima, whose CDF is exp(-exp(-z))."""
 
     loc = parameter(supports.real, default=0.0)
     scale = parameter(supports.positive, default=1.0)
     support = supports.real
+    is_location_scale = shares_compiled_code = True
 
     def log_density(self, x: Array) -> Array:
         falling = -standardise(self, x)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from jigo.distributions import ops, supports
-from jigo.distributions.base import Distribution
+from jigo.distributions.base import BuiltinDistribution, Distribution
 from jigo.distributions.batches import log_density_beside, masked
 from jigo.distributions.bounded import UpperBound
 from jigo.distributions.count_draws import put
@@ -38,7 +38,7 @@ def _summed_moments(dist: Distribution) -> tuple[Array, Array]:
     return mean, np.sum(probs * (values - mean) ** 2, axis=0)
 
 
-class _Bounded(Distribution):
+class _Bounded(BuiltinDistribution):
     """A univariate distribution with optional bounds, which may be infinite for some rows."""
 
     dist = nested()

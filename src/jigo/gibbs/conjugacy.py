@@ -7,11 +7,11 @@ read off the gradient of the log density, so no rule has a formula of its own fo
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from jigo import distributions as d
+from jigo.distributions import ConjugatePrior
 from jigo.ir import (
     JOINS,
     VIEWS,
@@ -81,19 +81,16 @@ def _through(step: Step, forms: dict[Node, Form]) -> Form | None:
     return None if power is None else Form(first.power * power, True, curved=True)
 
 
-#: The arguments through which a term is `a log x - b x`, and the power of x that each must be.
-_GAMMA: dict[tuple[Any, str], float] = {
-    **{(family, "rate"): 1 for family in (d.Poisson, d.Exponential, d.Gamma, d.InverseGamma)},
-    **{(family, "scale"): -0.5 for family in (d.Normal, d.LogNormal, d.HalfNormal)},
-    (d.Laplace, "scale"): -1,
-}
-_BETA = {(family, "probs") for family in (d.Bernoulli, d.Binomial, d.Geometric)}
-_DIRICHLET = {(d.Categorical, "probs"), (d.Multinomial, "probs")}
-_NORMAL = {(family, "loc") for family in (d.Normal, d.LogNormal, d.MultivariateNormal)}
+class _Use(NamedTuple):
+    """An argument of a distribution that depends on the parameters in question."""
+
+    prior: ConjugatePrior
+    form: Form
+    multivariate: bool
 
 
-def _uses(program: Program, sites: Sequence[Parameter]) -> list[tuple[Any, Form]] | None:
-    """Each family and argument that `sites` go into, and in what form, if all have one."""
+def _uses(program: Program, sites: Sequence[Parameter]) -> list[_Use] | None:
+    """The arguments that depend on `sites`, if each has a conjugate prior and a `Form`."""
     bits, uses = depends([site.node for site in sites]), []
     for term in terms_with(program, bits):
         distribution, value = inputs_of(term)
@@ -101,44 +98,31 @@ def _uses(program: Program, sites: Sequence[Parameter]) -> list[tuple[Any, Form]
             return None
         for name, argument in vars(distribution).items():
             if depends(argument) & bits:
-                if not isinstance(argument, Node) or (form := form_of(argument, bits)) is None:
+                prior = distribution.conjugate_priors.get(name)
+                if prior is None or (form := form_of(argument, bits)) is None:
                     return None
-                uses.append(((type(distribution), name), form))
+                uses.append(_Use(prior, form, bool(distribution.event_shape)))
     return uses
-
-
-def _all_equal(value: Any, number: float) -> bool:
-    return isinstance(value, np.ndarray) and bool((value == number).all())
 
 
 def family_of(program: Program, site: Parameter) -> str | None:
     """The family of the conditional of `site`, if it is Beta, Dirichlet, Gamma or InverseGamma."""
-    prior: Any = site.distribution
-    kind, uses = type(prior), _uses(program, [site])
-    if uses is None:
+    family = site.distribution.conjugate_family
+    if family in (None, "Normal") or (uses := _uses(program, [site])) is None:
         return None
-    flat = kind is d.Uniform and _all_equal(prior.low, 0) and _all_equal(prior.high, 1)
-    if kind in (d.Beta, d.Dirichlet) or flat:
-        name, allowed = ("Dirichlet", _DIRICHLET) if kind is d.Dirichlet else ("Beta", _BETA)
-        return name if all(use in allowed and form == Form() for use, form in uses) else None
-    if kind in (d.Gamma, d.Exponential, d.InverseGamma):
-        name, sign = ("InverseGamma", -1) if kind is d.InverseGamma else ("Gamma", 1)
-        if all(_GAMMA.get(use) == sign * form.power and not form.shifted for use, form in uses):
-            return name
-    return None
+    if family in ("Beta", "Dirichlet"):
+        return family if all(x.prior.family == family and x.form == Form() for x in uses) else None
+    sign = {"Gamma": 1, "InverseGamma": -1}[family]
+    fits = all(x.prior == ("Gamma", sign * x.form.power) and not x.form.shifted for x in uses)
+    return family if fits else None
 
 
 def gaussian(program: Program, sites: Sequence[Parameter]) -> str | None:
     """If the joint conditional is normal, whether it is "independent" or "correlated"."""
-    priors: list[Any] = [site.distribution for site in sites]
-    for prior in priors:
-        flat = type(prior) is d.Flat and not depends(prior)
-        unbounded = flat and prior.support.low is None and prior.support.high is None
-        if type(prior) not in (d.Normal, d.MultivariateNormal) and not unbounded:
-            return None
-    uses = _uses(program, sites)
-    if uses is None or not all(use in _NORMAL and not form.curved for use, form in uses):
+    if any(site.distribution.conjugate_family != "Normal" for site in sites):
         return None
-    families = [*map(type, priors), *(family for (family, _), _ in uses)]
-    linked = len(sites) > 1 or d.MultivariateNormal in families or any(f.mixed for _, f in uses)
-    return "correlated" if linked else "independent"
+    uses = _uses(program, sites)
+    if uses is None or not all(x.prior.family == "Normal" and not x.form.curved for x in uses):
+        return None
+    linked = any(x.multivariate or x.form.mixed for x in uses)
+    return "correlated" if linked or len(sites) > 1 or sites[0].event_ndim else "independent"

@@ -56,6 +56,7 @@ class Marginal(Distribution):
     noise_variance = parameter(supports.real_vector)
     loc = parameter(supports.real_vector)
     support = supports.real_vector
+    is_builtin = True
 
     def __init__(self, kernel: Kernel, X: Any, noise_variance: Any = 0.0, mean: Any = 0.0) -> None:
         points = as_points(X, "Marginal: X", known=True)

@@ -107,7 +107,7 @@ def has_own_family(site: Site) -> bool:
 
 
 def _is_user_defined(value: Any) -> bool:
-    return isinstance(value, Distribution) and not type(value).__module__.startswith("jigo.")
+    return isinstance(value, Distribution) and not value.is_builtin
 
 
 def _known(site: Parameter | Observation | Factor, replay: Evaluator) -> Any:

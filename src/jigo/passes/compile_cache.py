@@ -24,6 +24,7 @@ import numpy as np
 from jax.extend import core
 
 from jigo.compiler import LOG10_E, Kernel, trace, unwrap_jaxpr
+from jigo.distributions import Distribution
 from jigo.ir import Node, Observation, Program, Shape, Variable, ancestors
 
 #: With more numbers than this, sampling outlasts compiling, and known data give the fastest code.
@@ -35,8 +36,6 @@ _USUAL = {0, 0.5, 1, 2, 2.5, 3, 4, 5, 10, 100, LOG10_E}
 #: Code from elsewhere, such as a user's own distribution, may read state that no outline holds.
 _PACKAGES = {"jigo", "numpy", "builtins", "copyreg", "functools", "operator", "_operator"}
 _CODE = (type, types.FunctionType, types.BuiltinFunctionType)
-#: The other families, such as the truncated ones, take shortcuts where they know their data.
-_PLAIN = {f"jigo.distributions.{name}" for name in ("real", "positive", "bounded", "counts")}
 
 _compiling = threading.RLock()
 
@@ -97,7 +96,7 @@ class _Outliner(pickle.Pickler):
             if isinstance(item, Varying) or (id(item) not in self._kept and _is_data(item)):
                 self.data.append(np.asarray(item))
                 return _datum, (len(self.data) - 1,)
-        elif isinstance(item, core.JaxprEqn):
+        elif isinstance(item, core.JaxprEqn) or _is_shared_family(item):
             self.equations.append(item)
             return _equation, (len(self.equations) - 1,)
         elif isinstance(item, Node) and item not in self._nodes:
@@ -122,6 +121,11 @@ def _outlined(function: Any, kept: set[int]) -> tuple[_Outline, list[np.ndarray]
         return None
     shapes = tuple(array.shape for array in outliner.data)
     return _Outline(file.getvalue(), shapes, forms, outliner.equations), outliner.data
+
+
+def _is_shared_family(item: Any) -> bool:
+    """Such a class is set aside and compared by identity: a notebook may redefine its name."""
+    return isinstance(item, type) and issubclass(item, Distribution) and item.shares_compiled_code
 
 
 def _is_data(array: np.ndarray) -> bool:
@@ -193,7 +197,7 @@ def shared_kernel(
 
     The function takes arrays of these `shapes`. The first `count` are the kernel's inputs.
     """
-    others = [s for s in program.of(Variable) if type(s.distribution).__module__ not in _PLAIN]
+    others = [s for s in program.of(Variable) if not s.distribution.shares_compiled_code]
     if any(isinstance(site, Observation) for site in others):
         return None
     kept = set(map(id, jax.tree.leaves([site.distribution for site in others])))

@@ -12,7 +12,6 @@ from typing import Self
 import jax.numpy as jnp
 import numpy as np
 
-from jigo import distributions
 from jigo.distributions import Distribution
 from jigo.ir import Node, Observation, Value, derive
 from jigo.passes.base import Pass, Plan
@@ -49,25 +48,18 @@ def _logit(value: Value) -> Value | None:
     return None
 
 
-_LINKS = {
-    distributions.Poisson: ("rate", "log_rate", _logarithm),
-    distributions.NegativeBinomial: ("_mean", "log_mean", _logarithm),
-    distributions.Bernoulli: ("probs", "logits", _logit),
-    distributions.Binomial: ("probs", "logits", _logit),
-    distributions.Geometric: ("probs", "logits", _logit),
-}
+_INVERSES = {"log": _logarithm, "logit": _logit}
 
 
 def unlinked(distribution: Distribution) -> Distribution | None:
     """The distribution in terms of its linear predictor, if it was given through the link."""
-    if type(distribution) not in _LINKS:
+    if (link := distribution.link) is None:
         return None
-    natural, linked, invert = _LINKS[type(distribution)]
-    value = getattr(distribution, natural)
-    predictor = invert(value) if isinstance(value, Node) else None
+    value = getattr(distribution, link.parameter)
+    predictor = _INVERSES[link.function](value) if isinstance(value, Node) else None
     if predictor is None or predictor.dtype != float:
         return None
-    return distribution.replace(**{natural: None, linked: predictor})
+    return distribution.replace(**{link.parameter: None, link.predictor: predictor})
 
 
 @dataclasses.dataclass

@@ -16,13 +16,6 @@ from jigo.passes.base import Pass, Plan, Transform
 from jigo.passes.reparameterise.centring import Effect, PopulationMean
 from jigo.passes.reparameterise.gmrf import GMRF, as_gmrf
 
-_LOCATION_SCALE = (
-    distributions.Normal,
-    distributions.StudentT,
-    distributions.Cauchy,
-    distributions.Logistic,
-    distributions.Laplace,
-)
 #: A correlated vector is mapped one element after another, so its code grows with its length.
 _LONGEST_VECTOR = 10
 
@@ -130,9 +123,9 @@ class Hierarchy:
         if type(prior) is distributions.MultivariateNormal:
             suitable = prior.precision_matrix is None and site.shape[-1] <= _LONGEST_VECTOR
             return Effect(site) if suitable and depends(prior) else None
-        if type(prior) not in (*_LOCATION_SCALE, distributions.LogNormal):
+        if not prior.is_location_scale and type(prior) is not distributions.LogNormal:
             return None
-        path = self._path(site.node) if type(prior) in _LOCATION_SCALE else []
+        path = self._path(site.node) if prior.is_location_scale else []
         scales = [x for op, x in path if op in ("mul", "div") and isinstance(x, Node)]
         # Scaling by a parameter that several elements share is the mark of a non-centred form.
         non_centred = scales and all(self._is_shared(scale, site) for scale in scales)
@@ -171,7 +164,7 @@ class Hierarchy:
         return path
 
     def _as_mean(self, site: Parameter) -> PopulationMean | None:
-        if site.shape or type(site.distribution) not in _LOCATION_SCALE:
+        if site.shape or not site.distribution.is_location_scale:
             return None
         effects = []
         for effect in self.effects.values():
