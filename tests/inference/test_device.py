@@ -110,7 +110,7 @@ def test_a_missing_gpu_is_refused_before_anything_is_compiled(method):
     model = regression()
     with pytest.raises(jg.ModelError, match=r'no GPU.*pip install "jax\[cuda12\]"'):
         method(model, device="gpu")
-    assert not model._densities
+    assert not model.cache._values
 
 
 def test_cpu_is_the_default(on_cpu):

@@ -8,6 +8,7 @@ import pytest
 from scipy import special, stats
 
 import jigo as jg
+from jigo.gibbs import Sweep
 from tests.modelling.helpers import refused
 from tests.monte_carlo import assert_mean, assert_moments
 
@@ -20,6 +21,10 @@ BY_GROUP = np.eye(3)[GROUP]
 
 def gibbs(model, **options):
     return jg.sample(model, 600, chains=2, warmup=150, seed=0, **{"method": "gibbs"} | options)
+
+
+def blocks(model):
+    return Sweep(model.program, (), conjugate=True, rewrite=True, native=True).describe()
 
 
 def single(prior, likelihood, y, shape=None):
@@ -111,7 +116,7 @@ def test_coefficients_are_drawn_jointly():
     ],
 )
 def test_near_misses_are_left_to_nuts(prior, likelihood, y):
-    assert single(prior, likelihood, y).sweep("gibbs", {}).describe() == ["x: NUTS"]
+    assert blocks(single(prior, likelihood, y)) == ["x: NUTS"]
 
 
 def test_exact_draws_and_nuts_share_a_hierarchy():
@@ -122,7 +127,7 @@ def test_exact_draws_and_nuts_share_a_hierarchy():
         jg.observe("y", jg.Normal(a[GROUP], 1), Y)
 
     model, tau, means = hierarchy(), np.linspace(0.01, 10, 2000), Y @ BY_GROUP / 10
-    assert model.sweep("gibbs", {}).describe() == [
+    assert blocks(model) == [
         "tau: NUTS",
         "mu, a: exact draw from their joint Normal conditional",
     ]

@@ -16,6 +16,7 @@ import jigo as jg
 from jigo.ir.dependence import Dependence
 from jigo.ir.graph import Evaluator
 from jigo.ir.log_prob import total
+from jigo.passes import summable
 from tests.modelling.helpers import refused
 from tests.monte_carlo import assert_mean
 
@@ -318,7 +319,7 @@ def test_the_sum_its_gradient_and_the_draws_agree_with_brute_force(body):
 )
 def test_labels_that_reach_other_rows_or_a_bound_are_not_summed(mean):
     model = model_of(lambda a: jg.observe("y", jg.Normal(mean(a, labels(30)), 1), np.zeros(30)))
-    assert not model.sums
+    assert not summable(model.program)
     with refused("'z'", "Bernoulli", "jg.sample"):
         jg.variational(model)
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from jigo.compiler import Kernel
 from jigo.errors import ModelError
-from jigo.gibbs.augmentation import augmented
+from jigo.gibbs.augmentation import augmented, has_mixture_prior
 from jigo.gibbs.conditionals import (
     ConjugateUpdate,
     EnumeratedUpdate,
@@ -60,6 +60,16 @@ _MOST_GROUPS = 8
 def _total(terms: Sequence[LogTerm], values: Mapping[str, Any]) -> Any:
     replay = Evaluator(values)
     return sum(term(replay) for term in terms)
+
+
+def needs_gibbs(program: Program, rewrite: bool) -> bool:
+    """Whether NUTS alone would leave a parameter out, stay in one mode, or have nothing to move."""
+    kinds = {site.discrete for site in program.parameters if site.node.size}
+    if True not in kinds:
+        return any(map(has_mixture_prior, program.parameters))
+    if kinds == {True} or left_over(program, summable(program) if rewrite else ()):
+        return True
+    return bool(couplings(augmented(program, ())))
 
 
 class Sweep:

@@ -1,4 +1,3 @@
-from .common import cached_kernel as cached_kernel
 from .cross_validation import compare as compare
 from .cross_validation import coverage as coverage
 from .cross_validation import loo as loo

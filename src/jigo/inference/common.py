@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import weakref
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -24,16 +23,6 @@ from jigo.errors import ModelError, generator, name_some, require_count
 from jigo.modelling import Model
 from jigo.passes import Density
 from jigo.runtime import require_memory, single_threaded_blas, usable_cores
-
-_KERNELS: weakref.WeakKeyDictionary[Any, dict[Hashable, Kernel]] = weakref.WeakKeyDictionary()
-
-
-def cached_kernel(owner: Model | Density, key: Hashable, build: Callable[[], Kernel]) -> Kernel:
-    """A kernel that is built on first use, and lives as long as its owner."""
-    kernels = _KERNELS.setdefault(owner, {})
-    if key not in kernels:
-        kernels[key] = build()
-    return kernels[key]
 
 
 def differentiated(
@@ -124,8 +113,8 @@ def effects(density: Density, report: BatchEvaluator, *users: BatchEvaluator) ->
 def bounded(density: Density) -> np.ndarray:
     """Which coordinates are on a log or logit scale."""
     # Only those give the Jacobian a slope.
-    jacobian = cached_kernel(
-        density, "jacobian", lambda: density.compile(lambda at: at.log_jacobian, gradient=True)
+    jacobian = density.cache.get(
+        "jacobian", lambda: density.compile(lambda at: at.log_jacobian, gradient=True)
     )
     return BatchEvaluator(jacobian)(density.region[:1] + 0.123)[1][0] != 0
 

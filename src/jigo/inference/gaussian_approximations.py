@@ -204,8 +204,8 @@ def _batched(density: Density, size: int, cores: int, rng: np.random.Generator) 
     def estimate(point: DensityPoint, _: Any, batch: Any) -> Any:
         return point.log_prior + minibatch.log_likelihood(point.replay, batch)
 
-    kernel = common.cached_kernel(
-        density, ("batch", size), lambda: common.differentiated(density, estimate, [(size,)])
+    kernel = density.cache.get(
+        ("batch", size), lambda: common.differentiated(density, estimate, [(size,)])
     )
     if whole.backend == "native" and whole.cost < 2 * kernel.cost:
         return None

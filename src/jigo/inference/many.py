@@ -40,7 +40,7 @@ Source = Model | Callable[[], Model]
 
 #: Fits go to another process in batches of about this much work, and of at most so many.
 _BATCH_SECONDS, _LARGEST_BATCH = 0.2, 32
-_NOT_SHARED = ("model", "seed", "cores", "executor", "checkpoint", "progress")
+_NOT_SHARED = {"model", "seed", "cores", "executor", "checkpoint", "progress", "options"}
 
 
 def sample_many(
@@ -87,12 +87,10 @@ def sample_many(
 
 def _plan(cores: int, options: Mapping[str, Any]) -> Plan:
     """From options of `jg.sample`, which are checked once, before any fit."""
+    for name in _NOT_SHARED & options.keys():
+        raise ModelError(f"{name}= is not an option of jg.sample_many. Leave it out.")
     parameters = inspect.signature(sample).parameters
     settings = {name: x.default for name, x in parameters.items() if name not in _NOT_SHARED}
-    for name in options.keys() - settings.keys():
-        raise ModelError(
-            f"{name}= is not an option of jg.sample_many. Choose from {list(settings)}."
-        )
     settings |= options
     require_count("draws", draws := settings.pop("draws"))
     goal = StoppingRule.of(int(draws), settings.pop("target_ess"), settings.pop("max_draws"))

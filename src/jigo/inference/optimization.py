@@ -12,7 +12,6 @@ from jigo.approximations import BatchEvaluator
 from jigo.errors import ConvergenceWarning, ModelError
 from jigo.inference.common import (
     blamed,
-    cached_kernel,
     fitting,
     objective,
     require_finite,
@@ -62,8 +61,8 @@ def optimize(
             return density.log_likelihood(at) + (at.log_prior - at.log_jacobian if prior else 0.0)
 
         target = BatchEvaluator(
-            cached_kernel(
-                density, ("optimum", prior), lambda: density.compile(log_density, gradient=True)
+            density.cache.get(
+                ("optimum", prior), lambda: density.compile(log_density, gradient=True)
             )
         )
         found = starts(density, target, 1 + restarts, rng)

@@ -103,8 +103,8 @@ class _Start:
             for site, (centre, scale) in zip(density.parameters, parts, strict=True):
                 if site in self.replaced:
                     self._references[site] = StudentT(_REFERENCE_DF, centre, scale)
-        self.kernel = common.cached_kernel(
-            density, ("start", spread), lambda: common.differentiated(density, self._log_density)
+        self.kernel = density.cache.get(
+            ("start", spread), lambda: common.differentiated(density, self._log_density)
         )
 
     def _log_density(self, point: DensityPoint, free: Any) -> Any:

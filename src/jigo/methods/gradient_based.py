@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from jigo.compiler import Runner
 from jigo.errors import ModelError, require_above, require_count
-from jigo.gibbs import FEW_VALUES, NutsStep, Sweep, Update, UserUpdate
+from jigo.gibbs import FEW_VALUES, NutsStep, Sweep, Update, UserUpdate, needs_gibbs
 from jigo.ir import Parameter, ParameterState, Program, no_start, starting_values, value_range
 from jigo.mcmc import DEEPEST, STATS, HamiltonianSettings
 from jigo.methods.base import PythonChain, SampleConfig, Sampler, generators
 from jigo.methods.hamiltonian import ACCEPT, DEPTH, WARMUP, check_trajectories, hamiltonian
+from jigo.modelling import Model
 
 Conditionals = Mapping[str, Callable[[dict[str, Any], np.random.Generator], Any]]
 #: A start is drawn this many times, and each gets this many sweeps to become possible.
@@ -24,34 +25,39 @@ _WORK_FOR_THREADS = 500_000
 
 
 def nuts(
-    request: SampleConfig,
+    config: SampleConfig,
     *,
     warmup: int = WARMUP,
     target_accept: float = ACCEPT,
     max_depth: int = DEPTH,
 ) -> Sampler:
     require_count("max_depth", max_depth, 1, DEEPEST)
-    return _gradient_based(request, HamiltonianSettings(warmup, target_accept, max_depth))
+    return _gradient_based(config, HamiltonianSettings(warmup, target_accept, max_depth))
 
 
 def hmc(
-    request: SampleConfig,
+    config: SampleConfig,
     *,
     warmup: int = WARMUP,
     target_accept: float = ACCEPT,
     trajectory_length: float = 2.0,
 ) -> Sampler:
     length = require_above("trajectory_length", trajectory_length)
-    return _gradient_based(request, HamiltonianSettings(warmup, target_accept, DEPTH, length))
+    return _gradient_based(config, HamiltonianSettings(warmup, target_accept, DEPTH, length))
 
 
-def _gradient_based(request: SampleConfig, settings: HamiltonianSettings) -> Sampler:
-    needs_gibbs = request.model.needs_gibbs(request.rewrite)
-    return (within_gibbs if needs_gibbs else hamiltonian)(request, settings)
+def _gradient_based(config: SampleConfig, settings: HamiltonianSettings) -> Sampler:
+    if _needs_gibbs(config.model, config.rewrite):
+        return within_gibbs(config, settings, {}, conjugate=False)
+    return hamiltonian(config, settings)
+
+
+def _needs_gibbs(model: Model, rewrite: bool = True) -> bool:
+    return model.cache.get(("needs Gibbs", rewrite), lambda: needs_gibbs(model.program, rewrite))
 
 
 def gibbs(
-    request: SampleConfig,
+    config: SampleConfig,
     *,
     warmup: int = WARMUP,
     target_accept: float = ACCEPT,
@@ -59,27 +65,62 @@ def gibbs(
     conditionals: Conditionals | None = None,
 ) -> Sampler:
     require_count("max_depth", max_depth, 1, DEEPEST)
-    return within_gibbs(
-        request, HamiltonianSettings(warmup, target_accept, max_depth), conditionals
+    conditionals = {} if conditionals is None else conditionals
+    if not isinstance(conditionals, Mapping) or not all(map(callable, conditionals.values())):
+        raise ModelError(
+            f"conditionals={conditionals!r:.60} is not valid. Give a dict from names to "
+            "functions, each of which takes (values, rng) and returns one draw."
+        )
+    settings = HamiltonianSettings(warmup, target_accept, max_depth)
+    return within_gibbs(config, settings, conditionals, conjugate=True)
+
+
+def describe(model: Model, method: str, conditionals: Iterable[str]) -> list[str]:
+    if not _needs_gibbs(model):
+        return model.density().describe()
+    return _describe_sweep(f"Gibbs within {method.upper()}:", _sweep(model, conditionals, False))
+
+
+def describe_gibbs(model: Model, method: str, conditionals: Iterable[str]) -> list[str]:
+    return _describe_sweep("Gibbs sweep:", _sweep(model, conditionals, True))
+
+
+def _describe_sweep(title: str, sweep: Sweep) -> list[str]:
+    lines = [title, *(f"  {line}" for line in sweep.describe())]
+    return lines + (sweep.density.describe() if sweep.density else [])
+
+
+def _sweep(
+    model: Model, given: Iterable[str], conjugate: bool, rewrite: bool = True, native: bool = True
+) -> Sweep:
+    names, given = [site.name for site in model.program.parameters], list(given)
+    if unknown := [name for name in given if name not in names]:
+        raise ModelError(
+            f"There is a conditional for {unknown[0]!r}, which is no parameter. Choose from "
+            f"{names}."
+        )
+    return model.cache.get(
+        ("sweep", frozenset(given), conjugate, rewrite, native),
+        lambda: Sweep(model.program, given, conjugate=conjugate, rewrite=rewrite, native=native),
     )
 
 
 def within_gibbs(
-    request: SampleConfig, settings: HamiltonianSettings, conditionals: Conditionals | None = None
+    config: SampleConfig,
+    settings: HamiltonianSettings,
+    conditionals: Conditionals,
+    conjugate: bool,
 ) -> Sampler:
     """A sweep whose continuous block takes one transition of NUTS or HMC."""
-    if request.device:
+    if config.device:
         raise ModelError(
             "This model has discrete parameters or mixture priors that need Gibbs steps, which run "
             "on the CPU alone. Leave device= out."
         )
-    model, warmup = request.model, settings.warmup
+    model, warmup = config.model, settings.warmup
     size = model.program.size
-    request.require_memory(len(STATS.names or ()) + size, 3 * warmup * size)
-    conditionals = {} if conditionals is None else conditionals
-    sweep = model.sweep(
-        request.method, conditionals, rewrite=request.rewrite, native=request.native
-    )
+    config.require_memory(len(STATS.names or ()) + size, 3 * warmup * size)
+    sweep = _sweep(model, conditionals, conjugate, config.rewrite, config.native)
     given = [UserUpdate(sweep.program, site, conditionals[site.name]) for site in sweep.given]
     updates, density = [*sweep.updates, *given], sweep.density
     kernels = [sweep.joint, *(update.kernel for update in updates if update.kernel)]

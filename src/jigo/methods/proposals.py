@@ -12,8 +12,7 @@ import numpy as np
 
 from jigo.approximations import BatchEvaluator
 from jigo.errors import ModelError
-from jigo.inference import cached_kernel
-from jigo.ir import Evaluator, Parameter, compiled_functions, no_start
+from jigo.ir import Evaluator, Parameter, compile_joint, no_start
 from jigo.modelling import BlackBox, Model
 from jigo.runtime import float64
 
@@ -46,13 +45,8 @@ class Proposer:
         if isinstance(model.function, BlackBox):
             self.log_density, self.backend = model.function.evaluate, "python"
         else:
-            joint = BatchEvaluator(
-                cached_kernel(
-                    model,
-                    native,
-                    functools.partial(compiled_functions.compile_joint, model.program, native),
-                )
-            )
+            build = functools.partial(compile_joint, model.program, native)
+            joint = BatchEvaluator(model.cache.get(("joint", native), build))
             self.log_density = lambda position: joint.outputs(position[None]).item()
             self.backend = joint.kernel.backend
 

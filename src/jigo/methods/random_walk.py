@@ -1,10 +1,10 @@
-"""`jg.sample(method="metropolis")`."""
+"""`jg.sample(method="metropolis")`: adaptive random-walk Metropolis, or a user's proposal."""
 
 from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -12,11 +12,10 @@ import numpy as np
 from jigo.compiler import Kernel
 from jigo.errors import ModelError, require_count
 from jigo.gibbs import require_unimodal_priors
-from jigo.inference import cached_kernel
 from jigo.mcmc import LARGEST_DENSE, RWM_STATS, Callback, RandomWalkChain, Schedule, Target, streams
 from jigo.methods.base import PythonChain, SampleConfig, Sampler, generators
 from jigo.methods.proposals import Proposal, Proposer
-from jigo.modelling import BlackBox
+from jigo.modelling import BlackBox, Model
 from jigo.passes import COORDINATE_PRESERVING_PASSES, Density
 from jigo.runtime import float64
 
@@ -26,7 +25,7 @@ _LEAST_ACCEPTED = 0.02
 
 
 def metropolis(
-    request: SampleConfig,
+    config: SampleConfig,
     *,
     warmup: int | None = None,
     thin: int = 3,
@@ -34,25 +33,27 @@ def metropolis(
     proposal: Proposal | None = None,
 ) -> Sampler:
     require_count("thin", thin, 1, 2**31)
-    request.require_memory(RWM_STATS.itemsize // 8, 50 * request.model.program.size)
+    config.require_memory(RWM_STATS.itemsize // 8, 50 * config.model.program.size)
     if proposal is None:
-        return _adaptive(request, warmup, thin, target_accept)
+        return _adaptive(config, warmup, thin, target_accept)
     if target_accept != _ACCEPT:
         raise ModelError(
             "target_accept= cannot be used with proposal=, which is not tuned. Leave one out."
         )
-    return _proposed(request, Schedule(_WARMUP if warmup is None else warmup, thin), proposal)
+    return _proposed(config, Schedule(_WARMUP if warmup is None else warmup, thin), proposal)
 
 
-def _adaptive(
-    request: SampleConfig, warmup: int | None, thin: int, target_accept: float
-) -> Sampler:
-    require_unimodal_priors(request.model.program, "Metropolis")
-    density = request.density(COORDINATE_PRESERVING_PASSES)
+def describe(model: Model, method: str, conditionals: Iterable[str]) -> list[str]:
+    return model.density(COORDINATE_PRESERVING_PASSES).describe()
+
+
+def _adaptive(config: SampleConfig, warmup: int | None, thin: int, target_accept: float) -> Sampler:
+    require_unimodal_priors(config.model.program, "Metropolis")
+    density = config.density(COORDINATE_PRESERVING_PASSES)
     dimension, size = density.region.shape[1], density.size
     if warmup is None:
         warmup = max(_WARMUP, _WARMUP_PER_AXIS * dimension if dimension <= LARGEST_DENSE else 0)
-    function, schedule = request.model.function, Schedule(warmup, thin)
+    function, schedule = config.model.function, Schedule(warmup, thin)
     kernel = (
         Callback(function.evaluate, size) if isinstance(function, BlackBox) else _value(density)
     )
@@ -65,7 +66,7 @@ def _adaptive(
         functools.partial(RandomWalkChain, target, schedule, target_accept),
         warmup // thin,
         kernel.backend,
-        functools.partial(_judge, remedy),
+        functools.partial(_check_acceptance, remedy),
         # Threads would only queue for the GIL, and a user's function need not be safe for them.
         threads=not isinstance(kernel, Callback),
         density=density,
@@ -78,22 +79,22 @@ def _value(density: Density) -> Kernel:
     def log_density(at: Any) -> Any:
         return at.log_prior + density.log_likelihood(at)
 
-    return cached_kernel(density, "value", lambda: density.compile(log_density, gradient=False))
+    return density.cache.get("value", lambda: density.compile(log_density, gradient=False))
 
 
-def _proposed(request: SampleConfig, schedule: Schedule, proposal: Proposal) -> Sampler:
-    proposer = Proposer(request.model, proposal, native=request.native)
+def _proposed(config: SampleConfig, schedule: Schedule, proposal: Proposal) -> Sampler:
+    proposer = Proposer(config.model, proposal, native=config.native)
     remedy = (
         "Propose shorter steps that stay within each prior's support, and check the correction."
     )
     return Sampler(
-        request.model.program.parameters,
+        config.model.program.parameters,
         RWM_STATS,
         generators,
         functools.partial(_ProposalChain, proposer, schedule),
         schedule.warmup // schedule.thin,
         proposer.backend,
-        functools.partial(_judge, remedy),
+        functools.partial(_check_acceptance, remedy),
         threads=False,
     )
 
@@ -114,14 +115,14 @@ class _ProposalChain(PythonChain):
         #: Since the last draw was kept, how many proposals were made and how many accepted.
         self._counts = np.zeros(2, np.int64)
         with float64(), np.errstate(all="ignore"):
-            self._height = np.array([proposer.log_density(self._position.copy())])
+            self._log_density = np.array([proposer.log_density(self._position.copy())])
 
     @property
     def iterations(self) -> int:
         return int(self.state["tuned"]) // self._schedule.thin + self.kept
 
     def _own_arrays(self) -> Iterator[np.ndarray]:
-        yield from (self._position, self._height, self._counts)
+        yield from (self._position, self._log_density, self._counts)
 
     def run(self, budget: int) -> None:
         state, (warmup, thin) = self.state, self._schedule
@@ -130,29 +131,34 @@ class _ProposalChain(PythonChain):
             for _ in range(tuning := max(0, min(budget, warmup - int(state["tuned"])))):
                 self._step()
                 state["tuned"] += 1
-            (made, accepted), cached_kernel = self._counts.tolist(), self.kept
-            for _ in range(min(budget - tuning, (len(self.values) - cached_kernel) * thin - made)):
+            (made, accepted), kept = self._counts.tolist(), self.kept
+            for _ in range(min(budget - tuning, (len(self.values) - kept) * thin - made)):
                 made, accepted = made + 1, accepted + self._step()
                 if made == thin:
-                    self.values[cached_kernel] = self._position
-                    self.stats[cached_kernel] = self._height[0], accepted / thin
-                    state["kept"] = cached_kernel = cached_kernel + 1
+                    self.values[kept] = self._position
+                    self.stats[kept] = self._log_density[0], accepted / thin
+                    state["kept"] = kept = kept + 1
                     made = accepted = 0
             self._counts[:] = made, accepted
 
     def _step(self) -> bool:
         trial, correction = self._proposer.propose(self._position, self._rng)
-        height = self._proposer.log_density(trial.copy())
-        gain = height - self._height.item() + correction
-        if accepted := math.isfinite(height) and gain >= -self._rng.standard_exponential():
-            self._position, self._height[0] = trial, height
+        log_density = self._proposer.log_density(trial.copy())
+        log_ratio = log_density - self._log_density.item() + correction
+        if (
+            accepted := math.isfinite(log_density)
+            and log_ratio >= -self._rng.standard_exponential()
+        ):
+            self._position, self._log_density[0] = trial, log_density
         return bool(accepted)
 
     def in_bounds(self) -> bool:
         return bool(super().in_bounds() and 0 <= self._counts[0] < self._schedule.thin)
 
 
-def _judge(remedy: str, stats: dict[str, np.ndarray]) -> tuple[dict[str, np.ndarray], list[str]]:
+def _check_acceptance(
+    remedy: str, stats: dict[str, np.ndarray]
+) -> tuple[dict[str, np.ndarray], list[str]]:
     rates = stats["acceptance_rate"]
     if rates.size and (rate := rates.mean(axis=1).min()) < _LEAST_ACCEPTED:
         return stats, [f"A chain accepted only {rate:.1%} of its proposals. {remedy}"]

@@ -1,25 +1,42 @@
-"""The methods of `jg.sample` by name, and the checks of what is asked of them."""
+"""The methods of `jg.sample` by name, and the validation of their options."""
 
 from __future__ import annotations
 
 import numbers
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
 
 from jigo.errors import ModelError, require_choice, require_count, require_probability, whole_seed
+from jigo.methods import gradient_based, random_walk
 from jigo.methods.base import SampleConfig, Sampler
-from jigo.methods.gradient_based import gibbs, hmc, nuts
 from jigo.methods.hamiltonian import ACCEPT
-from jigo.methods.random_walk import metropolis
 from jigo.modelling import Model
 from jigo.runtime import accelerator
 
-#: A method's options, and their defaults, are the keyword-only arguments of its function.
-_METHODS: dict[str, Callable[..., Sampler]] = {
-    "nuts": nuts,
-    "hmc": hmc,
-    "metropolis": metropolis,
-    "gibbs": gibbs,
+
+class Method(NamedTuple):
+    """One value of `jg.sample(method=)`."""
+
+    title: str
+    #: `sampler(config, **options)`. Its keyword-only arguments are the method's options.
+    sampler: Callable[..., Sampler]
+    #: `describe(model, name, conditionals)` gives the lines of `Model.explain`.
+    describe: Callable[[Model, str, Iterable[str]], list[str]]
+    #: Whether the log density can run on an accelerator.
+    devices: bool = False
+
+    @property
+    def defaults(self) -> dict[str, Any]:
+        return self.sampler.__kwdefaults__ or {}
+
+
+METHODS = {
+    "nuts": Method("NUTS", gradient_based.nuts, gradient_based.describe, devices=True),
+    "hmc": Method(
+        "Hamiltonian Monte Carlo", gradient_based.hmc, gradient_based.describe, devices=True
+    ),
+    "metropolis": Method("Metropolis", random_walk.metropolis, random_walk.describe),
+    "gibbs": Method("Gibbs sampling", gradient_based.gibbs, gradient_based.describe_gibbs),
 }
 
 
@@ -35,39 +52,34 @@ def config_for(
     device: Any = None,
     **options: Any,
 ) -> SampleConfig:
+    """Validate the arguments of `jg.sample`. Options that are None or the default are dropped."""
     require_count("chains", chains)
-    require_choice("method", method, _METHODS)
+    require_choice("method", method, METHODS)
     require_choice("backend", backend, ["native", "xla"])
-    given, native = _given(method, options), backend == "native"
-    if (device := accelerator(device)) and method not in ("nuts", "hmc"):
-        raise ModelError(
-            f"device= is not an option of method={method!r}. Leave it out, or use method='nuts' "
-            "or 'hmc'."
-        )
+    defaults = METHODS[method].defaults
+    given = {name: value for name, value in options.items() if value is not None}
+    for name in given:
+        _require_option(name, method, [key for key, x in METHODS.items() if name in x.defaults])
+    if device := accelerator(device):
+        _require_option("device", method, [key for key, x in METHODS.items() if x.devices])
+    require_count("warmup", given.get("warmup", 0), 0)
+    require_probability("target_accept", given.get("target_accept", ACCEPT), ACCEPT)
+    given = {k: x for k, x in given.items() if not isinstance(x, numbers.Real) or x != defaults[k]}
+    native = backend == "native"
     return SampleConfig(
         model, method, given, draws, int(chains), whole_seed(seed), bool(rewrite), native, device
     )
 
 
-def sampler_for(request: SampleConfig) -> Sampler:
-    return _METHODS[request.method](request, **request.options)
+def sampler_for(config: SampleConfig) -> Sampler:
+    return METHODS[config.method].sampler(config, **config.options)
 
 
-def _given(method: str, options: dict[str, Any]) -> dict[str, Any]:
-    """The options that are not at their defaults. Those that methods share are checked here."""
-    given = {name: value for name, value in options.items() if value is not None}
-    for name in given:
-        takers = [key for key, taker in _METHODS.items() if name in (taker.__kwdefaults__ or ())]
-        if method not in takers:
-            raise ModelError(
-                f"{name}= is not an option of method={method!r}. Leave it out, or use "
-                f"method={' or '.join(map(repr, takers))}."
-            )
-    require_count("warmup", given.get("warmup", 0), 0)
-    require_probability("target_accept", given.get("target_accept", ACCEPT), ACCEPT)
-    defaults = _METHODS[method].__kwdefaults__ or {}
-    return {
-        name: value
-        for name, value in given.items()
-        if not (isinstance(value, numbers.Real) and value == defaults[name])
-    }
+def _require_option(name: str, method: str, takers: list[str]) -> None:
+    if method not in takers:
+        remedy = (
+            f"Leave it out, or use method={' or '.join(map(repr, takers))}."
+            if takers
+            else f"Check its spelling. The method's own are {list(METHODS[method].defaults)}."
+        )
+        raise ModelError(f"{name}= is not an option of method={method!r}. {remedy}")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 import inspect
+import pkgutil
 import sys
 import threading
 from collections.abc import Callable, Iterable, Mapping
@@ -16,7 +17,6 @@ from jigo.compiler import Runner
 from jigo.data import as_array, convert
 from jigo.distributions import Flat
 from jigo.errors import ModelError, generator, printable, require_choice, require_count
-from jigo.gibbs import Coupling, Sweep, augmented, couplings, has_mixture_prior
 from jigo.ir import (
     Deterministic,
     Factor,
@@ -38,15 +38,12 @@ from jigo.modelling.statements import factor, param, recording
 from jigo.modelling.tracing import trace_model
 from jigo.passes import (
     ALL_PASSES,
-    COORDINATE_PRESERVING_PASSES,
     Density,
-    Enumeration,
     Passes,
     Plan,
-    left_over,
     run_passes,
-    summable,
 )
+from jigo.runtime import Cache
 
 
 class Model:
@@ -69,8 +66,8 @@ class Model:
     def _adopt(self, program: Program) -> None:
         check_indices(program)
         self.program = program
-        self._densities: dict[tuple[Any, ...], Density] = {}
-        self._sweeps: dict[tuple[Any, ...], Sweep] = {}
+        #: The densities, kernels and Gibbs sweeps that have been built from `program`.
+        self.cache = Cache()
         self._lock = threading.Lock()
 
     def _trace(
@@ -128,53 +125,10 @@ class Model:
         self, passes: Passes = ALL_PASSES, *, native: bool = True, device: str | None = None
     ) -> Density:
         """The unconstrained form of the model that inference works on."""
-        key = tuple(passes), native, device
-        with self._lock:
-            if key not in self._densities:
-                plan = run_passes(Plan.of(self.program, native=native), passes)
-                self._densities[key] = Density(plan, device)
-            return self._densities[key]
-
-    @functools.cached_property
-    def sums(self) -> list[Enumeration]:
-        """The sums that take discrete parameters out of the density."""
-        return summable(self.program)
-
-    def needs_gibbs(self, rewrite: bool = True) -> bool:
-        """Whether NUTS alone would leave a parameter out, keep its labels, or have none to move."""
-        kinds = {site.discrete for site in self.program.parameters if site.node.size}
-        if True not in kinds:
-            return any(map(has_mixture_prior, self.program.parameters))
-        sums = self.sums if rewrite else ()
-        return kinds == {True} or bool(left_over(self.program, sums) or self._couplings)
-
-    @functools.cached_property
-    def _couplings(self) -> list[Coupling]:
-        return couplings(augmented(self.program, ()))
-
-    def sweep(
-        self, method: str, conditionals: Any, *, rewrite: bool = True, native: bool = True
-    ) -> Sweep:
-        """The blocks for `method="gibbs"`, or those that go with NUTS."""
-        names = [site.name for site in self.program.parameters]
-        if not isinstance(conditionals, Mapping) or not all(map(callable, conditionals.values())):
-            raise ModelError(
-                f"conditionals={conditionals!r:.60} is not valid. Give a dict from names to "
-                "functions, each of which takes (values, rng) and returns one draw."
-            )
-        if unknown := [name for name in conditionals if name not in names]:
-            raise ModelError(
-                f"There is a conditional for {unknown[0]!r}, which is no parameter. Choose from "
-                f"{names}."
-            )
-        given, conjugate = [name for name in names if name in conditionals], method == "gibbs"
-        key = conjugate, rewrite, native, *given
-        with self._lock:
-            if key not in self._sweeps:
-                self._sweeps[key] = Sweep(
-                    self.program, given, conjugate=conjugate, rewrite=rewrite, native=native
-                )
-            return self._sweeps[key]
+        return self.cache.get(
+            (tuple(passes), native, device),
+            lambda: Density(run_passes(Plan.of(self.program, native=native), passes), device),
+        )
 
     def log_density(self, values: Mapping[str, Any]) -> float:
         """The joint log density of the data and these parameter values, with every constant."""
@@ -214,18 +168,12 @@ class Model:
 
         With `method="gibbs"` it says which block gets which update.
         """
-        require_choice("method", method, ["nuts", "hmc", "metropolis", "gibbs"])
+        # The methods are built on this module, so their table is looked up at the call.
+        methods = pkgutil.resolve_name("jigo.methods:METHODS")
+        require_choice("method", method, methods)
         if isinstance(self.function, BlackBox):
             return Text.of([repr(self), 'Backend: python, for method="metropolis" alone'])
-        if method == "gibbs" or (method in ("nuts", "hmc") and self.needs_gibbs()):
-            sweep = self.sweep(method, dict.fromkeys(conditionals, callable))
-            title = "Gibbs sweep:" if method == "gibbs" else f"Gibbs within {method.upper()}:"
-            lines = [repr(self), title, *(f"  {line}" for line in sweep.describe())]
-            return Text.of(lines + (_running(sweep.density) if sweep.density else []))
-        density = self.density(
-            COORDINATE_PRESERVING_PASSES if method == "metropolis" else ALL_PASSES
-        )
-        return Text.of([repr(self), *_running(density)])
+        return Text.of([repr(self), *methods[method].describe(self, method, conditionals)])
 
     def __copy__(self) -> Model:
         """A copy shares the graph, so it does not read the function's globals again."""
@@ -264,19 +212,6 @@ class Text(str):
     @classmethod
     def of(cls, lines: Iterable[str]) -> Text:
         return cls("\n".join(map(printable, "\n".join(lines).split("\n"))))
-
-
-def _running(density: Density) -> list[str]:
-    """Lines on the backend of a density, and on its rewrites."""
-    kernel = density.posterior
-    notes = list(density.plan.notes)
-    backend = kernel.backend + (f", because {kernel.obstacle}" if kernel.obstacle else "")
-    if kernel.backend == "native":
-        notes.append("terms that depend on the data alone are computed once")
-    if kernel.shares_work and not density.held:
-        notes.append("the likelihood is shared among threads when there are more cores than chains")
-    rewrites = ["Rewrites:", *(f"  {note}" for note in notes)] if notes else []
-    return [f"Backend: {backend}", *rewrites]
 
 
 def _describe(site: Site) -> str:

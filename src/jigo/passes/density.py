@@ -27,7 +27,7 @@ from jigo.passes.base import Plan
 from jigo.passes.compile_cache import cached_result, shared_kernel
 from jigo.passes.likelihood.rows import unreduced
 from jigo.passes.marginalise.enumeration import refuse_left_over
-from jigo.runtime import float64
+from jigo.runtime import Cache, float64
 
 
 class DensityPoint(NamedTuple):
@@ -76,6 +76,11 @@ class Density:
         self._empty = [s for s in self.program.parameters if s.discrete and not s.node.size]
         terms = {name: unreduced(site) for name, site in plan.likelihood.items()} | {**plan.terms}
         self.terms = {name: terms[name] for name in self.program.sites if name in terms}
+
+    @functools.cached_property
+    def cache(self) -> Cache:
+        """The kernels that methods of inference have compiled from this density."""
+        return Cache()
 
     @functools.cached_property
     def owners(self) -> np.ndarray:
@@ -198,6 +203,19 @@ class Density:
                 replay = Evaluator(starting_values(self.program, np.random.default_rng(0)))
                 sites = [dataclasses.replace(s, distribution=replay(s.distribution)) for s in sites]
             return cached_result(functools.partial(start_region, sites, self.standardised))
+
+    def describe(self) -> list[str]:
+        """Lines for `Model.explain` on the backend and the rewrites."""
+        kernel, notes = self.posterior, list(self.plan.notes)
+        backend = kernel.backend + (f", because {kernel.obstacle}" if kernel.obstacle else "")
+        if kernel.backend == "native":
+            notes.append("terms that depend on the data alone are computed once")
+        if kernel.shares_work and not self.held:
+            notes.append(
+                "the likelihood is shared among threads when there are more cores than chains"
+            )
+        rewrites = ["Rewrites:", *(f"  {note}" for note in notes)] if notes else []
+        return [f"Backend: {backend}", *rewrites]
 
     def arguments(self, position: np.ndarray) -> list[Any]:
         """A kernel's arguments for one position, with every effect non-centred."""

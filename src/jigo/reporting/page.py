@@ -15,6 +15,7 @@ import numpy as np
 from jigo import storage
 from jigo.criticism import present_rows, require_posterior
 from jigo.errors import printable, require_probability
+from jigo.methods import METHODS
 from jigo.posterior import Posterior
 from jigo.reporting.computation import computation
 from jigo.reporting.criticism import criticise
@@ -23,10 +24,7 @@ from jigo.reporting.estimates import estimates
 from jigo.reporting.wording import Finding, counted
 
 _METHODS = {
-    "nuts": "NUTS",
-    "hmc": "Hamiltonian Monte Carlo",
-    "metropolis": "Metropolis",
-    "gibbs": "Gibbs sampling",
+    **{name: method.title for name, method in METHODS.items()},
     "smc": "Sequential Monte Carlo",
     "laplace": "Laplace approximation",
     "meanfield": "Mean-field variational fit",

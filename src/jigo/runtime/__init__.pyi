@@ -1,3 +1,4 @@
+from .cache import Cache as Cache
 from .devices import accelerator as accelerator
 from .devices import find_device as find_device
 from .devices import float64 as float64
