@@ -14,7 +14,7 @@ import h5py  # noqa: F401
 import scipy.linalg  # noqa: F401
 
 import jigo as jg
-from jigo.mcmc.chains import AbstractChain
+from jigo.mcmc.chains import Chain, CompiledChain
 from jigo.run import checkpoints
 from jigo.storage import netcdf
 from tests.inference.runs import quietly, schools
@@ -23,14 +23,14 @@ CHAINS, DRAWS = 2, 200
 #: After so many iterations of a chain, of which 300 are warm-up, the next call of this is fatal.
 MOMENTS = [
     (50, os, "fsync"),
-    (100, AbstractChain, "check"),
+    (100, CompiledChain, "check"),
     (150, netcdf, "write_group"),
     (200, Path, "unlink"),
-    (275, AbstractChain, "check"),
+    (275, CompiledChain, "check"),
     (325, os, "fsync"),
     (350, Path, "unlink"),
     (400, netcdf, "write_group"),
-    (450, AbstractChain, "check"),
+    (450, CompiledChain, "check"),
     (300 + DRAWS, os, "fsync"),
 ]
 
@@ -46,7 +46,7 @@ def attempt(path, cores, iterations, owner, name):
         if chain.iterations >= iterations:
             setattr(owner, name, die)
 
-    AbstractChain.advance = advance
+    Chain.advance = advance
     checkpoints._LEAST_SECONDS = checkpoints._PAUSE_PER_WRITE = 0
     quietly(jg.sample, schools(), DRAWS, chains=CHAINS, checkpoint=path, cores=cores)
 

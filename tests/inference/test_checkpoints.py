@@ -12,7 +12,7 @@ import pytest
 
 import jigo as jg
 from jigo import storage
-from jigo.mcmc.chains import AbstractChain
+from jigo.mcmc.chains import Chain
 from jigo.run import checkpoints
 from jigo.run.driver import StoppingRule
 from jigo.run.state import Run
@@ -38,14 +38,14 @@ def often(monkeypatch):
     """A checkpoint after every slice, and slices of a set size."""
     monkeypatch.setattr(checkpoints, "_LEAST_SECONDS", 0)
     monkeypatch.setattr(checkpoints, "_PAUSE_PER_WRITE", 0)
-    monkeypatch.setattr(AbstractChain, "advance", lambda chain: chain.run(1000))
+    monkeypatch.setattr(Chain, "advance", lambda chain: chain.run(1000))
 
 
 def stop_at(monkeypatch, iterations, kind, draws, **settings):
     """Press Ctrl-C once every chain has come this far."""
 
     def advance(run, *arguments):
-        for chain in run.chains:
+        for chain in run.group.chains:
             while chain.iterations < iterations(run.sampler.warmup):
                 chain.run(1)
             chain.run(1)
@@ -295,7 +295,7 @@ def test_slow_writes_come_seldom(path, monkeypatch):
 )
 def test_a_state_that_would_lead_out_of_bounds_is_refused(path, kind, field, value):
     post = sample(kind, 10)
-    saved, chain = dict(post.continuation), post.continuation.run.chains[1]
+    saved, chain = dict(post.continuation), post.continuation.run.group.chains[1]
     (chain._nuts.chain if kind.startswith("gibbs") else chain).state[field] = value
     post.continuation = saved | {"states": post.continuation["states"]}
     post.save(path)
@@ -305,7 +305,7 @@ def test_a_state_that_would_lead_out_of_bounds_is_refused(path, kind, field, val
 
 def test_a_discrete_value_that_is_no_number_is_refused(path):
     post = sample("gibbs within nuts", 10)
-    post.continuation.run.chains[0]._current.values["n"][...] = np.nan
+    post.continuation.run.group.chains[0]._current.values["n"][...] = np.nan
     post.save(path)
     refused(path, "is damaged", post.model, warmup=60)
 

@@ -15,7 +15,7 @@ import pytest
 import jigo as jg
 from jigo.compiler import Kernel
 from jigo.distributions import Distribution, supports
-from jigo.mcmc.chains import AbstractChain
+from jigo.mcmc.chains import Chain
 from jigo.run import checkpoints, distributed, executors
 from tests.inference.runs import KINDS, assert_same, quietly, sample
 
@@ -74,7 +74,7 @@ def die_midway(marker):
                 return
             os.kill(os.getpid(), signal.SIGKILL)
 
-    AbstractChain.advance = advance
+    Chain.advance = advance
 
 
 def count_compilations():

@@ -8,7 +8,7 @@ import pytest
 
 import jigo as jg
 from jigo.diagnostics.ess_rhat import diagnose
-from jigo.mcmc.chains import AbstractChain
+from jigo.mcmc.chains import Chain
 from jigo.run.state import Run
 from tests.inference.runs import KINDS, assert_same, models, quietly, sample, schools
 
@@ -44,7 +44,7 @@ def test_a_run_without_a_seed_is_extended_on_its_own_streams():
 @pytest.mark.parametrize("more", [2, 100])
 def test_ctrl_c_leaves_chains_out_of_step_and_extending_goes_on_with_all(kind, more, monkeypatch):
     def unevenly(run, *arguments):
-        for chain, kept in zip(run.chains, (30, 0, 10), strict=True):
+        for chain, kept in zip(run.group.chains, (30, 0, 10), strict=True):
             while chain.kept < kept or chain.iterations < 20:
                 chain.run(1)
         raise KeyboardInterrupt
@@ -75,7 +75,7 @@ def test_the_signal_does_not_land_in_the_middle_of_a_sweep(request):
 
 def test_a_plain_fit_takes_no_snapshot_and_keeps_no_history(monkeypatch):
     with monkeypatch.context() as patch:
-        patch.delattr(AbstractChain, "snapshot")
+        patch.delattr(Chain, "snapshot")
         post = sample("nuts", 10, warmup=5000)
     assert sum(state.nbytes for state in post.continuation["states"]) < 5000 * 10 * 8
     assert pickle.loads(pickle.dumps(post.continuation)).keys() == post.continuation.keys()

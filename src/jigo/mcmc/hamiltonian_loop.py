@@ -13,12 +13,13 @@ import numpy as np
 
 from jigo.mcmc.centring import refit_effects
 from jigo.mcmc.hmc import fixed_transition
+from jigo.mcmc.initialisation import choose_start
 from jigo.mcmc.integrator import evaluate, set_metric, widest
 from jigo.mcmc.metric import fit_metric
 from jigo.mcmc.nuts import DEEPEST, Transition, transition
 from jigo.mcmc.rng import uniform
 from jigo.mcmc.simd import SOURCES, call, compiled, pointer
-from jigo.mcmc.warmup import choose_start, least_depth, search_step_size
+from jigo.mcmc.warmup import least_depth, search_step_size
 from jigo.mcmc.workspace import Workspace
 from jigo.runtime import cached
 

@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from jigo.mcmc.hamiltonian_loop import NEW, NO_START, SAMPLING, WARMING
+from jigo.mcmc.initialisation import find_start
 from jigo.mcmc.rng import uniform
 from jigo.mcmc.simd import SOURCES, WIDTH, call, compiled, load, pointer, store
 from jigo.mcmc.workspace import Workspace
@@ -24,7 +25,7 @@ from jigo.runtime import cached
 
 #: The settings of a run, and the progress of one chain.
 STATE = np.dtype(
-    [(name, np.int64) for name in ("warmup", "thin", "phase", "attempts", "tuned", "kept")]
+    [(name, np.int64) for name in ("warmup", "thin", "phase", "tuned", "kept")]
     + [(name, np.int64) for name in ("window", "since_refit", "repeated")]
     + [(name, np.int64) for name in ("axis", "since_kept", "accepted")]
     + [(name, np.float64) for name in ("target_accept", "log_density", "log_density_at_refit")]
@@ -37,7 +38,6 @@ AXIS = np.dtype(
 )
 RWM_STATS = np.dtype([("lp", np.float64), ("acceptance_rate", np.float64)])
 
-_START_ATTEMPTS = 200
 #: The step, in standard deviations, that is accepted 40% of the time under a normal density.
 _NORMAL_STEP = 1.8
 #: Windows that are repeated may add up to this many times the warm-up.
@@ -69,24 +69,19 @@ def _log_density(memory: Any, at: Workspace) -> float:
 
 
 @compiled
-def _try_start(
+def _begin(
     memory: Any, at: Workspace, state: Any, axes: np.ndarray, region: np.ndarray, rng: Any
 ) -> None:
-    """Try one position. Later tries are in turn much nearer the centre, and further from it."""
-    power = max(0, state.attempts - 10) / 20
-    stretch = 2.0**power if state.attempts % 2 else 1e-4**power
+    if not find_start(memory, at, at.slots, region, rng):
+        state.phase = NO_START
+        return
     for i in range(at.dimension):
-        position = region[0, i] + stretch * region[1, i] * (2 * uniform(rng) - 1)
-        memory[at.slots + i] = memory[at.slots + at.slot_size + i] = position
+        memory[at.slots + at.slot_size + i] = memory[at.slots + i]
         axes[i].step = math.copysign(region[1, i], uniform(rng) - 0.5)
         if at.largest_rank:
             memory[at.basis + i * at.width + i] = 1.0
-    state.log_density = state.log_density_at_refit = _log_density(memory, at)
-    state.attempts += 1
-    if math.isfinite(state.log_density):
-        state.phase = WARMING if state.warmup else SAMPLING
-    elif state.attempts == _START_ATTEMPTS:
-        state.phase = NO_START
+    state.log_density = state.log_density_at_refit = memory[at.slots + at.gradient - 1]
+    state.phase = WARMING if state.warmup else SAMPLING
 
 
 @compiled
@@ -217,7 +212,7 @@ def _compile(sources: str) -> Any:
             if state.phase == NO_START or state.kept == len(values):
                 return
             if state.phase == NEW:
-                _try_start(memory, at, state, axes, region, rng)
+                _begin(memory, at, state, axes, region, rng)
                 continue
             accepted = _step(memory, at, state, axes[state.axis], rng)
             if state.phase == WARMING:

@@ -11,7 +11,7 @@ import numpy as np
 from jigo.compiler import aligned_zeros
 from jigo.mcmc import rwm
 from jigo.mcmc.callback import Callback
-from jigo.mcmc.chains import AbstractChain, Target, first_budget
+from jigo.mcmc.chains import CompiledChain, NamedArrays, Target, first_budget
 from jigo.mcmc.workspace import plan_workspace
 from jigo.runtime import float64
 
@@ -35,7 +35,7 @@ def _user_code() -> Iterator[None]:
         yield
 
 
-class RandomWalkChain(AbstractChain):
+class RandomWalkChain(CompiledChain):
     """One chain of the adaptive walk."""
 
     def __init__(
@@ -58,7 +58,12 @@ class RandomWalkChain(AbstractChain):
         state["warmup"], state["thin"], state["target_accept"] = *schedule, target_accept
         self.windows = rwm.windows(schedule.warmup if rank else 0, dimension)
         self.axes, self.scatter = np.zeros(dimension, rwm.AXIS), np.zeros((rank, rank))
-        self._budget = first_budget(density.cost + _STEP_COST + rank)
+        self.budget = first_budget(density.cost + _STEP_COST + rank)
+        self.runs_on_main_thread = target.native
+
+    def declared_state(self) -> NamedArrays:
+        yield from super().declared_state()
+        yield from {"axes": self.axes, "scatter": self.scatter}.items()
 
     def run(self, budget: int) -> None:
         is_python = isinstance(self.target.density, Callback)

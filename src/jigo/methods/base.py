@@ -1,16 +1,16 @@
-"""What the methods of `jg.sample` share: the request that they get, and the sampler they give."""
+"""What the methods of `jg.sample` share: the config that they get, and the sampler they give."""
 
 from __future__ import annotations
 
 import abc
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jigo.errors import ModelError
 from jigo.ir import Parameter
-from jigo.mcmc import AbstractChain
+from jigo.mcmc import Chain, GroupFactory, NamedArrays
 from jigo.modelling import Model
 from jigo.passes import ALL_PASSES, Density, Passes
 from jigo.runtime import require_memory
@@ -50,7 +50,7 @@ class SampleConfig(NamedTuple):
 
 
 class Sampler(NamedTuple):
-    """A method, compiled for one model. It builds chains, and leaves running them to others."""
+    """A method, compiled for one model. It builds groups of chains for a run to advance."""
 
     #: The parameters whose values, end to end, make up a draw.
     sites: Sequence[Parameter]
@@ -58,15 +58,12 @@ class Sampler(NamedTuple):
     stats: np.dtype
     #: From a seed and a count to each chain's randomness. The first do not depend on the count.
     streams: Callable[[Any, int], Any]
-    #: From one of those, and room for values and stats, to a chain.
-    chain: Callable[[Any, np.ndarray, np.ndarray], AbstractChain]
+    group: GroupFactory
     #: The length of warm-up, in the unit of a chain's `iterations`.
     warmup: int
     backend: str
     #: From the records by field to `Posterior.stats`, and what the method holds against the fit.
     judge: Callable[[dict[str, np.ndarray]], tuple[dict[str, np.ndarray], list[str]]]
-    #: Whether chains may run on several threads at once.
-    threads: bool = True
     #: What chains look for a start under, if they can fail to find one.
     density: Density | None = None
 
@@ -79,27 +76,26 @@ def generators(seed: Seed, count: int) -> list[np.random.Generator]:
     return np.random.default_rng(seed).spawn(count)
 
 
-class PythonChain(AbstractChain):
+class PythonChain(Chain):
     """A chain whose iterations run in Python, on a NumPy generator."""
 
-    native = shares_work = False
-    _STATE = np.dtype([(name, np.int64) for name in ("warmup", "tuned", "kept", "phase")])
+    _STATE = np.dtype([(name, np.int64) for name in ("warmup", "tuned", "kept")])
 
     def __init__(
         self, warmup: int, rng: np.random.Generator, values: np.ndarray, stats: np.ndarray
     ) -> None:
-        self.values, self.stats, self._rng, self._budget = values, stats, rng, 1
+        self.values, self.stats, self._rng, self.budget = values, stats, rng, 1
         self._states, self._stream = np.zeros(1, self._STATE), np.zeros(6, np.uint64)
         self.state = self._states[0]
         self.state["warmup"] = warmup
 
     @abc.abstractmethod
-    def _own_arrays(self) -> Iterator[np.ndarray]:
-        """The state besides the counters and the generator."""
+    def _own_state(self) -> NamedArrays:
+        """The state besides the counters and the generator. No valid one holds a NaN."""
 
-    def arrays(self) -> Iterator[np.ndarray]:
-        yield from (self._states, self._stream)
-        yield from self._own_arrays()
+    def declared_state(self) -> NamedArrays:
+        yield from {"counters": self._states, "rng": self._stream}.items()
+        yield from self._own_state()
 
     def snapshot(self) -> np.ndarray:
         saved = self._rng.bit_generator.state
@@ -119,7 +115,4 @@ class PythonChain(AbstractChain):
 
     def in_bounds(self) -> bool:
         # A discrete value may serve as an index.
-        return super().in_bounds() and not any(np.isnan(x).any() for x in self._own_arrays())
-
-    def check(self) -> None:
-        """Exceptions are raised as they happen."""
+        return super().in_bounds() and not any(np.isnan(x).any() for _, x in self._own_state())

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from jigo.compiler import Runner
 from jigo.errors import ModelError, require_above, require_count
 from jigo.gibbs import FEW_VALUES, NutsStep, Sweep, Update, UserUpdate, needs_gibbs
 from jigo.ir import Parameter, ParameterState, Program, no_start, starting_values, value_range
-from jigo.mcmc import DEEPEST, STATS, HamiltonianSettings
+from jigo.mcmc import DEEPEST, STATS, HamiltonianSettings, NamedArrays, ThreadedGroup
 from jigo.methods.base import PythonChain, SampleConfig, Sampler, generators
 from jigo.methods.hamiltonian import ACCEPT, DEPTH, WARMUP, check_trajectories, hamiltonian
 from jigo.modelling import Model
@@ -126,15 +126,15 @@ def within_gibbs(
     kernels = [sweep.joint, *(update.kernel for update in updates if update.kernel)]
     kernels += [density.posterior] if density else []
     kernels += [move.kernel for jump in sweep.jumps for move in jump.moves]
+    threads = not given and sum(kernel.cost for kernel in kernels) >= _WORK_FOR_THREADS
     return Sampler(
         model.program.parameters,
         STATS if density else np.dtype([("lp", np.float64)]),
         generators,
-        functools.partial(_Chain, sweep, updates, settings),
+        ThreadedGroup.of(_Chain, sweep, updates, settings, threads=threads),
         warmup,
         "native" if all(kernel.backend == "native" for kernel in kernels) else "xla",
         functools.partial(check_trajectories, density, settings) if density else lambda x: (x, []),
-        threads=not given and sum(kernel.cost for kernel in kernels) >= _WORK_FOR_THREADS,
     )
 
 
@@ -196,14 +196,14 @@ class _Chain(PythonChain):
                     step(1.0)
         raise no_start(self._program, start)
 
-    def _own_arrays(self) -> Iterator[np.ndarray]:
-        yield self._current.packed
-        yield from self._current.scales
+    def _own_state(self) -> NamedArrays:
+        yield "values", self._current.packed
+        yield from ((f"scale {k}", scale) for k, scale in enumerate(self._current.scales))
 
-    def arrays(self) -> Iterator[np.ndarray]:
-        yield from super().arrays()
+    def declared_state(self) -> NamedArrays:
+        yield from super().declared_state()
         if self._nuts:
-            yield from self._nuts.chain.arrays()
+            yield from ((f"nuts {name}", x) for name, x in self._nuts.chain.declared_state())
 
     def in_bounds(self) -> bool:
         return super().in_bounds() and (not self._nuts or self._nuts.chain.in_bounds())

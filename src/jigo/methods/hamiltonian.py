@@ -9,7 +9,15 @@ import numpy as np
 
 from jigo.diagnostics import diagnose
 from jigo.errors import name_some
-from jigo.mcmc import STATS, HamiltonianChain, HamiltonianSettings, Target, run_chains, streams
+from jigo.mcmc import (
+    STATS,
+    HamiltonianChain,
+    HamiltonianSettings,
+    Target,
+    ThreadedGroup,
+    run_chains,
+    streams,
+)
 from jigo.methods.base import SampleConfig, Sampler
 from jigo.passes import ELEMENTWISE_PASSES, Density
 
@@ -31,7 +39,7 @@ def hamiltonian(request: SampleConfig, settings: HamiltonianSettings) -> Sampler
         density.parameters,
         STATS,
         streams,
-        functools.partial(HamiltonianChain, target, settings),
+        ThreadedGroup.of(HamiltonianChain, target, settings),
         settings.warmup,
         target.density.backend,
         functools.partial(check_trajectories, density, settings),

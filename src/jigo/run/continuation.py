@@ -1,6 +1,6 @@
 """What a run needs besides its posterior to go on, as plain values and arrays, and going on.
 
-Only "states" is tied to a release of jigo, by "tag". Everything else is stored by name.
+Only "states" is tied to the layout of a chain's state, by "tag". The rest is stored by name.
 """
 
 from __future__ import annotations
@@ -74,7 +74,7 @@ class Continuation(Mapping[str, Any]):
             # The draws beyond those, one chain's after another's.
             "ahead": lambda: _ahead(run, block),
             "tag": lambda: layout_tag(run.sampler, request.seed),
-            "states": lambda: [chain.snapshot() for chain in run.chains],
+            "states": lambda: [run.group.snapshot(k) for k in range(request.chains)],
         }
         return cls(parts, run)
 
@@ -154,8 +154,8 @@ def resumed(
                 column[span] = part
 
     if live_config(saved) or saved["tag"] == layout_tag(run.sampler, request.seed):
-        for chain, snapshot in zip(run.chains, saved["states"], strict=True):
-            chain.restore(snapshot)
+        for k, snapshot in zip(range(request.chains), saved["states"], strict=True):
+            run.group.restore(k, snapshot)
         if run.kept != kept:
             raise ValueError("the chains' states do not go with their draws")
     else:
@@ -167,5 +167,4 @@ def _start_afresh(run: Run, kept: list[int]) -> None:
     if any(kept):
         run.start([run.request.seed, sum(kept)])
         run.restarted = True
-    for chain, count in zip(run.chains, kept, strict=True):
-        chain.state["kept"] = count
+    run.group.skip(kept)

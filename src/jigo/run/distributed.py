@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import importlib.metadata
 import os
 import pickle
 import threading
@@ -21,7 +22,6 @@ from typing import NamedTuple
 import numpy as np
 
 from jigo.errors import ModelError
-from jigo.mcmc import run_chains
 from jigo.methods import SampleConfig, Sampler, sampler_for
 from jigo.modelling import Fingerprint, Model
 from jigo.run.executors import SerialisedModel, dumps
@@ -58,7 +58,7 @@ class RemoteScheduler:
         request, model = run.request, run.request.model
         known = Fingerprint.of(model)
         rest = dumps((request._replace(model=None), known))  # type: ignore[arg-type]
-        tag = layout_tag(run.sampler, request.seed)
+        tag = _release_tag(run.sampler, request.seed)
         self._job = _Job(SerialisedModel(model, known), rest, tag, cores)
         self._run, self._executor = run, executor
         self._seconds = [_FIRST_SECONDS] * request.chains
@@ -78,9 +78,9 @@ class RemoteScheduler:
                 return
 
     def _send(self) -> None:
-        for k, chain in enumerate(self._run.chains):
-            if not chain.finished and k not in self._under_way:
-                snapshot = chain.snapshot()
+        for k in self._run.group.ready():
+            if k not in self._under_way:
+                snapshot = self._run.group.snapshot(k)
                 size = len(self._job.model) + snapshot.nbytes
                 seconds = max(self._seconds[k], size // _LARGE)
                 with _large_task() if size > _LARGE else contextlib.nullcontext():
@@ -90,14 +90,14 @@ class RemoteScheduler:
                 self._seconds[k] = min(2 * self._seconds[k], _MOST_SECONDS)
 
     def _receive(self, number: int, leg: _Leg) -> None:
-        chain = self._run.chains[number]
-        span = slice(chain.kept, chain.kept + len(leg.values))
-        chain.values[span], chain.stats[span] = leg.values, leg.stats
+        run, before = self._run, self._run.kept[number]
+        span = number, slice(before, before + len(leg.values))
+        run.values[span], run.stats[span] = leg.values, leg.stats
         try:
-            chain.restore(leg.snapshot)
+            run.group.restore(number, leg.snapshot)
         except KeyboardInterrupt:
             # Half of a state must not reach a checkpoint.
-            chain.restore(leg.snapshot)
+            run.group.restore(number, leg.snapshot)
             raise
 
     def close(self) -> None:
@@ -122,6 +122,11 @@ def _compiling(process: int) -> threading.Lock:
     return threading.Lock()
 
 
+def _release_tag(sampler: Sampler, seed: int) -> str:
+    """Another release could take up the chains' states, but might not give the same draws."""
+    return f"{importlib.metadata.version('jigo')} (state {layout_tag(sampler, seed)})"
+
+
 def _prepared(job: _Job, draws: int) -> tuple[SampleConfig, Sampler]:
     request, known = pickle.loads(job.rest)
     request = request._replace(model=job.model.open(), draws=draws, chains=1)
@@ -134,7 +139,7 @@ def _prepared(job: _Job, draws: int) -> tuple[SampleConfig, Sampler]:
             )
         _CHECKED.add(request.model)
         sampler = sampler_for(request)
-    if (tag := layout_tag(sampler, request.seed)) != job.tag:
+    if (tag := _release_tag(sampler, request.seed)) != job.tag:
         raise ModelError(
             f"A worker has the sampler of jigo {tag}, but this process has {job.tag}. Install "
             "the same releases of jigo and JAX on both."
@@ -146,11 +151,11 @@ def run_segment(job: _Job, number: int, snapshot: np.ndarray, draws: int, second
     """On a worker: advance one chain towards `draws`, for at most about `seconds`."""
     with single_threaded_blas():
         request, sampler = _prepared(job, draws)
-        stream = sampler.streams(request.seed, number + 1)[number]
         # Pages that are never written take no memory.
-        chain = sampler.chain(stream, *allocate_draws(sampler, draws))
-        chain.restore(snapshot)
-        before = chain.kept
-        run_chains([chain], job.cores, lambda: None, seconds)
-    span = slice(before, chain.kept)
-    return _Leg(chain.snapshot(), chain.values[span], chain.stats[span])
+        values, stats = allocate_draws(sampler, 1, draws)
+        group = sampler.group(sampler.streams(request.seed, number + 1)[number:], values, stats)
+        group.restore(0, snapshot)
+        (before,) = group.kept
+        group.advance(job.cores, lambda: None, seconds)
+    span = 0, slice(before, *group.kept)
+    return _Leg(group.snapshot(0), values[span], stats[span])

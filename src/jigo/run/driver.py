@@ -115,7 +115,7 @@ class Driver:
         return posterior
 
     def _finish(self, run: Run) -> None:
-        chains, checkpoint = run.chains, self.checkpoint
+        group, checkpoint = run.group, self.checkpoint
         if run.restarted and not run.finished:
             run.restarted = False
             warnings.warn(
@@ -124,8 +124,8 @@ class Driver:
                 RuntimeWarning,
                 stacklevel=4,
             )
-        total = len(chains) * (run.sampler.warmup + run.draws)
-        with progress_bar(lambda: sum(c.iterations for c in chains), total, self._progress) as tick:
+        total = len(run.values) * (run.sampler.warmup + run.draws)
+        with progress_bar(lambda: group.iterations, total, self._progress) as tick:
             stall = 0.0
             while not run.finished:
                 self._advance(run, tick, checkpoint.seconds_left if checkpoint else math.inf)
@@ -168,7 +168,6 @@ def _concluded(run: Run, block: DrawBlock, found: Diagnostics, target_ess: float
         )
     posterior.doubts += doubts(posterior, found)
     posterior = run.completed(posterior)
-    for chain in run.chains:
-        chain.forget_warmup()
+    run.group.forget_warmup()
     posterior.continuation = Continuation.of(run, block, posterior)
     return posterior

@@ -1,8 +1,7 @@
-"""A run: the chains of one request, and the draws that they have made."""
+"""A run: the group of chains of one config, and the draws that they have made."""
 
 from __future__ import annotations
 
-import functools
 import hashlib
 import math
 from collections.abc import Callable, Mapping
@@ -11,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jigo.compiler import unpack
-from jigo.mcmc import SOURCES, run_chains
+from jigo.mcmc import STATE_VERSION
 from jigo.methods import SampleConfig, Sampler, Seed, sampler_for
 from jigo.posterior import Posterior
 
@@ -42,34 +41,31 @@ class Run:
     def start(self, seed: Seed) -> None:
         """Put new chains in place."""
         streams = self.sampler.streams(seed, self.request.chains)
-        parts = zip(streams, self.values, self.stats, strict=True)
-        self.chains = [self.sampler.chain(*part) for part in parts]
+        self.group = self.sampler.group(streams, self.values, self.stats)
 
     def aim(self, draws: int) -> None:
         """Want this many draws of each chain."""
         values, stats = self.values, self.stats
         if draws > values.shape[1]:
-            values, stats = allocate_draws(self.sampler, len(self.chains), draws)
+            values, stats = allocate_draws(self.sampler, len(values), draws)
             for k, kept in enumerate(self.kept):
                 values[k, :kept], stats[k, :kept] = self.values[k, :kept], self.stats[k, :kept]
-        for k, chain in enumerate(self.chains):
-            chain.values, chain.stats = values[k, :draws], stats[k, :draws]
+        self.group.write_to(values[:, :draws], stats[:, :draws])
         self.values, self.stats, self.draws = values, stats, draws
 
     @property
     def kept(self) -> list[int]:
-        return [chain.kept for chain in self.chains]
+        return self.group.kept
 
     @property
     def finished(self) -> bool:
-        if any(chain.failed for chain in self.chains):
+        if self.group.failed:
             raise self.sampler.no_start()
         return min(self.kept) >= self.draws
 
     def advance(self, cores: int, tick: Callable[[], None], seconds: float = math.inf) -> None:
         """Run the chains in this process, for at most about `seconds`."""
-        chains = [chain for chain in self.chains if not chain.finished]
-        run_chains(chains, cores if self.sampler.threads else 1, tick, seconds)
+        self.group.advance(cores, tick, seconds)
 
     def columns(self, values: np.ndarray, stats: np.ndarray) -> Columns:
         """Views, by name, of some of the values and their stats."""
@@ -125,14 +121,8 @@ def allocate_draws(sampler: Sampler, *shape: int) -> tuple[np.ndarray, np.ndarra
 
 
 def layout_tag(sampler: Sampler, seed: int) -> str:
-    """Chains understand one another's snapshots if their samplers agree on this."""
-    chain = sampler.chain(sampler.streams(seed, 1)[0], *allocate_draws(sampler, 1))
-    layout = [(array.dtype.descr, array.shape) for array in chain.arrays()]
-    return f"{_release()} {hashlib.sha256(repr([SOURCES, layout]).encode()).hexdigest()[:16]}"
-
-
-@functools.cache
-def _release() -> str:
-    import importlib.metadata
-
-    return importlib.metadata.version("jigo")
+    """A digest of a chain's declared state. Snapshots can be restored where it is the same."""
+    group = sampler.group(sampler.streams(seed, 1), *allocate_draws(sampler, 1, 1))
+    sites = [(site.name, site.shape) for site in sampler.sites]
+    digest = hashlib.sha256(repr([sites, group.state_spec()]).encode()).hexdigest()
+    return f"{STATE_VERSION} {digest[:16]}"
