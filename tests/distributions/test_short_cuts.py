@@ -34,7 +34,7 @@ def test_blocks_give_the_values_of_one_pass(dist, method, monkeypatch):
 
 def test_whole_numbers_in_a_narrow_range_are_each_evaluated_once():
     x, sizes = np.tile([7.0, -1, 3], 10), []
-    assert_array_equal(parallel.tabulated(lambda v: sizes.append(len(v)) or v**2, x), x**2)
+    assert_array_equal(base._tabulated(lambda v: sizes.append(len(v)) or v**2, x), x**2)
     assert sizes == [9]
 
 

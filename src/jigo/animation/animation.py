@@ -8,9 +8,9 @@ from numbers import Real
 
 from jigo.animation.scene import Scene
 from jigo.animation.writers import WRITERS, player
-from jigo.errors import ModelError, require_count
+from jigo.errors import ModelError
 from jigo.plots import theme
-from jigo.runtime import require_memory
+from jigo.runtime import require_count, require_memory
 from jigo.storage import as_path, replacing
 
 _CONTROLS = 48  # Pixels that the player needs below the picture.

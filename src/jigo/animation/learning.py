@@ -16,7 +16,8 @@ from jigo.animation.story import Story
 from jigo.animation.triangle import Triangle
 from jigo.conjugate.data import Rows
 from jigo.conjugate.state import checked_steps
-from jigo.errors import ModelError, require_count, require_probability
+from jigo.errors import ModelError
+from jigo.runtime import require_count, require_probability
 
 Stage = Callable[[Sequence[int]], Scene]
 #: At the default rate these play for 13 minutes.

@@ -5,11 +5,11 @@ from __future__ import annotations
 import ctypes
 import functools
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
 from jigo.compiler import INT, POINTER, Function, Kernel, MachineCode, aligned_zeros, host, link
+from jigo.runtime import parallel_map
 
 #: From positions of shape (n, d) to log densities (n,) and gradients (n, d).
 LogDensity = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
@@ -82,8 +82,8 @@ class BatchEvaluator:
             self._spaces[0].run(positions, extras, results)
         else:
             parts = (np.array_split(array, threads) for array in (positions, extras, results))
-            with ThreadPoolExecutor(threads) as pool:
-                list(pool.map(_Workspace.run, self._spaces, *parts))
+            tasks = list(zip(self._spaces, *parts, strict=False))
+            list(parallel_map(lambda task: _Workspace.run(*task), tasks, threads))
         kernel.check()
         return results
 

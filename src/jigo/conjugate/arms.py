@@ -12,7 +12,8 @@ import numpy as np
 from numpy.polynomial import legendre
 
 from jigo.conjugate.statistics import Array
-from jigo.errors import ModelError, require_choice
+from jigo.errors import ModelError
+from jigo.runtime import require_choice
 
 _NODES, _WEIGHTS = legendre.leggauss(16)
 # Values at the nodes times this matrix are the integrals from a panel's left end to each node.

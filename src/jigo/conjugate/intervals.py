@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from jigo.conjugate.statistics import Array
-from jigo.errors import ModelError, require_choice, require_probability
+from jigo.errors import ModelError
+from jigo.runtime import require_choice, require_probability
 
 _HALVINGS = 52  # One for each bit of a float64.
 

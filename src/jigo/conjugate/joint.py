@@ -15,7 +15,7 @@ import numpy as np
 from jigo.conjugate.statistics import Array
 from jigo.distributions import Distribution, ops, supports
 from jigo.distributions.parameters import as_array
-from jigo.errors import generator
+from jigo.runtime import generator
 
 Conditional = Callable[[Any], Distribution]
 _LEAST = 1e-300

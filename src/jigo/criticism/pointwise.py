@@ -10,7 +10,6 @@ from __future__ import annotations
 import functools
 import gc
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -36,7 +35,7 @@ from jigo.ir import (
     pick,
 )
 from jigo.posterior import Posterior
-from jigo.runtime import single_threaded_blas
+from jigo.runtime import parallel_map, single_threaded_blas
 
 #: A block has about this many values, so that it stays in cache while it is used.
 _BLOCK = 2**17
@@ -71,12 +70,12 @@ def visit_blocks(
             block = slice(start, min(start + height, len(at)))
             visit(at[block], read(block))
 
-    with ThreadPoolExecutor(threads) as pool:
-        for at, read in stretches:
-            # The threads of BLAS would fight with these, and make a small product far slower.
-            with single_threaded_blas():
-                list(pool.map(functools.partial(work, at, read), range(0, len(at), _TASK * height)))
-            del read
+    for at, read in stretches:
+        firsts = range(0, len(at), _TASK * height)
+        # The threads of BLAS would fight with these, and make a small product far slower.
+        with single_threaded_blas():
+            list(parallel_map(functools.partial(work, at, read), firsts, threads))
+        del read
 
 
 def _table(node: Node, positions: np.ndarray, draws: Draws) -> np.ndarray:

@@ -12,7 +12,7 @@ import numpy as np
 from jigo.criticism.censoring import Censoring
 from jigo.criticism.outcomes import as_numbers, outcome, require_posterior, support_of, thinned
 from jigo.distributions import Bernoulli, Categorical, OrderedLogistic, OrderedProbit
-from jigo.errors import ModelError, generator, require_count
+from jigo.errors import ModelError
 from jigo.ir import (
     Deterministic,
     Draws,
@@ -24,6 +24,7 @@ from jigo.ir import (
 )
 from jigo.modelling import Model
 from jigo.posterior import Posterior
+from jigo.runtime import generator, require_count
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -12,6 +12,7 @@ from .arrays import map_arrays as map_arrays
 from .arrays import missing_predictor as missing_predictor
 from .arrays import named_arrays as named_arrays
 from .arrays import position as position
+from .arrays import require_finite as require_finite
 from .estimators import atomic as atomic
 from .estimators import read_inputs as read_inputs
 from .estimators import read_outcomes as read_outcomes

@@ -27,6 +27,23 @@ def first_true(mask: np.ndarray) -> tuple[int, ...]:
     return tuple(map(int, np.unravel_index(np.argmax(mask), np.shape(mask))))
 
 
+def require_finite(values: np.ndarray, label: str, names: Any = None) -> None:
+    """Refuse NaN and infinity, naming the first row and column that holds one."""
+    faulty = ~np.isfinite(values)
+    if not faulty.any():
+        return
+    position = tuple(int(k) for k in np.argwhere(faulty)[0])
+    found = "NaN" if np.isnan(values[position]) else str(values[position])
+    place = f"row {position[0]}"
+    if values.ndim == 2:
+        place += f", column {position[1] if names is None else str(names[position[1]])!r}"
+    others = f" (and {faulty.sum() - 1} more)" if faulty.sum() > 1 else ""
+    raise ModelError(
+        f"{label} is {found} at {place}{others}, but every value must be a finite number. "
+        "Drop that row or fill it in."
+    )
+
+
 def has_nan(value: Any) -> bool:
     floats = isinstance(value, np.ndarray) and value.dtype.kind == "f"
     return floats and bool(np.isnan(np.asarray(value)).any())

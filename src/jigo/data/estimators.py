@@ -9,7 +9,8 @@ from typing import Any, TypeVar, cast
 import numpy as np
 from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
-from jigo.errors import ModelError, require_finite
+from jigo.data.arrays import require_finite
+from jigo.errors import ModelError
 
 Fit = TypeVar("Fit", bound=Callable[..., Any])
 

@@ -12,7 +12,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from statistics import NormalDist
 from typing import NamedTuple
 
@@ -27,6 +26,7 @@ from jigo.diagnostics.kernels import (
     split_chains,
 )
 from jigo.errors import ModelError
+from jigo.runtime import parallel_map
 
 # With fewer, Geyer's rule reads no autocorrelation at all from the half chains.
 MIN_DRAWS = 10
@@ -89,13 +89,7 @@ def _by_blocks(
         block = np.array(array[:, :, start : start + width], dtype=float, order="C")
         results[:, start : start + width] = compute(block)
 
-    starts = range(0, count, width)
-    if threads > 1 and len(starts) > 1:
-        with ThreadPoolExecutor(threads) as pool:
-            list(pool.map(fill, starts))
-    else:
-        for start in starts:
-            fill(start)
+    list(parallel_map(fill, range(0, count, width), threads))
     return results
 
 

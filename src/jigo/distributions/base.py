@@ -16,8 +16,8 @@ from jigo.distributions.ops import Array, Shape
 from jigo.distributions.parameters import REQUIRED, Field, as_array, check_axes, check_values, show
 from jigo.distributions.supports import Support, real, unit_interval
 from jigo.distributions.traits import ConjugatePrior, Grouping, LinkFunction
-from jigo.errors import ModelError, generator, require_count
-from jigo.runtime import BLOCK, float64, ranges, stacked, streams, tabulated
+from jigo.errors import ModelError
+from jigo.runtime import BLOCK, float64, generator, ranges, require_count, stacked, streams
 
 Fact = TypeVar("Fact")
 _ZERO = np.float64(0)
@@ -473,7 +473,7 @@ class Distribution:
         """``evaluate(self, x)``, in blocks if one distribution meets many known values."""
         if x.size > BLOCK and not (ops.traced(x) or self.batch_shape or self.event_shape):
             flat, run = x.reshape(-1), functools.partial(self._run, evaluate)
-            each = functools.partial(tabulated, run) if self.support.discrete else run
+            each = functools.partial(_tabulated, run) if self.support.discrete else run
             # Within a trace, even known values may give a traced result.
             if not ops.traced(run(flat[:1])):
                 blocks = ranges(x.size, BLOCK)
@@ -531,6 +531,16 @@ def _in_numpy(dist: Distribution) -> Distribution | None:
     if dist.is_traced or _needs_jax(dist):
         return None
     return dist.map_batch(lambda leaf, _: leaf[()])
+
+
+def _tabulated(function: Callable[[np.ndarray], Any], x: np.ndarray) -> np.ndarray:
+    """``function(x)``, looked up in a table if x is whole numbers in a narrow range."""
+    low, high = x.min(), x.max()
+    if high - low < x.size / 2 and abs(low) < 2**52:
+        places = (x - low).astype(np.intp)
+        if (places + low == x).all():
+            return np.asarray(function(low + np.arange(high - low + 1)))[places]
+    return function(x)
 
 
 def _log_prob(dist: Distribution, x: Array) -> Array:

@@ -16,8 +16,9 @@ import numpy as np
 
 from jigo.compiler import Runner
 from jigo.distributions.ops import Array, Shape
-from jigo.gp.jit import compiled, fill, spans
+from jigo.gp.jit import compiled, fill
 from jigo.gp.kernel import Kernel, Structure
+from jigo.runtime import ranges
 
 #: Rows along one side of a tile, and in one strip of a diagonal.
 TILE, STRIP = 96, 1024
@@ -81,7 +82,7 @@ class Covariance:
         """k(a, B) for one point, which would leave most of a tile empty."""
         runner = self._runner(_row, (a.shape, (len(a), STRIP)), ())
         runner.inputs[1][:], out = a, np.empty(len(B))
-        for rows in spans(len(B), STRIP):
+        for rows in ranges(len(B), STRIP):
             fill(runner.inputs[2], B[rows].T)
             out[rows] = runner()[0][: rows.stop - rows.start]
         return out
@@ -130,8 +131,8 @@ class Covariance:
     ) -> Iterator[tuple[slice, slice, Runner]]:
         runner = self._runner(_tile, ((A.shape[1], TILE),) * 2, weights)
         down, across = A.T, np.ascontiguousarray((A if B is None else B).T)
-        every_column = spans(across.shape[1], TILE)
-        for index, rows in enumerate(spans(len(A), TILE)):
+        every_column = ranges(across.shape[1], TILE)
+        for index, rows in enumerate(ranges(len(A), TILE)):
             fill(runner.inputs[1], down[:, rows])
             for columns in every_column[index if B is None else 0 :]:
                 fill(runner.inputs[2], across[:, columns])
@@ -141,7 +142,7 @@ class Covariance:
         shape = () if weights is None else ((STRIP,),)
         runner = self._runner(layout, ((X.shape[1], STRIP),), shape)
         out = np.zeros(len(X if weights is None else self.vector))
-        for rows in spans(len(X), STRIP):
+        for rows in ranges(len(X), STRIP):
             fill(runner.inputs[1], X[rows].T)
             if weights is None:
                 out[rows] = runner()[0][: rows.stop - rows.start]

@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from jigo.data import require_finite
 from jigo.distributions import ops
 from jigo.distributions.ops import Array
 from jigo.distributions.parameters import as_array
-from jigo.errors import ModelError, require_finite
+from jigo.errors import ModelError
 
 
 def as_points(X: Any, label: str, width: int | None = None, *, known: bool = False) -> Array:

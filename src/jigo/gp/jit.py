@@ -18,8 +18,3 @@ def fill(target: np.ndarray, values: np.ndarray, padding: float | None = None) -
     target[..., :count] = values
     if count < target.shape[-1]:
         target[..., count:] = values[..., -1:] if padding is None else padding
-
-
-def spans(count: int, size: int) -> list[slice]:
-    """`range(count)` in slices of at most `size`."""
-    return [slice(start, min(start + size, count)) for start in range(0, count, size)]

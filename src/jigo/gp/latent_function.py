@@ -10,12 +10,12 @@ import numpy as np
 
 from jigo.distributions import Normal, ops
 from jigo.distributions.ops import Array
-from jigo.errors import ModelError, require_count
+from jigo.errors import ModelError
 from jigo.gp.inputs import as_points
 from jigo.gp.kernel import Constant, Kernel, Product, Sum, ready
 from jigo.gp.kernels import RBF, Matern
 from jigo.modelling import deterministic, group, param, recording
-from jigo.runtime import require_memory
+from jigo.runtime import require_count, require_memory
 
 #: The fraction of each point's variance that is added to it, so that the factor exists.
 JITTER = 1e-8

@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from jigo.data import atomic, read_inputs, read_outcomes
 from jigo.distributions.parameters import as_array
-from jigo.errors import ModelError, generator, require_choice, require_count, require_probability
+from jigo.errors import ModelError
 from jigo.gp.averaging import Averaged
 from jigo.gp.covariance import Covariance
 from jigo.gp.fitting import fit
@@ -23,7 +23,13 @@ from jigo.gp.objective import Data
 from jigo.gp.search_space import Space
 from jigo.gp.solvers import SGPR, Exact, Solver, StateSpace, Vecchia, state_space_solver
 from jigo.gp.threads import blas_threads
-from jigo.runtime import require_memory
+from jigo.runtime import (
+    generator,
+    require_choice,
+    require_count,
+    require_memory,
+    require_probability,
+)
 from jigo.storage import FilePath
 
 _SOLVERS = {solver.name: solver for solver in (Exact, StateSpace, Vecchia, SGPR)}

@@ -19,10 +19,16 @@ from jigo.approximations import (
     find_starts,
 )
 from jigo.compiler import Kernel, trace
-from jigo.errors import ModelError, generator, name_some, require_count
+from jigo.errors import ModelError, name_some
 from jigo.modelling import Model
 from jigo.passes import Density
-from jigo.runtime import require_memory, single_threaded_blas, usable_cores
+from jigo.runtime import (
+    generator,
+    require_count,
+    require_memory,
+    single_threaded_blas,
+    usable_cores,
+)
 
 
 def differentiated(

@@ -28,7 +28,7 @@ from jigo.criticism import (
     require_posterior,
     truncating_rows,
 )
-from jigo.errors import ConvergenceWarning, ModelError, generator, warn_of
+from jigo.errors import ConvergenceWarning, ModelError, warn_of
 from jigo.inference.sampling import sample
 from jigo.ir import (
     Evaluator,
@@ -42,6 +42,7 @@ from jigo.ir import (
 )
 from jigo.modelling import Model, factor, observe, param
 from jigo.posterior import APPROXIMATE, Posterior, verdict
+from jigo.runtime import generator
 
 if TYPE_CHECKING:
     import pandas as pd

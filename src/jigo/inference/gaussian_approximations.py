@@ -9,14 +9,14 @@ import numpy as np
 
 from jigo.approximations import BatchEvaluator, Gaussian, NotCurved, Search, at_mode
 from jigo.diagnostics import LARGEST_RELIABLE_K, smooth
-from jigo.errors import ModelError, require_choice, require_count, warn_of
+from jigo.errors import ModelError, warn_of
 from jigo.gibbs import require_unimodal_priors
 from jigo.inference import common
 from jigo.inference.evidence import EvidencePosterior, normalised, refusal
 from jigo.modelling import Model, require_model
 from jigo.passes import Density, DensityPoint, Minibatch
 from jigo.posterior import Posterior
-from jigo.runtime import accelerator, require_memory
+from jigo.runtime import accelerator, require_choice, require_count, require_memory
 
 #: The check of a fit evaluates the whole density, at as many draws as so many instructions allow.
 _CHECK_WORK, _FEWEST_CHECKED, _MOST_CHECKED = 1e9, 400, 4000

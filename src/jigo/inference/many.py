@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from jigo.errors import ModelError, require_count, whole_seed
+from jigo.errors import ModelError
 from jigo.inference.sampling import sample
 from jigo.methods import config_for
 from jigo.modelling import Fingerprint, Model, model, undecorated
@@ -34,7 +34,7 @@ from jigo.run import (
     run_batch,
     serialise_job,
 )
-from jigo.runtime import available_cores
+from jigo.runtime import available_cores, require_count, whole_seed
 
 Source = Model | Callable[[], Model]
 

@@ -6,12 +6,12 @@ import contextlib
 import os
 from typing import Any, Literal
 
-from jigo.errors import ModelError, require_count, warn_of
+from jigo.errors import ModelError, warn_of
 from jigo.methods import Conditionals, Proposal, SampleConfig, config_for
 from jigo.modelling import Fingerprint, Model, require_model
 from jigo.posterior import Posterior
 from jigo.run import Driver, Run, StoppingRule, first_change, live_config, resumed, settings_of
-from jigo.runtime import accelerator, single_threaded_blas
+from jigo.runtime import accelerator, require_count, single_threaded_blas
 
 
 def sample(

@@ -10,12 +10,13 @@ import numpy as np
 from jigo.approximations import BatchEvaluator, Tempered, Tempering
 from jigo.compiler import unpack
 from jigo.distributions import LogNormal, MultivariateNormal, StudentT
-from jigo.errors import ModelError, name_some, require_above, require_count, warn_of
+from jigo.errors import ModelError, name_some, warn_of
 from jigo.inference import common
 from jigo.inference.evidence import EvidencePosterior, normalised, refusal
 from jigo.ir import Parameter, aligned, depends, in_chunks, no_start
 from jigo.modelling import Model, require_model
 from jigo.passes import ELEMENTWISE_PASSES, Density, DensityPoint
+from jigo.runtime import require_above, require_count
 
 _FEWEST_DRAWS = 20
 #: The stand-in for an improper prior has these degrees of freedom, and on a log scale this spread.

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from jigo.compiler import Runner
-from jigo.errors import ModelError, require_above, require_count
+from jigo.errors import ModelError
 from jigo.gibbs import FEW_VALUES, NutsStep, Sweep, Update, UserUpdate, needs_gibbs
 from jigo.ir import Parameter, ParameterState, Program, no_start, starting_values, value_range
 from jigo.mcmc import DEEPEST, STATS, HamiltonianSettings, NamedArrays, ThreadedGroup
 from jigo.methods.base import PythonChain, SampleConfig, Sampler, generators
 from jigo.methods.hamiltonian import ACCEPT, DEPTH, WARMUP, check_trajectories, hamiltonian
 from jigo.modelling import Model
+from jigo.runtime import require_above, require_count
 
 Conditionals = Mapping[str, Callable[[dict[str, Any], np.random.Generator], Any]]
 #: A start is drawn this many times, and each gets this many sweeps to become possible.

@@ -6,12 +6,12 @@ import numbers
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from jigo.errors import ModelError, require_choice, require_count, require_probability, whole_seed
+from jigo.errors import ModelError
 from jigo.methods import gradient_based, random_walk
 from jigo.methods.base import SampleConfig, Sampler
 from jigo.methods.hamiltonian import ACCEPT
 from jigo.modelling import Model
-from jigo.runtime import accelerator
+from jigo.runtime import accelerator, require_choice, require_count, require_probability, whole_seed
 
 
 class Method(NamedTuple):

@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 from jigo.conjugate.data import Domain
 from jigo.conjugate.statistics import Array, combine
 from jigo.data import atomic
-from jigo.errors import ConvergenceWarning, generator, require_above, require_choice, require_count
+from jigo.errors import ConvergenceWarning
 from jigo.mixture.births import birth
 from jigo.mixture.columns import Columns
 from jigo.mixture.e_step import blocks
@@ -24,7 +24,14 @@ from jigo.mixture.family import Family, sizes
 from jigo.mixture.inputs import read_table
 from jigo.mixture.kmeans_init import MOST_ROWS, partition, some_rows
 from jigo.mixture.solvers import Draw, Fit, Problem, reordered
-from jigo.runtime import require_memory, single_threaded_blas
+from jigo.runtime import (
+    generator,
+    require_above,
+    require_choice,
+    require_count,
+    require_memory,
+    single_threaded_blas,
+)
 from jigo.storage import FilePath
 
 #: Predictions after Gibbs sampling average over at most so many evenly spaced draws.

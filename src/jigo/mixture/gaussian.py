@@ -7,7 +7,7 @@ import numpy as np
 from jigo.conjugate.data import REAL
 from jigo.conjugate.statistics import Array
 from jigo.data import varies
-from jigo.errors import ModelError, require_above, require_choice
+from jigo.errors import ModelError
 from jigo.mixture.base import Mixture
 from jigo.mixture.columns import Columns
 from jigo.mixture.empirical_bayes import Prior
@@ -15,6 +15,7 @@ from jigo.mixture.family import Family, sizes
 from jigo.mixture.inputs import shaped
 from jigo.mixture.normal_priors import NormalPrior, fitted, limited, rounding_variances, vague
 from jigo.mixture.normals import DiagonalNormals, FullNormals
+from jigo.runtime import require_above, require_choice
 
 #: With this many rows for each entry of a full covariance, the vague prior is enough.
 _PLENTY = 200

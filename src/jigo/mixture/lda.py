@@ -12,10 +12,16 @@ from sklearn.utils.validation import check_is_fitted
 from jigo.conjugate.data import REAL
 from jigo.conjugate.statistics import Array
 from jigo.data import atomic
-from jigo.errors import ConvergenceWarning, ModelError, generator, require_above, require_count
+from jigo.errors import ConvergenceWarning, ModelError
 from jigo.mixture.inputs import read_table
 from jigo.mixture.topics import Dirichlets, Topics, ascend, infer, warm_up
-from jigo.runtime import require_memory, single_threaded_blas
+from jigo.runtime import (
+    generator,
+    require_above,
+    require_count,
+    require_memory,
+    single_threaded_blas,
+)
 from jigo.storage import FilePath
 
 #: The warm-up may take this share of the iterations.

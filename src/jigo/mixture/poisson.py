@@ -10,12 +10,13 @@ from jigo.conjugate.counts import log_factorial
 from jigo.conjugate.data import COUNT
 from jigo.conjugate.statistics import Array, Counts
 from jigo.distributions.special import draw_log_gamma
-from jigo.errors import ModelError, require_above
+from jigo.errors import ModelError
 from jigo.mixture.base import Mixture
 from jigo.mixture.columns import Columns
 from jigo.mixture.empirical_bayes import Prior
 from jigo.mixture.family import Family, Likelihood
 from jigo.mixture.inputs import shaped
+from jigo.runtime import require_above
 
 #: With this many rows for each column, an exponential prior is enough.
 _PLENTY = 100

@@ -16,7 +16,7 @@ import numpy as np
 from jigo.compiler import Runner
 from jigo.data import as_array, convert
 from jigo.distributions import Flat
-from jigo.errors import ModelError, generator, printable, require_choice, require_count
+from jigo.errors import ModelError, printable
 from jigo.ir import (
     Deterministic,
     Factor,
@@ -43,7 +43,7 @@ from jigo.passes import (
     Plan,
     run_passes,
 )
-from jigo.runtime import Cache
+from jigo.runtime import Cache, generator, require_choice, require_count
 
 
 class Model:

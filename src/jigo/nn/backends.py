@@ -7,7 +7,6 @@ the rest use XLA.
 
 import functools
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import equinox as eqx
@@ -15,7 +14,7 @@ import jax
 import numpy as np
 
 from jigo.compiler import Kernel, trace
-from jigo.runtime import available_cores, single_threaded_blas
+from jigo.runtime import parallel_map, single_threaded_blas
 
 #: Weights times the rows that pass through them, over a whole job. Beyond this, XLA's single
 #: precision repays its compilation.
@@ -79,10 +78,7 @@ def natively(function: Callable[..., Any], calls: Sequence[tuple[Any, ...]]) -> 
             return jax.tree.map(_narrowed, found, results)
 
     with single_threaded_blas():
-        if len(calls) == 1:
-            return [call(calls[0])]
-        with ThreadPoolExecutor(available_cores()) as pool:
-            return list(pool.map(call, calls))
+        return list(parallel_map(call, calls))
 
 
 @functools.lru_cache(maxsize=32)

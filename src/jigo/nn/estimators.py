@@ -14,7 +14,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
 from jigo.data import atomic, read_inputs, read_outcomes, varies
-from jigo.errors import ModelError, generator, require_choice, require_count, require_probability
+from jigo.errors import ModelError
 from jigo.nn import predictive
 from jigo.nn.domain import Domain
 from jigo.nn.likelihoods import Categorical, Gaussian, Likelihood
@@ -22,7 +22,14 @@ from jigo.nn.methods import METHODS, Fit, Problem
 from jigo.nn.networks import adapted, random_mlp, redrawn
 from jigo.nn.predictive import NoiseCalibration, Uncertainty
 from jigo.nn.scores import true_classes
-from jigo.runtime import find_device, require_memory
+from jigo.runtime import (
+    find_device,
+    generator,
+    require_choice,
+    require_count,
+    require_memory,
+    require_probability,
+)
 from jigo.storage import FilePath
 
 

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from jigo.errors import ModelError, generator, require_count
+from jigo.errors import ModelError
+from jigo.runtime import generator, require_count
 
 
 def mc_dropout(

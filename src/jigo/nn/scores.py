@@ -4,7 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jigo.errors import ModelError, require_count
+from jigo.errors import ModelError
+from jigo.runtime import require_count
 
 
 class Reliability(NamedTuple):

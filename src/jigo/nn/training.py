@@ -7,10 +7,10 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from jigo.errors import ModelError, generator, require_above, require_count
+from jigo.errors import ModelError
 from jigo.nn.backends import is_small, placed
 from jigo.nn.epochs import Draw, Loss, Penalty, Plan, Task, advance, advance_natively, start
-from jigo.runtime import find_device, progress_bar
+from jigo.runtime import find_device, generator, progress_bar, require_above, require_count
 
 #: Between compiled calls Python moves the bar, hears Ctrl-C and looks for divergence.
 _STEPS_PER_CALL = 256

@@ -15,11 +15,11 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils.validation import check_array, check_is_fitted
 
 from jigo.data import atomic, read_inputs, varies
-from jigo.errors import ModelError, generator, require_count
+from jigo.errors import ModelError
 from jigo.nn import vae_network as network
 from jigo.nn.backends import placed
 from jigo.nn.training import train
-from jigo.runtime import find_device, require_memory
+from jigo.runtime import find_device, generator, require_count, require_memory
 from jigo.storage import FilePath
 
 #: Rows that are evaluated together. Fewer are padded to a power of four, so few shapes compile.

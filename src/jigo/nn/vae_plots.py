@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jigo.errors import ModelError, require_count
+from jigo.errors import ModelError
 from jigo.plots import theme
+from jigo.runtime import require_count
 
 _TILE_INCHES = 0.52
 _TILES_ACROSS = 12

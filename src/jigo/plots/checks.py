@@ -19,7 +19,7 @@ from jigo.criticism import (
     support_of,
 )
 from jigo.criticism import residuals as quantile_residuals
-from jigo.errors import ModelError, generator, require_count
+from jigo.errors import ModelError
 from jigo.inference import predict_left_out
 from jigo.modelling import Model
 from jigo.plots import panels, theme
@@ -27,6 +27,7 @@ from jigo.plots.elements import is_discrete
 from jigo.plots.panels import Entry, Style
 from jigo.plots.smoothing import Span, bar_edges, is_point, masses, smooth, span
 from jigo.posterior import Posterior
+from jigo.runtime import generator, require_count
 
 _OBSERVED: Style = {"color": theme.INK, "linewidth": 1.6}
 _REPLICATED: Style = {"color": theme.BLUE, "linewidth": 0.6}

@@ -20,7 +20,7 @@ from jigo.criticism import (
 )
 from jigo.data import Frame, as_array, named_arrays
 from jigo.distributions import Censored
-from jigo.errors import ModelError, generator, require_probability
+from jigo.errors import ModelError
 from jigo.ir import Observation, Program, ancestral_sample, draw_site, in_chunks
 from jigo.modelling import Model
 from jigo.plots import panels, theme
@@ -30,6 +30,7 @@ from jigo.plots.population import population
 from jigo.plots.smoothing import padded, span
 from jigo.posterior import Posterior
 from jigo.prediction import program_for
+from jigo.runtime import generator, require_probability
 
 _GRID, _DRAWS, _MOST_ROWS, _MOST_POINTS = 81, 4000, 500, 5000
 _CENTRE_DRAWS = 1000

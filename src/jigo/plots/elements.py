@@ -8,8 +8,9 @@ from typing import Any, Self
 import numpy as np
 
 from jigo.criticism import require_posterior
-from jigo.errors import ModelError, require_count
+from jigo.errors import ModelError
 from jigo.posterior import Posterior
+from jigo.runtime import require_count
 
 Names = str | Iterable[str] | None
 #: A positive element whose 95% quantile is this many times its median is drawn as a logarithm.

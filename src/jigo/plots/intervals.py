@@ -4,11 +4,11 @@ from itertools import pairwise
 
 import numpy as np
 
-from jigo.errors import require_probability
 from jigo.plots import panels, theme
 from jigo.plots.elements import Names, choose
 from jigo.plots.panels import Style
 from jigo.posterior import Posterior
+from jigo.runtime import require_probability
 
 _ROW = 0.17
 #: More rows than this share the height of so many, and only some have a label.

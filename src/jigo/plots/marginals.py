@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from jigo.errors import ModelError, generator, require_probability
+from jigo.errors import ModelError
 from jigo.ir import Deterministic, Parameter, Program, ancestral_sample, depends
 from jigo.plots import panels, theme
 from jigo.plots.elements import Element, Names, choose
 from jigo.plots.panels import REFERENCE, Style
 from jigo.plots.smoothing import Span, bar_edges, span
 from jigo.posterior import Posterior
+from jigo.runtime import generator, require_probability
 
 _INTERVAL: Style = {"color": theme.INK, "linewidth": 2.2, "solid_capstyle": "butt"}
 _MEDIAN: Style = {"marker": "o", "ms": 4.5, "mfc": "white", "mec": theme.INK, "ls": ""}

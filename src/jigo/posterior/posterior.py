@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from jigo.diagnostics import Diagnostics, diagnose
-from jigo.errors import ModelError, generator, printable, require_probability
+from jigo.errors import ModelError, printable
 from jigo.ir import Deterministic, Observation, Site, ancestral_sample, derived, require_room
 from jigo.modelling import Model
 from jigo.posterior import summary
 from jigo.posterior.model_stub import NO_CODE, ModelStub
 from jigo.prediction import new_levels, program_for, require_same_sketches, sketches
+from jigo.runtime import generator, require_probability
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -14,7 +14,7 @@ import numpy as np
 
 from jigo import storage
 from jigo.criticism import present_rows, require_posterior
-from jigo.errors import printable, require_probability
+from jigo.errors import printable
 from jigo.methods import METHODS
 from jigo.posterior import Posterior
 from jigo.reporting.computation import computation
@@ -22,6 +22,7 @@ from jigo.reporting.criticism import criticise
 from jigo.reporting.description import describe
 from jigo.reporting.estimates import estimates
 from jigo.reporting.wording import Finding, counted
+from jigo.runtime import require_probability
 
 _METHODS = {
     **{name: method.title for name, method in METHODS.items()},

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from jigo.diagnostics import MIN_DRAWS, Diagnostics, diagnose
-from jigo.errors import ModelError, name_some, require_above, require_count
+from jigo.errors import ModelError, name_some
 from jigo.posterior import Posterior, doubts
 from jigo.run.continuation import Continuation
 from jigo.run.state import DrawBlock, Run
-from jigo.runtime import progress_bar, usable_cores
+from jigo.runtime import progress_bar, require_above, require_count, usable_cores
 
 if TYPE_CHECKING:
     from jigo.run.checkpoints import Checkpoint

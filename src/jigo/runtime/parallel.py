@@ -1,23 +1,39 @@
-"""Large arrays a block at a time, which keeps temporaries in the cache and uses every core."""
+"""Work on threads, and large arrays in blocks that fit the cache."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
-from jigo.distributions.count_draws import put
-from jigo.distributions.ops import Shape
+from jigo._typing import Shape
 from jigo.runtime.threads import available_cores
 
-#: Values in a block of a distribution's own work.
+Item, Output = TypeVar("Item"), TypeVar("Output")
+
+#: Values in a block of element-wise work.
 BLOCK = 2**15
-#: With fewer blocks than this, threads do not repay their start.
-_FEWEST_SHARED = 3
+
+
+def parallel_map(
+    function: Callable[[Item], Output], items: Sequence[Item], threads: int | None = None
+) -> Iterator[Output]:
+    """`map` on up to `threads` threads, by default one for each core. It is lazy, as `map` is."""
+    if len(items) < 2 or (threads := threads or available_cores()) < 2:
+        yield from map(function, items)
+        return
+    with ThreadPoolExecutor(threads) as pool:
+        try:
+            results = pool.map(function, items)
+        except RuntimeError:
+            # After the main thread has ended, as in an atexit hook, a pool refuses all work.
+            results = map(function, items)
+        yield from results
 
 
 def ranges(count: int, length: int) -> list[slice]:
+    """`range(count)` in slices of at most `length`."""
     return [slice(first, min(first + length, count)) for first in range(0, count, length)]
 
 
@@ -31,46 +47,18 @@ def stacked(
     first = compute(blocks[0])
     result = np.empty((blocks[-1].stop, *shape), first.dtype)
     result[blocks[0]] = first
-
+    # Counts too large for int64 come as floats.
     wider: list[tuple[slice, np.ndarray]] = []
 
     def store(rows: slice) -> None:
-        if (block := compute(rows)).dtype.kind == "f" and result.dtype.kind != "f":
-            # Counts too large for integers.
+        if (block := compute(rows)).dtype.kind == "f" and first.dtype.kind != "f":
             wider.append((rows, block))
         else:
             result[rows] = block
 
-    if len(blocks) < _FEWEST_SHARED:
-        list(map(store, blocks[1:]))
-    else:
-        with sharing(), ThreadPoolExecutor(available_cores()) as pool:
-            try:
-                stored = pool.map(store, blocks[1:])
-            except RuntimeError:
-                # Once the main thread has ended, a pool takes no work.
-                stored = map(store, blocks[1:])
-            list(stored)
+    with sharing() if len(blocks) > 2 else contextlib.nullcontext():
+        list(parallel_map(store, blocks[1:]))
     for rows, block in wider:
-        result = put(result, rows, block)
+        result = result.astype(float, copy=False)
+        result[rows] = block
     return result
-
-
-def streams(
-    rng: np.random.Generator, blocks: list[slice]
-) -> Callable[[slice], np.random.Generator]:
-    """A generator for each block, so that the draws are the same on any number of cores."""
-    if len(blocks) == 1:
-        return lambda rows: rng
-    seed = rng.integers(2**63, size=2).tolist()
-    return lambda rows: np.random.Generator(np.random.SFC64([*seed, rows.start]))
-
-
-def tabulated(function: Callable[[np.ndarray], Any], x: np.ndarray) -> np.ndarray:
-    """`function(x)`, looked up in a table if x is whole numbers in a narrow range."""
-    low, high = x.min(), x.max()
-    if high - low < x.size / 2 and abs(low) < 2**52:
-        places = (x - low).astype(np.intp)
-        if (places + low == x).all():
-            return np.asarray(function(low + np.arange(high - low + 1)))[places]
-    return function(x)

@@ -12,8 +12,8 @@ from typing import Any
 
 import threadpoolctl
 
-from jigo.errors import require_count
 from jigo.runtime.cgroups import cpu_quotas
+from jigo.runtime.validation import require_count
 
 _let_go = threadpoolctl.OpenBLASController.clear_controlling_thread
 

@@ -21,7 +21,6 @@ from scipy.linalg import lapack
 
 from jigo.errors import ModelError
 from jigo.gp.covariance import TILE, Covariance
-from jigo.gp.jit import spans
 from jigo.gp.kernel import Kernel
 from jigo.gp.solvers.base import (
     BLOCK,
@@ -36,7 +35,7 @@ from jigo.gp.solvers.exact import whiten
 from jigo.gp.solvers.semiseparable import Block, form, states
 from jigo.gp.solvers.state_space import Ordering, StateSpace
 from jigo.gp.threads import blas_threads
-from jigo.runtime import require_memory
+from jigo.runtime import ranges, require_memory
 
 #: Time and memory grow with the square of the states, so no more than this are taken on.
 MOST_STATES = 1000
@@ -114,7 +113,7 @@ class Series:
             raise SingularError
         self.size = int(states(covariance.kernel))
         # A block about as long as the state balances the cost of the two.
-        self.blocks = spans(len(data.X), TILE * max(round(self.size / TILE), 1))
+        self.blocks = ranges(len(data.X), TILE * max(round(self.size / TILE), 1))
 
     def forward(self) -> tuple[float, list[Moments]]:
         """The log likelihood, and the moments before each block."""
@@ -203,7 +202,7 @@ class BlockKalmanConditioned(Conditioned):
             for index, members in self._members(series, X).items():
                 step = Step(series, series.blocks[index], self.forward[index])
                 (m, D), (r, N) = step.earlier, self.backward[index]
-                for rows in (members[s] for s in spans(len(members), BLOCK // (8 * len(step.X)))):
+                for rows in (members[s] for s in ranges(len(members), BLOCK // (8 * len(step.X)))):
                     H, seen, left = step.at(X[rows])
                     mean[rows] = H @ m + seen @ step.w + left @ r
                     variance[rows] -= np.vecdot(H @ D, H) + np.vecdot(seen, seen)

@@ -11,7 +11,6 @@ import numpy as np
 from scipy.linalg import blas, lapack
 
 from jigo.gp.covariance import Covariance
-from jigo.gp.jit import spans
 from jigo.gp.kernel import Kernel
 from jigo.gp.solvers.base import (
     BLOCK,
@@ -22,7 +21,7 @@ from jigo.gp.solvers.base import (
     Solver,
     require_pivots,
 )
-from jigo.runtime import require_memory
+from jigo.runtime import ranges, require_memory
 
 
 @dataclass(frozen=True)
@@ -103,7 +102,7 @@ class ExactConditioned(Conditioned):
         return blas.dgemv(1.0, cross.T, self.weights, trans=1)
 
     def _spans(self, X: np.ndarray) -> list[slice]:
-        return spans(len(X), max(BLOCK // len(self.X), 1))
+        return ranges(len(X), max(BLOCK // len(self.X), 1))
 
 
 def whiten(factor: np.ndarray, rows: np.ndarray) -> np.ndarray:

@@ -5,10 +5,10 @@ from collections.abc import Callable
 import numpy as np
 from scipy.spatial import KDTree
 
-from jigo.gp.jit import spans
 from jigo.gp.kernel import Constant, Kernel, Product, Sum
 from jigo.gp.kernels import Stationary, White
 from jigo.gp.solvers.base import BLOCK
+from jigo.runtime import ranges
 
 _LEAF = 32
 #: The tree for the rows from s on holds the first s × this, so most of it comes before them.
@@ -128,7 +128,7 @@ def predecessors(points: np.ndarray, count: int) -> np.ndarray:
     while start < len(points):
         stop = min(int(start * _GROWTH) + 1, len(points))
         among = tree(points[:stop])
-        for block in spans(stop - start, BLOCK // (2 * count)):
+        for block in ranges(stop - start, BLOCK // (2 * count)):
             waiting, asked = start + np.arange(block.start, block.stop), count * 3 // 2 + 1
             while len(waiting):
                 candidates = nearest(among, points[waiting], min(asked, stop))

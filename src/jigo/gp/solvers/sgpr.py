@@ -15,9 +15,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import blas, cho_solve, lapack, solve_triangular
 
-from jigo.errors import require_count
 from jigo.gp.covariance import Covariance
-from jigo.gp.jit import spans
 from jigo.gp.kernel import Kernel
 from jigo.gp.solvers.base import (
     BLOCK,
@@ -29,6 +27,7 @@ from jigo.gp.solvers.base import (
     require_pivots,
 )
 from jigo.gp.solvers.exact import whiten
+from jigo.runtime import ranges, require_count
 
 #: Inducing points are chosen among this many rows at most.
 _CANDIDATES = 10_000
@@ -164,7 +163,7 @@ def _projections(
     covariance: Covariance, inducing: np.ndarray, factor: np.ndarray, X: np.ndarray
 ) -> Iterator[tuple[slice, np.ndarray]]:
     """Vᵀ, a block of rows at a time."""
-    for rows in spans(len(X), max(BLOCK // (2 * len(inducing)), 1)):
+    for rows in ranges(len(X), max(BLOCK // (2 * len(inducing)), 1)):
         yield rows, whiten(factor, covariance.matrix(X[rows], inducing))
 
 

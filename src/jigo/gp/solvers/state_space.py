@@ -17,10 +17,11 @@ import numpy as np
 from jigo.compiler import Runner
 from jigo.distributions.ops import Array
 from jigo.gp.covariance import Covariance
-from jigo.gp.jit import compiled, fill, spans
+from jigo.gp.jit import compiled, fill
 from jigo.gp.kernel import Kernel, Structure
 from jigo.gp.solvers.base import BLOCK, Conditioned, Evidence, Observations, Solver, require_pivots
 from jigo.gp.solvers.kalman import System, components
+from jigo.runtime import ranges
 
 #: Not a power of two, for which the arrays of one chunk would compete for the same cache lines.
 _CHUNK = 2040
@@ -66,7 +67,7 @@ class StateSpace(Solver):
         value, carries, _ = _forward(covariance, rows, "value")
         runner = _runner(covariance, "gradient")
         kernel, noise, mean = np.zeros(len(covariance.vector)), np.empty(len(plan.x)), 0.0
-        for chunk, carry in reversed(list(zip(spans(len(noise), _CHUNK), carries, strict=True))):
+        for chunk, carry in reversed(list(zip(ranges(len(noise), _CHUNK), carries, strict=True))):
             _load(runner, carry, rows, chunk)
             by_kernel, runner.inputs[-1][:], by_mean, by_noise = runner()
             kernel += by_kernel
@@ -131,7 +132,7 @@ class StateSpaceConditioned(Conditioned):
     ) -> tuple[np.ndarray, np.ndarray]:
         system = System(self.kernel)
         mean, variance = np.empty((2, len(x)))
-        for rows in spans(len(x), BLOCK // (8 * system.size**2)):
+        for rows in ranges(len(x), BLOCK // (8 * system.size**2)):
             mean[rows], variance[rows], *_ = self._join(system, x[rows], before[rows], after[rows])
         return mean, variance
 
@@ -165,7 +166,7 @@ class StateSpaceConditioned(Conditioned):
         gaps = np.diff(self.x[first:last], prepend=start, append=stop)
         gains = self.forward[first + 1 : last + 1, system.carried :, None]
         product = identity
-        for rows in spans(len(gains), BLOCK // (8 * system.size**2)):
+        for rows in ranges(len(gains), BLOCK // (8 * system.size**2)):
             steps = (identity - gains[rows] * system.readout()) @ system.transitions(gaps[rows])
             while len(steps) > 1:
                 pairs = len(steps) // 2 * 2
@@ -233,7 +234,7 @@ def _forward(
     kept = {"value": 0, "draw": 1, "history": system.carried + system.size}[task]
     history = np.zeros((kept, count + 1))
     total, least, carries = 0.0, [], [np.zeros(system.carried)]
-    for chunk in spans(count, _CHUNK):
+    for chunk in ranges(count, _CHUNK):
         _load(runner, carries[-1], rows, chunk)
         carry, value, smallest, *series = runner()
         total += float(value)

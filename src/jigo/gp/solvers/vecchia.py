@@ -7,16 +7,13 @@ and Σ u vᵀ ⊙ ∂K to its gradient, where v = (e/d) α + ½ (e²/d² − 1/d
 
 import functools
 import math
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from jigo.errors import require_count
 from jigo.gp.covariance import Covariance
-from jigo.gp.jit import spans
 from jigo.gp.kernel import Kernel
 from jigo.gp.solvers import neighbours
 from jigo.gp.solvers.base import (
@@ -30,7 +27,7 @@ from jigo.gp.solvers.base import (
 )
 from jigo.gp.solvers.batched_conditionals import LANES, condition_last
 from jigo.gp.solvers.exact import Exact
-from jigo.runtime import available_cores
+from jigo.runtime import available_cores, parallel_map, ranges, require_count
 
 #: A quarter of the work holds Python's lock, so more threads than this would only queue for it.
 _MOST_THREADS = 4
@@ -88,12 +85,12 @@ class Vecchia(Solver):
         # Compile here, or each thread would.
         for gradient in (False, True):
             covariance.blocks(width, size, LANES, gradient)
-        groups = [plan.sets[rows] for rows in spans(len(plan.sets), _rows_at_once(size, width))]
+        groups = [plan.sets[rows] for rows in ranges(len(plan.sets), _rows_at_once(size, width))]
         terms = functools.partial(_terms, covariance=covariance, data=data)
-        with ThreadPoolExecutor(min(available_cores(), _MOST_THREADS)) as pool:
-            for sets, found in zip(groups, pool.map(terms, groups), strict=True):
-                value, kernel, mean = value + found.value, kernel + found.kernel, mean + found.mean
-                np.add.at(noise, sets.ravel(), found.noise.ravel())
+        results = parallel_map(terms, groups, min(available_cores(), _MOST_THREADS))
+        for sets, found in zip(groups, results, strict=True):
+            value, kernel, mean = value + found.value, kernel + found.kernel, mean + found.mean
+            np.add.at(noise, sets.ravel(), found.noise.ravel())
         return Evidence(float(value), kernel, noise, mean)
 
     def condition(
@@ -134,7 +131,7 @@ class VecchiaConditioned(Conditioned):
         points = np.concatenate([self.X[used], X])
         prior = Covariance(self.kernel)
         matrix = ((regression * self.noise[used]) @ regression.T).toarray()
-        for rows in spans(len(points), max(BLOCK // len(points), 96)):
+        for rows in ranges(len(points), max(BLOCK // len(points), 96)):
             matrix += errors[:, rows] @ (errors @ prior.matrix(points, points[rows])).T
         return matrix
 
@@ -157,7 +154,7 @@ class VecchiaConditioned(Conditioned):
         return {name: value for name, value in vars(self).items() if name != "_search"}
 
     def _spans(self, X: np.ndarray) -> list[slice]:
-        return spans(len(X), _rows_at_once(self._search.size + 1, X.shape[1]))
+        return ranges(len(X), _rows_at_once(self._search.size + 1, X.shape[1]))
 
     def _predict(self, X: np.ndarray, near: np.ndarray) -> tuple[np.ndarray, ...]:
         """The mean, the variance and the regression weights of the function at each row."""
