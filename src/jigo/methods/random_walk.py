@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from jigo.compiler import Kernel
-from jigo.errors import ModelError, require_count
+from jigo.errors import ModelError
 from jigo.gibbs import require_unimodal_priors
 from jigo.mcmc import (
     LARGEST_DENSE,
@@ -27,7 +27,7 @@ from jigo.methods.base import PythonChain, SampleConfig, Sampler, generators
 from jigo.methods.proposals import Proposal, Proposer
 from jigo.modelling import BlackBox, Model
 from jigo.passes import COORDINATE_PRESERVING_PASSES, Density
-from jigo.runtime import float64
+from jigo.runtime import float64, require_count
 
 _WARMUP, _WARMUP_PER_AXIS, _ACCEPT = 1000, 40, 0.4
 #: A chain that accepts less than this share of its proposals is as good as stuck.
