@@ -157,7 +157,7 @@ def test_integers_keep_their_digits_and_wrap_around(name):
 
 
 def test_small_integers_never_reach_xla(monkeypatch):
-    monkeypatch.delattr(xla.XlaFunction, "__call__")
+    monkeypatch.setattr(xla.XlaFunction, "__call__", None)
     kernel = Kernel(trace(lambda x: x.astype(int) ** 2 + 1, [(11,)]), 1)
     assert_array_equal(guarded_call(kernel, [np.arange(11.0)])[0], np.arange(11) ** 2 + 1)
 

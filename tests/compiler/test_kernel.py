@@ -11,7 +11,7 @@ import pytest
 from jax import lax
 
 from jigo.compiler import Kernel, aligned_zeros, helpers, linker, trace
-from jigo.compiler.expressions import Expr, Table
+from jigo.compiler.expressions import ConstantBuffer, Expr
 from tests.compiler.oracle import PROCESSORS, assert_agrees, assert_close, by_xla, call
 
 X = np.linspace(-1, 2, 9)
@@ -218,4 +218,4 @@ def test_kernels_and_their_graphs_are_freed(native):
     linker._compile.cache_clear()
     gc.collect()
     assert not any(reference() for reference in references)
-    assert not [item for item in gc.get_objects() if issubclass(type(item), Expr | Table)]
+    assert not [item for item in gc.get_objects() if issubclass(type(item), Expr | ConstantBuffer)]

@@ -8,7 +8,7 @@ import pytest
 import scipy.special
 
 from jigo.compiler import special
-from jigo.compiler.builder import FLOAT, Function, Processor, host
+from jigo.compiler.builder import FLOAT, IRFunction, Processor, host
 from jigo.compiler.linker import link
 
 LANES = (1, 2, 4, 8, 16)
@@ -33,7 +33,7 @@ def processor(request):
 @functools.cache
 def compiled(function, arity, processor):
     """One loop for each lane count, each taking the length, the output and the inputs."""
-    loops = [Function(f"lanes{lanes}", arity + 2, processor) for lanes in LANES]
+    loops = [IRFunction(f"lanes{lanes}", arity + 2, processor) for lanes in LANES]
     for lanes, code in zip(LANES, loops, strict=True):
         length, output, *inputs = code.arguments
         with code.count(0, length.load("i64"), lanes) as row:

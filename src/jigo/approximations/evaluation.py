@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from jigo.compiler import INT, POINTER, Function, Kernel, MachineCode, aligned_zeros, host, link
+from jigo.compiler import INT, POINTER, IRFunction, Kernel, MachineCode, aligned_zeros, host, link
 from jigo.runtime import parallel_map
 
 #: From positions of shape (n, d) to log densities (n,) and gradients (n, d).
@@ -25,7 +25,7 @@ def _row_loop() -> MachineCode:
     `pointers` are the kernel's address and its five arguments. `sizes` are the number of rows and
     the three arrays' widths. Numba could do this, but takes longer to start than most fits take.
     """
-    code = Function("each_row", 5, host())
+    code = IRFunction("each_row", 5, host())
     pointers, sizes, *arrays = code.arguments
     kernel, *arguments = (pointers.offset(k).load(POINTER) for k in range(6))
     count, *widths = (sizes.offset(k).load(INT) for k in range(4))

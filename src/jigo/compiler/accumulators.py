@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from jigo.compiler import special
-from jigo.compiler.builder import FLOAT, Function, Register, fma, select
+from jigo.compiler.builder import FLOAT, IRFunction, Register, fma, select
 from jigo.compiler.frame import operate
 from jigo.compiler.operations import IDENTITIES
 
@@ -25,7 +25,7 @@ def _across(op: str, value: Register) -> Register:
 class Running:
     """A sum, product, maximum or minimum."""
 
-    def __init__(self, code: Function, combine: str, lanes: int) -> None:
+    def __init__(self, code: IRFunction, combine: str, lanes: int) -> None:
         self._combine, self._lanes = combine, lanes
         self._total = code.variable(code.constant(IDENTITIES[combine], FLOAT, lanes))
 
@@ -50,7 +50,7 @@ class Running:
 class LogSum:
     """A sum of logarithms, held as a product of mantissas and a sum of exponents."""
 
-    def __init__(self, code: Function, lanes: int) -> None:
+    def __init__(self, code: IRFunction, lanes: int) -> None:
         self._mantissas = Running(code, "mul", lanes)
         self._exponents = Running(code, "add", lanes)
 
@@ -77,7 +77,7 @@ class Log1pSum(LogSum):
     The product loses an x near 1e-16, and a Student t with a huge `df` multiplies that loss up.
     """
 
-    def __init__(self, code: Function, lanes: int) -> None:
+    def __init__(self, code: IRFunction, lanes: int) -> None:
         super().__init__(code, lanes)
         self._values, self._squares = Running(code, "add", lanes), Running(code, "add", lanes)
 
@@ -96,7 +96,7 @@ class Log1pSum(LogSum):
 Accumulator = Running | LogSum
 
 
-def accumulator(code: Function, combine: str | None, lanes: int) -> Accumulator:
+def accumulator(code: IRFunction, combine: str | None, lanes: int) -> Accumulator:
     assert combine, "only a reduction leaves its target in one place while the loop runs"
     kind = {"log": LogSum, "log1p": Log1pSum}.get(combine)
     return kind(code, lanes) if kind else Running(code, combine, lanes)

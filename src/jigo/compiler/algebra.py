@@ -24,7 +24,7 @@ from jigo.compiler.expressions import (
     Index,
     Result,
     Scope,
-    Term,
+    Store,
     constant,
     dense,
     innermost,
@@ -94,7 +94,7 @@ def stored(expr: Expr) -> Expr:
 def buffer_for(expr: Expr) -> Result:
     """A new buffer that holds `expr`, in the layout of `dense`."""
     index, size = dense(expr.axes)
-    return Result(size, expr.scope, terms=(Term(expr, index, expr.axes),), padded=True)
+    return Result(size, expr.scope, terms=(Store(expr, index, expr.axes),), padded=True)
 
 
 def _simplify(op: str, *arguments: Expr) -> Expr | None:
@@ -185,7 +185,7 @@ def _is_fresh_sum(expr: Expr) -> bool:
     )
 
 
-def accumulate(size: int, terms: Sequence[Term], combine: str | None) -> Buffer:
+def accumulate(size: int, terms: Sequence[Store], combine: str | None) -> Buffer:
     """A buffer of `size` doubles filled by `terms`."""
     if all(e.known for term in terms for e in term.expressions):
         values = np.full(size, IDENTITIES[combine or "add"])
@@ -200,7 +200,7 @@ def accumulate(size: int, terms: Sequence[Term], combine: str | None) -> Buffer:
                 cast(np.ufunc, OPERATIONS[combine].fold).at(values, where.ravel(), what.ravel())
         return table(values)
     scope = innermost(e.scope for term in terms for e in term.expressions)
-    terms = [Term(hoisted(t.value, t.axes, scope), t.index, t.axes) for t in terms]
+    terms = [Store(hoisted(t.value, t.axes, scope), t.index, t.axes) for t in terms]
     use(*(term.value for term in terms))
     return Result(size, scope, terms=tuple(terms), combine=combine)
 

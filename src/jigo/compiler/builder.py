@@ -49,7 +49,7 @@ def type_name(kind: str, lanes: int) -> str:
 class Register:
     """A scalar, or a vector of `lanes` scalars. Python numbers mix with it freely."""
 
-    code: Function
+    code: IRFunction
     kind: str
     lanes: int
     text: str
@@ -227,7 +227,7 @@ def vector(scalars: list[Register]) -> Register:
     return result
 
 
-class Function:
+class IRFunction:
     """One LLVM function in the making. It takes pointers and returns nothing."""
 
     def __init__(self, name: str, pointers: int, processor: Processor) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from jigo.compiler.expressions import Buffer, Expr, Scope, Term
+from jigo.compiler.expressions import Buffer, Expr, Scope, Store
 
 
 @dataclass(frozen=True, eq=False)
@@ -13,7 +13,7 @@ class Write:
     """One term on its way into `buffer`."""
 
     buffer: Buffer
-    term: Term
+    term: Store
 
 
 class Carry(NamedTuple):

@@ -8,22 +8,22 @@ from typing import Any
 import numpy as np
 from numba.extending import get_cython_function_address
 
-from jigo.compiler.builder import INT, POINTER, Function, Processor, Register
+from jigo.compiler.builder import INT, POINTER, IRFunction, Processor, Register
 from jigo.compiler.control_flow import Branch, Call, Repeat
 from jigo.compiler.expressions import Buffer, Expr
-from jigo.compiler.frame import POINTERS, Frame, Layout, as_condition, as_float, combiner
+from jigo.compiler.frame import POINTERS, MemoryLayout, StackFrame, as_condition, as_float, combiner
 from jigo.compiler.loops import LoopNest, emit_scalars, nesting
-from jigo.compiler.schedule import Block, Loop, Nested
+from jigo.compiler.schedule import CodeBlock, Loop, Nested
 from jigo.compiler.threads import emit_shared, worth_sharing
 
 
 class Emitter:
     """Writes the function `kernel`, and the helpers that it needs."""
 
-    def __init__(self, block: Block, layout: Layout, processor: Processor) -> None:
-        self.frame = Frame("kernel", layout, processor, POINTERS)
+    def __init__(self, block: CodeBlock, layout: MemoryLayout, processor: Processor) -> None:
+        self.frame = StackFrame("kernel", layout, processor, POINTERS)
         self.code = self.frame.code
-        self.functions: list[Function] = [self.code]
+        self.functions: list[IRFunction] = [self.code]
         self.frame.overflow().store(self.code.constant(0, INT))
         self._block(block, outermost=True)
         if layout.fallback is not None:
@@ -31,7 +31,7 @@ class Emitter:
                 address = self.code.arguments[4].offset(layout.fallback).load(POINTER)
                 self.code.call_at(address, *self.code.arguments)
 
-    def _block(self, block: Block, outermost: bool = False) -> None:
+    def _block(self, block: CodeBlock, outermost: bool = False) -> None:
         started: set[Buffer] = set()
         for step in block.steps:
             if isinstance(step, Nested):
@@ -68,7 +68,7 @@ class Emitter:
             case Call() as routine:
                 self._call(routine)
 
-    def _repeat(self, routine: Repeat, test: Block, body: Block) -> None:
+    def _repeat(self, routine: Repeat, test: CodeBlock, body: CodeBlock) -> None:
         def step() -> None:
             self._block(body)
             for carry in routine.carries:

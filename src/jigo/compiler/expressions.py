@@ -98,14 +98,14 @@ class Buffer:
 
 
 @dataclass(eq=False)
-class Table(Buffer):
+class ConstantBuffer(Buffer):
     """Known data."""
 
     values: np.ndarray = field(default_factory=lambda: np.empty(0))
 
 
 @dataclass(frozen=True, eq=False)
-class Term:
+class Store:
     """At each point of `axes`, `value` goes to position `index` of a buffer."""
 
     value: Expr
@@ -121,7 +121,7 @@ class Term:
 class Result(Buffer):
     """A buffer filled by terms. They accumulate through `combine`, or else never overlap."""
 
-    terms: tuple[Term, ...] = ()
+    terms: tuple[Store, ...] = ()
     combine: str | None = None
     #: Whether one term fills it in the layout of `dense`, so that a vector may overrun a row.
     padded: bool = False
@@ -202,14 +202,16 @@ def node(op: str, *arguments: Expr, scope: Scope = TOP) -> Expr:
 def load(buffer: Buffer, index: Index) -> Expr:
     if buffer.size == 1:
         index = Index()
-    if isinstance(buffer, Table) and index.is_fixed:
+    if isinstance(buffer, ConstantBuffer) and index.is_fixed:
         return number(buffer.values[index.offset])
 
     def make() -> Expr:
         buffer.uses += 1
         scope = innermost([buffer.scope, index.scope])
         lookups = (index.lookup,) if index.lookup else ()
-        known = isinstance(buffer, Table) and scope is TOP and all(e.known for e in lookups)
+        known = (
+            isinstance(buffer, ConstantBuffer) and scope is TOP and all(e.known for e in lookups)
+        )
         return Expr(
             "load",
             () if known else lookups,
@@ -241,12 +243,12 @@ def constant(values: np.ndarray, axes: Axes) -> Expr:
     return load(table(values), dense(axes, 1)[0])
 
 
-def table(values: np.ndarray) -> Table:
+def table(values: np.ndarray) -> ConstantBuffer:
     flat = np.ascontiguousarray(values, np.float64).reshape(-1)
     bits = flat.view(np.int64)
     if flat.size > 1 and bits[0] == bits[-1] and (bits == bits[0]).all():
         flat = flat[:1]
-    return Table(flat.size, values=flat)
+    return ConstantBuffer(flat.size, values=flat)
 
 
 def positions(index: Index, axes: Axes) -> np.ndarray:
@@ -264,7 +266,7 @@ def values_of(expr: Expr, axes: Axes) -> np.ndarray:
     """The values of a known expression, in an array that broadcasts over `axes`."""
     if expr.op == "number":
         return np.full((1,) * len(axes), expr.number)
-    assert isinstance(expr.buffer, Table)
+    assert isinstance(expr.buffer, ConstantBuffer)
     index, flat = expr.index, expr.buffer.values
     if index.lookup:
         return flat[positions(index, axes)]

@@ -10,16 +10,25 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from jigo.compiler.builder import BOOL, FLOAT, INT, Function, Processor, Register, any_lane, select
+from jigo.compiler.builder import (
+    BOOL,
+    FLOAT,
+    INT,
+    IRFunction,
+    Processor,
+    Register,
+    any_lane,
+    select,
+)
 from jigo.compiler.expressions import (
     LINE,
     Axis,
     Buffer,
+    ConstantBuffer,
     Expr,
     Index,
     Result,
     Scope,
-    Table,
     postorder,
 )
 from jigo.compiler.operations import IDENTITIES, OPERATIONS
@@ -44,7 +53,7 @@ class Slot(Buffer):
     """Room among a kernel's data for an array that arrives after compiling."""
 
 
-class Layout:
+class MemoryLayout:
     """The memory of one kernel. All known data go into one array, so the code holds none."""
 
     def __init__(self, arguments: Sequence[Buffer]) -> None:
@@ -115,11 +124,13 @@ def operate(op: str, arguments: Sequence[Register]) -> Register:
     return operation.emit(*typed)
 
 
-class Frame:
+class StackFrame:
     """One function being written: the addresses of its buffers and the scalars that it holds."""
 
-    def __init__(self, name: str, layout: Layout, processor: Processor, pointers: int) -> None:
-        self.code = Function(name, pointers, processor)
+    def __init__(
+        self, name: str, layout: MemoryLayout, processor: Processor, pointers: int
+    ) -> None:
+        self.code = IRFunction(name, pointers, processor)
         self.layout = layout
         #: The current value of each loop variable and step number.
         self.counters: dict[Axis | Scope, Register] = {}
@@ -132,7 +143,7 @@ class Frame:
     def pointer(self, buffer: Buffer) -> Register:
         if buffer in self._places:
             return self._places[buffer]
-        if isinstance(buffer, Table):
+        if isinstance(buffer, ConstantBuffer):
             return self.data(buffer.values)
         if isinstance(buffer, Slot):
             return self.code.arguments[4].offset(self.layout.slot(buffer))

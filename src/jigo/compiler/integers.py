@@ -13,22 +13,22 @@ from typing import Any
 import numpy as np
 
 from jigo.compiler.expressions import Expr, node, number, values_of
+from jigo.compiler.primitives import SUMS
 from jigo.compiler.tensors import Known, Tensor, elementwise
 
 EXACT_BELOW = 2**53
-#: Sums, whose partial results can be larger than both their operands and their result.
-_SUMS = {"reduce_sum", "scatter-add", "scatter-sub", "dot_general"}
 #: Primitives whose result can be larger than their operands.
-GROWING = _SUMS | {
+GROWING = SUMS | {
     *("add", "add_any", "sub", "mul", "neg", "abs", "square", "integer_pow", "polynomial"),
-    *("convert_element_type", "reduce_prod", "scatter-mul", "cumsum", "cumprod"),
+    *("convert_element_type", "reduce_prod", "scatter-mul", "cumprod"),
 }
 
 
 def checked_operands(equation: Any, operands: Sequence[Tensor]) -> Sequence[Tensor]:
     """Operands that are small enough for every partial sum to be exact."""
     name = equation.primitive.name
-    if name not in _SUMS:
+    # The result of a cumulative sum has every partial sum in it.
+    if name not in SUMS or name == "cumsum":
         return operands
     limit = EXACT_BELOW / max(operands[-1].size, 1)
     if name == "dot_general":

@@ -20,16 +20,17 @@ import numpy as np
 
 from jigo.compiler import rules  # noqa: F401  (registers the rules)
 from jigo.compiler.builder import Processor, host
+from jigo.compiler.callback import SIGNATURE, Callback
 from jigo.compiler.control_flow import Write
 from jigo.compiler.emit import Emitter
 from jigo.compiler.expressions import TOP, Buffer, Index, compilation
-from jigo.compiler.frame import Layout, aligned_zeros
+from jigo.compiler.frame import MemoryLayout, aligned_zeros
 from jigo.compiler.linker import link
 from jigo.compiler.lowering import Unsupported
 from jigo.compiler.runtime_data import Tape
 from jigo.compiler.schedule import Loop, schedule
 from jigo.compiler.tensors import Shape, in_memory, row_major
-from jigo.compiler.xla import SIGNATURE, Callback, XlaFunction
+from jigo.compiler.xla import XlaFunction
 from jigo.runtime import find_device, float64, require_memory, require_xla
 
 _CALLBACK_COST = 200_000
@@ -100,7 +101,8 @@ class Kernel:
             self.data, self.scratch_size = aligned_zeros(0), 0
         if self.backend == "xla" or self._fallback is not None:
             split = functools.partial(unpack, shapes=shapes)
-            self._call_back(XlaFunction(program, split, device and find_device(device)))
+            self._xla = XlaFunction(program, split, device and find_device(device))
+            self._call_back([])
         self.pointers = (self.address, self.data.ctypes.data)
 
     def with_data(self, arrays: Sequence[np.ndarray]) -> Kernel:
@@ -110,7 +112,7 @@ class Kernel:
         kernel.data[:] = self.data
         self._tape.fill(kernel.data, arrays)
         if self._callback:
-            kernel._call_back(self._callback.function, [array.copy() for array in arrays])
+            kernel._call_back([array.copy() for array in arrays])
         kernel.pointers = (self.address, kernel.data.ctypes.data)
         return kernel
 
@@ -129,7 +131,7 @@ class Kernel:
             for output, start in zip(outputs, _starts(self.output_shapes), strict=False)
             for term in output.terms(row_major(output.shape), Index(start))
         ]
-        layout, block = Layout(buffers), schedule(writes, TOP)
+        layout, block = MemoryLayout(buffers), schedule(writes, TOP)
         functions = Emitter(block, layout, processor).functions
         require_memory(
             layout.scratch_size,
@@ -148,8 +150,8 @@ class Kernel:
             if isinstance(step, Loop) and step.axes
         ]
 
-    def _call_back(self, function: XlaFunction, given: Sequence[np.ndarray] = ()) -> None:
-        self._callback = Callback(function, self.sizes, given)
+    def _call_back(self, given: Sequence[np.ndarray]) -> None:
+        self._callback = Callback(functools.partial(self._xla, given), self.sizes)
         if self.backend == "xla":
             self.address = self._callback.address
         else:

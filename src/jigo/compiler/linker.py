@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import llvmlite.binding as llvm
 
-from jigo.compiler.builder import Function, Processor
+from jigo.compiler.builder import IRFunction, Processor
 
 
 def _new_machine(processor: Processor) -> llvm.TargetMachine:
@@ -60,7 +60,7 @@ class MachineCode:
 _compile = functools.lru_cache(maxsize=32)(MachineCode)
 
 
-def link(functions: Sequence[Function]) -> MachineCode:
+def link(functions: Sequence[IRFunction]) -> MachineCode:
     """Compile `functions` together, or find them compiled already."""
     declarations = {name: text for f in functions for name, text in f.declarations.items()}
     text = "\n".join([*declarations.values(), *map(str, functions)])

@@ -22,7 +22,7 @@ from jigo.compiler.expressions import (
     postorder,
     values_of,
 )
-from jigo.compiler.frame import Frame, as_float, combiner, operate
+from jigo.compiler.frame import StackFrame, as_float, combiner, operate
 from jigo.compiler.operations import IDENTITIES
 from jigo.compiler.schedule import Loop
 
@@ -53,7 +53,7 @@ def nesting(loop: Loop, lanes: int) -> Axes:
     return (*(axis for axis in loop.axes if axis != inner), inner)
 
 
-def emit_scalars(frame: Frame, loop: Loop) -> None:
+def emit_scalars(frame: StackFrame, loop: Loop) -> None:
     """Carry out the writes of a loop that has no axes."""
     for write in loop.writes:
         value = as_float(frame.scalar(write.term.value))
@@ -69,7 +69,7 @@ def _update(buffer: Buffer, pointer: Register, value: Register) -> None:
 class LoopNest:
     """Writes the code for a `Loop` whose axes are nested in `order`."""
 
-    frame: Frame
+    frame: StackFrame
     loop: Loop
     order: Axes
 

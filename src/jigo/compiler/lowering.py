@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -19,17 +19,14 @@ from jax.extend import core
 from jigo.compiler import integers
 from jigo.compiler.algebra import is_relaxed, relaxed_rounding
 from jigo.compiler.expressions import TOP, Scope
+from jigo.compiler.jaxprs import bind, interpret, types_of, unwrap_jaxpr
+from jigo.compiler.primitives import CALLS
 from jigo.compiler.tensors import Known, Shape, Tensor, build
 from jigo.runtime import require_xla, xla_pool
 
 
 class Unsupported(Exception):
     """The program uses something that has no native form. The message names it."""
-
-
-def types_of(atoms: Sequence[Any]) -> list[Any]:
-    """The shape and dtype of each of an equation's inputs or outputs."""
-    return [atom.aval for atom in atoms]
 
 
 @dataclass(frozen=True)
@@ -74,38 +71,23 @@ class _Rule:
 
 
 _RULES: dict[str, _Rule] = {}
-Function = TypeVar("Function", bound=Callable[..., Any])
+F = TypeVar("F", bound=Callable[..., Any])
 
-#: Primitives that only call a jaxpr, and the parameter that holds it.
-CALLS = {
-    "jit": "jaxpr",
-    "closed_call": "call_jaxpr",
-    "eval_jaxpr": "call_jaxpr",
-    "checkpoint": "jaxpr",
-    "remat2": "jaxpr",
-    "custom_jvp_call": "call_jaxpr",
-    "custom_vjp_call": "call_jaxpr",
-}
 #: Parameters that cannot change a float64 result on one processor.
 _HINTS = {"sharding", "out_sharding", "precision", "accuracy", "weak_type", "indices_are_sorted"}
 _TYPES = [np.dtype(name) for name in ("float64", "int64", "int32", "bool")]
 
 
-def rule(*names: str, folds: bool = True) -> Callable[[Function], Function]:
+def rule(*names: str, folds: bool = True) -> Callable[[F], F]:
     """Register `function(context, *operands, **parameters)` for the primitives called `names`."""
 
-    def register(function: Function) -> Function:
+    def register(function: F) -> F:
         signature = inspect.signature(function).parameters.values()
         parameters = frozenset(p.name for p in signature if p.kind is p.KEYWORD_ONLY)
         _RULES.update(dict.fromkeys(names, _Rule(function, parameters, folds)))
         return function
 
     return register
-
-
-def unwrap_jaxpr(program: Any) -> tuple[core.Jaxpr, Sequence[Any]]:
-    """The jaxpr and the constants of a jaxpr that may or may not be closed."""
-    return getattr(program, "jaxpr", program), getattr(program, "consts", ())
 
 
 def read(program: Any, arguments: Sequence[Tensor], scope: Scope = TOP) -> list[Tensor]:
@@ -124,20 +106,15 @@ def walk(
     The backward pass of the `outermost` jaxpr has its rounding relaxed. A derivative further in
     is a part of the function's own value.
     """
-    jaxpr, constants = unwrap_jaxpr(program)
-    tensors: dict[core.Var, Tensor] = dict(zip(jaxpr.constvars, map(Known, constants), strict=True))
-    tensors.update(zip(jaxpr.invars, arguments, strict=True))
-
-    def value(atom: Any) -> Tensor:
-        return Known(np.asarray(atom.val)) if isinstance(atom, core.Literal) else tensors[atom]
-
+    jaxpr = unwrap_jaxpr(program)[0]
     equations = _live(jaxpr)
     backward = _backward_pass(equations, jaxpr.outvars) if outermost else set()
-    for equation in equations:
+
+    def lower(equation: core.JaxprEqn, operands: list[Tensor]) -> Sequence[Tensor]:
         with relaxed_rounding(is_relaxed() or id(equation) in backward):
-            outputs = apply(equation, [value(atom) for atom in equation.invars])
-        tensors.update(zip(equation.outvars, outputs, strict=True))
-    return [value(atom) for atom in jaxpr.outvars]
+            return apply(equation, operands)
+
+    return interpret(program, arguments, lower, Known, equations)
 
 
 def _live(jaxpr: core.Jaxpr) -> list[core.JaxprEqn]:
@@ -185,21 +162,6 @@ def read_equation(
     require_xla()
     with xla_pool, jax.ensure_compile_time_eval():
         return [Known(output) for output in jax.block_until_ready(bind(equation, values))]
-
-
-def nested(equations: Iterable[core.JaxprEqn]) -> Iterator[core.JaxprEqn]:
-    """These equations, and all those inside them."""
-    for equation in equations:
-        yield equation
-        for jaxpr in core.jaxprs_in_params(equation.params):
-            yield from nested(jaxpr.eqns)
-
-
-def bind(equation: core.JaxprEqn, operands: Sequence[Any]) -> list[Any]:
-    """Have JAX apply the primitive of `equation` to other operands."""
-    primitive = equation.primitive
-    result = primitive.bind(*operands, **primitive.get_bind_params(equation.params))
-    return list(result) if primitive.multiple_results else [result]
 
 
 def _follow(found: _Rule, context: Context, operands: Sequence[Tensor]) -> list[Tensor]:

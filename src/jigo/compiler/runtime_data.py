@@ -17,14 +17,13 @@ from jax.extend import core
 
 from jigo.compiler.expressions import LINE, Buffer, Expr, compilation
 from jigo.compiler.frame import Slot
-from jigo.compiler.lowering import CALLS, Unsupported, read_equation, types_of, walk
+from jigo.compiler.jaxprs import types_of
+from jigo.compiler.lowering import Unsupported, read_equation, walk
 from jigo.compiler.operations import OPERATIONS
+from jigo.compiler.primitives import CALLS, STRIDED_VIEWS
 from jigo.compiler.tensors import Coordinates, Known, Shape, Tensor, in_memory, row_major
 from jigo.distributions import ops
 from jigo.runtime import float64
-
-#: These only change coordinates, so the code can read their results from their operands' slots.
-_VIEWS = ("broadcast_in_dim", "slice", "squeeze", "transpose")
 
 
 class _Given(Tensor):
@@ -87,7 +86,7 @@ class Tape:
             x.place if isinstance(x, _Given) else x.array(kind.dtype)
             for x, kind in zip(operands, types_of(equation.invars), strict=True)
         ]
-        view = read_equation(equation, operands)[0] if name in _VIEWS else None
+        view = read_equation(equation, operands)[0] if name in STRIDED_VIEWS else None
         results = [self.given(kind.shape, kind.dtype, view) for kind in types_of(equation.outvars)]
         self._steps.append((_in_numpy(equation), sources, [result.place for result in results]))
         return results

@@ -59,7 +59,7 @@ class Nested:
     """A routine with its bodies. It uses the values and buffers in `needs` from outside."""
 
     routine: Routine
-    bodies: list[Block]
+    bodies: list[CodeBlock]
     needs: list[Expr | Buffer]
 
     def cost(self) -> int:
@@ -70,7 +70,7 @@ class Nested:
 
 
 @dataclass(eq=False)
-class Block:
+class CodeBlock:
     """Steps in the order in which they run, and what they need from outer scopes."""
 
     steps: list[Loop | Nested]
@@ -82,7 +82,7 @@ class Block:
         return self.scalar_cost + sum(step.cost() for step in self.steps)
 
 
-def schedule(goals: Iterable[Write | Buffer | Expr], scope: Scope) -> Block:
+def schedule(goals: Iterable[Write | Buffer | Expr], scope: Scope) -> CodeBlock:
     """Order all the work of `scope` that `goals` depend on."""
     needs: list[Expr | Buffer] = []
     inputs: dict[Any, list[Any]] = {}
@@ -141,7 +141,9 @@ def schedule(goals: Iterable[Write | Buffer | Expr], scope: Scope) -> Block:
             finish(write)
     _share([step for step in steps if isinstance(step, Loop)])
     scalars = (e for e in items if isinstance(e, Expr) and e.scope is scope and not e.axes)
-    return Block(steps, needs, sum(OPERATIONS[e.op].cost for e in scalars if e.op in OPERATIONS))
+    return CodeBlock(
+        steps, needs, sum(OPERATIONS[e.op].cost for e in scalars if e.op in OPERATIONS)
+    )
 
 
 def _nest(routine: Routine) -> Nested:

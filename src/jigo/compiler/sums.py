@@ -11,7 +11,7 @@ import functools
 import math
 
 from jigo.compiler.algebra import accumulate, apply, is_power_of_two, is_relaxed
-from jigo.compiler.expressions import Axes, Expr, Index, Term, intern, load, values_of, volume
+from jigo.compiler.expressions import Axes, Expr, Index, Store, intern, load, values_of, volume
 
 #: As ways to combine terms, these add up that function of each.
 LOGARITHMS = ("log", "log1p")
@@ -72,7 +72,7 @@ def _may_leave(scaled: Expr, mask: Expr) -> bool:
 
 
 def _reduce(value: Expr, axes: Axes, combine: str) -> Expr:
-    term = Term(value, Index(), axes)
+    term = Store(value, Index(), axes)
     return intern((combine, value), lambda: load(accumulate(1, [term], combine), Index()))
 
 

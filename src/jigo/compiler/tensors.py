@@ -23,7 +23,7 @@ from jigo.compiler.expressions import (
     Buffer,
     Expr,
     Index,
-    Term,
+    Store,
     dense,
     load,
     merge,
@@ -103,11 +103,11 @@ class Tensor:
         pairs = zip(self.shape, coordinates[len(coordinates) - len(self.shape) :], strict=True)
         return self.at(tuple(Index() if extent == 1 else index for extent, index in pairs))
 
-    def terms(self, strides: Shape, start: Index | None = None) -> list[Term]:
+    def terms(self, strides: Shape, start: Index | None = None) -> list[Store]:
         """The terms that write this array to memory."""
         axes, base = loop_axes(self.shape), (start or Index(), 1)
         return [
-            Term(self.at(tile), linear([(flat(tile, strides), 1), base]), axes)
+            Store(self.at(tile), linear([(flat(tile, strides), 1), base]), axes)
             for tile in tiles(self.shape)
         ]
 
@@ -216,7 +216,7 @@ def assemble(shape: Sequence[int], pieces: Iterable[Piece], combine: str | None)
     for piece in pieces:
         by_tile[_tile_of(piece.coordinates, axes)].append(piece)
     if not all(index.is_fixed for key in by_tile for index in key):
-        terms = [Term(p.value, flat(p.coordinates, row_major(shape)), p.axes) for p in pieces]
+        terms = [Store(p.value, flat(p.coordinates, row_major(shape)), p.axes) for p in pieces]
         return in_memory(accumulate(math.prod(shape), terms, combine), shape)
 
     loops = loop_axes(shape)
@@ -231,7 +231,7 @@ def assemble(shape: Sequence[int], pieces: Iterable[Piece], combine: str | None)
             elif combine == "add" and not loops:
                 parts.append(total(value, over))
             else:
-                terms.append(Term(value, flat(coordinates, strides), over))
+                terms.append(Store(value, flat(coordinates, strides), over))
         if terms:
             parts.append(load(accumulate(size, terms, combine), layout))
         op = combine or "add"

@@ -20,10 +20,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from jigo.compiler.builder import INT, INT32, POINTER, Function, Register, host, select
+from jigo.compiler.builder import INT, INT32, POINTER, IRFunction, Register, host, select
 from jigo.compiler.control_flow import Write
-from jigo.compiler.expressions import LINE, Axes, Axis, Buffer, Index, Result, Term, load, volume
-from jigo.compiler.frame import POINTERS, SLACK, Frame, as_float, combiner
+from jigo.compiler.expressions import LINE, Axes, Axis, Buffer, Index, Result, Store, load, volume
+from jigo.compiler.frame import POINTERS, SLACK, StackFrame, as_float, combiner
 from jigo.compiler.linker import MachineCode, link
 from jigo.compiler.loops import LoopNest
 from jigo.compiler.schedule import Loop
@@ -59,7 +59,7 @@ def _atomic_store(board: Register, word: int, value: int) -> None:
     board.code.write(f"store atomic i64 {value}, {board.offset(word)} release, align 8")
 
 
-def _pause(code: Function) -> None:
+def _pause(code: IRFunction) -> None:
     code.call("SwitchToThread" if sys.platform == "win32" else "sched_yield", INT32, 1)
 
 
@@ -75,7 +75,7 @@ def _do_chunks(board: Register) -> None:
         _atomic_add(board, _UNFINISHED, -1)
 
 
-def emit_shared(frame: Frame, loop: Loop, order: Axes, serial: int) -> Function:
+def emit_shared(frame: StackFrame, loop: Loop, order: Axes, serial: int) -> IRFunction:
     """Write `loop` as a function of the chunk number, and the code that shares it out."""
     code, count = frame.code, _chunks(loop, order)
     scalars = [expr for expr in loop.expressions() if not expr.axes]
@@ -83,7 +83,7 @@ def emit_shared(frame: Frame, loop: Loop, order: Axes, serial: int) -> Function:
     for position, expr in enumerate(scalars):
         frame.pointer(mailbox).offset(position).store(as_float(frame.scalar(expr)))
 
-    worker = Frame(f"chunk{serial}", frame.layout, code.processor, POINTERS + 1)
+    worker = StackFrame(f"chunk{serial}", frame.layout, code.processor, POINTERS + 1)
     chunk = worker.code.arguments[POINTERS].load(INT)
     for position, expr in enumerate(scalars):
         worker.scalars[expr] = worker.pointer(mailbox).offset(position).load()
@@ -118,7 +118,7 @@ def emit_shared(frame: Frame, loop: Loop, order: Axes, serial: int) -> Function:
     return worker.code
 
 
-def _add_chunks(frame: Frame, buffer: Buffer, partial: Buffer, count: int) -> None:
+def _add_chunks(frame: StackFrame, buffer: Buffer, partial: Buffer, count: int) -> None:
     assert isinstance(buffer, Result)
     target = replace(buffer, combine="add") if buffer.combine in LOGARITHMS else buffer
     frame.place(target, frame.pointer(buffer))
@@ -126,13 +126,13 @@ def _add_chunks(frame: Frame, buffer: Buffer, partial: Buffer, count: int) -> No
     within = ((cell, 1),) if buffer.size > 1 else ()
     value = load(partial, Index(0, ((chunk, partial.size // count), *within)))
     order = (chunk, cell) if within else (chunk,)
-    term = Term(value, Index(0, within), value.axes)
+    term = Store(value, Index(0, within), value.axes)
     LoopNest(frame, Loop(value.axes, [Write(target, term)]), order).emit()
 
 
 @functools.cache
 def _helper() -> MachineCode:
-    code = Function("help", 1, host())
+    code = IRFunction("help", 1, host())
     (board,) = code.arguments
     with code.forever() as end:
         code.leave_unless(_atomic_load(board, _DISMISSED).equals(0), end)

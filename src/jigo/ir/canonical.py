@@ -18,7 +18,7 @@ import jax
 import numpy as np
 from jax.extend import core
 
-from jigo.compiler import unwrap_jaxpr
+from jigo.compiler import numbered
 from jigo.distributions import Distribution
 from jigo.ir.graph import Node, ancestors
 
@@ -50,7 +50,7 @@ def tokens(item: Any, nodes: dict[Node, int] | None = None) -> Tokens:
         yield item.primitive.name
         yield from tokens({key: x for key, x in item.params.items() if key != "name"})
     elif isinstance(item, core.Jaxpr | core.ClosedJaxpr):
-        yield from _jaxpr_tokens(*unwrap_jaxpr(item))
+        yield from tokens(numbered(item))
     elif isinstance(item, Distribution):
         tree: Any
         fields, tree = jax.tree.flatten(item, lambda x: x is not item)
@@ -69,17 +69,6 @@ def tokens(item: Any, nodes: dict[Node, int] | None = None) -> Tokens:
         yield from function_tokens(item.callback_func)
     else:
         yield type(item).__name__
-
-
-def _jaxpr_tokens(jaxpr: core.Jaxpr, constants: Any) -> Tokens:
-    made = [variable for equation in jaxpr.eqns for variable in equation.outvars]
-    places = {variable: k for k, variable in enumerate([*jaxpr.constvars, *jaxpr.invars, *made])}
-
-    def atoms(found: Any) -> list[Any]:
-        return [np.asarray(x.val) if isinstance(x, core.Literal) else places[x] for x in found]
-
-    steps = [(equation, atoms(equation.invars)) for equation in jaxpr.eqns]
-    return tokens([list(constants), steps, atoms(jaxpr.outvars)])
 
 
 def function_tokens(function: Any) -> Tokens:

@@ -11,9 +11,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from jigo.compiler import ELEMENTWISE, bind
+from jigo.compiler import ARG_REDUCTIONS, ELEMENTWISE, JOINS, REDUCTIONS, VIEWS, bind
 from jigo.ir.graph import Node, Step, Value, ancestors, depends, derive, flatten, nodes_in
-from jigo.ir.rowwise import VIEWS
 from jigo.ir.sites import Factor, Parameter, Program, Shape, Site, Variable
 from jigo.runtime import float64
 
@@ -21,10 +20,6 @@ from jigo.runtime import float64
 #: -1. None stands for too many to list.
 Sources = np.ndarray | None
 _MOST_SOURCES = 16
-#: Primitives whose every output element is one element of some operand.
-JOINS = {"concatenate", "stack", "pad", "copy", "copy_p"}
-_REDUCTIONS = {f"reduce_{op}" for op in ("sum", "prod", "max", "min", "and", "or")}
-_REDUCTIONS |= {"argmax", "argmin"}
 
 
 def inputs_of(site: Site) -> list[Any]:
@@ -164,7 +159,7 @@ class Dependence:
         if name == "custom_jvp_call":
             with float64():
                 return self.of(flatten(options["call_jaxpr"], inputs)[node.output])
-        if name in _REDUCTIONS:
+        if name in REDUCTIONS or name in ARG_REDUCTIONS:
             return _reduced(reached[0], options["axes"])
         if name in JOINS:
             return self._moved(step, node, len(inputs))

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from jax.extend import core
 
-from jigo.compiler import bind, eval_constant, postorder, unwrap_jaxpr
+from jigo.compiler import bind, eval_constant, interpret, postorder
 from jigo.runtime import float64
 
 
@@ -98,23 +98,14 @@ def flatten(
 
     Their steps take the `source` of the call, which is the line that the user wrote.
     """
-    jaxpr, constants = unwrap_jaxpr(program)
-    values: dict[Any, Value] = dict(zip(jaxpr.constvars, map(_known, constants), strict=True))
-    values.update(zip(jaxpr.invars, arguments, strict=True))
 
-    def value(atom: Any) -> Value:
-        kind = atom.aval
-        return np.asarray(atom.val, kind.dtype) if isinstance(atom, core.Literal) else values[atom]
-
-    for equation in jaxpr.eqns:
-        inputs = list(map(value, equation.invars))
+    def inline(equation: core.JaxprEqn, inputs: list[Value]) -> list[Value]:
         equation = equation if source is None else equation.replace(source_info=source)
         if equation.primitive.name == "jit":
-            outputs = flatten(equation.params["jaxpr"], inputs, apply, equation.source_info)
-        else:
-            outputs = apply(equation, inputs)
-        values.update(zip(equation.outvars, outputs, strict=True))
-    return list(map(value, jaxpr.outvars))
+            return flatten(equation.params["jaxpr"], inputs, apply, equation.source_info)
+        return apply(equation, inputs)
+
+    return interpret(program, arguments, inline, _known)
 
 
 def _known(constant: Any) -> Any:
@@ -132,7 +123,7 @@ def derive(function: Callable[..., Any], *arguments: Value) -> Value:
 
 def derive_tree(function: Callable[..., Any], *arguments: Any) -> Any:
     """`derive` for pytrees, such as distributions. The function sees known leaves as they are."""
-    nodes = nodes_in(arguments)
+    nodes = list(dict.fromkeys(nodes_in(arguments)))
 
     def of_arrays(*arrays: Any) -> Any:
         given = dict(zip(nodes, arrays, strict=True))

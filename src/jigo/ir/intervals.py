@@ -12,10 +12,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jigo.ir.dependence import JOINS
+from jigo.compiler import ARG_REDUCTIONS, JOINS, VIEWS
 from jigo.ir.graph import Evaluator, Node, Value, derive, nodes_in
 from jigo.ir.initial_values import start_region
-from jigo.ir.rowwise import VIEWS
 from jigo.ir.sites import Parameter, Program
 from jigo.runtime import float64
 
@@ -70,7 +69,7 @@ def interval_of(value: Value, program: Program | None = None) -> tuple[float, fl
         return interval_of(step.inputs[0], program)
     if step.name == "sort":
         return interval_of(step.inputs[value.output], program)
-    if step.name in ("argmax", "argmin"):
+    if step.name in ARG_REDUCTIONS:
         return 0, step.inputs[0].shape[step.equation.params["axes"][0]] - 1
     if step.name in JOINS or step.name == "select_n":
         ends = [interval_of(x, program) for x in step.inputs[step.name == "select_n" :]]

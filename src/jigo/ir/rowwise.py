@@ -19,13 +19,10 @@ import numpy as np
 from jax import lax
 from jax.extend import core
 
-from jigo.compiler import ELEMENTWISE, bind, eval_constant, postorder
+from jigo.compiler import ELEMENTWISE, VIEWS, bind, eval_constant, postorder
 from jigo.ir.graph import Evaluator, Node, Step, Value
 from jigo.ir.sites import Shape
 
-#: Primitives whose every output element is one element of the first operand.
-VIEWS = {"broadcast_in_dim", "reshape", "squeeze", "transpose", "slice", "rev", "gather"}
-VIEWS |= {"dynamic_slice", "split", "unstack", "tile"}
 #: Formulas are followed through this many steps at most, and sums over this many terms.
 _MOST_STEPS, _WIDEST_SUM = 200, 32
 

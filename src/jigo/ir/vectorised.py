@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from jigo.compiler import OPERATIONS
+from jigo.compiler import OPERATIONS, REDUCTIONS, VIEWS
 from jigo.ir.graph import Node, Step, Value, ancestors, flatten
-from jigo.ir.rowwise import VIEWS, moved
+from jigo.ir.rowwise import moved
 
 Rule = Callable[..., np.ndarray]
 Evaluate = Callable[[Mapping[str, np.ndarray]], list[np.ndarray]]
@@ -35,14 +35,6 @@ _ELEMENTWISE: dict[str, Rule] = {name: operation.fold for name, operation in OPE
 }
 #: NumPy and XLA define these differently on integers, or at the poles.
 _FLOATS_ONLY, _LEFT_TO_XLA = ("div", "rem", "pow"), ("round", "digamma")
-_REDUCTIONS: dict[str, Any] = {
-    "reduce_sum": np.sum,
-    "reduce_prod": np.prod,
-    "reduce_max": np.max,
-    "reduce_min": np.min,
-    "reduce_and": np.bitwise_and.reduce,
-    "reduce_or": np.bitwise_or.reduce,
-}
 #: Custom derivatives wrap a function, whose value is all that is needed here.
 _WRAPPERS = ("custom_jvp_call", "custom_vjp_call")
 
@@ -84,8 +76,9 @@ def _rule(node: Node, step: Step) -> Rule | None:
         # Only a scalar has fewer axes than the result.
         shapes = [x.shape or (1,) * node.ndim for x in inputs]
         return lambda *arrays: _full(function(*map(_shaped, arrays, shapes)), node.shape)
-    if name in _REDUCTIONS:
-        return functools.partial(_REDUCTIONS[name], axis=tuple(k + 1 for k in options["axes"]))
+    if name in REDUCTIONS:
+        ufunc: Any = _ELEMENTWISE[REDUCTIONS[name]]
+        return functools.partial(ufunc.reduce, axis=tuple(k + 1 for k in options["axes"]))
     if name in _WRAPPERS:
         return _wrapped(node, step)
     match name:

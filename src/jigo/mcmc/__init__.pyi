@@ -1,4 +1,3 @@
-from .callback import Callback as Callback
 from .chains import Chain as Chain
 from .chains import NamedArrays as NamedArrays
 from .chains import Target as Target

@@ -11,8 +11,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from jigo.compiler import Kernel, helpers
-from jigo.mcmc.callback import Callback
+from jigo.compiler import Kernel, PythonKernel, helpers
 from jigo.mcmc.hamiltonian_loop import NO_START
 from jigo.mcmc.workspace import Workspace
 
@@ -38,8 +37,8 @@ class Target:
         diagonal: whether the metric must be.
     """
 
-    density: Kernel | Callback
-    report: Kernel | Callback
+    density: Kernel | PythonKernel
+    report: Kernel | PythonKernel
     reported: int
     region: np.ndarray
     effects: np.ndarray

@@ -8,9 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jigo.compiler import aligned_zeros
+from jigo.compiler import PythonKernel, aligned_zeros
 from jigo.mcmc import rwm
-from jigo.mcmc.callback import Callback
 from jigo.mcmc.chains import CompiledChain, NamedArrays, Target, first_budget
 from jigo.mcmc.workspace import plan_workspace
 from jigo.runtime import float64
@@ -66,7 +65,7 @@ class RandomWalkChain(CompiledChain):
         yield from {"axes": self.axes, "scatter": self.scatter}.items()
 
     def run(self, budget: int) -> None:
-        is_python = isinstance(self.target.density, Callback)
+        is_python = isinstance(self.target.density, PythonKernel)
         with _user_code() if is_python else contextlib.nullcontext():
             rwm.advance(
                 self.workspace,

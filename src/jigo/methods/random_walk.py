@@ -9,13 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from jigo.compiler import Kernel
+from jigo.compiler import Kernel, PythonKernel
 from jigo.errors import ModelError
 from jigo.gibbs import require_unimodal_priors
 from jigo.mcmc import (
     LARGEST_DENSE,
     RWM_STATS,
-    Callback,
     NamedArrays,
     RandomWalkChain,
     Schedule,
@@ -65,12 +64,12 @@ def _adaptive(config: SampleConfig, warmup: int | None, thin: int, target_accept
         warmup = max(_WARMUP, _WARMUP_PER_AXIS * dimension if dimension <= LARGEST_DENSE else 0)
     function, schedule = config.model.function, Schedule(warmup, thin)
     kernel = (
-        Callback(function.evaluate, size) if isinstance(function, BlackBox) else _value(density)
+        PythonKernel(function.evaluate, size) if isinstance(function, BlackBox) else _value(density)
     )
     target = Target(kernel, density.report, size, density.region, density.effect_coordinates)
     remedy = "Take a longer warmup=, or look for a density that is finite at single points alone."
     # Threads would only queue for the GIL, and a user's function need not be safe for them.
-    threads = not isinstance(kernel, Callback)
+    threads = not isinstance(kernel, PythonKernel)
     return Sampler(
         density.parameters,
         RWM_STATS,

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 from jax.extend import core
 
+from jigo.compiler import REDUCTIONS
 from jigo.data import Frame, Incomplete, guarded
 from jigo.ir import Value
 from jigo.modelling.checks.negative_indices import Watched
@@ -24,7 +25,7 @@ _FUNCTIONS = {
     *(np.median, np.nanmedian, np.quantile, np.nanquantile, np.percentile, np.nanpercentile),
     *(np.amin, np.amax, np.ptp, np.average, np.count_nonzero, np.linalg.norm),
 }
-_PRIMITIVES = "reduce_sum", "reduce_prod", "reduce_min", "reduce_max"
+_PRIMITIVES = REDUCTIONS.keys() - {"reduce_and", "reduce_or"}
 
 
 class ReplayError(Exception):

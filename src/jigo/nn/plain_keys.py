@@ -15,14 +15,12 @@ import numpy as np
 from jax.extend.core import Literal
 from jax.extend.random import define_prng_impl
 
-from jigo.compiler import bind, unwrap_jaxpr
+from jigo.compiler import STATIC_VIEWS, bind, interpret
 from jigo.nn.hashed_keys import mix
 
 _BITS = 26
 _PERIOD = 2**_BITS
 _DRAW, _SPLIT, _SHIFT = range(3)
-#: Primitives that only move keys about.
-_VIEWS = {"broadcast_in_dim", "reshape", "slice", "split", "squeeze", "transpose", "unstack"}
 #: How `jax.random.uniform` makes a number from 1 to 2 out of bits, and what that adds to a draw.
 _FROM_BITS = {"shift_right_logical": 0.0, "or": 0.0, "bitcast_convert_type": 1.0}
 
@@ -83,15 +81,10 @@ def in_doubles(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _evaluate(program: Any, arguments: Sequence[Any], name: str = "") -> list[Any]:
-    jaxpr, constants = unwrap_jaxpr(program)
-    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *arguments], strict=True))
     drawn: set[Any] = set()
 
-    def value(atom: Any) -> Any:
-        return atom.val if isinstance(atom, Literal) else values[atom]
-
-    for equation in jaxpr.eqns:
-        primitive, operands = equation.primitive.name, [value(atom) for atom in equation.invars]
+    def apply(equation: Any, operands: list[Any]) -> list[Any]:
+        primitive = equation.primitive.name
         variables = [atom for atom in equation.invars if not isinstance(atom, Literal)]
         if drawn.intersection(variables):
             if primitive not in _FROM_BITS:
@@ -110,8 +103,9 @@ def _evaluate(program: Any, arguments: Sequence[Any], name: str = "") -> list[An
             outputs = _of_keys(equation, operands)
         else:
             outputs = bind(equation, operands)
-        values.update(zip(equation.outvars, outputs, strict=True))
-    return [value(atom) for atom in jaxpr.outvars]
+        return outputs
+
+    return interpret(program, arguments, apply, lambda constant: constant)
 
 
 def _of_keys(equation: Any, operands: list[Any]) -> list[Any]:
@@ -123,7 +117,7 @@ def _of_keys(equation: Any, operands: list[Any]) -> list[Any]:
     if primitive == "random_split":
         shifts = 2 * _table(_SHIFT, parameters["shape"]) / _PERIOD
         return [_fraction(_products(operands[0], _SPLIT, parameters["shape"]) + shifts)]
-    if primitive in _VIEWS:
+    if primitive in STATIC_VIEWS:
         return bind(equation, operands)
     raise NotImplementedError(f"`{primitive}` of a key")
 

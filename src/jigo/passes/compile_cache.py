@@ -23,7 +23,7 @@ import jax
 import numpy as np
 from jax.extend import core
 
-from jigo.compiler import LOG10_E, Kernel, trace, unwrap_jaxpr
+from jigo.compiler import LOG10_E, Kernel, numbered, trace, unwrap_jaxpr
 from jigo.distributions import Distribution
 from jigo.ir import Node, Observation, Program, Shape, Variable, ancestors
 
@@ -144,7 +144,9 @@ def _form(item: Any) -> tuple[Any, ...]:
     if isinstance(item, core.JaxprEqn):
         return item.primitive, *((name, _form(x)) for name, x in item.params.items())
     if isinstance(item, core.Jaxpr | core.ClosedJaxpr):
-        return _form_of_program(*unwrap_jaxpr(item))
+        jaxpr = unwrap_jaxpr(item)[0]
+        atoms = [*jaxpr.invars, *(x for step in jaxpr.eqns for x in step.invars), *jaxpr.outvars]
+        return _form(numbered(item)), *(atom.aval for atom in atoms)
     if isinstance(item, tuple | list):
         return type(item), *map(_form, item)
     if isinstance(item, np.ndarray | np.generic | jax.Array | float):
@@ -153,20 +155,6 @@ def _form(item: Any) -> tuple[Any, ...]:
             raise _NotShared
         return array.dtype, array.shape, array.tobytes()
     return type(item), item
-
-
-def _form_of_program(jaxpr: core.Jaxpr, constants: Sequence[Any]) -> tuple[Any, ...]:
-    made = [variable for equation in jaxpr.eqns for variable in equation.outvars]
-    places = {variable: k for k, variable in enumerate([*jaxpr.constvars, *jaxpr.invars, *made])}
-
-    def atoms(atoms: Sequence[Any]) -> Hashable:
-        return tuple(
-            (atom.aval, _form(atom.val) if isinstance(atom, core.Literal) else places[atom])
-            for atom in atoms
-        )
-
-    steps = tuple((_form(equation), atoms(equation.invars)) for equation in jaxpr.eqns)
-    return _form(list(constants)), atoms(jaxpr.invars), steps, atoms(jaxpr.outvars)
 
 
 @functools.lru_cache(MOST_KERNELS)

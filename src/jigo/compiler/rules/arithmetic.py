@@ -29,13 +29,6 @@ _FORMULAS: dict[str, Callable[..., Expr]] = {
     "fmuladd": lambda a, b, c: apply("add", c, apply("mul", a, b)),
     "clamp": lambda low, x, high: apply("min", apply("max", x, low), high),
 }
-#: The primitives whose every output element depends on the same element of each operand.
-ELEMENTWISE = frozenset(_FORMULAS) | {
-    "integer_pow",
-    "polynomial",
-    "select_n",
-    "convert_element_type",
-}
 
 
 @rule(*_FORMULAS)

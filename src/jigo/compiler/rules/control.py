@@ -12,7 +12,8 @@ from typing import Any
 
 from jigo.compiler.algebra import apply, hoisted, linear
 from jigo.compiler.control_flow import Branch, Carry, Repeat, Write
-from jigo.compiler.expressions import Buffer, Expr, Index, Result, Scope, Term, dense, load, node
+from jigo.compiler.expressions import Buffer, Expr, Index, Result, Scope, Store, dense, load, node
+from jigo.compiler.jaxprs import scan_layout
 from jigo.compiler.lowering import Context, Unsupported, read, rule
 from jigo.compiler.tensors import (
     SHORT,
@@ -40,10 +41,10 @@ def _buffers(shape: Shape, scope: Scope, routine: Any = None) -> list[Buffer]:
     return [Buffer(dense(loop_axes(shape))[1], scope, routine) for _ in tiles(shape)]
 
 
-def _tile_terms(tensor: Tensor, scope: Scope) -> list[Term]:
+def _tile_terms(tensor: Tensor, scope: Scope) -> list[Store]:
     axes = loop_axes(tensor.shape)
     values = (hoisted(tensor.at(tile), axes, scope) for tile in tiles(tensor.shape))
-    return [Term(value, dense(axes)[0], axes) for value in values]
+    return [Store(value, dense(axes)[0], axes) for value in values]
 
 
 class _Loop:
@@ -84,14 +85,6 @@ class _Loop:
         start = linear([(Index.along(self.scope), strides[0])])
         self.routine.writes += [Write(buffer, term) for term in value.terms(strides[1:], start)]
         return in_memory(buffer, (length, *value.shape), strides)
-
-
-def scan_layout(parameters: Any) -> tuple[int, int]:
-    """How many of a scan's operands are constants, and how many are carried."""
-    if "num_consts" in parameters:
-        return parameters["num_consts"], parameters["num_carry"]
-    constants, carried, _ = parameters["ft_in"].unpack()
-    return len(constants), len(carried)
 
 
 @rule("scan", folds=False)

@@ -15,7 +15,7 @@ from jax import lax
 
 from jigo.compiler.algebra import apply, relaxed_rounding
 from jigo.compiler.control_flow import Call
-from jigo.compiler.expressions import Buffer, Expr, Index, Table, number
+from jigo.compiler.expressions import Buffer, ConstantBuffer, Expr, Index, number
 from jigo.compiler.lowering import Context, Unsupported, read, rule
 from jigo.compiler.rules.views import reshaped, transposed
 from jigo.compiler.tensors import (
@@ -120,7 +120,7 @@ def _memory(x: Tensor) -> tuple[Buffer, int]:
     buffer, start = x.memory
     if buffer.size < x.size:
         # A table of equal values keeps only one of them.
-        return Table(x.size, values=x.array(np.float64).flatten()), 0
+        return ConstantBuffer(x.size, values=x.array(np.float64).flatten()), 0
     return buffer, start
 
 

@@ -11,32 +11,27 @@ from jax import lax
 
 from jigo.compiler.algebra import apply
 from jigo.compiler.lowering import Context, Unsupported, rule
+from jigo.compiler.primitives import ARG_REDUCTIONS, REDUCTIONS
 from jigo.compiler.tensors import Coordinates, Known, Tensor, assemble, elementwise, pieces
 
-_REDUCTIONS = {
-    "reduce_sum": "add",
-    "reduce_prod": "mul",
-    "reduce_max": "max",
-    "reduce_min": "min",
-    "reduce_and": "mul",
-    "reduce_or": "add",
-}
+#: Truth values are 0 and 1, so they accumulate by arithmetic.
+_LOGICAL = {"and": "mul", "or": "add"}
 
 
-@rule(*_REDUCTIONS)
+@rule(*REDUCTIONS)
 def _reduce(context: Context, x: Tensor, *, axes: Sequence[int]) -> Tensor:
     def kept(at: Coordinates) -> Coordinates:
         return tuple(index for k, index in enumerate(at) if k not in axes)
 
     name = context.equation.primitive.name
-    if context.kind == "i" and name in ("reduce_and", "reduce_or"):
+    if context.kind == "i" and REDUCTIONS[name] in _LOGICAL:
         raise Unsupported(f"`{name}` on integers has no native form")
-    combine = _REDUCTIONS[name]
+    combine = _LOGICAL.get(REDUCTIONS[name], REDUCTIONS[name])
     result = assemble(context.shape, pieces(x.shape, x.at, kept), combine)
     return elementwise(lambda v: apply("gt", v, 0), result) if context.kind == "b" else result
 
 
-@rule("argmax", "argmin")
+@rule(*ARG_REDUCTIONS)
 def _arg_extreme(
     context: Context, x: Tensor, *, axes: Sequence[int], index_dtype: Any
 ) -> list[Tensor]:
