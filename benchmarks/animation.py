@@ -18,17 +18,17 @@ from jigo.plots import theme
 def with_func_animation(animation, path):
     scene = animation.scene
     figure = theme.figure(*scene.size, dpi=animation.dpi, layout="none")
-    view, axes, texts, actors = None, [], [], []
+    view, axes, texts, artists = None, [], [], []
 
     def draw(frame):
-        nonlocal view, axes, texts, actors
-        for actor in actors:
-            actor.remove()
+        nonlocal view, axes, texts, artists
+        for artist in artists:
+            artist.remove()
         if scene.views[frame] != view:
             view = scene.views[frame]
             figure.clear()
-            axes, texts = scene.stage(figure, view)
-        actors = scene.actors(axes, frame)
+            axes, texts = scene.setup(figure, view)
+        artists = scene.artists(axes, frame)
         for text, caption in zip(texts, scene.captions[frame], strict=True):
             text.set_text(caption)
 

@@ -37,7 +37,7 @@ LAYERS = [
     ["distributions"],
     ["data"],
     ["runtime"],
-    ["errors", "lazy", "_typing"],
+    ["errors", "wording", "lazy", "_typing"],
 ]
 DEPTH = {package: depth for depth, layer in enumerate(LAYERS) for package in layer}
 #: The modules that other packages may use, of packages whose `__init__` lists the public names.

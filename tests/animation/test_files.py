@@ -10,7 +10,7 @@ import pytest
 from PIL import Image, ImageSequence
 
 import jigo as jg
-from jigo.animation.film import Palette, render
+from jigo.animation.frames import Palette, render
 
 HOSTILE = '</script><script>window.hacked=1</script><img src=x onerror="hacked=1">$\\x$ & 日本語'
 

@@ -8,8 +8,8 @@ from PIL import Image
 from scipy import stats
 
 import jigo as jg
+from jigo.diagnostics.density import hdr_levels
 from jigo.mixture import GaussianMixture, PoissonMixture
-from jigo.plots.smoothing import levels
 
 rng = np.random.default_rng(0)
 X = rng.normal(np.array([[0, 0, 0], [6, 4, 1]])[rng.integers(2, size=200)])
@@ -68,7 +68,9 @@ def test_a_walk_shows_its_draws_over_the_models_density(tmp_path):
     density = LAW.pdf(np.stack(np.meshgrid(target.x, target.y), axis=-1))
     assert_allclose(target.cells / target.cells.max(), density / density.max())
     # A normal's contour that holds p lies at 1 - p of its peak.
-    assert_allclose(levels(target.cells, (0.8, 0.5)) / target.cells.max(), [0.2, 0.5], atol=0.02)
+    assert_allclose(
+        hdr_levels(target.cells, (0.8, 0.5)) / target.cells.max(), [0.2, 0.5], atol=0.02
+    )
     past, divergent, *trails = film.still([10]).axes[0].lines
     assert_array_equal(past.get_xydata(), DRAWS[:, :10].reshape(-1, 2))
     assert_array_equal(divergent.get_xydata(), DRAWS[:, 7])

@@ -8,12 +8,12 @@ from scipy import ndimage, stats
 
 import jigo as jg
 from jigo import conjugate
-from jigo.animation.band import Band
-from jigo.animation.curves import Curves
-from jigo.animation.film import render
-from jigo.animation.learning import thin
-from jigo.animation.regions import Ellipses, MeanAndPrecision
-from jigo.animation.triangle import Triangle
+from jigo.animation.dispatch import thin
+from jigo.animation.frames import render
+from jigo.animation.scenes.contours import BivariateStudentScene, NormalGammaScene
+from jigo.animation.scenes.density import DensityScene
+from jigo.animation.scenes.regression import RegressionScene
+from jigo.animation.scenes.simplex import SimplexScene
 from jigo.plots import theme
 
 rng = np.random.default_rng(0)
@@ -23,28 +23,33 @@ Y = 1 + 2 * X[:, 0] + rng.normal(size=300)
 LINE = conjugate.LinearRegression([0, 0], 1, 2, 2, intercept=True)
 
 CASES = {
-    "U-shaped beta": (Curves, conjugate.BetaBernoulli(0.01, 0.01), FLIPS, 0.3),
-    "arms": (Curves, conjugate.BetaBernoulli(), FLIPS.reshape(-1, 3), [0.3, 0.3, 0.9]),
-    "vague gamma": (Curves, conjugate.GammaPoisson(1e-6, 1e-6), COUNTS, 4),
-    "waits": (Curves, conjugate.GammaExponential(1, 1), np.abs(Y), None),
-    "huge mean": (Curves, conjugate.NormalKnownVariance(0, 1e20, 1), Y + 1e9, 1e9),
-    "two categories": (Curves, conjugate.DirichletCategorical([1, 1]), FLIPS, [0.7, 0.3]),
-    "five categories": (Curves, conjugate.DirichletCategorical([0.5] * 5), LABELS, None),
-    "flat triangle": (Triangle, conjugate.DirichletCategorical([1] * 3), LABELS, [1 / 3] * 3),
-    "sparse triangle": (Triangle, conjugate.DirichletCategorical([1e-3] * 3), 0 * LABELS, None),
-    "normal": (MeanAndPrecision, conjugate.NormalGamma(0, 1, 1, 1), Y, (1, 0.2)),
-    "vague normal": (MeanAndPrecision, conjugate.NormalGamma(0, 1e-3, 1e-3, 1e-3), Y, None),
-    "plane": (Ellipses, conjugate.NormalWishart([0, 0], 1, 1.01, 1), X[:, :2], [0, 0]),
-    "space": (Curves, conjugate.NormalWishart([0, 0, 0], 1, 4, 1), X, None),
-    "line": (Band, LINE, (X[:, 0], Y), [1, 2]),
+    "U-shaped beta": (DensityScene, conjugate.BetaBernoulli(0.01, 0.01), FLIPS, 0.3),
+    "arms": (DensityScene, conjugate.BetaBernoulli(), FLIPS.reshape(-1, 3), [0.3, 0.3, 0.9]),
+    "vague gamma": (DensityScene, conjugate.GammaPoisson(1e-6, 1e-6), COUNTS, 4),
+    "waits": (DensityScene, conjugate.GammaExponential(1, 1), np.abs(Y), None),
+    "huge mean": (DensityScene, conjugate.NormalKnownVariance(0, 1e20, 1), Y + 1e9, 1e9),
+    "two categories": (DensityScene, conjugate.DirichletCategorical([1, 1]), FLIPS, [0.7, 0.3]),
+    "five categories": (DensityScene, conjugate.DirichletCategorical([0.5] * 5), LABELS, None),
+    "flat triangle": (SimplexScene, conjugate.DirichletCategorical([1] * 3), LABELS, [1 / 3] * 3),
+    "sparse triangle": (SimplexScene, conjugate.DirichletCategorical([1e-3] * 3), 0 * LABELS, None),
+    "normal": (NormalGammaScene, conjugate.NormalGamma(0, 1, 1, 1), Y, (1, 0.2)),
+    "vague normal": (NormalGammaScene, conjugate.NormalGamma(0, 1e-3, 1e-3, 1e-3), Y, None),
+    "plane": (BivariateStudentScene, conjugate.NormalWishart([0, 0], 1, 1.01, 1), X[:, :2], [0, 0]),
+    "space": (DensityScene, conjugate.NormalWishart([0, 0, 0], 1, 4, 1), X, None),
+    "line": (RegressionScene, LINE, (X[:, 0], Y), [1, 2]),
     "vague line": (
-        Band,
+        RegressionScene,
         conjugate.LinearRegression([0, 0], 1e-6, 1e-3, 1e-3),
         (np.c_[X[:, 0], np.ones(300)], Y),
         None,
     ),
-    "two predictors": (Ellipses, conjugate.LinearRegression([0, 0], 1, 2, 2), (X[:, :2], Y), None),
-    "no rows": (Ellipses, LINE, ([], []), None),
+    "two predictors": (
+        BivariateStudentScene,
+        conjugate.LinearRegression([0, 0], 1, 2, 2),
+        (X[:, :2], Y),
+        None,
+    ),
+    "no rows": (BivariateStudentScene, LINE, ([], []), None),
 }
 
 
@@ -75,10 +80,10 @@ def test_captions_and_curve_are_the_posterior():
         "a = 7,  b = 18",
         f"90% interval:  {low:.2f} to {high:.2f}",
     )
-    axes = scene.backdrop(theme.figure(*scene.size), scene.views[2])
+    axes = scene.background(theme.figure(*scene.size), scene.views[2])
     x, y = axes[0].lines[0].get_data()
     assert_allclose(y, stats.beta.pdf(x, 2, 3))
-    shade, curve = scene.actors(axes, 2)
+    shade, curve = scene.artists(axes, 2)
     assert_allclose(curve.get_ydata(), stats.beta.pdf(curve.get_xdata(), 7, 18))
     assert_allclose([shade.get_xy()[:, 0].min(), shade.get_xy()[:, 0].max()], [low, high])
 
@@ -87,7 +92,7 @@ def test_axes_stay_readable_as_the_posterior_narrows():
     prior, data = conjugate.BetaBernoulli(0.5, 0.5), np.random.default_rng(0).random(10**6) < 0.02
     animation = jg.animate(prior, data)
     scene, states = animation.scene, prior.history(data, steps=animation.steps)
-    views = [scene.backdrop(theme.figure(5, 3), view)[0] for view in range(scene.views[-1] + 1)]
+    views = [scene.background(theme.figure(5, 3), view)[0] for view in range(scene.views[-1] + 1)]
     assert len(views) < 15
     for view, low, high in zip(scene.views, *states.interval(), strict=True):
         left, right = views[view].get_xlim()
@@ -111,10 +116,14 @@ def test_axes_stay_readable_as_the_posterior_narrows():
 def test_contours_hold_their_probability(prior):
     scene, count = jg.animate(prior, []).scene, 4000
     draws = prior.posterior.sample(count, seed=0)
-    if isinstance(scene, Triangle):
+    if isinstance(scene, SimplexScene):
         points = scene.place(draws.T).T
     else:
-        points = draws["mean"] if isinstance(scene, Ellipses) else np.c_[tuple(draws.values())]
+        points = (
+            draws["mean"]
+            if isinstance(scene, BivariateStudentScene)
+            else np.c_[tuple(draws.values())]
+        )
     masses = (0.95, 0.6)
     for mass, path in zip(masses, scene.contours(1, masses), strict=True):
         starts = np.flatnonzero(path.codes == path.MOVETO)[1:]
@@ -127,8 +136,8 @@ def test_the_band_is_the_credible_interval_of_the_line():
     scene = jg.animate(LINE, (X[:20, 0], Y[:20])).scene
     line = LINE.update(X[:20, 0], Y[:20]).predict(scene.x, noise=False)
     assert_allclose(scene.band[-1], stats.t.interval(0.95, line.df, line.loc, line.scale))
-    axes = scene.backdrop(theme.figure(*scene.size), 0)
-    assert_allclose(scene.actors(axes, 7)[0].get_ydata(), Y[:7])
+    axes = scene.background(theme.figure(*scene.size), 0)
+    assert_allclose(scene.artists(axes, 7)[0].get_ydata(), Y[:7])
 
 
 @pytest.mark.parametrize("frames", [2, 3, 10, 100])

@@ -16,7 +16,7 @@ from PIL import Image
 from scipy import stats
 
 import jigo as jg
-from jigo.cli import app, forecast
+from jigo.cli import app, predictions
 from jigo.cli.priors import read_priors
 from jigo.errors import visible
 from tests.modelling.helpers import line, posterior_at, refused
@@ -103,7 +103,7 @@ def test_hostile_labels_stay_text(jigo, fitted):
 
 
 def test_predictions_are_those_of_the_draws(jigo, fitted, monkeypatch):
-    monkeypatch.setattr(forecast, "_MOST_VALUES", 8000)
+    monkeypatch.setattr(predictions, "_MOST_VALUES", 8000)
     Path("new.csv").write_text("id,x,g\na,1,007\nb,0,7\nc,1,007\nd,-1,8\n")
     result, post = jigo("predict fit.nc new.csv --prob 0.8"), jg.load("fit.nc")
     table = parsed(result.stdout)

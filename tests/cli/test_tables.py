@@ -10,25 +10,26 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jigo import ModelError
-from jigo.cli.cells import Use, read_columns, require_no_totals
-from jigo.cli.tables import Dialect, read_table
-from jigo.cli.uses import uses_in
+from jigo.cli.options import Dialect
+from jigo.cli.tables.columns import ColumnRole, read_columns, require_no_totals
+from jigo.cli.tables.reader import read_table
+from jigo.cli.tables.roles import column_roles
 from tests.modelling.helpers import refused
 
 CLEAN = "y,x,g\n1.5,2000,NA\n-0.25,31000,007\n3,4,None\n"
 EXPECTED = {"y": [1.5, -0.25, 3], "x": [2000, 31000, 4], "g": ["NA", "007", "None"]}
-USES = {"y": Use.NUMBERS, "x": Use.EITHER, "g": Use.LABELS}
+USES = {"y": ColumnRole.NUMBERS, "x": ColumnRole.EITHER, "g": ColumnRole.LABELS}
 SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")
 
 
 @pytest.fixture
 def read(tmp_path):
-    def columns(content, uses=USES, name="table.csv", **options):
+    def columns(content, roles=USES, name="table.csv", **options):
         path = tmp_path / name
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-        table = read_table(path, list(uses), Dialect(**options))
-        found = read_columns(table, uses)
-        require_no_totals(table, found, uses)
+        table = read_table(path, list(roles), Dialect(**options))
+        found = read_columns(table, roles)
+        require_no_totals(table, found, roles)
         return found.to_dict("list")
 
     return columns
@@ -111,22 +112,22 @@ def test_no_setting_of_the_process_changes(read):
 def test_a_decimal_mark_is_read_where_the_cells_show_it(read, cells, expected):
     text = "a;b\n" + "".join(f"{cell};b{k}\n" for k, cell in enumerate(cells.split(";")))
     if expected:
-        assert read(text, {"a": Use.EITHER})["a"] == expected
+        assert read(text, {"a": ColumnRole.EITHER})["a"] == expected
     else:
         with refused("line", "--decimal"):
-            read(text, {"a": Use.EITHER})
+            read(text, {"a": ColumnRole.EITHER})
 
 
 def test_one_column_with_decimal_commas_or_row_names(read):
-    assert read("y\n1,5\n2,25\n", {"y": Use.NUMBERS}) == {"y": [1.5, 2.25]}
-    assert read('"y"\n"1",5\n"2",25\n', {"y": Use.NUMBERS}) == {"y": [5, 25]}
+    assert read("y\n1,5\n2,25\n", {"y": ColumnRole.NUMBERS}) == {"y": [1.5, 2.25]}
+    assert read('"y"\n"1",5\n"2",25\n', {"y": ColumnRole.NUMBERS}) == {"y": [5, 25]}
 
 
 def test_an_exact_name_comes_before_one_in_another_case(read):
-    uses = {"x": Use.NUMBERS, "X": Use.NUMBERS}
-    assert read("X,x\n1,2\n", uses) == {"x": [2], "X": [1]}
+    roles = {"x": ColumnRole.NUMBERS, "X": ColumnRole.NUMBERS}
+    assert read("X,x\n1,2\n", roles) == {"x": [2], "X": [1]}
     with refused("matches both"):
-        read("X,y\n1,2\n", uses)
+        read("X,y\n1,2\n", roles)
 
 
 CELLS = st.text(st.sampled_from([*'ab1,;\t| "\né']), max_size=4)
@@ -170,7 +171,7 @@ def test_totals_are_known_by_their_numbers(read):
         with refused(f"line {line} holds the totals of 'y', 'x'"):
             read(rows + foot)
     assert len(read(rows + "18,2,a")["y"]) == 7
-    assert len(read("y\n0\n0\n1\n0\n0\n1\n", {"y": Use.NUMBERS})["y"]) == 6
+    assert len(read("y\n0\n0\n1\n0\n0\n1\n", {"y": ColumnRole.NUMBERS})["y"]) == 6
 
 
 def test_a_cell_that_looks_like_two_rows_is_read_with_a_warning(read, capsys):
@@ -190,11 +191,14 @@ def test_parquet(read):
 
 
 def test_japanese_headers(read):
-    text, uses = "売上\u3000高, 店 名\n1,大阪\n2,神戸\n", uses_in("`売上 高` ~ `店 名`", "gaussian")
+    text, roles = (
+        "売上\u3000高, 店 名\n1,大阪\n2,神戸\n",
+        column_roles("`売上 高` ~ `店 名`", "gaussian"),
+    )
     expected = {"売上 高": [1, 2], "店 名": ["大阪", "神戸"]}
-    assert read(text, uses) == read(text.encode("cp932"), uses, encoding="cp932") == expected
+    assert read(text, roles) == read(text.encode("cp932"), roles, encoding="cp932") == expected
     with refused("not utf-8", "--encoding"):
-        read(text.encode("cp932"), uses)
+        read(text.encode("cp932"), roles)
 
 
 REFUSED = {
@@ -261,20 +265,20 @@ def test_bad_options(read, options):
 @pytest.mark.parametrize(
     ("cells", "use", "expected"),
     [
-        ("10 2 2", Use.LABELS, [10, 2, 2]),
-        ("1.1 1.10", Use.LABELS, ["1.1", "1.10"]),
-        ("1e3 7", Use.LABELS, ["1e3", "7"]),
-        ("9007199254740993 1", Use.LABELS, ["9007199254740993", "1"]),
-        ("10 2", Use.TEXT, ["10", "2"]),
-        ("1.50 new", Use.CODES, ["1.5", "new"]),
-        ("NA DE", Use.EITHER, ["NA", "DE"]),
-        ("TRUE false", Use.EITHER, [True, False]),
-        ("1 NA -99 +.5", Use.EITHER, [1, np.nan, np.nan, 0.5]),
-        ("007 0.1", Use.NUMBERS, [7, 0.1]),
+        ("10 2 2", ColumnRole.LABELS, [10, 2, 2]),
+        ("1.1 1.10", ColumnRole.LABELS, ["1.1", "1.10"]),
+        ("1e3 7", ColumnRole.LABELS, ["1e3", "7"]),
+        ("9007199254740993 1", ColumnRole.LABELS, ["9007199254740993", "1"]),
+        ("10 2", ColumnRole.TEXT, ["10", "2"]),
+        ("1.50 new", ColumnRole.CODES, ["1.5", "new"]),
+        ("NA DE", ColumnRole.EITHER, ["NA", "DE"]),
+        ("TRUE false", ColumnRole.EITHER, [True, False]),
+        ("1 NA -99 +.5", ColumnRole.EITHER, [1, np.nan, np.nan, 0.5]),
+        ("007 0.1", ColumnRole.NUMBERS, [7, 0.1]),
     ],
 )
-def test_numbers_and_labels(read, cells, use, expected):
-    found = read("\n".join(["a", *cells.split()]), {"a": use}, missing=["-99"])["a"]
+def test_numbers_and_labels(read, cells, role, expected):
+    found = read("\n".join(["a", *cells.split()]), {"a": role}, missing=["-99"])["a"]
     np.testing.assert_equal(found, expected)
 
 
@@ -287,11 +291,16 @@ def test_what_is_left_out_or_doubtful_is_told(read, capsys):
 
 
 def test_the_formula_says_how_each_column_is_read():
-    uses = uses_in(
+    roles = column_roles(
         "y | trials(n) ~ a + log(b) + C(c) + C(g, ref='1.20') + I(d == '1') + (e | f:a)", "binomial"
     )
-    found = {use: "".join(sorted(x for x in uses if uses[x] is use)) for use in uses.values()}
-    assert found == {Use.NUMBERS: "bny", Use.EITHER: "ae", Use.LABELS: "cf", Use.TEXT: "dg"}
+    found = {role: "".join(sorted(x for x in roles if roles[x] is role)) for role in roles.values()}
+    assert found == {
+        ColumnRole.NUMBERS: "bny",
+        ColumnRole.EITHER: "ae",
+        ColumnRole.LABELS: "cf",
+        ColumnRole.TEXT: "dg",
+    }
 
 
 PIECES = st.sampled_from([*',,,;\n\n\r"  .-e10\t\\é\ufeff', "NA", "y", "1e999", "1,2,a\n"])

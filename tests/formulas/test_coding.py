@@ -7,10 +7,10 @@ import pandas as pd
 import pytest
 
 import jigo as jg
-from jigo.formulas.columns import read_table
-from jigo.formulas.design import Design
+from jigo.formulas.columns import model_frame
+from jigo.formulas.design import DesignMatrix
 from jigo.formulas.factors import Factors
-from jigo.formulas.parse import parse
+from jigo.formulas.parser import parse
 
 CELLS = itertools.product("pqr", ["hi", "lo"], "uv", "AB")
 TABLE = pd.DataFrame(list(CELLS) * 12, columns=list("abcd"))
@@ -19,9 +19,9 @@ TABLE[["x", "z", "y"]] = np.random.default_rng(0).normal(3, 1, (len(TABLE), 3))
 
 def design_of(right, table=TABLE):
     formula = parse(f"y ~ {right}")
-    table = read_table(table, formula.columns)
+    table = model_frame(table, formula.columns)
     factors, implied = Factors(table), () in formula.terms
-    design = Design(formula.terms, factors, 1000, implied=implied, complete_bases=True)
+    design = DesignMatrix(formula.terms, factors, 1000, implied=implied, complete_bases=True)
     return design, np.c_[
         np.ones((table.rows, int(implied))), design.matrix(table.columns, table.rows)
     ]

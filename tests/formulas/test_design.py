@@ -9,10 +9,10 @@ import pytest
 import jigo as jg
 from jigo import storage
 from jigo.formulas import from_recipe
-from jigo.formulas.columns import read_table
-from jigo.formulas.design import Design
+from jigo.formulas.columns import model_frame
+from jigo.formulas.design import DesignMatrix
 from jigo.formulas.factors import Factors
-from jigo.formulas.parse import parse
+from jigo.formulas.parser import parse
 from jigo.posterior.summary import labels
 from tests.formulas.tables import simulated
 
@@ -47,8 +47,8 @@ def changed(column, row, value):
 )
 def test_the_design_has_full_rank_and_spans_what_formulaic_does(right):
     formula = parse(f"y ~ {right}")
-    table = read_table(TABLE, formula.columns)
-    ours = Design(formula.terms, Factors(table), 100).matrix(table.columns, table.rows)
+    table = model_frame(TABLE, formula.columns)
+    ours = DesignMatrix(formula.terms, Factors(table), 100).matrix(table.columns, table.rows)
     theirs = formulaic.model_matrix(
         right.replace("df=3", "df=3, constraints='center'"), TABLE
     ).to_numpy(float)

@@ -16,9 +16,9 @@ from scipy import stats
 
 import jigo as jg
 from jigo import plots
+from jigo.diagnostics.density import kde, plot_range
 from jigo.distributions import supports
 from jigo.plots.chains import rank_histograms
-from jigo.plots.smoothing import smooth, span
 
 rng = np.random.default_rng(0)
 LABELS = ["$\\frac{$", "<b>&", "東京", "bell\a"]
@@ -102,14 +102,14 @@ def test_labels_stay_text(name):
 )
 def test_smoothing_is_close_to_the_true_density_and_stays_in_the_support(law):
     values = law.rvs(20_000, random_state=1)
-    x, y, _ = smooth(values, span(values))
+    x, y, _ = kde(values, plot_range(values))
     assert law.support()[0] <= x[0] < x[-1] <= law.support()[1]
     assert np.trapezoid(np.abs(y - law.pdf(x)), x) < 0.05
 
 
 def test_smoothing_keeps_narrow_modes_apart():
     values = rng.normal(rng.choice([-10, 10], 4000), 0.5)
-    x, y, _ = smooth(values, span(values))
+    x, y, _ = kde(values, plot_range(values))
     assert_allclose(np.interp([-10, 0, 10], x, y), [0.4, 0, 0.4], atol=0.05)
 
 

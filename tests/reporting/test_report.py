@@ -9,8 +9,8 @@ from scipy.special import ndtri
 
 import jigo as jg
 from jigo.reporting.charts import ticks
+from jigo.reporting.findings import number
 from jigo.reporting.page import render
-from jigo.reporting.wording import number
 
 MARKUP = "</td><img src=x onerror=alert(1)><script>"
 LABELS = [MARKUP, "$\\frac{a}{b}$", "{{ 7 * 7 }}", "青森県 津軽", "a\x00\x1b\u202eb", "W" * 300]

@@ -64,14 +64,14 @@ FAULTS = {
 @pytest.mark.parametrize("fault", FAULTS, ids=str)
 def test_each_fault_fails_its_own_test(fault):
     tests = exact_tests(np.random.default_rng(0), FAULTS[fault])
-    assert fault in [test[:2] for test in tests if test.chance < 0.01]
+    assert fault in [test[:2] for test in tests if test.p_value < 0.01]
 
 
 @pytest.mark.parametrize(("n", "sort"), [(12, False), (60, True)])
 def test_right_models_fail_no_more_often_than_the_level(n, sort):
     rng = np.random.default_rng(0)
     worst = [exact_tests(rng, lambda r, x, z, g: r.normal(x), n, sort)[0] for _ in range(25)]
-    assert sum(test.chance < 0.05 for test in worst) <= stats.binom.ppf(0.99, 25, 0.05)
+    assert sum(test.p_value < 0.05 for test in worst) <= stats.binom.ppf(0.99, 25, 0.05)
 
 
 @pytest.mark.parametrize(
@@ -152,7 +152,7 @@ def test_conflict_is_the_prior_predictive_test_of_the_estimate(estimate):
     )
     draws = estimate / 2 + special.ndtri((np.arange(2000) + 0.5) / 2000)[None] / np.sqrt(2)
     (found,) = conflicts(given(model, m=draws))
-    score, truth = -special.ndtri(found.chance / 2), abs(estimate) / np.sqrt(2)
+    score, truth = -special.ndtri(found.p_value / 2), abs(estimate) / np.sqrt(2)
     assert 0.85 * truth < score < truth and found.above == (estimate > 0)
     assert ("Priors" in findings(given(model, m=draws))) == (estimate < 0)
 
@@ -160,7 +160,7 @@ def test_conflict_is_the_prior_predictive_test_of_the_estimate(estimate):
 def test_a_vague_prior_on_a_scale_is_no_conflict():
     y = np.random.default_rng(0).normal(0, 0.01, 50)
     model = jg.Model(lambda: jg.observe("y", jg.Normal(0, jg.param("s", jg.HalfNormal(1e4))), y))
-    assert [found.chance for found in conflicts(fitted(model))] == [1]
+    assert [found.p_value for found in conflicts(fitted(model))] == [1]
 
 
 def test_a_row_with_leverage_is_judged_by_a_fit_without_it():
@@ -179,4 +179,4 @@ def test_many_null_effects_under_wide_priors_are_no_pattern():
     x, y = rng.normal(size=(150, 50)), rng.normal(size=150)
     model = jg.Model(lambda: jg.observe("y", jg.Normal(x @ jg.param("b", jg.Flat(), 50), 1), y))
     b = rng.multivariate_normal(np.linalg.lstsq(x, y)[0], np.linalg.inv(x.T @ x), (1, 100))
-    assert residuals(given(model, b=b), model.program.outcomes["y"], rng).tests()[0].chance > 0.05
+    assert residuals(given(model, b=b), model.program.outcomes["y"], rng).tests()[0].p_value > 0.05

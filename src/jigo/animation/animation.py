@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Sequence
 from numbers import Real
 
-from jigo.animation.scene import Scene
+from jigo.animation.scenes.base import Scene
 from jigo.animation.writers import WRITERS, player
 from jigo.errors import ModelError
 from jigo.plots import theme
@@ -17,16 +17,20 @@ _CONTROLS = 48  # Pixels that the player needs below the picture.
 
 
 class Animation:
-    """A process shown at `steps`. `stage` makes the scene for any increasing steps of it."""
+    """A process shown at `steps`. `make_scene` makes the scene for any increasing steps of it."""
 
     def __init__(
-        self, stage: Callable[[Sequence[int]], Scene], steps: Sequence[int], fps: float, dpi: float
+        self,
+        make_scene: Callable[[Sequence[int]], Scene],
+        steps: Sequence[int],
+        fps: float,
+        dpi: float,
     ) -> None:
         for name, value, low, high in (("fps", fps, 0.01, 1000), ("dpi", dpi, 30, 1200)):
             if not isinstance(value, Real) or not low <= float(value) <= high:
                 raise ModelError(f"{name} is {value!r}; expected a number from {low} to {high}.")
-        self._stage, self.steps, self.fps, self.dpi = stage, steps, float(fps), float(dpi)
-        self.scene = stage(steps)
+        self._make_scene, self.steps, self.fps, self.dpi = make_scene, steps, float(fps), float(dpi)
+        self.scene = make_scene(steps)
         # One frame is drawn at a time, and all are kept at about a hundredth of a byte a pixel.
         self._require_memory(7 + len(steps) / 800, f"{len(steps):,} frames", "Lower dpi or frames.")
 
@@ -56,7 +60,7 @@ class Animation:
             steps = sorted({self.steps[(len(self.steps) - 1) * k // 3] for k in range(4)})
         require_count("columns", columns)
         self._require_memory(len(steps), f"{len(steps):,} panels", "Choose fewer steps.")
-        scene = self._stage(steps)
+        scene = self._make_scene(steps)
         count, (width, height) = len(scene.views), scene.size
         rows, columns = math.ceil(count / columns), min(columns, count)
         figure = theme.figure(columns * width, rows * height, dpi=self.dpi, layout="none")

@@ -14,8 +14,8 @@ from typing import BinaryIO
 import numpy as np
 from PIL import GifImagePlugin, Image
 
-from jigo.animation.film import TRANSPARENT, Palette, render
-from jigo.animation.scene import Array, Scene
+from jigo.animation.frames import TRANSPARENT, Palette, render
+from jigo.animation.scenes.base import Array, Scene
 
 # The prior and the final posterior stay on screen this long, in seconds, before a loop goes on.
 _FIRST_PAUSE, _LAST_PAUSE = 0.8, 2.0

@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from jigo.cli import animating, demonstration, fitting, predicting, reviewing
-from jigo.cli.console import command
+from jigo.cli import animate, compare, demo, fit, options, predict, report, summary
+from jigo.cli.output.console import command
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -47,12 +47,12 @@ def main(
 
 
 for function in (
-    fitting.fit,
-    reviewing.summary,
-    predicting.predict,
-    reviewing.compare,
-    reviewing.report,
-    animating.animate,
-    demonstration.demo,
+    fit.fit,
+    summary.summary,
+    predict.predict,
+    compare.compare,
+    report.report,
+    animate.animate,
+    demo.demo,
 ):
-    app.command()(command(function))
+    app.command()(command(options.with_dialect(function)))

@@ -12,11 +12,11 @@ from typing import Any
 
 from jigo import distributions
 from jigo.errors import ModelError
-from jigo.formulas.names import suggestion
+from jigo.wording import suggestion
 
-Makers = Mapping[str, Callable[..., Any]]
+Constructors = Mapping[str, Callable[..., Any]]
 _LONGEST = 10_000
-_FAMILIES: Makers = {
+_FAMILIES: Constructors = {
     name: family
     for name, family in vars(distributions).items()
     if isinstance(family, type)
@@ -41,15 +41,15 @@ def read_priors(options: Iterable[str]) -> dict[str, Any]:
     return priors
 
 
-def read_call(text: str, makers: Makers) -> Any:
-    """One of `makers`, called with numbers, lists of them, or other such calls."""
+def read_call(text: str, constructors: Constructors) -> Any:
+    """One of `constructors`, called with numbers, lists of them, or other such calls."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             tree = ast.parse(text.strip(), mode="eval").body if len(text) <= _LONGEST else None
         if not isinstance(tree, ast.Call):
             raise SyntaxError
-        return _value(tree, makers)
+        return _value(tree, constructors)
     except ModelError as error:
         raise ModelError(f"In --prior {text!r:.100}: {error}") from None
     except (SyntaxError, ValueError, TypeError, OverflowError, RecursionError, MemoryError):
@@ -59,27 +59,27 @@ def read_call(text: str, makers: Makers) -> Any:
         ) from None
 
 
-def _value(node: ast.expr, makers: Makers) -> Any:
+def _value(node: ast.expr, constructors: Constructors) -> Any:
     match node:
         case ast.Constant(int(number) | float(number)):
             return number
         case ast.Name("inf"):
             return math.inf
         case ast.UnaryOp(ast.USub(), operand):
-            return -_value(operand, makers)
+            return -_value(operand, constructors)
         case ast.List(items):
-            return [_value(item, makers) for item in items]
+            return [_value(item, constructors) for item in items]
         case ast.Call(ast.Name(name) | ast.Attribute(ast.Name("jg"), name), given, keywords):
-            if name not in makers:
+            if name not in constructors:
                 raise ModelError(
-                    f"There is no such prior as {name!r:.60}. {suggestion(name, makers)}"
+                    f"There is no such prior as {name!r:.60}. {suggestion(name, constructors)}"
                 )
-            arguments = [_value(item, makers) for item in given]
-            named = {str(item.arg): _value(item.value, makers) for item in keywords}
-            signature = inspect.signature(makers[name])
+            arguments = [_value(item, constructors) for item in given]
+            named = {str(item.arg): _value(item.value, constructors) for item in keywords}
+            signature = inspect.signature(constructors[name])
             try:
                 signature.bind(*arguments, **named)
             except TypeError:
                 raise ModelError(f"Write {name}({', '.join(signature.parameters)}).") from None
-            return makers[name](*arguments, **named)
+            return constructors[name](*arguments, **named)
     raise SyntaxError

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from jigo.criticism.marginal_log_likelihood import label_of
+from jigo.criticism.marginal_log_likelihood import marginalised_label
 from jigo.criticism.outcomes import present_rows, restricted, some_rows, thinned
 from jigo.criticism.pointwise import visit_blocks
 from jigo.criticism.predictive_checks import categories, observed_values, simulate
@@ -37,7 +37,7 @@ class Frequencies(NamedTuple):
     seen: np.ndarray
     trials: np.ndarray
 
-    def by_chance(self) -> tuple[np.ndarray, np.ndarray]:
+    def null_interval(self) -> tuple[np.ndarray, np.ndarray]:
         """The central 95% range of each share."""
         inner = np.clip(self.expected, 1e-12, 1 - 1e-12)
         counts = (np.nan_to_num(special.bdtrik(p, self.trials, inner)) for p in (0.025, 0.975))
@@ -87,8 +87,8 @@ class Calibration:
         spread = np.sqrt(quantiles * (1 - quantiles) / rows)
         uniform = np.random.default_rng(0).multinomial(rows, [1 / _GRID] * _GRID, _SIMULATIONS)
         scores = np.abs(uniform.cumsum(1)[:, :-1] / rows - quantiles[1:-1]) / spread[1:-1]
-        reach = np.quantile(scores.max(1), 0.95) * spread
-        return quantiles, np.r_[0, below, 1] - quantiles, reach
+        half_width = np.quantile(scores.max(1), 0.95) * spread
+        return quantiles, np.r_[0, below, 1] - quantiles, half_width
 
     def reliability(self) -> tuple[Frequencies, np.ndarray]:
         """How often a category occurs in bins of its probability, and where a gap is confirmed.
@@ -120,7 +120,7 @@ def calibrate(
         raise ModelError(
             f"A row of '{site.name}' is a vector, which has no quantiles. Use jg.check instead."
         )
-    if label := label_of(post.model, site):
+    if label := marginalised_label(post.model, site):
         raise ModelError(
             f"The draws of '{label.name}' have seen the very rows that would be left out. State "
             "the model with jg.Mixture, or use jg.check instead."

@@ -17,7 +17,7 @@ from jigo.ir import Observation
 
 
 @dataclass(frozen=True, eq=False)
-class _Side:
+class _KaplanMeier:
     """Censoring from above of `sign` times the values.
 
     Attributes:
@@ -54,19 +54,19 @@ class _Side:
 class Censoring:
     """The limits that an outcome leaves unstated. Its rows are those that are not missing."""
 
-    sides: list[_Side]
+    sides: list[_KaplanMeier]
 
     @classmethod
     def of(cls, site: Observation) -> Self | None:
         """None if the outcome is not censored, or states the limits of every row."""
         distribution, y = site.distribution, np.asarray(site.value)
-        sides: list[_Side] = []
+        sides: list[_KaplanMeier] = []
         present = ~np.isnan(y)
         while isinstance(distribution, Censored):
             for sign, limits in (-1, distribution.low), (1, distribution.high):
                 if isinstance(limits, np.ndarray):
                     limits = np.broadcast_to(limits, y.shape)[present]
-                    sides += filter(None, [_Side.of(sign, y[present], limits)])
+                    sides += filter(None, [_KaplanMeier.of(sign, y[present], limits)])
             distribution = distribution.dist
         return cls(sides) if sides else None
 

@@ -7,23 +7,22 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from jigo.criticism.cdf import is_probability, per_draw
 from jigo.criticism.censoring import Censoring
 from jigo.criticism.outcomes import (
     as_numbers,
     numeric_levels,
     outcome,
     present_rows,
-    require_posterior,
     support_of,
     thinned,
 )
 from jigo.criticism.psis_loo import LeaveOneOut, standard_error
-from jigo.criticism.quantiles import is_probability, per_draw
 from jigo.data import first_true, position
 from jigo.errors import ModelError, printable, visible
 from jigo.ir import Observation
 from jigo.modelling import Model
-from jigo.posterior import Posterior
+from jigo.posterior import Posterior, require_posterior
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -25,38 +25,42 @@ from jigo.ir import (
     value_range,
 )
 from jigo.modelling import Model
-from jigo.passes import FEW_STATES
+from jigo.passes import FEW_STATES, summable
 
 
-def label_of(model: Model, site: Observation) -> Parameter | None:
+def marginalised_label(model: Model, site: Observation) -> Parameter | None:
     """The one discrete parameter behind an outcome, if its elements can be summed separately."""
-    sums = [found for found in model.sums if site in found.terms]
+    sums = [found for found in summable(model.program) if site in found.terms]
     if len(sums) != 1 or len(sums[0].parameters) != 1 or sums[0].states > FEW_STATES:
         return None
     (label,) = sums[0].parameters
     return label if sums[0].count == label.node.size else None
 
 
-def summed_out(
+def marginal_log_likelihood(
     program: Program, site: Observation, label: Parameter, values: Mapping[str, Any]
 ) -> Any:
     """log p(row | the other rows, the other parameters) for each row of `site`."""
     count, (low, high) = label.node.size, value_range(program, label)
-    units = {label.node: np.arange(count).reshape(label.shape)}
+    components = {label.node: np.arange(count).reshape(label.shape)}
     sites = [term for term in terms_with(program, label.node.depends) if term is not site]
-    others = ComponentTerms(split_sums(sites), units, count)
-    owners = np.broadcast_to(ComponentTerms([site], units, count).owners[site], site.batch_shape)
+    others = ComponentTerms(split_sums(sites), components, count)
+    owners = np.broadcast_to(
+        ComponentTerms([site], components, count).owners[site], site.batch_shape
+    )
 
-    def of_mates(each: Any) -> Any:
+    def sum_of_others(each: Any) -> Any:
         return jnp.zeros(count + 1).at[owners].add(each)[owners] - each
 
     def at(step: Any) -> tuple[Any, Any]:
         state = jnp.broadcast_to(low + step, label.shape).astype(label.node.dtype)
-        replay = Evaluator({**values, label.name: state})
-        each = log_prob.pointwise(site, replay)
+        evaluator = Evaluator({**values, label.name: state})
+        each = log_prob.pointwise(site, evaluator)
         possible = each > -np.inf
-        rest = others.log_densities(replay)[0][owners] + of_mates(jnp.where(possible, each, 0.0))
-        rest = jnp.where(of_mates(1.0 - possible) > 0, -np.inf, rest)
+        rest = others.log_densities(evaluator)[0][owners] + sum_of_others(
+            jnp.where(possible, each, 0.0)
+        )
+        rest = jnp.where(sum_of_others(1.0 - possible) > 0, -np.inf, rest)
         return jnp.where(possible, each, -np.inf), jnp.where(owners < 0, 0.0, rest)
 
     each, rest = jax.vmap(at)(np.arange(np.max(high - low) + 1))

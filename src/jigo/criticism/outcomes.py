@@ -28,14 +28,6 @@ from jigo.passes import unlinked
 from jigo.posterior import Posterior
 
 
-def require_posterior(post: Any, caller: str) -> None:
-    if not isinstance(post, Posterior):
-        raise ModelError(
-            f"{caller} needs a Posterior, but got a {type(post).__name__}. Pass the result of "
-            "jg.sample(model)."
-        )
-
-
 def outcome(model: Model, name: str | None) -> Observation:
     """The observed variable of that name, or the only one."""
     if not (known := model.program.outcomes):
@@ -92,7 +84,7 @@ def thinned(post: Posterior, count: int) -> Posterior:
     return Posterior(post.model, draws, {}, backend=post.backend, method=post.method)
 
 
-class _Follower(RowExprBuilder):
+class _StackingBuilder(RowExprBuilder):
     """Also follows columns that were stacked, as the logits of categories often are."""
 
     def _through(self, step: Step, value: Node, index: np.ndarray) -> RowExpr | None:
@@ -121,9 +113,9 @@ class _Follower(RowExprBuilder):
 
 def by_row(site: Observation, rows: np.ndarray) -> Any:
     """The outcome's distribution at these flat positions, with a formula for each argument."""
-    follower = _Follower()
+    builder = _StackingBuilder()
     return (unlinked(site.distribution) or site.distribution).map_batch(
-        lambda leaf, trailing: follower.rows(leaf, site.batch_shape, trailing, rows)
+        lambda leaf, trailing: builder.rows(leaf, site.batch_shape, trailing, rows)
     )
 
 
@@ -133,7 +125,7 @@ def some_rows(site: Observation, count: int, rng: np.random.Generator) -> np.nda
     return rows if len(rows) <= count else np.sort(rng.choice(rows, count, replace=False))
 
 
-def at_most(site: Observation, count: int, rng: np.random.Generator) -> Observation:
+def subsample(site: Observation, count: int, rng: np.random.Generator) -> Observation:
     """The outcome, or a random `count` of its rows, which cost no more to evaluate than those."""
     rows = some_rows(site, count, rng)
     return site if len(rows) == len(present_rows(site)) else restricted(site, rows)

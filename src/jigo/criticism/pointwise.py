@@ -16,7 +16,7 @@ import jax
 import numpy as np
 
 from jigo.compiler import Kernel, trace
-from jigo.criticism.marginal_log_likelihood import label_of, summed_out
+from jigo.criticism.marginal_log_likelihood import marginal_log_likelihood, marginalised_label
 from jigo.criticism.outcomes import by_row, restricted
 from jigo.ir import (
     Evaluator,
@@ -42,7 +42,7 @@ _BLOCK = 2**17
 #: Blocks that go to a thread together.
 _TASK = 4
 #: A stretch of rows keeps at most this many values that vary with the draw, and this many rows.
-_TABLE, _LONGEST_STRETCH = 2**23, 2**18
+_TABLE, _MOST_CHUNK_ROWS = 2**23, 2**18
 
 Draws = Mapping[str, np.ndarray]
 #: Gives a new array of shape (row, draw) for a range of the rows in a stretch.
@@ -62,15 +62,15 @@ def visit_blocks(
     """
     count = post.chains * post.draws
     height = min(max(_BLOCK // count, 1), len(rows))
-    plain = not site.event_ndim and site.shape and label_of(post.model, site) is None
-    stretches = _compiled(post, site, rows, height) if plain else _written(post, site, rows)
+    plain = not site.event_ndim and site.shape and marginalised_label(post.model, site) is None
+    chunks = _compiled(post, site, rows, height) if plain else _interpreted(post, site, rows)
 
     def work(at: np.ndarray, read: Reader, first: int) -> None:
         for start in range(first, min(first + _TASK * height, len(at)), height):
             block = slice(start, min(start + height, len(at)))
             visit(at[block], read(block))
 
-    for at, read in stretches:
+    for at, read in chunks:
         firsts = range(0, len(at), _TASK * height)
         # The threads of BLAS would fight with these, and make a small product far slower.
         with single_threaded_blas():
@@ -89,28 +89,28 @@ def _table(node: Node, positions: np.ndarray, draws: Draws) -> np.ndarray:
     return table
 
 
-def as_written(program: Program, site: Observation, label: Parameter | None) -> Value:
+def log_likelihood_node(program: Program, site: Observation, label: Parameter | None) -> Value:
     """The log likelihood of each row as a part of the graph, with any `label` summed out."""
     if label is None:
         return of_parameters(program, lambda values: log_prob.pointwise(site, Evaluator(values)))
-    return of_parameters(program, functools.partial(summed_out, program, site, label))
+    return of_parameters(program, functools.partial(marginal_log_likelihood, program, site, label))
 
 
-def _written(post: Posterior, site: Observation, rows: np.ndarray) -> Iterator[Any]:
+def _interpreted(post: Posterior, site: Observation, rows: np.ndarray) -> Iterator[Any]:
     """The likelihood as the model states it, for vector outcomes and summed-out labels."""
     draws, count = post.pooled(), post.chains * post.draws
-    label = label_of(post.model, site)
+    label = marginalised_label(post.model, site)
     pieces = min(-(-len(rows) * count // (4 * _TABLE)), len(rows))
-    for stretch in np.array_split(np.arange(len(rows)), pieces):
+    for chunk in np.array_split(np.arange(len(rows)), pieces):
         # A label is summed out of the whole outcome, so each stretch then evaluates all of it.
         apart = label is None and pieces > 1
-        part = restricted(site, rows[stretch]) if apart else site
-        value = as_written(post.model.program, part, label)
-        positions = np.arange(len(stretch)) if apart else rows[stretch]
+        part = restricted(site, rows[chunk]) if apart else site
+        value = log_likelihood_node(post.model.program, part, label)
+        positions = np.arange(len(chunk)) if apart else rows[chunk]
         if isinstance(value, Node):
-            yield stretch, _table(value, positions, draws).__getitem__
+            yield chunk, _table(value, positions, draws).__getitem__
         else:
-            yield stretch, value.reshape(-1, 1)[positions].repeat(count, 1).__getitem__
+            yield chunk, value.reshape(-1, 1)[positions].repeat(count, 1).__getitem__
 
 
 def _compiled(post: Posterior, site: Observation, rows: np.ndarray, height: int) -> Iterator[Any]:
@@ -121,7 +121,7 @@ def _compiled(post: Posterior, site: Observation, rows: np.ndarray, height: int)
 
     def halved(at: np.ndarray) -> Iterator[np.ndarray]:
         needed = (np.count_nonzero(np.bincount(column[at].ravel())) for column in lookups)
-        if len(at) == 1 or (len(at) <= _LONGEST_STRETCH and sum(needed) * count <= _TABLE):
+        if len(at) == 1 or (len(at) <= _MOST_CHUNK_ROWS and sum(needed) * count <= _TABLE):
             yield at
         else:
             for half in np.array_split(at, 2):
@@ -130,13 +130,13 @@ def _compiled(post: Posterior, site: Observation, rows: np.ndarray, height: int)
     # In the order of their groups, many rows share few effects.
     widest = max(lookups, key=np.ptp, default=rows).reshape(len(rows), -1)
     for at in halved(np.argsort(widest[:, 0], kind="stable")):
-        yield at, _reader(_Stretch(distribution, at, draws), y[at], height, count)
+        yield at, _reader(_RowChunk(distribution, at, draws), y[at], height, count)
         if len(at) < len(rows):
             # A compilation leaves cycles that hold its tables.
             gc.collect()
 
 
-class _Stretch:
+class _RowChunk:
     """A distribution of formulas on some rows, and the draws of what those look up.
 
     Attributes:
@@ -172,14 +172,14 @@ class _Stretch:
         return jax.tree.map(value, self._distribution)
 
 
-def _reader(stretch: _Stretch, y: np.ndarray, height: int, count: int) -> Reader:
+def _reader(chunk: _RowChunk, y: np.ndarray, height: int, count: int) -> Reader:
     def block(numbers: Any) -> Any:
         rows = numbers.astype(int)
 
         def one(tables: list[Any]) -> Any:
-            return log_prob.of_data(stretch.distribution(rows, tables), pick(y, rows))
+            return log_prob.of_data(chunk.distribution(rows, tables), pick(y, rows))
 
-        return jax.vmap(one, 1, 1, axis_size=count)(stretch.tables)
+        return jax.vmap(one, 1, 1, axis_size=count)(chunk.tables)
 
     kernel = Kernel(trace(block, [(height,)]), 1)
 

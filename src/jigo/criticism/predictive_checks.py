@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jigo.criticism.censoring import Censoring
-from jigo.criticism.outcomes import as_numbers, outcome, require_posterior, support_of, thinned
+from jigo.criticism.outcomes import as_numbers, outcome, support_of, thinned
 from jigo.distributions import Bernoulli, Categorical, OrderedLogistic, OrderedProbit
 from jigo.errors import ModelError
 from jigo.ir import (
@@ -23,7 +23,7 @@ from jigo.ir import (
     in_chunks,
 )
 from jigo.modelling import Model
-from jigo.posterior import Posterior
+from jigo.posterior import Posterior, require_posterior
 from jigo.runtime import generator, require_count
 
 if TYPE_CHECKING:
@@ -59,7 +59,7 @@ def check(
     observed = observed_values(site)
     # The usual statistics count codes, and the user's own expect the values of the data.
     read: Any = np.asarray if statistics is None else functools.partial(as_numbers, model)
-    statistics = usual_statistics(model, site) if statistics is None else statistics
+    statistics = default_statistics(model, site) if statistics is None else statistics
     if not isinstance(statistics, Mapping) or not statistics:
         raise ModelError(
             f"statistics={statistics!r:.60} is not valid. Give a dict of functions by name, such "
@@ -92,7 +92,7 @@ def categories(site: Observation) -> int:
     return int(support_of(site).limits()[1]) + 1
 
 
-def usual_statistics(model: Model, site: Observation) -> dict[str, Statistic]:
+def default_statistics(model: Model, site: Observation) -> dict[str, Statistic]:
     if count := categories(site):
         sizes = np.bincount(observed_values(site).astype(int), minlength=count)
         shown = [1] if count == 2 else np.sort(np.argsort(-sizes)[:_MOST_CATEGORIES]).tolist()
@@ -129,7 +129,7 @@ def _of_each(statistic: Any, sets: np.ndarray) -> Any:
     return [statistic(values) for values in sets]
 
 
-def evaluated(label: str, statistic: Statistic, observed: np.ndarray) -> float:
+def checked_statistic(label: str, statistic: Statistic, observed: np.ndarray) -> float:
     found = np.asarray(statistic(observed.copy()) if callable(statistic) else None)
     if found.shape or found.dtype.kind not in "biuf" or not np.isfinite(found):
         raise ModelError(
@@ -146,7 +146,10 @@ def tabulate(
     import pandas as pd
 
     found = np.array(
-        [evaluated(f"The statistic {label!r}", f, observed) for label, f in statistics.items()]
+        [
+            checked_statistic(f"The statistic {label!r}", f, observed)
+            for label, f in statistics.items()
+        ]
     )
     # A vague prior may simulate values that overflow.
     with np.errstate(all="ignore"):

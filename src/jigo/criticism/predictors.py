@@ -99,7 +99,7 @@ def _role(model: Model, site: Observation, name: str) -> str:
     except Exception:
         # The model is the user's code, and may refuse these made-up data in any way.
         return "unknown"
-    if _differ(_recorded(site), _recorded(twin)):
+    if _differ(_outcome_arrays(site), _outcome_arrays(twin)):
         return "outcome"
     if _differ(_constants(site), _constants(twin)):
         return "predictor"
@@ -107,7 +107,7 @@ def _role(model: Model, site: Observation, name: str) -> str:
     return "outcome" if _differ(*values) else "unused"
 
 
-def _recorded(site: Observation) -> list[Any]:
+def _outcome_arrays(site: Observation) -> list[Any]:
     """The values of an outcome, and the known arrays that may have been read off them."""
     found, distribution = [site.value], site.distribution
     while isinstance(distribution, Censored):

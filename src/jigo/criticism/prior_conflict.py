@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
+from jigo.criticism.cdf import normal_scores, per_draw
 from jigo.criticism.outcomes import thinned
-from jigo.criticism.quantiles import normal_scores, per_draw
 from jigo.distributions import MultivariateNormal
 from jigo.errors import ModelError
 from jigo.ir import Draws, Parameter
@@ -29,7 +29,7 @@ _LEAST_PULL = 0.05
 _SLACK = 0.15
 
 
-class Conflict(NamedTuple):
+class PriorConflict(NamedTuple):
     """Of the element of a parameter that lies furthest out."""
 
     name: str
@@ -37,19 +37,19 @@ class Conflict(NamedTuple):
     #: Whether the data favour larger values than the prior does.
     above: bool
     #: The p-value, times the number of elements and of parameters.
-    chance: float
+    p_value: float
 
 
-def conflicts(post: Posterior) -> list[Conflict]:
+def conflicts(post: Posterior) -> list[PriorConflict]:
     """One for each continuous parameter whose prior is proper and has a distribution function."""
     count = int(np.clip(_WORK // post.model.program.size, _FEWEST_DRAWS, _MOST_DRAWS))
     draws = thinned(post, min(count, post.chains * post.draws)).pooled()
     sites = [p for p in post.model.program.parameters if p.node.size and not p.discrete]
     found = [x for site in sites if (x := _conflict(site, draws))]
-    return [x._replace(chance=min(x.chance * len(found), 1)) for x in found]
+    return [x._replace(p_value=min(x.p_value * len(found), 1)) for x in found]
 
 
-def _conflict(site: Parameter, draws: Draws) -> Conflict | None:
+def _conflict(site: Parameter, draws: Draws) -> PriorConflict | None:
     x = draws[site.name]
 
     def score(prior: Any, at: slice) -> Any:
@@ -67,10 +67,10 @@ def _conflict(site: Parameter, draws: Draws) -> Conflict | None:
     except ModelError:
         return None
     mean, variance = scores.mean(0), np.clip(1 - scores.var(0), 0, 1) + _SLACK
-    chances = np.nan_to_num(2 * special.ndtr(-abs(mean) / np.sqrt(variance.clip(0, 1))), nan=1)
+    p_values = np.nan_to_num(2 * special.ndtr(-abs(mean) / np.sqrt(variance.clip(0, 1))), nan=1)
     # How fast the mean moves as the prior is raised to a power (Kallioinen et al., 2024).
     flat = x.reshape(len(x), -1)
     pull = ((flat - flat.mean(0)) / flat.std(0) * per_draw(site, draws, log_prior)).mean(0)
-    chances = np.where(-np.sign(mean) * pull > _LEAST_PULL, chances, 1)
-    k = int(chances.argmin())
-    return Conflict(site.name, k, bool(mean[k] > 0), chances[k] * math.prod(site.shape))
+    p_values = np.where(-np.sign(mean) * pull > _LEAST_PULL, p_values, 1)
+    k = int(p_values.argmin())
+    return PriorConflict(site.name, k, bool(mean[k] > 0), p_values[k] * math.prod(site.shape))

@@ -14,23 +14,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jigo.criticism.marginal_log_likelihood import label_of
+from jigo.criticism.cdf import per_draw
+from jigo.criticism.marginal_log_likelihood import marginalised_label
 from jigo.criticism.outcomes import (
     has_unknown_bound,
     outcome,
     present_rows,
-    require_posterior,
     restricted,
     support_of,
     thinned,
 )
-from jigo.criticism.pointwise import as_written, visit_blocks
-from jigo.criticism.quantiles import per_draw
+from jigo.criticism.pointwise import log_likelihood_node, visit_blocks
 from jigo.diagnostics import ess_mean, psis
 from jigo.errors import ModelError, name_some, printable
 from jigo.ir import Draws, Observation, Program, ancestral_sample, depends, derived
 from jigo.modelling import Model
-from jigo.posterior import APPROXIMATE, Posterior, spelt, verdict
+from jigo.posterior import APPROXIMATE, Posterior, require_posterior, spelt, verdict
 from jigo.runtime import require_memory, usable_cores
 
 _PROBES = 100
@@ -115,7 +114,7 @@ def log_likelihood(post: Posterior, name: str | None = None) -> np.ndarray:
         f"The log likelihood of '{site.name}'",
         "Use jg.loo, which never holds all of it.",
     )
-    value = as_written(post.model.program, site, label_of(post.model, site))
+    value = log_likelihood_node(post.model.program, site, marginalised_label(post.model, site))
     result = derived(value, post.pooled(), post.chains * post.draws).reshape(-1, value.size)
     result[:, np.setdiff1d(np.arange(value.size), rows, assume_unique=True)] = np.nan
     return result.reshape(shape)
@@ -123,7 +122,9 @@ def log_likelihood(post: Posterior, name: str | None = None) -> np.ndarray:
 
 def log_likelihood_at(model: Model, site: Observation, rows: np.ndarray, draws: Draws) -> Any:
     """The log likelihood of some rows under these draws, with shape (row, draw)."""
-    value = as_written(model.program, restricted(site, rows) if site.batch_shape else site, None)
+    value = log_likelihood_node(
+        model.program, restricted(site, rows) if site.batch_shape else site, None
+    )
     count = len(next(iter(draws.values())))
     return derived(value, draws, count).reshape(count, -1).T
 
@@ -195,10 +196,10 @@ def truncating_rows(post: Posterior, site: Observation) -> np.ndarray:
     No draw has such values, so no weights can take the row out, though their tail looks harmless.
     """
     rows = present_rows(site)
-    return np.union1d(_at_bounds(post, site, rows), _against_labels(post, site, rows))
+    return np.union1d(_at_bounds(post, site, rows), _excluding_labels(post, site, rows))
 
 
-def _against_labels(post: Posterior, site: Observation, rows: np.ndarray) -> np.ndarray:
+def _excluding_labels(post: Posterior, site: Observation, rows: np.ndarray) -> np.ndarray:
     """The rows that are impossible under some draws of discrete parameters from their priors."""
     program = post.model.program
     labels = [
@@ -206,7 +207,7 @@ def _against_labels(post: Posterior, site: Observation, rows: np.ndarray) -> np.
         for p in program.parameters
         if p.discrete and p.node.depends & depends(site.distribution)
     ]
-    if not labels or label_of(post.model, site) or has_unknown_bound(support_of(site)):
+    if not labels or marginalised_label(post.model, site) or has_unknown_bound(support_of(site)):
         return rows[:0]
     known = {k: x for k, x in thinned(post, _PROBES).pooled().items() if k not in labels}
     priors = Program({p.name: p for p in program.parameters}, program.levels)

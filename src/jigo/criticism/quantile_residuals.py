@@ -17,10 +17,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from jigo.criticism.cdf import cdf_limits, locations, normal_scores
 from jigo.criticism.censoring import Censoring
 from jigo.criticism.outcomes import present_rows, restricted, thinned
 from jigo.criticism.predictors import Predictor, predictors
-from jigo.criticism.quantiles import cdf_limits, locations, normal_scores
 from jigo.errors import ModelError
 from jigo.ir import Observation
 from jigo.posterior import Posterior
@@ -37,16 +37,16 @@ _LAGS, _MOST_INTERACTING = 12, 8
 _MOST_BINS = 24
 
 
-class Test(NamedTuple):
+class ResidualTest(NamedTuple):
     #: "trend", "spread", "serial", "groups", "interaction", "shape" or "outlier".
     kind: str
     #: The names of the predictors that it is about.
     about: tuple[str, ...]
     #: Its p-value, times the number of tests by Bonferroni's rule with equal shares for the kinds.
-    chance: float
+    p_value: float
 
 
-class Panel(NamedTuple):
+class ResidualPanel(NamedTuple):
     """Residuals of one draw against something, and the mean of all draws in bins of it."""
 
     name: str
@@ -55,7 +55,7 @@ class Panel(NamedTuple):
     centres: np.ndarray
     means: np.ndarray
     #: A right model keeps about 95% of the means within this of zero.
-    reach: np.ndarray
+    half_width: np.ndarray
     #: Of x = 0, 1, ..., if it is not a number.
     labels: list[str] | None
 
@@ -74,7 +74,7 @@ class Residuals:
     predictors: list[Predictor]
     ordered: bool
 
-    def tests(self) -> list[Test]:
+    def tests(self) -> list[ResidualTest]:
         """All tests, the most significant first."""
         # Threads make these thin factorisations many times slower.
         with single_threaded_blas():
@@ -82,15 +82,15 @@ class Residuals:
                 (kind, about, _combined(scores, kind)) for kind, about, scores in self._scores()
             ]
         sizes = Counter(kind for kind, _, _ in found)
-        tests = [Test(k, about, min(p * sizes[k] * len(sizes), 1)) for k, about, p in found]
-        return sorted(tests, key=lambda test: test.chance)
+        tests = [ResidualTest(k, about, min(p * sizes[k] * len(sizes), 1)) for k, about, p in found]
+        return sorted(tests, key=lambda test: test.p_value)
 
     @property
     def furthest(self) -> int:
         """The row with the largest residual."""
         return int(self.rows[abs(self.values.mean(0)).argmax()])
 
-    def panels(self, tests: list[Test], limit: int | None = None) -> list[Panel]:
+    def panels(self, tests: list[ResidualTest], limit: int | None = None) -> list[ResidualPanel]:
         """At most `limit` panels, among them those that the first of `tests` are about."""
         z = self.values
         found = [_panel(Predictor(FITTED, self.fitted[0]), z[:1])]
@@ -99,11 +99,11 @@ class Residuals:
             found.append(_panel(Predictor(PREVIOUS, z[0, :-1]), z[:1, 1:]))
         found += [_panel(x, z) for x in self.predictors]
         found = [panel for panel in found if len(panel.centres) > 1]
-        chances = [
-            min((test.chance for test in tests if panel.name in test.about), default=1)
+        p_values = [
+            min((test.p_value for test in tests if panel.name in test.about), default=1)
             for panel in found
         ]
-        return [found[k] for k in np.sort(np.argsort(chances, kind="stable")[:limit])]
+        return [found[k] for k in np.sort(np.argsort(p_values, kind="stable")[:limit])]
 
     def _scores(self) -> Iterator[tuple[str, tuple[str, ...], np.ndarray]]:
         """For each test and draw a statistic that is standard normal, and large if it fails."""
@@ -122,12 +122,12 @@ class Residuals:
                 yield "groups", (x.name,), _by_group(z, codes, np.ones(len(codes)))
                 yield "spread", (x.name,), _by_group(size, codes, np.ones(len(codes)))
                 along = np.argsort(codes, kind="stable")
-                mates = np.diff(codes[along]) == 0
-                if self.ordered and (np.diff(along)[mates] > 1).any():
+                group_rows = np.diff(codes[along]) == 0
+                if self.ordered and (np.diff(along)[group_rows] > 1).any():
                     yield (
                         "serial",
                         (PREVIOUS, x.name),
-                        _correlation(z, along[:-1][mates], along[1:][mates]),
+                        _correlation(z, along[:-1][group_rows], along[1:][group_rows]),
                     )
         yield from self._against_fitted(size)
         yield from self._interactions()
@@ -285,7 +285,7 @@ def _is_sorted_by_outcome(site: Observation, known: list[Predictor]) -> bool:
     return False
 
 
-def _panel(x: Predictor, z: np.ndarray) -> Panel:
+def _panel(x: Predictor, z: np.ndarray) -> ResidualPanel:
     levels, codes, sizes = np.unique(x.values, return_inverse=True, return_counts=True)
     values, labels, mean = x.values, None, z.mean(0)
     if x.labels:
@@ -298,4 +298,4 @@ def _panel(x: Predictor, z: np.ndarray) -> Panel:
         codes = np.unique((shares * bins).astype(int), return_inverse=True)[1]
     sizes = np.bincount(codes)
     centres, means = (np.bincount(codes, each) / sizes for each in (values, mean))
-    return Panel(x.name, values, z[0], centres, means, 1.96 / np.sqrt(sizes), labels)
+    return ResidualPanel(x.name, values, z[0], centres, means, 1.96 / np.sqrt(sizes), labels)

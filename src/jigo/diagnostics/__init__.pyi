@@ -1,4 +1,16 @@
 from . import psis as psis
+from .density import Limits as Limits
+from .density import bin_masses as bin_masses
+from .density import finite_range as finite_range
+from .density import hdr_levels as hdr_levels
+from .density import integer_bins as integer_bins
+from .density import is_discrete as is_discrete
+from .density import is_point as is_point
+from .density import joint_range as joint_range
+from .density import kde as kde
+from .density import kde_2d as kde_2d
+from .density import padded as padded
+from .density import plot_range as plot_range
 from .ess_rhat import MIN_DRAWS as MIN_DRAWS
 from .ess_rhat import Diagnostics as Diagnostics
 from .ess_rhat import diagnose as diagnose

@@ -14,7 +14,8 @@ import pandas as pd
 
 from jigo.data import as_array, category_order
 from jigo.errors import ModelError
-from jigo.formulas.names import suggestion, written
+from jigo.formulas.names import quoted_name
+from jigo.wording import name_row, suggestion
 
 _PLAIN_NUMBER = r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?"
 #: A number in any convention, perhaps with a currency, a per cent sign or an accountant's brackets.
@@ -25,7 +26,7 @@ _DURATION = r"-?\d+ days \+?\d\d:\d\d:\d\d(\.\d+)?"
 
 
 @dataclass(frozen=True)
-class Table:
+class ModelFrame:
     columns: Mapping[str, np.ndarray]
     #: The categories of each column that declares them.
     orders: Mapping[str, Sequence[str]]
@@ -53,14 +54,14 @@ def is_text(values: np.ndarray) -> bool:
     return values.dtype == object
 
 
-def distinct(values: np.ndarray) -> tuple[np.ndarray, list[str]]:
+def factorize(values: np.ndarray) -> tuple[np.ndarray, list[str]]:
     """Each row's place among the labels, which are sorted. A missing value has the place -1."""
     places, found = pd.factorize(values, sort=True)
     return places, [label(value) for value in found]
 
 
-def labelled(places: np.ndarray, labels: Sequence[str]) -> np.ndarray:
-    """The inverse of `distinct`. A blank label is missing."""
+def from_codes(places: np.ndarray, labels: Sequence[str]) -> np.ndarray:
+    """The inverse of `factorize`. A blank label is missing."""
     return np.array([*(text or None for text in labels), None], object)[places]
 
 
@@ -77,10 +78,10 @@ def as_column(value: Any, name: str) -> np.ndarray:
             f"The column {name!r:.60} must have one number or label for each row, but it is "
             f"{value!r:.60}. Give it as a flat list or array."
         ) from None
-    return labelled(places, [label(item) for item in found])
+    return from_codes(places, [label(item) for item in found])
 
 
-def read_table(data: Any, names: Iterable[str]) -> Table:
+def model_frame(data: Any, names: Iterable[str]) -> ModelFrame:
     """Copies of these columns from a pandas or Polars data frame, or from a dict."""
     if not isinstance(data, Mapping) and not hasattr(data, "columns"):
         raise ModelError(
@@ -112,8 +113,8 @@ def read_table(data: Any, names: Iterable[str]) -> Table:
         or not _alphabetical(category_order(given[name]))
     }
     if columns or not isinstance(data, Mapping):
-        return Table(columns, orders, ranked, _count_rows(columns) if columns else len(data))
-    return Table({}, {}, (), max(map(np.size, data.values()), default=0))
+        return ModelFrame(columns, orders, ranked, _count_rows(columns) if columns else len(data))
+    return ModelFrame({}, {}, (), max(map(np.size, data.values()), default=0))
 
 
 def _alphabetical(order: list[Any]) -> bool:
@@ -134,7 +135,7 @@ def _count_rows(columns: Mapping[str, np.ndarray]) -> int:
 def first_row(faulty: np.ndarray) -> tuple[int, str]:
     """The first row at fault, and words for it that count the others."""
     row, others = int(np.argmax(faulty)), int(faulty.sum()) - 1
-    return row, f"row {row}" + (f" (and {others:,} more)" if others else "")
+    return row, name_row(row) + (f" (and {others:,} more)" if others else "")
 
 
 def require_complete(values: np.ndarray, name: str) -> None:
@@ -151,12 +152,14 @@ def _matching(pattern: str, places: np.ndarray, labels: Sequence[str]) -> np.nda
 
 def refuse_text(values: np.ndarray, name: str, remedy: str = "") -> ModelError:
     """The error for text where numbers are needed. It names the row that keeps it from being so."""
-    places, labels = distinct(values)
+    places, labels = factorize(values)
     stray = (places >= 0) & ~_matching(_PLAIN_NUMBER, places, labels)
     if not stray.any():
         row = int(np.argmax(places >= 0))
-        fault = f"holds numbers as text or as categories, such as {values[row]!r:.60} in row {row}"
-        return ModelError(f"The column {name!r:.60} {fault}. Convert it to numbers{remedy}.")
+        return ModelError(
+            f"The column {name!r:.60} holds numbers as text or as categories, such as "
+            f"{values[row]!r:.60} in {name_row(row)}. Convert it to numbers{remedy}."
+        )
     row, where = first_row(stray)
     comma = " with a decimal point" if re.fullmatch(r"[-+\d.]*,\d+", values[row]) else ""
     return ModelError(
@@ -167,8 +170,11 @@ def refuse_text(values: np.ndarray, name: str, remedy: str = "") -> ModelError:
 
 def require_categories(values: np.ndarray, name: str) -> None:
     """Refuse text that was surely meant as a quantity."""
-    places, labels = distinct(values)
-    present, remedy = (places >= 0).sum(), f", or write C({written(name)}) if these are categories"
+    places, labels = factorize(values)
+    present, remedy = (
+        (places >= 0).sum(),
+        f", or write C({quoted_name(name)}) if these are categories",
+    )
     for pattern, kind, how in (
         (DATE, "dates", "such as days since the first"),
         (_DURATION, "durations", "as by dividing by pd.Timedelta(days=1)"),
@@ -181,9 +187,9 @@ def require_categories(values: np.ndarray, name: str) -> None:
         raise refuse_text(values, name, remedy)
 
 
-def spelt_like(values: np.ndarray, known: np.ndarray) -> np.ndarray:
+def cast_like(values: np.ndarray, known: np.ndarray) -> np.ndarray:
     """New values of a column that was text, as text. A reader of CSV may have made them numbers."""
-    return values if is_text(values) or not is_text(known) else labelled(*distinct(values))
+    return values if is_text(values) or not is_text(known) else from_codes(*factorize(values))
 
 
 def as_value(text: str) -> Any:

@@ -19,16 +19,16 @@ from formulaic import Formula
 from formulaic.parser.types import Factor, Term
 
 from jigo.errors import ModelError
-from jigo.formulas.expressions import Call, Expression, columns_of
+from jigo.formulas.expressions import Expression, FunctionCall, columns_of
 from jigo.formulas.factors import Columns, Factors
 from jigo.formulas.functions import FUNCTIONS
-from jigo.formulas.parse import Product, spelt
+from jigo.formulas.parser import Product, term_label
 
 _MOST_CELLS, _MOST_MARGINS = 200_000_000, 20_000
 
 
 @dataclass(frozen=True)
-class Block:
+class TermColumns:
     """The columns of one term."""
 
     term: Product
@@ -40,7 +40,7 @@ class Block:
 
     @property
     def text(self) -> str:
-        return spelt(self.term)
+        return term_label(self.term)
 
     @functools.cached_property
     def sources(self) -> set[str]:
@@ -59,12 +59,12 @@ class Block:
 
 def is_basis(factor: Expression) -> bool:
     """Whether a factor's columns have an arbitrary zero. Raw powers vanish at x = 0."""
-    if not isinstance(factor, Call) or factor.function not in FUNCTIONS:
+    if not isinstance(factor, FunctionCall) or factor.function not in FUNCTIONS:
         return False
     return FUNCTIONS[factor.function].basis and not dict(factor.options).get("raw")
 
 
-class Design:
+class DesignMatrix:
     """A matrix with a block for each term.
 
     Args:
@@ -83,7 +83,7 @@ class Design:
         complete_bases: bool = False,
     ) -> None:
         self.factors, self.width = factors, 0
-        self.blocks: list[Block] = []
+        self.blocks: list[TermColumns] = []
         terms = [term for term in terms if term or not implied]
         self._axes = {f: self._labels(f) for f in dict.fromkeys(itertools.chain(*terms))}
         # Margins come last, so that they take no column from a term that was written.
@@ -99,9 +99,9 @@ class Design:
             width = self.width + sum(math.prod(map(len, grid)) for grid in parts)
             if width > most:
                 raise ModelError(
-                    f"With {spelt(term)!r:.60} the design has {width:,} columns, and the limit "
-                    f"here is {most:,}. A column with many levels belongs in a group term, as in "
-                    "(1 | g)."
+                    f"With {term_label(term)!r:.60} the design has {width:,} columns, and the "
+                    f"limit here is {most:,}. A column with many levels belongs in a group term, "
+                    "as in (1 | g)."
                 )
             cells = sorted(cell for grid in parts for cell in itertools.product(*grid))
             self._append(term, cells if factors.version > 1 else _whole_grid(cells))
@@ -150,7 +150,7 @@ class Design:
         axes = [self._axes[factor] for factor in term]
         labels = [", ".join(x[k] for x, k in zip(axes, cell, strict=True) if x) for cell in cells]
         span = slice(self.width, self.width + len(cells))
-        self.blocks.append(Block(term, np.array(cells), labels if any(axes) else None, span))
+        self.blocks.append(TermColumns(term, np.array(cells), labels if any(axes) else None, span))
         self.width = span.stop
 
     def matrix(self, data: Columns, rows: int) -> np.ndarray:
@@ -171,7 +171,7 @@ def _margins(term: Product, intercept: bool) -> list[Product]:
     bases = [
         factor
         for factor in term
-        if isinstance(factor, Call)
+        if isinstance(factor, FunctionCall)
         and is_basis(factor)
         and (FUNCTIONS[factor.function].centred or not intercept)
     ]

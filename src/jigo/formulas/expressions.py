@@ -14,8 +14,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from jigo.errors import ModelError
-from jigo.formulas.functions import ARITHMETIC, ELSEWHERE, FUNCTIONS
-from jigo.formulas.names import suggestion
+from jigo.formulas.functions import ARITHMETIC, EQUIVALENTS, FUNCTIONS
+from jigo.wording import suggestion
 
 _DEEPEST = 100
 _LETTER = r"(?:[\w.]|[^\x00-\x7f\s])"
@@ -29,12 +29,12 @@ _FLAGS = {"True": True, "TRUE": True, "False": False, "FALSE": False}
 
 
 @dataclass(frozen=True)
-class Column:
+class ColumnRef:
     text: str
 
 
 @dataclass(frozen=True)
-class Call:
+class FunctionCall:
     #: A key of `FUNCTIONS` or of `ARITHMETIC`.
     function: str
     arguments: tuple[Any, ...]
@@ -42,26 +42,30 @@ class Call:
     text: str = field(compare=False)
 
 
-Expression = Column | Call
+Expression = ColumnRef | FunctionCall
 
 
 def calls(expression: Any, function: str) -> bool:
-    return isinstance(expression, Call) and expression.function == function
+    return isinstance(expression, FunctionCall) and expression.function == function
 
 
-def without_c(factor: Expression) -> Expression:
-    return factor.arguments[0] if isinstance(factor, Call) and factor.function == "C" else factor
+def unwrap_categorical(factor: Expression) -> Expression:
+    return (
+        factor.arguments[0]
+        if isinstance(factor, FunctionCall) and factor.function == "C"
+        else factor
+    )
 
 
 def columns_of(expression: Any) -> Iterator[str]:
-    if isinstance(expression, Column):
+    if isinstance(expression, ColumnRef):
         yield expression.text
-    elif isinstance(expression, Call):
+    elif isinstance(expression, FunctionCall):
         for argument in expression.arguments:
             yield from columns_of(argument)
 
 
-class Words:
+class Placeholders:
     """A formula's names and literals, and its `skeleton`, which has placeholders for them.
 
     A column may therefore be called `class` or `Sepal.Length`, or have any letters in its name.
@@ -131,7 +135,9 @@ class Words:
                 f"{self._show(node)!r:.100} is not allowed in a formula. Use columns, numbers, "
                 "+ - * / ^, one comparison at a time, and functions such as log(x)."
             )
-        return Call(type(op).__name__, tuple(map(self._copy, operands)), (), self._show(node))
+        return FunctionCall(
+            type(op).__name__, tuple(map(self._copy, operands)), (), self._show(node)
+        )
 
     @staticmethod
     def _leaf(word: re.Match[str]) -> Any:
@@ -140,13 +146,13 @@ class Words:
             return int(number) if number.is_integer() and number < 2**53 else number
         if word[0] == ".":
             raise ModelError("The formula has a '.' for all other columns. Write out their names.")
-        return word[0][1:-1] if word["text"] else Column(word["quoted"] or word[0])
+        return word[0][1:-1] if word["text"] else ColumnRef(word["quoted"] or word[0])
 
-    def _call(self, name: str, node: ast.Call, outermost: bool) -> Call:
+    def _call(self, name: str, node: ast.Call, outermost: bool) -> FunctionCall:
         text = self._show(node)
         if name not in FUNCTIONS:
             hint = suggestion(name.rpartition(".")[2], FUNCTIONS)
-            hint = f"Write it as {ELSEWHERE[name]}." if name in ELSEWHERE else hint
+            hint = f"Write it as {EQUIVALENTS[name]}." if name in EQUIVALENTS else hint
             raise ModelError(f"A formula cannot call the function {name!r:.60}. {hint}")
         function = FUNCTIONS[name]
         if function.outermost and not outermost:
@@ -164,7 +170,7 @@ class Words:
             raise ModelError(f"{text!r:.100} has the wrong arguments. Write {name}({usage}).")
         options = {key: self._literal(value) for key, value in given.items()}
         for key, value in options.items():
-            if value is None or not function.options[key].admits(value):
+            if value is None or not function.options[key].is_valid(value):
                 raise ModelError(
                     f"In {text!r:.100}, {key} is {self._show(given[key])!r:.60}, but it must be "
                     f"{function.options[key].expected}."
@@ -172,8 +178,8 @@ class Words:
         arguments = tuple(map(self._copy, operands))
         if name == "C":
             text = f"C({self._show(operands[0])})"
-        call = Call(name, arguments, tuple(sorted(options.items())), text)
-        if (outermost or function.learns) and name != "trials" and not any(columns_of(call)):
+        call = FunctionCall(name, arguments, tuple(sorted(options.items())), text)
+        if (outermost or function.stateful) and name != "trials" and not any(columns_of(call)):
             raise ModelError(f"{text!r:.100} names no column. Give it one, without quotes.")
         return call
 
@@ -188,5 +194,5 @@ class Words:
                 return -value if type(value) in (int, float) else None
             case ast.Name(placeholder):
                 value = self._leaf(self._words[placeholder])
-                return _FLAGS.get(value.text) if isinstance(value, Column) else value
+                return _FLAGS.get(value.text) if isinstance(value, ColumnRef) else value
         return None

@@ -14,13 +14,13 @@ from jigo import distributions as d
 from jigo.errors import ModelError
 from jigo.formulas import outcomes, priors
 from jigo.formulas.links import CLOGLOG, IDENTITY, INVERSE, LOG, LOGIT, PROBIT, Link
-from jigo.formulas.names import listed, suggestion
+from jigo.wording import listed, suggestion
 
 #: The parameter that the right side of a formula predicts.
 LOCATION = "mu"
 
 
-class Parameter(NamedTuple):
+class FamilyParameter(NamedTuple):
     #: The first is the default.
     links: tuple[Link, ...]
     #: Its prior if it has no linear predictor, from the outcome's sd and the pilot's dispersion.
@@ -28,9 +28,9 @@ class Parameter(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Family:
+class RegressionFamily:
     outcome: type[outcomes.Outcome]
-    parameters: Mapping[str, Parameter]
+    parameters: Mapping[str, FamilyParameter]
     #: Returns the distribution and its mean. It takes the location's link and then, by name, each
     #: parameter and `Outcome.known`. The location comes as its linear predictor.
     likelihood: Callable[..., tuple[d.Distribution, Any]]
@@ -96,34 +96,44 @@ def _categorical(link: Link, mu: Any) -> Any:
     return d.Categorical(logits=logits), jax.nn.softmax(logits)
 
 
-def _location(*links: Link, **others: Parameter) -> dict[str, Parameter]:
-    return {LOCATION: Parameter(links), **others}
+def _location(*links: Link, **others: FamilyParameter) -> dict[str, FamilyParameter]:
+    return {LOCATION: FamilyParameter(links), **others}
 
 
-def _precision(loc: float, scale: float) -> Parameter:
-    return Parameter((LOG,), lambda _, dispersion: priors.lognormal(loc, scale, dispersion))
+def _precision(loc: float, scale: float) -> FamilyParameter:
+    return FamilyParameter((LOG,), lambda _, dispersion: priors.lognormal(loc, scale, dispersion))
 
 
-_SIGMA = Parameter((LOG,), lambda sd, variance: priors.exponential(max(sd, (variance or 0) ** 0.5)))
-_NU = Parameter((LOG,), lambda *_: d.Gamma(2, 0.1))
+_SIGMA = FamilyParameter(
+    (LOG,), lambda sd, variance: priors.exponential(max(sd, (variance or 0) ** 0.5))
+)
+_NU = FamilyParameter((LOG,), lambda *_: d.Gamma(2, 0.1))
 _OF_PROBABILITY = LOGIT, PROBIT, CLOGLOG
 
-FAMILIES: Mapping[str, Family] = {
-    "gaussian": Family(outcomes.Real, _location(IDENTITY, LOG, sigma=_SIGMA), _gaussian, True),
-    "student_t": Family(outcomes.Real, _location(IDENTITY, LOG, sigma=_SIGMA, nu=_NU), _student_t),
-    "bernoulli": Family(outcomes.Binary, _location(*_OF_PROBABILITY), _bernoulli),
-    "binomial": Family(outcomes.Successes, _location(*_OF_PROBABILITY), _binomial),
-    "poisson": Family(outcomes.Count, _location(LOG), _poisson),
-    "negative_binomial": Family(
+FAMILIES: Mapping[str, RegressionFamily] = {
+    "gaussian": RegressionFamily(
+        outcomes.Real, _location(IDENTITY, LOG, sigma=_SIGMA), _gaussian, True
+    ),
+    "student_t": RegressionFamily(
+        outcomes.Real, _location(IDENTITY, LOG, sigma=_SIGMA, nu=_NU), _student_t
+    ),
+    "bernoulli": RegressionFamily(outcomes.Binary, _location(*_OF_PROBABILITY), _bernoulli),
+    "binomial": RegressionFamily(outcomes.Successes, _location(*_OF_PROBABILITY), _binomial),
+    "poisson": RegressionFamily(outcomes.Count, _location(LOG), _poisson),
+    "negative_binomial": RegressionFamily(
         outcomes.Count, _location(LOG, concentration=_precision(1, 2)), _negative_binomial
     ),
-    "gamma": Family(outcomes.Positive, _location(LOG, INVERSE, shape=_precision(1, 2.5)), _gamma),
-    "lognormal": Family(outcomes.LogScale, _location(IDENTITY, sigma=_SIGMA), _lognormal, True),
-    "beta": Family(
+    "gamma": RegressionFamily(
+        outcomes.Positive, _location(LOG, INVERSE, shape=_precision(1, 2.5)), _gamma
+    ),
+    "lognormal": RegressionFamily(
+        outcomes.LogScale, _location(IDENTITY, sigma=_SIGMA), _lognormal, True
+    ),
+    "beta": RegressionFamily(
         outcomes.Proportion, _location(*_OF_PROBABILITY, precision=_precision(2, 2.5)), _beta
     ),
-    "ordinal": Family(outcomes.Ordinal, _location(LOGIT, PROBIT), _ordinal),
-    "categorical": Family(outcomes.Nominal, _location(LOGIT), _categorical),
+    "ordinal": RegressionFamily(outcomes.Ordinal, _location(LOGIT, PROBIT), _ordinal),
+    "categorical": RegressionFamily(outcomes.Nominal, _location(LOGIT), _categorical),
 }
 
 

@@ -16,7 +16,7 @@ _MOST_KNOTS = 100
 
 class Option(NamedTuple):
     expected: str
-    admits: Callable[[Any], bool]
+    is_valid: Callable[[Any], bool]
 
 
 def _is_number(value: Any) -> bool:
@@ -52,13 +52,13 @@ _SPLINE = {
 
 
 @dataclass(frozen=True)
-class Function:
+class FormulaFunction:
     apply: Callable[..., Any]
     #: How many columns it takes. Its options follow them, by position or by name.
     arity: int = 1
     options: Mapping[str, Option] = field(default_factory=dict)
     #: Whether it learns from the training rows, and so takes the `_state` to keep that in.
-    learns: bool = False
+    stateful: bool = False
     #: Whether it gives several columns, or otherwise cannot be passed to another function.
     outermost: bool = False
     #: Whether it gives a basis that lacks the constant, so that a model must supply the level.
@@ -78,43 +78,45 @@ def _period(x: np.ndarray) -> dict[str, Any]:
     return {} if (x % 1).any() else {"upper_bound": x[-1] + np.diff(x).min()}
 
 
-def _cubic(name: str) -> Function:
+def _cubic(name: str) -> FormulaFunction:
     # Without the constraint, the columns would add up to the intercept.
     apply = functools.partial(TRANSFORMS[name], constraints="center", extrapolation="extend")
-    return Function(apply, 1, _SPLINE, learns=True, outermost=True, basis=True, centred=True)
+    return FormulaFunction(
+        apply, 1, _SPLINE, stateful=True, outermost=True, basis=True, centred=True
+    )
 
 
 _ELEMENTWISE = "abs", "ceil", "cos", "exp", "floor", "log", "log10", "log1p", "log2", "sin", "sqrt"
 
-FUNCTIONS: Mapping[str, Function] = {
-    **{name: Function(getattr(np, name)) for name in _ELEMENTWISE},
-    "logit": Function(lambda p: np.log(p) - np.log1p(-p)),
-    "minimum": Function(np.minimum, 2),
-    "maximum": Function(np.maximum, 2),
-    "I": Function(_unchanged),
-    "center": Function(TRANSFORMS["center"], learns=True),
-    "scale": Function(TRANSFORMS["scale"], learns=True),
-    "poly": Function(
+FUNCTIONS: Mapping[str, FormulaFunction] = {
+    **{name: FormulaFunction(getattr(np, name)) for name in _ELEMENTWISE},
+    "logit": FormulaFunction(lambda p: np.log(p) - np.log1p(-p)),
+    "minimum": FormulaFunction(np.minimum, 2),
+    "maximum": FormulaFunction(np.maximum, 2),
+    "I": FormulaFunction(_unchanged),
+    "center": FormulaFunction(TRANSFORMS["center"], stateful=True),
+    "scale": FormulaFunction(TRANSFORMS["scale"], stateful=True),
+    "poly": FormulaFunction(
         TRANSFORMS["poly"],
         1,
         {"degree": _whole(1, 20), "raw": _FLAG},
-        learns=True,
+        stateful=True,
         outermost=True,
         basis=True,
     ),
-    "bs": Function(
+    "bs": FormulaFunction(
         functools.partial(TRANSFORMS["bs"], extrapolation="na"),
         1,
         {**_SPLINE, "degree": _whole(1, 5)},
-        learns=True,
+        stateful=True,
         outermost=True,
         basis=True,
     ),
     "cr": _cubic("cr"),
     "cc": replace(_cubic("cc"), defaults=_period),
-    "C": Function(_unchanged, 1, {"ref": _LABEL, "levels": _LABELS}, outermost=True),
-    "offset": Function(_unchanged, outermost=True),
-    "trials": Function(_unchanged, outermost=True),
+    "C": FormulaFunction(_unchanged, 1, {"ref": _LABEL, "levels": _LABELS}, outermost=True),
+    "offset": FormulaFunction(_unchanged, outermost=True),
+    "trials": FormulaFunction(_unchanged, outermost=True),
 }
 
 #: By the names of their nodes in Python's syntax tree.
@@ -135,7 +137,7 @@ ARITHMETIC: Mapping[str, Any] = {
 }
 
 #: What to write in place of the functions of other formula languages.
-ELSEWHERE = {
+EQUIVALENTS = {
     **dict.fromkeys(("cbind", "p", "prop"), "successes | trials(n) ~ x"),
     **dict.fromkeys(("factor", "as.factor", "relevel", "Treatment"), "C(x, ref='a')"),
     **dict.fromkeys(("ns", "s"), "cr(x, df=5)"),

@@ -10,16 +10,17 @@ import numpy as np
 from jigo.distributions import Distribution
 from jigo.errors import ModelError, printable
 from jigo.formulas import columns, priors
-from jigo.formulas.columns import Table
+from jigo.formulas.columns import ModelFrame
 from jigo.formulas.factors import Factors
 from jigo.formulas.families import FAMILIES, LOCATION, choose_link
-from jigo.formulas.names import Names, suggestion
-from jigo.formulas.parse import parse
+from jigo.formulas.names import Names
+from jigo.formulas.parser import parse
 from jigo.formulas.predictor import LinearPredictor
-from jigo.formulas.scope import Scope
+from jigo.formulas.scope import FormulaScope
 from jigo.modelling import Model, deterministic, group, observe
+from jigo.wording import suggestion
 
-#: A recipe of version 1 has its own coding (see `Design`) and bounds for `cc`, and predicts codes.
+#: Version 1 codes nested terms and bounds `cc` differently, and predicts an outcome's codes.
 _VERSION = 2
 _RESERVED = "mean", "Intercept", "Intercept_centred", "chain", "draw"
 #: The argument that counts the rows of a model with no predictors.
@@ -51,7 +52,7 @@ class FormulaModel(Model):
     ) -> None:
         formula, self._link = parse(text), choose_link(family, link)
         self.formula, self.family, self.link = text, family, self._link.name
-        table = data if isinstance(data, Table) else columns.read_table(data, formula.columns)
+        table = data if isinstance(data, ModelFrame) else columns.model_frame(data, formula.columns)
         self._table, self._predictors = table, formula.predictors
         arguments = self._checked(table)
         factors, self._family = Factors(table, stored_version or _VERSION), FAMILIES[family]
@@ -59,7 +60,7 @@ class FormulaModel(Model):
         self._scalars = {k: x.prior for k, x in self._family.parameters.items() if x.prior}
         reserved = [*_RESERVED, *outcome.reserved, *self._scalars]
         chosen = priors.Priors(given, reserved)
-        scope = self._scope = Scope(factors, Names(reserved), chosen)
+        scope = self._scope = FormulaScope(factors, Names(reserved), chosen)
         self.outcome, self.levels = scope.names.claim(outcome.text), outcome.levels
         labels = [str(level) for level in self.levels or ()] if outcome.mean_by_level else None
         self._mean_dims = scope.axis(f"{outcome.text}_level", labels)
@@ -72,7 +73,7 @@ class FormulaModel(Model):
         # A recipe has every prior, so it needs no pilot.
         dispersion = location.choose_priors(pilot=stored_version is None)
         for name, default in self._scalars.items():
-            chosen.positive(name, default(location.target.sd, dispersion))
+            chosen.positive(name, default(location.outcome_scale.sd, dispersion))
         chosen.require_all_used()
         self.priors: Mapping[str, Distribution] = chosen.chosen
         self.estimates = [
@@ -83,20 +84,20 @@ class FormulaModel(Model):
         super().__init__(self._regression, **arguments)
         self.name = " ".join(text.split())
 
-    def _checked(self, table: Table) -> dict[str, np.ndarray]:
+    def _checked(self, table: ModelFrame) -> dict[str, np.ndarray]:
         if not table.rows:
             raise ModelError("The data have no rows. Give at least one.")
         checked = {}
         for name in self._predictors:
             columns.require_complete(table.columns[name], name)
-            checked[name] = columns.spelt_like(table.columns[name], self._table.columns[name])
+            checked[name] = columns.cast_like(table.columns[name], self._table.columns[name])
         return checked or {_ROWS: np.zeros(table.rows)}
 
     def _regression(self, /, **data: Any) -> None:
         if unknown := [name for name in data if name not in (self._predictors or [_ROWS])]:
             hint = suggestion(unknown[0], self._predictors or [_ROWS])
             raise ModelError(f"The formula has no predictor {unknown[0]!r:.60}. {hint}")
-        table = columns.read_table(data, data)
+        table = columns.model_frame(data, data)
         data, rows, values = self._checked(table), table.rows, dict[str, Any]()
         for dim, labels in self._scope.axes.items():
             group(dim, labels)
@@ -118,14 +119,16 @@ class FormulaModel(Model):
         return draws | {self.outcome: self._outcome.decode(draws[self.outcome])}
 
     def arguments_from(self, table: Any) -> dict[str, Any]:
-        return {"data": self._checked(columns.read_table(table, self._predictors))}
+        return {"data": self._checked(columns.model_frame(table, self._predictors))}
 
     @property
     def recipe(self) -> dict[str, Any]:
         """The formula, the priors and the training columns, as plain data for `from_recipe`."""
         stored = []
         for name, values in self._table.columns.items():
-            places, labels = columns.distinct(values) if columns.is_text(values) else (values, None)
+            places, labels = (
+                columns.factorize(values) if columns.is_text(values) else (values, None)
+            )
             order = list(self._table.orders.get(name, ()))
             stored.append({"name": name, "values": places, "labels": labels, "order": order})
         return {
@@ -157,7 +160,7 @@ class FormulaModel(Model):
         for name, prior in self.priors.items():
             centred = any(name in term.centred for term in self._terms)
             note = ", at the predictors' means" if centred else ""
-            lines.append(f"  {name} ~ {priors.shown(priors.to_tree(prior))}{note}")
+            lines.append(f"  {name} ~ {priors.format_prior(prior)}{note}")
         return "\n".join(map(printable, lines))
 
 
@@ -189,7 +192,7 @@ def from_recipe(recipe: Any) -> FormulaModel:
         data, orders = {}, {}
         for column in recipe["columns"]:
             name, values, labels = column["name"], column["values"], column["labels"]
-            data[name] = values if labels is None else columns.labelled(values, labels)
+            data[name] = values if labels is None else columns.from_codes(values, labels)
             if column["order"]:
                 orders[name] = [columns.label(level) for level in column["order"]]
         given = {name: priors.from_tree(tree) for name, tree in recipe["priors"]}
@@ -200,6 +203,6 @@ def from_recipe(recipe: Any) -> FormulaModel:
         raise ModelError(
             f"The stored formula is damaged ({error!r:.100}). Fit the model and save it again."
         ) from None
-    table = columns.read_table(data, parse(text).columns)
-    table = Table(table.columns, orders, orders, table.rows)
+    table = columns.model_frame(data, parse(text).columns)
+    table = ModelFrame(table.columns, orders, orders, table.rows)
     return FormulaModel(text, table, family, link, given, version)

@@ -9,18 +9,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jigo.errors import ModelError
-from jigo.formulas.columns import as_value, distinct, first_row, label, labelled, refuse_text
-from jigo.formulas.expressions import without_c
+from jigo.formulas.columns import as_value, factorize, first_row, from_codes, label, refuse_text
+from jigo.formulas.expressions import unwrap_categorical
 from jigo.formulas.factors import Columns, Factors
 from jigo.formulas.links import IDENTITY, Link
-from jigo.formulas.names import listed, written
-from jigo.formulas.parse import ParsedFormula
+from jigo.formulas.names import quoted_name
+from jigo.formulas.parser import ParsedFormula
 from jigo.formulas.pilot import BINOMIAL, GLM, NORMAL, POISSON
+from jigo.wording import listed
 
 _MOST_LEVELS, _MOST_PILOT_CUTPOINTS = 100, 8
 
 
-class Target(NamedTuple):
+class OutcomeScale(NamedTuple):
     """What the outcome says about a linear predictor, before any term is known."""
 
     #: The linear predictor of an average row, or the cutpoints.
@@ -51,7 +52,7 @@ class Outcome:
 
     #: The numbers that it may be, in words and as a test, and a way out for others.
     expected, remedy = "a number", "mark it missing"
-    admits: Any = staticmethod(np.isfinite)
+    is_valid: Any = staticmethod(np.isfinite)
     #: The most levels, if it may be given as labels.
     most_levels = 0
     has_trials = False
@@ -63,7 +64,7 @@ class Outcome:
 
     def __init__(self, formula: ParsedFormula, factors: Factors, family: str) -> None:
         self._formula, self._factors, self._family = formula, factors, family
-        self.text = without_c(formula.outcome).text
+        self.text = unwrap_categorical(formula.outcome).text
         if (formula.trials is None) == self.has_trials:
             raise ModelError(
                 "The binomial family, and no other, needs the number of trials, as in "
@@ -76,7 +77,7 @@ class Outcome:
         if not self.present.any():
             raise ModelError(f"The outcome {self.text!r:.60} is missing in every row. Fill it in.")
 
-    def target(self, y: np.ndarray, link: Link, offset: np.ndarray) -> Target:
+    def outcome_scale(self, y: np.ndarray, link: Link, offset: np.ndarray) -> OutcomeScale:
         """`y` and `offset` have the rows that are `present`."""
         raise NotImplementedError
 
@@ -95,13 +96,13 @@ class Outcome:
     def _numbers(self, raw: np.ndarray) -> np.ndarray:
         values = self._factors.numbers(self._formula.outcome, self._factors.table.columns)
         with np.errstate(all="ignore"):
-            faulty = ~np.isnan(values) & ~self.admits(values)
+            faulty = ~np.isnan(values) & ~self.is_valid(values)
         if faulty.any():
             row, where = first_row(faulty)
             raise ModelError(
                 f"The outcome {self.text!r:.60} is {values[row]:.12g} in {where}, but in the "
                 f"{self._family} family it must be {self.expected}. Correct it, "
-                f"{self.remedy.format(written(self.text))}, or change the family."
+                f"{self.remedy.format(quoted_name(self.text))}, or change the family."
             )
         return values
 
@@ -109,7 +110,7 @@ class Outcome:
         factors, factor, most = self._factors, self._formula.outcome, self.most_levels
         if not most:
             remedy = ", or for labels choose the family 'bernoulli', 'ordinal' or 'categorical'"
-            raise refuse_text(labelled(*distinct(raw)), self.text, remedy)
+            raise refuse_text(from_codes(*factorize(raw)), self.text, remedy)
         factors.require_categories(factor)
         levels = factors.levels(factor, keep_unused)
         if not 2 <= len(levels) <= most:
@@ -127,7 +128,7 @@ class Real(Outcome):
     #: The variance as a function of the mean, up to a factor.
     variance: Any = staticmethod(np.ones_like)
 
-    def target(self, y: np.ndarray, link: Link, offset: np.ndarray) -> Target:
+    def outcome_scale(self, y: np.ndarray, link: Link, offset: np.ndarray) -> OutcomeScale:
         rest = y - offset if link is IDENTITY else y
         if rest.min() == rest.max():
             raise ModelError(
@@ -141,7 +142,7 @@ class Real(Outcome):
                 f"The outcome {self.text!r:.60} is too large or too small. Rescale it."
             )
         centre = typical - offset.mean()
-        return Target(centre, self._least_squares(y, link, centre), unit, sd)
+        return OutcomeScale(centre, self._least_squares(y, link, centre), unit, sd)
 
     def _least_squares(self, y: np.ndarray, link: Link, centre: float) -> list[GLM]:
         """The first step of iteratively reweighted least squares, which regresses g(y)."""
@@ -152,38 +153,40 @@ class Real(Outcome):
 
 
 class Positive(Real):
-    expected, admits, variance = "above 0", staticmethod(lambda y: y > 0), staticmethod(np.square)
+    expected, is_valid, variance = "above 0", staticmethod(lambda y: y > 0), staticmethod(np.square)
 
 
 class LogScale(Real):
     """A positive outcome whose logarithm is modelled."""
 
-    expected, admits = Positive.expected, staticmethod(Positive.admits)
+    expected, is_valid = Positive.expected, staticmethod(Positive.is_valid)
 
-    def target(self, y: np.ndarray, link: Link, offset: np.ndarray) -> Target:
-        return super().target(np.log(y), link, offset)
+    def outcome_scale(self, y: np.ndarray, link: Link, offset: np.ndarray) -> OutcomeScale:
+        return super().outcome_scale(np.log(y), link, offset)
 
 
 class Proportion(Real):
-    expected, admits = "above 0 and below 1", staticmethod(lambda y: (y > 0) & (y < 1))
+    expected, is_valid = "above 0 and below 1", staticmethod(lambda y: (y > 0) & (y < 1))
     variance = staticmethod(lambda y: y * (1 - y))
 
-    def target(self, y: np.ndarray, link: Link, offset: np.ndarray) -> Target:
+    def outcome_scale(self, y: np.ndarray, link: Link, offset: np.ndarray) -> OutcomeScale:
         centre = link.forward((y.sum() + 0.5) / (len(y) + 1)) - offset.mean()
-        return Target(centre, self._least_squares(y, link, centre))
+        return OutcomeScale(centre, self._least_squares(y, link, centre))
 
 
 class Count(Outcome):
-    expected, admits = "a whole number from 0", staticmethod(_is_count)
+    expected, is_valid = "a whole number from 0", staticmethod(_is_count)
 
-    def target(self, y: np.ndarray, link: Link, offset: np.ndarray) -> Target:
+    def outcome_scale(self, y: np.ndarray, link: Link, offset: np.ndarray) -> OutcomeScale:
         centre = np.log(y.sum() + 0.5) - np.logaddexp.reduce(offset)
-        return Target(centre, [GLM(POISSON, y, centre)])
+        return OutcomeScale(centre, [GLM(POISSON, y, centre)])
 
 
-def _binomial_target(y: np.ndarray, trials: np.ndarray, link: Link, offset: np.ndarray) -> Target:
+def _binomial_scale(
+    y: np.ndarray, trials: np.ndarray, link: Link, offset: np.ndarray
+) -> OutcomeScale:
     centre = link.forward((y.sum() + 0.5) / (trials.sum() + 1)) - offset.mean()
-    return Target(centre, [GLM(BINOMIAL, y / np.maximum(trials, 1), centre, trials)])
+    return OutcomeScale(centre, [GLM(BINOMIAL, y / np.maximum(trials, 1), centre, trials)])
 
 
 class Successes(Count):
@@ -200,7 +203,7 @@ class Successes(Count):
             )
         return {"trials": trials}
 
-    def target(self, y: np.ndarray, link: Link, offset: np.ndarray) -> Target:
+    def outcome_scale(self, y: np.ndarray, link: Link, offset: np.ndarray) -> OutcomeScale:
         trials = self.known(self._factors.table.columns, len(self.values))["trials"]
         if (faulty := self.values > trials).any():
             row, where = first_row(faulty)
@@ -208,20 +211,20 @@ class Successes(Count):
                 f"The outcome {self.text!r:.60} is {self.values[row]:.0f} in {where}, which has "
                 f"only {trials[row]:.0f} trials. Correct one of them."
             )
-        return _binomial_target(y, trials[self.present], link, offset)
+        return _binomial_scale(y, trials[self.present], link, offset)
 
 
 class Binary(Outcome):
     expected, remedy, most_levels = "0 or 1, or one of two labels", "write C({})", 2
-    admits = staticmethod(lambda y: y * y == y)
+    is_valid = staticmethod(lambda y: y * y == y)
     levels: list[Any]
 
     def _numbers(self, raw: np.ndarray) -> np.ndarray:
         self.levels = [False, True] if raw.dtype == bool else [0, 1]
         return super()._numbers(raw)
 
-    def target(self, y: np.ndarray, link: Link, offset: np.ndarray) -> Target:
-        return _binomial_target(y, np.ones(len(y)), link, offset)
+    def outcome_scale(self, y: np.ndarray, link: Link, offset: np.ndarray) -> OutcomeScale:
+        return _binomial_scale(y, np.ones(len(y)), link, offset)
 
     def coding(self) -> str:
         return f"the event is {self.levels[1]!r:.60}, as against {self.levels[0]!r:.60}"
@@ -234,14 +237,14 @@ class Nominal(Outcome):
     def _counts(self, y: np.ndarray) -> np.ndarray:
         return np.bincount(y.astype(int), minlength=len(self.levels)) + 0.5
 
-    def target(self, y: np.ndarray, link: Link, offset: np.ndarray) -> Target:
+    def outcome_scale(self, y: np.ndarray, link: Link, offset: np.ndarray) -> OutcomeScale:
         """The pilot fits each level against the reference (Begg and Gray 1984)."""
         counts, glms = self._counts(y), []
         centre = np.log(counts[1:] / counts[0]) - offset.mean()
         for code, logit in enumerate(centre, 1):
             rows = np.flatnonzero((y == 0) | (y == code))
             glms.append(GLM(BINOMIAL, y[rows] / code, logit, rows=rows))
-        return Target(centre, glms, outputs=[str(level) for level in self.levels[1:]])
+        return OutcomeScale(centre, glms, outputs=[str(level) for level in self.levels[1:]])
 
     def coding(self) -> str:
         return f"the levels, with the reference first, are {listed(self.levels)}"
@@ -263,12 +266,12 @@ class Ordinal(Nominal):
         if not self._factors.is_ranked(self._formula.outcome):
             raise ModelError(
                 f"The outcome {self.text!r:.60} is text with no order. List its levels from lowest "
-                f"to highest, as in C({written(self.text)}, levels=[{listed(self.levels)}]) ~ x, "
-                "or make the column an ordered Categorical."
+                f"to highest, as in C({quoted_name(self.text)}, levels=[{listed(self.levels)}]) "
+                "~ x, or make the column an ordered Categorical."
             )
         return codes
 
-    def target(self, y: np.ndarray, link: Link, offset: np.ndarray) -> Target:
+    def outcome_scale(self, y: np.ndarray, link: Link, offset: np.ndarray) -> OutcomeScale:
         """The pilot fits whether y is above each of a few cutpoints, with the same slopes."""
         counts = self._counts(y)
         centre = link.forward(np.cumsum(counts)[:-1] / counts.sum()) + offset.mean()
@@ -277,7 +280,7 @@ class Ordinal(Nominal):
         above = (y[rows] > cuts[strata]).astype(float)
         glm = GLM(BINOMIAL, above, -centre[cuts], len(cuts) ** -0.5, rows, strata)
         labels = [f"{low}|{high}" for low, high in itertools.pairwise(self.levels)]
-        return Target(centre, [glm], cutpoints=labels)
+        return OutcomeScale(centre, [glm], cutpoints=labels)
 
     def coding(self) -> str:
         return f"the levels, from lowest to highest, are {listed(self.levels)}"

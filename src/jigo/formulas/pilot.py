@@ -58,7 +58,7 @@ class GLM(NamedTuple):
     strata: Any = 0
 
 
-class Coefficients(NamedTuple):
+class PilotTerm(NamedTuple):
     """A term's columns in the rows that have an outcome, and the scale of each one's prior."""
 
     matrix: np.ndarray
@@ -70,13 +70,13 @@ class Coefficients(NamedTuple):
 
 
 def widen(
-    terms: Sequence[Coefficients], glms: Sequence[GLM], offset: np.ndarray
+    terms: Sequence[PilotTerm], glms: Sequence[GLM], offset: np.ndarray
 ) -> tuple[list[np.ndarray], float | None]:
     """Each term's scales, widened where the data call for it, and the dispersion if it is clear."""
     factors, dispersion = [np.ones(len(term.scales)) for term in terms], None
     for glm in glms:
         with np.errstate(all="ignore"):
-            fit = _Fit(terms, glm, offset)
+            fit = _PenalisedGLM(terms, glm, offset)
             found, dispersion = fit.widening()
         factors = [
             np.fmax(x, np.where(y < np.inf, y, 1)) for x, y in zip(factors, found, strict=True)
@@ -84,10 +84,10 @@ def widen(
     return [term.scales * x for term, x in zip(terms, factors, strict=True)], dispersion
 
 
-class _Fit:
+class _PenalisedGLM:
     """One GLM, with each column multiplied by its scale, so that every default prior has sd 1."""
 
-    def __init__(self, terms: Sequence[Coefficients], glm: GLM, offset: np.ndarray) -> None:
+    def __init__(self, terms: Sequence[PilotTerm], glm: GLM, offset: np.ndarray) -> None:
         self.terms, self.glm, self.offset = terms, glm, offset[glm.rows]
         count, shared = len(glm.y), [np.empty((len(glm.y), 0))]
         self.weights = np.broadcast_to(glm.weights, count)

@@ -13,23 +13,32 @@ import numpy as np
 from jigo.formulas.factors import Columns
 from jigo.formulas.links import Link
 from jigo.formulas.outcomes import Outcome
-from jigo.formulas.parse import ParsedFormula
+from jigo.formulas.parser import ParsedFormula
 from jigo.formulas.pilot import widen
-from jigo.formulas.scope import Scope
-from jigo.formulas.terms import KINDS, Context
+from jigo.formulas.scope import FormulaScope
+from jigo.formulas.terms import KINDS, TermContext
 
 
 class LinearPredictor:
     def __init__(
-        self, formula: ParsedFormula, scope: Scope, outcome: Outcome, link: Link, normal_noise: bool
+        self,
+        formula: ParsedFormula,
+        scope: FormulaScope,
+        outcome: Outcome,
+        link: Link,
+        normal_noise: bool,
     ) -> None:
         self._offsets, self._scope, present = formula.offsets, scope, outcome.present
         offset = np.broadcast_to(self._offset(scope.factors.table.columns), present.shape)
         self._training_offset = offset[present]
         with np.errstate(all="ignore"):
-            self.target = outcome.target(outcome.values[present], link, self._training_offset)
-        self._outputs = scope.axis(f"{outcome.text}_logit", self.target.outputs)
-        context = Context(scope, link, self.target, present, self._outputs, not normal_noise)
+            self.outcome_scale = outcome.outcome_scale(
+                outcome.values[present], link, self._training_offset
+            )
+        self._outputs = scope.axis(f"{outcome.text}_logit", self.outcome_scale.outputs)
+        context = TermContext(
+            scope, link, self.outcome_scale, present, self._outputs, not normal_noise
+        )
         self.terms = [term for kind in KINDS for term in kind.find(formula, context)]
 
     def _offset(self, data: Columns) -> Any:
@@ -38,7 +47,7 @@ class LinearPredictor:
     def choose_priors(self, pilot: bool) -> float | None:
         """Settle every term's priors. Returns the pilot's estimate of the dispersion, if any."""
         defaults = [term.coefficients() for term in self.terms]
-        glms = self.target.glms if pilot else ()
+        glms = self.outcome_scale.glms if pilot else ()
         scales, dispersion = widen(defaults, glms, self._training_offset)
         for term, widened in zip(self.terms, scales, strict=True):
             term.choose_priors(widened)
@@ -46,10 +55,12 @@ class LinearPredictor:
 
     def declare(self, name: str, data: Columns, rows: int) -> dict[str, Any]:
         """Declare the terms' variables. Returns the predictor as `name`, and any cutpoints."""
-        addends = [addend for term in self.terms for addend in term.declare(data, rows)]
+        contributions = [
+            contribution for term in self.terms for contribution in term.declare(data, rows)
+        ]
         parts = defaultdict(list)
-        for addend in sorted(addends, key=lambda addend: addend.order):
-            parts[addend.argument or name].append(addend.value)
+        for contribution in sorted(contributions, key=lambda contribution: contribution.order):
+            parts[contribution.argument or name].append(contribution.value)
         if np.ndim(offset := self._offset(data)):
             parts[name].append(offset[:, None] if self._outputs else offset)
         values = {key: functools.reduce(operator.add, part) for key, part in parts.items()}

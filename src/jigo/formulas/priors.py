@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from jigo import distributions as d
-from jigo.distributions.parameters import show
 from jigo.errors import ModelError
-from jigo.formulas.names import storable, suggestion
+from jigo.formulas.names import storable
+from jigo.wording import suggestion
 
 #: The sd of a coefficient's prior, as a multiple of what would be a large coefficient.
 WIDTH = 2.5
@@ -128,16 +128,19 @@ def to_tree(value: Any) -> Any:
     return {"family": family.__name__, "arguments": {key: to_tree(state[key]) for key in names}}
 
 
-def shown(tree: Any) -> str:
-    """A tree as the call that makes it. A long array is given by its range."""
-    if isinstance(tree, dict):
-        arguments = (f"{key}={shown(item)}" for key, item in tree["arguments"].items())
-        return f"{tree['family']}({', '.join(arguments)})"
-    if isinstance(tree, list):
-        return f"[{', '.join(map(shown, tree))}]"
-    if np.size(tree) > _MOST_SHOWN:
-        return f"<{tree.size:,} values from {show(tree.min())} to {show(tree.max())}>"
-    return show(np.squeeze(tree))
+def format_prior(prior: d.Distribution) -> str:
+    """The call that makes a prior. A long array is given by its range."""
+
+    def text(tree: Any) -> str:
+        if isinstance(tree, dict):
+            arguments = (f"{key}={text(item)}" for key, item in tree["arguments"].items())
+            return f"{tree['family']}({', '.join(arguments)})"
+        if np.size(tree) > _MOST_SHOWN and not isinstance(tree, list):
+            return f"<{tree.size:,} values from {tree.min():.10g} to {tree.max():.10g}>"
+        tree = tree if isinstance(tree, list) else np.squeeze(tree).tolist()
+        return f"[{', '.join(map(text, tree))}]" if isinstance(tree, list) else f"{tree:.10g}"
+
+    return text(to_tree(prior))
 
 
 def from_tree(tree: Any) -> Any:

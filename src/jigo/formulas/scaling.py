@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from jigo.errors import ModelError
-from jigo.formulas.design import Block, Design, is_basis
-from jigo.formulas.names import listed
+from jigo.formulas.design import DesignMatrix, TermColumns, is_basis
+from jigo.wording import listed
 
 #: A column is collinear if the others leave less than this share of its spread unexplained.
 _COLLINEAR = 1e-9
@@ -30,7 +30,9 @@ class ColumnScales:
         skew: where they do, the distance from the median to the mean, in spreads.
     """
 
-    def __init__(self, design: Design, present: np.ndarray, centred: bool, unitless: bool) -> None:
+    def __init__(
+        self, design: DesignMatrix, present: np.ndarray, centred: bool, unitless: bool
+    ) -> None:
         table = design.factors.table
         matrix = design.matrix(table.columns, table.rows)[present]
         self._names = [name for block in design.blocks for name in block.columns]
@@ -44,7 +46,7 @@ class ColumnScales:
         self.constant, self._first = sd <= 1e-13 * abs(self.means) + 1e-100, low
         self._sd = sd = np.where(self.constant, 1.0, sd)
         #: Its columns have the lengths and angles of the standardised ones, in far fewer rows.
-        self._triangle = np.asarray(np.linalg.qr(matrix / (sd * len(matrix) ** 0.5), mode="r"))
+        self._r_factor = np.asarray(np.linalg.qr(matrix / (sd * len(matrix) ** 0.5), mode="r"))
         # A rare level has a tiny spread, but its odds ratio is no larger for that.
         self._indicator = binary & unitless
         self.spreads, self.skew = np.where(self._indicator, high - low, sd), np.zeros(design.width)
@@ -58,9 +60,9 @@ class ColumnScales:
                 if robust < sd[k]:
                     self.spreads[k], self.skew[k] = robust, abs(median) / robust
         for block in design.blocks:
-            self._allow_for_relatives(block, design.blocks)
+            self._allow_for_shared_columns(block, design.blocks)
 
-    def _allow_for_relatives(self, block: Block, blocks: Sequence[Block]) -> None:
+    def _allow_for_shared_columns(self, block: TermColumns, blocks: Sequence[TermColumns]) -> None:
         """Keep the spread that is left given the other terms made from the same columns.
 
         In `year * treated`, the coefficient of `treated` is the effect in the year 0. It has to be
@@ -68,16 +70,16 @@ class ColumnScales:
         """
         others = [b for b in blocks if b is not block and b.sources & block.sources]
         if others and len(places := _places([block, *others])) < len(self.matrix) - 1:
-            inverse = np.linalg.pinv(self._triangle[:, places], _COLLINEAR)
+            inverse = np.linalg.pinv(self._r_factor[:, places], _COLLINEAR)
             inflation = np.linalg.norm(inverse[: len(block.cells)], axis=1)
             self.spreads[block.span] /= np.maximum(inflation, 1)
 
-    def allow_for_collinearity(self, blocks: Sequence[Block]) -> None:
+    def allow_for_collinearity(self, blocks: Sequence[TermColumns]) -> None:
         """Narrow the spreads of nearly collinear columns, and refuse one that is wholly so."""
         places, rows = _places(blocks), len(self.matrix)
         if not places or len(places) >= rows:
             return
-        triangle = np.asarray(np.linalg.qr(self._triangle[:, places], mode="r"))
+        triangle = np.asarray(np.linalg.qr(self._r_factor[:, places], mode="r"))
         if (dependent := abs(np.diag(triangle)) < _COLLINEAR).any():
             k = int(np.argmax(dependent))
             weights = np.linalg.solve(triangle[:k, :k], triangle[:k, k])
@@ -93,7 +95,7 @@ class ColumnScales:
         left = np.where(self._indicator[places], np.inf, self._sd[places] / inflation)
         self.spreads[places] = np.minimum(self.spreads[places], left)
 
-    def require_varying(self, blocks: Sequence[Block]) -> None:
+    def require_varying(self, blocks: Sequence[TermColumns]) -> None:
         for place in _places(blocks):
             if self.constant[place]:
                 raise ModelError(
@@ -103,5 +105,5 @@ class ColumnScales:
                 )
 
 
-def _places(blocks: Sequence[Block]) -> list[int]:
+def _places(blocks: Sequence[TermColumns]) -> list[int]:
     return [place for block in blocks for place in range(block.span.start, block.span.stop)]

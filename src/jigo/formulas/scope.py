@@ -9,13 +9,14 @@ from typing import Any
 from jigo.distributions import Distribution
 from jigo.errors import ModelError
 from jigo.formulas.factors import Factors
-from jigo.formulas.names import Names, listed
+from jigo.formulas.names import Names
 from jigo.formulas.priors import Priors
 from jigo.modelling import param
+from jigo.wording import listed
 
 
 @dataclass
-class Scope:
+class FormulaScope:
     factors: Factors
     names: Names
     priors: Priors

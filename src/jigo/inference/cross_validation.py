@@ -25,7 +25,6 @@ from jigo.criticism import (
     leave_one_out,
     log_likelihood_at,
     outcome,
-    require_posterior,
     truncating_rows,
 )
 from jigo.errors import ConvergenceWarning, ModelError, warn_of
@@ -41,7 +40,7 @@ from jigo.ir import (
     nodes_in,
 )
 from jigo.modelling import Model, factor, observe, param
-from jigo.posterior import APPROXIMATE, Posterior, verdict
+from jigo.posterior import APPROXIMATE, Posterior, require_posterior, verdict
 from jigo.runtime import generator
 
 if TYPE_CHECKING:

@@ -3,7 +3,7 @@ from .chains import trace as trace
 from .checks import calibration as calibration
 from .checks import predictive as predictive
 from .checks import residuals as residuals
-from .curves import regression as regression
+from .conditional_effects import regression as regression
 from .intervals import forest as forest
 from .marginals import density as density
 from .marginals import prior_posterior as prior_posterior

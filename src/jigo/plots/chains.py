@@ -5,12 +5,10 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 from scipy import special
 
-from jigo.diagnostics import diagnose
+from jigo.diagnostics import diagnose, padded, plot_range
 from jigo.plots import panels, theme
-from jigo.plots.elements import Element, Names, choose
 from jigo.plots.panels import FOOTER, Style
-from jigo.plots.smoothing import padded, span
-from jigo.posterior import Posterior
+from jigo.posterior import Element, ElementNames, Posterior, select_elements
 
 #: Vermilion is kept for divergences.
 _COLOURS = [colour for colour in theme.PALETTE if colour != theme.VERMILION]
@@ -20,7 +18,7 @@ _MOST_POINTS = 2000
 _RANK_BINS = 20
 
 
-def trace(post: Posterior, names: Names = None, *, limit: int | None = 8) -> theme.Figure:
+def trace(post: Posterior, names: ElementNames = None, *, limit: int | None = 8) -> theme.Figure:
     """Each chain's distribution and path, with a tick under every divergence.
 
     Args:
@@ -28,14 +26,14 @@ def trace(post: Posterior, names: Names = None, *, limit: int | None = 8) -> the
         names: Variables, or elements such as "a[0]". By default those of the summary.
         limit: The most rows. Beyond it, each variable shows its slowest-mixing elements.
     """
-    elements, note = choose(post, names, limit, worst=True)
+    elements, note = select_elements(post, names, limit, worst=True)
     figure = theme.figure(7.2, len(elements) * _ROW + FOOTER + 0.1, layout="none")
     diverged = np.nonzero(post.stats.get("diverging", np.zeros((1, 1))))[1]
-    for row, element in enumerate(element.readable() for element in elements):
+    for row, element in enumerate(element.log_if_skewed() for element in elements):
         bottom = FOOTER + (len(elements) - 1 - row) * _ROW + 0.32
         left = theme.add_axes(figure, 0.2, bottom, 2.1, _ROW - 0.5)
         right = theme.add_axes(figure, 2.95, bottom, 4.05, _ROW - 0.5)
-        view, discrete = span(element.draws), element.discrete
+        view, discrete = plot_range(element.draws), element.discrete
         for chain, draws in enumerate(element.draws):
             colour = _COLOURS[chain % len(_COLOURS)]
             panels.draw_marginal(left, draws, discrete, color=colour, linewidth=1.0)
@@ -77,13 +75,13 @@ def _write_diagnostics(axes: Axes, element: Element) -> None:
         theme.literal(text, f"R-hat {found.r_hat[0]:.2f}    ESS {found.ess_bulk[0]:,.0f}")
 
 
-def rank(post: Posterior, names: Names = None, *, limit: int | None = 12) -> theme.Figure:
+def rank(post: Posterior, names: ElementNames = None, *, limit: int | None = 12) -> theme.Figure:
     """A histogram for each chain of its draws' ranks among all draws. Chains that agree are flat.
 
     The grey band holds 95% of the bars of independent draws. A single chain is compared in
     halves. The arguments are those of `trace`.
     """
-    elements, note = choose(post, names, limit, worst=True)
+    elements, note = select_elements(post, names, limit, worst=True)
     halved = post.chains == 1 and post.draws > 1
     labels = ["first", "last"] if halved else [str(chain) for chain in range(post.chains)]
     length = post.draws // 2 if halved else post.draws

@@ -10,23 +10,29 @@ from matplotlib.patches import Patch
 from jigo.criticism import (
     as_numbers,
     calibrate,
-    evaluated,
+    checked_statistic,
     model_of,
     observed_values,
     outcome,
     replicates,
-    require_posterior,
     support_of,
 )
 from jigo.criticism import residuals as quantile_residuals
+from jigo.diagnostics import (
+    Limits,
+    bin_masses,
+    integer_bins,
+    is_discrete,
+    is_point,
+    kde,
+    plot_range,
+)
 from jigo.errors import ModelError
 from jigo.inference import predict_left_out
 from jigo.modelling import Model
 from jigo.plots import panels, theme
-from jigo.plots.elements import is_discrete
 from jigo.plots.panels import Entry, Style
-from jigo.plots.smoothing import Span, bar_edges, is_point, masses, smooth, span
-from jigo.posterior import Posterior
+from jigo.posterior import Posterior, require_posterior
 from jigo.runtime import generator, require_count
 
 _OBSERVED: Style = {"color": theme.INK, "linewidth": 1.6}
@@ -92,15 +98,15 @@ def calibration(post: Posterior, name: str | None = None, *, seed: int | None = 
     found = calibrate(post, outcome(post.model, name), generator(seed), predict_left_out)
     figure, axes = panels.single(6.0, 3.1)
     if found.probabilities is None:
-        quantiles, excess, reach = found.excess()
-        axes.fill_between(quantiles, -reach, reach, **_BAR)
+        quantiles, excess, half_width = found.excess()
+        axes.fill_between(quantiles, -half_width, half_width, **_BAR)
         axes.axhline(0, **panels.REFERENCE)
         axes.plot(quantiles, excess, **_OBSERVED)
         axes.set(xlabel="predicted quantile", ylabel="excess share of rows below it")
         band = "95% of calibrated models"
     else:
         bins, _ = found.reliability()
-        axes.vlines(bins.expected, *bins.by_chance(), linewidth=5, color=theme.BLUE, alpha=0.25)
+        axes.vlines(bins.expected, *bins.null_interval(), linewidth=5, color=theme.BLUE, alpha=0.25)
         axes.plot([0, 1], [0, 1], **panels.REFERENCE)
         axes.plot(bins.expected, bins.seen, marker="o", ms=4, **_OBSERVED)
         axes.set(xlabel="predicted probability", ylabel="observed frequency")
@@ -135,13 +141,13 @@ def residuals(
         axes.plot(panel.x[shown], panel.residuals[shown], ".", ms=2.5, mew=0, color=theme.MUTED)
         axes.axhline(0, **panels.REFERENCE)
         if panel.labels:
-            axes.bar(panel.centres, 2 * panel.reach, bottom=-panel.reach, **_BAR)
+            axes.bar(panel.centres, 2 * panel.half_width, bottom=-panel.half_width, **_BAR)
             axes.plot(panel.centres, panel.means, "o", ms=3.5, **_OBSERVED)
             names = [panels.shorten(x, 2 / len(panel.labels)) for x in panel.labels]
             named = len(names) if len(names) <= 6 else 0
             axes.set_xticks(panel.centres[:named], names[:named], parse_math=False)
         else:
-            axes.fill_between(panel.centres, -panel.reach, panel.reach, **_BAR)
+            axes.fill_between(panel.centres, -panel.half_width, panel.half_width, **_BAR)
             axes.plot(panel.centres, panel.means, **_OBSERVED)
             panels.value_axis(axes, (panel.x.min(), panel.x.max()), False)
         panels.title(axes, panel.name)
@@ -153,20 +159,20 @@ def residuals(
     return panels.footer(figure, entries)
 
 
-def _joint_view(observed: np.ndarray, replicated: np.ndarray) -> Span:
-    ends = *span(observed), *span(replicated[: max(10, 10_000 // len(observed))])
+def _joint_view(observed: np.ndarray, replicated: np.ndarray) -> Limits:
+    ends = *plot_range(observed), *plot_range(replicated[: max(10, 10_000 // len(observed))])
     return min(ends), max(ends)
 
 
 def _compare_curves(axes: Axes, observed: np.ndarray, replicated: np.ndarray) -> list[Entry]:
     view = _joint_view(observed, replicated)
-    if is_point(span(observed)):
+    if is_point(plot_range(observed)):
         panels.draw_marginal(axes, replicated, False, fill=0.2, **_REPLICATED)
         axes.axvline(observed[0], **_OBSERVED)
     else:
         # One bandwidth for all, so that a difference between curves is one between data sets.
-        x, y, bandwidth = smooth(observed, view)
-        curves = [np.c_[smooth(values, view, bandwidth)[:2]] for values in replicated]
+        x, y, bandwidth = kde(observed, view)
+        curves = [np.c_[kde(values, view, bandwidth)[:2]] for values in replicated]
         axes.add_collection(LineCollection(curves, alpha=0.3, **_REPLICATED))
         axes.plot(x, y, **_OBSERVED)
     panels.density_axes(axes, view, False, ticks=7)
@@ -179,14 +185,14 @@ def _compare_curves(axes: Axes, observed: np.ndarray, replicated: np.ndarray) ->
 
 def _compare_counts(axes: Axes, observed: np.ndarray, replicated: np.ndarray) -> list[Entry]:
     view = _joint_view(observed, replicated)
-    edges = bar_edges(view)
+    edges = integer_bins(view)
     middles, rows = (edges[1:] + edges[:-1]) / 2, len(observed) * (edges[1] - edges[0])
-    simulated = [rows * masses(values, edges) for values in replicated]
+    simulated = [rows * bin_masses(values, edges) for values in replicated]
     low, median, high = np.quantile(simulated, [0.025, 0.5, 0.975], axis=0)
     dot: Style = {"color": theme.INK, "marker": "o", "ms": 4 if len(middles) < 30 else 3, "ls": ""}
     axes.bar(middles, median, 0.85 * np.diff(edges), **_BAR)
     axes.vlines(middles, low, high, color=theme.BLUE, linewidth=1.5)
-    axes.plot(middles, rows * masses(observed, edges), clip_on=False, zorder=3, **dot)
+    axes.plot(middles, rows * bin_masses(observed, edges), clip_on=False, zorder=3, **dot)
     panels.value_axis(axes, (edges[0] + 0.5, edges[-1] - 0.5), True, ticks=9)
     panels.remark_hidden(axes, observed, view)
     theme.literal(axes.set_ylabel(""), "rows")
@@ -200,9 +206,9 @@ def _compare_counts(axes: Axes, observed: np.ndarray, replicated: np.ndarray) ->
 def _compare_statistic(
     axes: Axes, observed: np.ndarray, replicated: np.ndarray, statistic: Callable[..., float]
 ) -> list[Entry]:
-    value = evaluated("statistic", statistic, observed)
+    value = checked_statistic("statistic", statistic, observed)
     values = np.array([statistic(row) for row in replicated], float)
-    discrete, (low, high) = is_discrete(values), span(values)
+    discrete, (low, high) = is_discrete(values), plot_range(values)
     panels.draw_marginal(axes, values, discrete, fill=0.2)
     axes.axvline(value, **_OBSERVED)
     panels.density_axes(axes, (min(low, value), max(high, value)), discrete, ticks=7)

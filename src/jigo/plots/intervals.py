@@ -5,9 +5,8 @@ from itertools import pairwise
 import numpy as np
 
 from jigo.plots import panels, theme
-from jigo.plots.elements import Names, choose
 from jigo.plots.panels import Style
-from jigo.posterior import Posterior
+from jigo.posterior import ElementNames, Posterior, select_elements
 from jigo.runtime import require_probability
 
 _ROW = 0.17
@@ -18,7 +17,7 @@ _CROWDED_LABELS = 40
 
 def forest(
     post: Posterior,
-    names: Names = None,
+    names: ElementNames = None,
     *,
     prob: float = 0.95,
     sort: bool = False,
@@ -34,7 +33,7 @@ def forest(
         reference: A value to mark with a dashed line, such as 0.
     """
     require_probability("prob", prob)
-    elements, _ = choose(post, names, None)
+    elements, _ = select_elements(post, names, None)
     shares = np.array([(1 - prob) / 2, 0.25, 0.5, 0.75, (1 + prob) / 2])
     finite = [np.sort(e.draws[np.isfinite(e.draws)]) for e in elements]
     quantiles = np.array([_picked(draws, shares) for draws in finite], float)

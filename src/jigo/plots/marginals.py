@@ -6,13 +6,12 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
+from jigo.diagnostics import Limits, integer_bins, plot_range
 from jigo.errors import ModelError
 from jigo.ir import Deterministic, Parameter, Program, ancestral_sample, depends
 from jigo.plots import panels, theme
-from jigo.plots.elements import Element, Names, choose
 from jigo.plots.panels import REFERENCE, Style
-from jigo.plots.smoothing import Span, bar_edges, span
-from jigo.posterior import Posterior
+from jigo.posterior import Element, ElementNames, Posterior, select_elements
 from jigo.runtime import generator, require_probability
 
 _INTERVAL: Style = {"color": theme.INK, "linewidth": 2.2, "solid_capstyle": "butt"}
@@ -23,7 +22,7 @@ _REACH = 1.25
 
 
 def density(
-    post: Posterior, names: Names = None, *, prob: float = 0.95, limit: int | None = 12
+    post: Posterior, names: ElementNames = None, *, prob: float = 0.95, limit: int | None = 12
 ) -> theme.Figure:
     """The marginal posterior of each element, with its median and central interval.
 
@@ -34,10 +33,10 @@ def density(
         limit: The most panels. Beyond it, each variable shows its first elements.
     """
     require_probability("prob", prob)
-    elements, note = choose(post, names, limit)
+    elements, note = select_elements(post, names, limit)
     figure, grid = panels.grid(len(elements))
-    for axes, element in zip(grid, (element.readable() for element in elements), strict=True):
-        view, discrete = span(element.draws), element.discrete
+    for axes, element in zip(grid, (element.log_if_skewed() for element in elements), strict=True):
+        view, discrete = plot_range(element.draws), element.discrete
         panels.draw_marginal(axes, element.draws, discrete, fill=0.2)
         if (finite := element.draws[np.isfinite(element.draws)].astype(float)).size:
             tails = [(1 - prob) / 2, 0.5, (1 + prob) / 2]
@@ -55,7 +54,7 @@ def density(
 
 
 def prior_posterior(
-    post: Posterior, names: Names = None, *, limit: int | None = 12, seed: int | None = 0
+    post: Posterior, names: ElementNames = None, *, limit: int | None = 12, seed: int | None = 0
 ) -> theme.Figure:
     """Each element's posterior over its marginal prior, on one scale of density.
 
@@ -63,19 +62,19 @@ def prior_posterior(
     is improper, or depends on one that is, has none drawn. `jg.factor` terms count as likelihood.
     The arguments are those of `density`; `seed` is for priors that have to be simulated.
     """
-    elements, note = choose(post, names, limit)
+    elements, note = select_elements(post, names, limit)
     size = sum(post[name][0, 0].size for name in post.parameters)
     count = int(np.clip(_MOST_VALUES // size, 500, _PRIOR_DRAWS))
     program = post.model.program
     priors = _prior_draws(program, {e.name for e in elements}, count, seed)
     figure, grid = panels.grid(len(elements))
     for axes, element in zip(grid, elements, strict=True):
-        view, discrete = span(element.draws), element.discrete
+        view, discrete = plot_range(element.draws), element.discrete
         panels.draw_marginal(axes, element.draws, discrete, fill=0.2)
         site, prior = program.sites[element.name], priors.get(element.name)
         if prior is not None or _is_stated(site):
             prior = None if prior is None else prior.reshape(count, -1)[:, element.index]
-            low, high = _limits(site) if prior is None else span(prior)
+            low, high = _limits(site) if prior is None else plot_range(prior)
             reach = _REACH * (view[1] - view[0]) + discrete
             view = np.clip(low, view[0] - reach, view[0]), np.clip(high, view[1], view[1] + reach)
             peak = axes.dataLim.y1
@@ -103,19 +102,19 @@ def _is_stated(site: Any) -> bool:
     return site.distribution.proper and not depends(site.distribution)
 
 
-def _limits(site: Any) -> Span:
+def _limits(site: Any) -> Limits:
     low, high = site.distribution.support.limits()
     return np.min(low), np.max(high)
 
 
-def _draw_density(axes: Axes, site: Any, element: Element, view: Span) -> None:
+def _draw_density(axes: Axes, site: Any, element: Element, view: Limits) -> None:
     discrete = element.discrete
-    x = np.floor(bar_edges(view)[1:]) if discrete else np.linspace(*view, 257)
+    x = np.floor(integer_bins(view)[1:]) if discrete else np.linspace(*view, 257)
     log_density = site.distribution.log_prob(x.reshape(-1, *[1] * len(site.shape)))
     y = np.broadcast_to(log_density, (len(x), *site.shape)).reshape(len(x), -1)[:, element.index]
     y = np.exp(np.minimum(y, 700))
     if discrete:
-        x, y = np.repeat(bar_edges(view), 2), np.pad(np.repeat(y, 2), 1)
+        x, y = np.repeat(integer_bins(view), 2), np.pad(np.repeat(y, 2), 1)
     axes.plot(x, y, **REFERENCE)
 
 

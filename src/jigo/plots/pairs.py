@@ -2,12 +2,11 @@
 
 import numpy as np
 
+from jigo.diagnostics import Limits, plot_range
 from jigo.errors import ModelError
 from jigo.plots import panels, theme
-from jigo.plots.elements import Element, Names, choose
 from jigo.plots.panels import FOOTER, Style
-from jigo.plots.smoothing import Span, span
-from jigo.posterior import Posterior
+from jigo.posterior import Element, ElementNames, Posterior, select_elements
 
 _DRAW: Style = {"color": theme.BLUE, "marker": "o", "mew": 0, "ls": ""}
 _DIVERGENT: Style = {"color": theme.VERMILION, "marker": "X", "mew": 0.3, "mec": "white", "ls": ""}
@@ -15,7 +14,7 @@ _MOST_POINTS = 4000
 _LEFT, _BOTTOM, _GAP = 0.8, FOOTER + 0.45, 0.12
 
 
-def pair(post: Posterior, names: Names = None, *, limit: int | None = 5) -> theme.Figure:
+def pair(post: Posterior, names: ElementNames = None, *, limit: int | None = 5) -> theme.Figure:
     """A scatter plot of every two elements, with divergent draws marked, below their densities.
 
     Whole numbers are jittered. Of more than 4,000 draws an even selection is drawn, and every
@@ -26,13 +25,13 @@ def pair(post: Posterior, names: Names = None, *, limit: int | None = 5) -> them
         names: Variables, or elements such as "a[0]". By default those of the summary.
         limit: The most elements. Beyond it, each variable shows its first ones.
     """
-    elements, note = choose(post, names, limit)
+    elements, note = select_elements(post, names, limit)
     if (count := len(elements)) < 2:
         raise ModelError(
             f"A pair plot needs two elements, but there is only {elements[0].label!r}. Name more, "
             "or use jg.plots.density."
         )
-    elements = [element.readable() for element in elements]
+    elements = [element.log_if_skewed() for element in elements]
     total = post.chains * post.draws
     diverged = np.flatnonzero(post.stats.get("diverging", False))
     shown = np.linspace(0, total - 1, min(total, _MOST_POINTS)).astype(int)
@@ -71,8 +70,8 @@ def pair(post: Posterior, names: Names = None, *, limit: int | None = 5) -> them
     return panels.footer(figure, entries, note)
 
 
-def _view(element: Element, diverged: np.ndarray) -> Span:
+def _view(element: Element, diverged: np.ndarray) -> Limits:
     """The usual range, widened to every divergence."""
     marked = element.draws.ravel()[diverged]
-    ends = np.r_[span(element.draws), marked[np.isfinite(marked)]]
+    ends = np.r_[plot_range(element.draws), marked[np.isfinite(marked)]]
     return ends.min(), ends.max()

@@ -13,8 +13,8 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
+from jigo.diagnostics import Limits, bin_masses, integer_bins, is_point, kde, padded, plot_range
 from jigo.plots import theme
-from jigo.plots.smoothing import Span, bar_edges, is_point, masses, padded, smooth, span
 
 Style = dict[str, Any]
 Entry = tuple[Artist, str]
@@ -81,7 +81,7 @@ def line(**style: Any) -> Line2D:
     return Line2D([], [], **style)
 
 
-def value_axis(axes: Axes, view: Span, discrete: bool, axis: str = "x", ticks: int = 4) -> None:
+def value_axis(axes: Axes, view: Limits, discrete: bool, axis: str = "x", ticks: int = 4) -> None:
     """Show `view` along one axis, with few ticks, on whole numbers if the values are."""
     low, high = padded((view[0] - 0.5, view[1] + 0.5) if discrete else view)
     axes.set(**{f"{axis}lim": (low, high)})
@@ -90,7 +90,7 @@ def value_axis(axes: Axes, view: Span, discrete: bool, axis: str = "x", ticks: i
     axes.ticklabel_format(axis=axis, scilimits=(-3, 5))  # type: ignore[arg-type]
 
 
-def density_axes(axes: Axes, view: Span, discrete: bool, ticks: int = 4) -> None:
+def density_axes(axes: Axes, view: Limits, discrete: bool, ticks: int = 4) -> None:
     """Finish a panel of densities, whose heights need no scale."""
     value_axis(axes, view, discrete, ticks=ticks)
     axes.set_ylim(0, 1.18 * axes.dataLim.y1 if axes.dataLim.y1 > 0 else 1)
@@ -102,24 +102,24 @@ def draw_marginal(
     axes: Axes, values: np.ndarray, discrete: bool, *, fill: float = 0.0, **style: Any
 ) -> None:
     """The distribution of `values` as a curve or as steps, shaded with the opacity `fill`."""
-    values, view = values.ravel(), span(values)
+    values, view = values.ravel(), plot_range(values)
     style = {"color": theme.BLUE, "linewidth": 1.3, **style}
     if not np.isfinite(values).any():
         return
     if discrete:
-        edges = bar_edges(view)
-        x, y = np.repeat(edges, 2), np.pad(np.repeat(masses(values, edges), 2), 1)
+        edges = integer_bins(view)
+        x, y = np.repeat(edges, 2), np.pad(np.repeat(bin_masses(values, edges), 2), 1)
     elif is_point(view):
         axes.axvline(view[0], ymax=0.85, **style)
         return
     else:
-        x, y, _ = smooth(values, view)
+        x, y, _ = kde(values, view)
     axes.plot(x, y, **style)
     if fill:
         axes.fill_between(x, y, color=style["color"], alpha=fill, linewidth=0)
 
 
-def remark_hidden(axes: Axes, values: np.ndarray, view: Span) -> None:
+def remark_hidden(axes: Axes, values: np.ndarray, view: Limits) -> None:
     """Say so if more than 1% of `values` are out of sight."""
     finite = np.isfinite(values).mean()
     outside = finite - np.mean((values >= view[0]) & (values <= view[1]))

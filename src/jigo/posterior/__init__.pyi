@@ -3,10 +3,14 @@ from .convergence import APPROXIMATE as APPROXIMATE
 from .convergence import doubts as doubts
 from .convergence import limits as limits
 from .convergence import verdict as verdict
+from .elements import Element as Element
+from .elements import ElementNames as ElementNames
+from .elements import select_elements as select_elements
 from .model_record import probe_points as probe_points
 from .model_stub import ModelStub as ModelStub
 from .posterior import Posterior as Posterior
 from .posterior import Prediction as Prediction
+from .posterior import require_posterior as require_posterior
 from .saving import attach as attach
 from .summary import LARGEST_DERIVED as LARGEST_DERIVED
 from .summary import PREVIEW as PREVIEW

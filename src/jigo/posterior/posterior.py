@@ -17,6 +17,7 @@ from jigo.posterior import summary
 from jigo.posterior.model_stub import NO_CODE, ModelStub
 from jigo.prediction import new_levels, program_for, require_same_sketches, sketches
 from jigo.runtime import generator, require_probability
+from jigo.wording import counted
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -232,10 +233,10 @@ class Posterior(Mapping[str, np.ndarray]):
         save(self, path, derived)
 
     def _headline(self) -> str:
-        size = f"{_counted(self.chains, 'chain')} of {_counted(self.draws, 'draw')}"
+        size = f"{counted(self.chains, 'chain')} of {counted(self.draws, 'draw')}"
         text = f"Posterior of {self.model.name}: {size} ({self.method}, {self.backend})"
         if "diverging" in self.stats:
-            text += f", {_counted(self.stats['diverging'].sum(), 'divergence')}"
+            text += f", {counted(self.stats['diverging'].sum(), 'divergence')}"
         return printable(text)
 
     def __repr__(self) -> str:
@@ -257,5 +258,9 @@ class Posterior(Mapping[str, np.ndarray]):
         return summary.table(parts, 0.95)
 
 
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + ("" if count == 1 else "s")
+def require_posterior(post: object, caller: str) -> None:
+    if not isinstance(post, Posterior):
+        raise ModelError(
+            f"{caller} needs a Posterior, but got a {type(post).__name__}. Pass the result of "
+            "jg.sample(model)."
+        )

@@ -11,13 +11,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from jigo.plots.smoothing import Span
-from jigo.reporting.wording import number
+from jigo.diagnostics import Limits
+from jigo.reporting.findings import number
 
 _SIDE = 1000
 
 
-def ticks(view: Span, most: int, whole: bool = False) -> list[tuple[float, str]]:
+def ticks(view: Limits, most: int, whole: bool = False) -> list[tuple[float, str]]:
     """At most this many round values within `view`, each as a percentage of it and as text."""
     low, high = view
     if not 1e-300 < high - low < math.inf:
@@ -33,8 +33,8 @@ def ticks(view: Span, most: int, whole: bool = False) -> list[tuple[float, str]]
 class Chart:
     """Marks within the views `x` and `y`. The style sheet says how each kind of mark looks."""
 
-    x: Span
-    y: Span = (0.0, 1.0)
+    x: Limits
+    y: Limits = (0.0, 1.0)
     #: What it shows, for those who cannot see it.
     label: str = ""
     x_ticks: list[tuple[float, str]] = field(default_factory=list)
@@ -68,7 +68,7 @@ class Chart:
         return self
 
     def _points(self, x: Any, y: Any) -> list[str]:
-        def share(values: np.ndarray, view: Span) -> np.ndarray:
+        def share(values: np.ndarray, view: Limits) -> np.ndarray:
             scaled = (values - view[0]) / (view[1] - view[0])
             return np.rint(_SIDE * np.where(np.isnan(scaled), 0, scaled.clip(0, 1))).astype(int)
 

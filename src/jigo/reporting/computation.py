@@ -7,17 +7,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jigo.diagnostics import LARGEST_RELIABLE_K
+from jigo.diagnostics import LARGEST_RELIABLE_K, padded
 from jigo.errors import ModelError
-from jigo.plots.smoothing import padded
 from jigo.posterior import APPROXIMATE, Posterior, limits, verdict
 from jigo.reporting.charts import Chart
-from jigo.reporting.wording import Finding, number, shortened
+from jigo.reporting.findings import Finding, number
+from jigo.wording import shortened
 
 _TRACES, _POINTS, _CHAINS = 4, 300, 4
 
 
-class Figure(NamedTuple):
+class KeyFigure(NamedTuple):
     label: str
     value: str
     remark: str
@@ -26,19 +26,19 @@ class Figure(NamedTuple):
 
 class Computation(NamedTuple):
     finding: Finding
-    figures: list[Figure]
+    figures: list[KeyFigure]
     traces: list[Chart]
     diverged: bool = False
 
 
 def computation(post: Posterior) -> Computation:
     doubts, approximate = verdict(post), post.method in APPROXIMATE
-    praise = "The chains agree with one another, and hold enough effective draws."
+    passed = "The chains agree with one another, and hold enough effective draws."
     if approximate:
-        praise = "The Gaussian approximation passed its check against the exact density."
+        passed = "The Gaussian approximation passed its check against the exact density."
     elif post.chains == 1:
-        praise = "The halves of the chain agree. Several chains would be a stronger test."
-    finding = Finding("bad" if doubts else "good", "Computation", doubts or [praise], "computation")
+        passed = "The halves of the chain agree. Several chains would be a stronger test."
+    finding = Finding("bad" if doubts else "good", "Computation", doubts or [passed], "computation")
     if approximate:
         return Computation(finding, _estimates_of_quality(post, bool(doubts)), [])
 
@@ -49,15 +49,19 @@ def computation(post: Posterior) -> Computation:
     largest, enough = limits(post, sum(post[name][0, 0].size for name in post.parameters))
     worst = np.fmax.reduce(r_hat)
     figures = [
-        Figure("Largest R-hat", number(worst, 0.01), f"up to {largest:.4g} passes", worst > largest)
+        KeyFigure(
+            "Largest R-hat", number(worst, 0.01), f"up to {largest:.4g} passes", worst > largest
+        )
     ]
     for part, size in ("bulk", np.fmin.reduce(bulk)), ("tail", np.fmin.reduce(tail)):
         label = f"Smallest {part} ESS"
-        figures.append(Figure(label, number(size, 1, 1), f"{enough:,} are wanted", size < enough))
+        figures.append(
+            KeyFigure(label, number(size, 1, 1), f"{enough:,} are wanted", size < enough)
+        )
     diverged = np.nonzero(post.stats.get("diverging", np.zeros((1, 1))))[1]
     if "diverging" in post.stats:
         figures.append(
-            Figure("Divergences", f"{len(diverged):,}", "none are wanted", diverged.size > 0)
+            KeyFigure("Divergences", f"{len(diverged):,}", "none are wanted", diverged.size > 0)
         )
     figures += _estimates_of_quality(post, bool(doubts))
     # Particles have no order, so they have no path to draw.
@@ -66,19 +70,19 @@ def computation(post: Posterior) -> Computation:
     return Computation(finding, figures, traces, diverged.size > 0)
 
 
-def _estimates_of_quality(post: Posterior, doubted: bool) -> list[Figure]:
+def _estimates_of_quality(post: Posterior, doubted: bool) -> list[KeyFigure]:
     figures = []
     if (k := getattr(post, "pareto_k", None)) is not None:
         remark = f"up to {LARGEST_RELIABLE_K} is reliable"
         figures.append(
-            Figure("Pareto k", number(k, 0.1), remark, doubted and k > LARGEST_RELIABLE_K)
+            KeyFigure("Pareto k", number(k, 0.1), remark, doubted and k > LARGEST_RELIABLE_K)
         )
     if (elbo := getattr(post, "elbo", None)) is not None:
-        figures.append(Figure("ELBO", number(elbo[-1], 1), "a lower bound on the log evidence"))
+        figures.append(KeyFigure("ELBO", number(elbo[-1], 1), "a lower bound on the log evidence"))
     # Improper priors leave the evidence undefined.
     with contextlib.suppress(ModelError):
         if (evidence := getattr(post, "log_evidence", None)) is not None:
-            figures.append(Figure("Log evidence", number(evidence, 1), "higher is better"))
+            figures.append(KeyFigure("Log evidence", number(evidence, 1), "higher is better"))
     return figures
 
 

@@ -13,11 +13,11 @@ from jigo.criticism import (
     Censoring,
     Frequencies,
     LeftOut,
-    at_most,
     calibrate,
     categories,
     cdf_limits,
     conflicts,
+    default_statistics,
     leave_one_out,
     name_rows,
     observed_values,
@@ -25,19 +25,20 @@ from jigo.criticism import (
     present_rows,
     replicates,
     restricted,
+    subsample,
     support_of,
     tabulate,
-    usual_statistics,
 )
+from jigo.diagnostics import integer_bins, padded, plot_range
 from jigo.errors import ModelError, name_some
 from jigo.inference import predict_left_out
 from jigo.ir import Factor, Observation, depends
-from jigo.plots.smoothing import bar_edges, padded, span
 from jigo.posterior import Posterior
 from jigo.reporting.charts import Chart
-from jigo.reporting.computation import Figure
-from jigo.reporting.patterns import Patterns, patterns
-from jigo.reporting.wording import Finding, counted, number, shortened
+from jigo.reporting.computation import KeyFigure
+from jigo.reporting.findings import Finding, number
+from jigo.reporting.residuals import ResidualCharts, residual_charts
+from jigo.wording import counted, shortened
 
 _MOST_OUTCOMES, _MOST_ROWS, _MOST_POINTS = 4, 10_000, 1500
 _DATA_SETS, _PRIOR_SETS, _BINS = 1000, 200, 30
@@ -49,14 +50,14 @@ _RARE, _RESIDUAL_LEVEL, _PRIOR_LEVEL = 0.003, 0.05, 0.005
 T = TypeVar("T")
 
 
-class Simulation(NamedTuple):
+class PredictiveCheck(NamedTuple):
     chart: Chart
     caption: str
     #: Each statistic's name, value, simulated range and tail probability, and whether it is rare.
     rows: list[tuple[str, str, str, str, bool]]
 
 
-class Coverage(NamedTuple):
+class CoverageCheck(NamedTuple):
     chart: Chart
     categorical: bool
     #: Each interval's level, coverage and range by chance, and whether it is far outside that.
@@ -65,27 +66,27 @@ class Coverage(NamedTuple):
     doubts: list[str]
 
 
-class Scores(NamedTuple):
+class LooScores(NamedTuple):
     chart: Chart
-    figures: list[Figure]
+    figures: list[KeyFigure]
     #: Of rows that the others predict badly, and of those that could not be predicted.
     doubts: list[str]
     reasons: list[str]
 
 
-class Checks(NamedTuple):
+class OutcomeChecks(NamedTuple):
     """Of one outcome. A check that could not be made is the reason why."""
 
     name: str
     prior: str
-    simulation: Simulation | str
-    patterns: Patterns | str
-    coverage: Coverage | str
-    scores: Scores | str
+    simulation: PredictiveCheck | str
+    residual_charts: ResidualCharts | str
+    coverage: CoverageCheck | str
+    scores: LooScores | str
 
 
 class Criticism(NamedTuple):
-    outcomes: list[Checks]
+    outcomes: list[OutcomeChecks]
     findings: list[Finding]
     note: str
 
@@ -115,15 +116,15 @@ def criticise(post: Posterior) -> Criticism:
     return Criticism(checks, findings, note)
 
 
-def _check(post: Posterior, site: Observation, share: float) -> Checks:
+def _check(post: Posterior, site: Observation, share: float) -> OutcomeChecks:
     """`share` is this outcome's part of the rate of false alarms."""
     left_out: list[LeftOut] = []
     scores = _attempt(_scores, post, site, left_out, share * _RARE)
-    return Checks(
+    return OutcomeChecks(
         shortened(site.name),
         _attempt(_prior, post, site),
         _attempt(_simulation, post, site, share * _RARE),
-        _attempt(patterns, post, site, share * _RESIDUAL_LEVEL),
+        _attempt(residual_charts, post, site, share * _RESIDUAL_LEVEL),
         _attempt(_coverage, post, site, left_out, share * _RARE),
         scores,
     )
@@ -150,7 +151,7 @@ def _attempt(check: Callable[..., T], *arguments: Any) -> T | str:
         return str(error)
 
 
-def _fit(checks: list[Checks]) -> Finding:
+def _fit(checks: list[OutcomeChecks]) -> Finding:
     doubts = []
     for name, _, simulation, _, coverage, _ in checks:
         rows = [] if isinstance(simulation, str) else simulation.rows
@@ -162,18 +163,18 @@ def _fit(checks: list[Checks]) -> Finding:
             )
         doubts += [] if isinstance(coverage, str) else coverage.doubts
     reasons = [each.simulation for each in checks if isinstance(each.simulation, str)]
-    praise = "Data simulated from the fit look like the observed data."
+    passed = "Data simulated from the fit look like the observed data."
     if not reasons and any(isinstance(each.coverage, str) for each in checks):
-        reasons = [f"{'' if doubts else praise} Calibration could not be checked.".lstrip()]
-    return _finding("Fit to the data", doubts, reasons, praise, "checks")
+        reasons = [f"{'' if doubts else passed} Calibration could not be checked.".lstrip()]
+    return _finding("Fit to the data", doubts, reasons, passed, "checks")
 
 
-def _residuals(checks: list[Checks]) -> Finding:
-    found = [each.patterns for each in checks]
+def _residuals(checks: list[OutcomeChecks]) -> Finding:
+    found = [each.residual_charts for each in checks]
     doubts = [x for each in found if not isinstance(each, str) for x in each.doubts]
     reasons = [each for each in found if isinstance(each, str)]
-    praise = "They show no pattern along the predictors, the fitted values, the rows or the groups."
-    return _finding("Residuals", doubts, reasons, praise, "residuals")
+    passed = "They show no pattern along the predictors, the fitted values, the rows or the groups."
+    return _finding("Residuals", doubts, reasons, passed, "residuals")
 
 
 def _priors(post: Posterior) -> Finding:
@@ -181,36 +182,36 @@ def _priors(post: Posterior) -> Finding:
         f"The data put {shortened(post.labels(x.name)[x.element])} far "
         f"{'above' if x.above else 'below'} what its prior expects, and the prior pulls the "
         "estimate back. Check the units, and widen or move the prior."
-        for x in sorted(conflicts(post), key=lambda x: x.chance)[:3]
-        if x.chance < _PRIOR_LEVEL
+        for x in sorted(conflicts(post), key=lambda x: x.p_value)[:3]
+        if x.p_value < _PRIOR_LEVEL
     ]
     return _finding("Priors", doubts, [], "No prior was found to conflict with the data.", "model")
 
 
-def _influence(checks: list[Checks]) -> Finding:
+def _influence(checks: list[OutcomeChecks]) -> Finding:
     found = [each.scores for each in checks]
     doubts = [x for each in found if not isinstance(each, str) for x in each.doubts]
     reasons = [x for each in found for x in ([each] if isinstance(each, str) else each.reasons)]
-    praise = "No row both sways the fit and is at odds with the others."
-    return _finding("Influential rows", doubts, reasons, praise, "scores")
+    passed = "No row both sways the fit and is at odds with the others."
+    return _finding("Influential rows", doubts, reasons, passed, "scores")
 
 
 def _finding(
-    title: str, doubts: list[str], reasons: list[str], praise: str, anchor: str
+    title: str, doubts: list[str], reasons: list[str], passed: str, anchor: str
 ) -> Finding:
     level: Any = "warn" if doubts else "none" if reasons else "good"
-    return Finding(level, title, doubts + reasons or [praise], anchor)
+    return Finding(level, title, doubts + reasons or [passed], anchor)
 
 
 def _prior(post: Posterior, site: Observation) -> str:
     rng = np.random.default_rng(0)
-    observed, few = observed_values(site), at_most(site, 200, rng)
+    observed, few = observed_values(site), subsample(site, 200, rng)
     try:
         values = np.concatenate(list(replicates(post.model, few, _PRIOR_SETS, rng)))
     except ModelError as error:
         return f"The prior of {site.name} could not be simulated. {error}"
     if categories(site):
-        label, share = next(iter(usual_statistics(post.model, site).items()))
+        label, share = next(iter(default_statistics(post.model, site).items()))
         low, high = np.quantile([share(each) for each in values], [0.025, 0.975])
         return (
             f"Before seeing data, the model gives 95% probability to a {label} in {site.name} "
@@ -224,9 +225,9 @@ def _prior(post: Posterior, site: Observation) -> str:
     )
 
 
-def _simulation(post: Posterior, whole: Observation, rare: float) -> Simulation:
+def _simulation(post: Posterior, whole: Observation, rare: float) -> PredictiveCheck:
     rng, rows = np.random.default_rng(0), len(present_rows(whole))
-    site = at_most(whole, _MOST_ROWS, rng)
+    site = subsample(whole, _MOST_ROWS, rng)
     observed, discrete = observed_values(site), support_of(site).discrete
     edges = np.empty(0)
     counts: list[np.ndarray] = []
@@ -240,7 +241,7 @@ def _simulation(post: Posterior, whole: Observation, rare: float) -> Simulation:
             counts.extend(np.histogram(values, edges)[0] for values in wanted)
             yield chunk
 
-    table = tabulate(usual_statistics(post.model, site), observed, counting())
+    table = tabulate(default_statistics(post.model, site), observed, counting())
     seen = np.histogram(observed, edges)[0]
     low, high = np.quantile(counts, [0.025, 0.975], axis=0)
     top = 1.06 * max(high.max(), seen.max(), 1)
@@ -264,14 +265,14 @@ def _simulation(post: Posterior, whole: Observation, rare: float) -> Simulation:
         caption += ". They are censored at times estimated from the data, so the residuals decide"
         rare = 0
     statistics = [_statistic(k, rare, *x) for k, *x in table.itertuples()]
-    return Simulation(chart, caption + ".", statistics)
+    return PredictiveCheck(chart, caption + ".", statistics)
 
 
 def _edges(observed: np.ndarray, simulated: np.ndarray, discrete: bool) -> np.ndarray:
-    ends = *span(observed), *span(simulated)
+    ends = *plot_range(observed), *plot_range(simulated)
     view = min(ends), max(ends)
     if discrete and view[1] < 1e15:
-        return bar_edges(view)
+        return integer_bins(view)
     return np.linspace(*padded(view, 0.01), int(np.clip(2 * len(observed) ** 0.5, 5, _BINS)) + 1)
 
 
@@ -280,11 +281,13 @@ def _statistic(name: str, rare: float, *numbers: float) -> tuple[str, str, str, 
     tail, scale = min(below, above), high - low
     whole = all(float(x).is_integer() for x in (value, low, high))
     shown = [number(x, 10 if whole else scale) for x in (value, low, high)]
-    chance = number(tail, 0.1 if tail >= 0.01 else 0.01) if tail else f"< {1 / _DATA_SETS:g}"
-    return name, shown[0], f"{shown[1]} to {shown[2]}", chance, tail < rare
+    p_value = number(tail, 0.1 if tail >= 0.01 else 0.01) if tail else f"< {1 / _DATA_SETS:g}"
+    return name, shown[0], f"{shown[1]} to {shown[2]}", p_value, tail < rare
 
 
-def _coverage(post: Posterior, site: Observation, left_out: list[LeftOut], rare: float) -> Coverage:
+def _coverage(
+    post: Posterior, site: Observation, left_out: list[LeftOut], rare: float
+) -> CoverageCheck:
     found = calibrate(post, site, np.random.default_rng(0), lambda *_: left_out)
     count, total = len(found.pit), len(present_rows(site))
     if found.doubts:
@@ -294,9 +297,9 @@ def _coverage(post: Posterior, site: Observation, left_out: list[LeftOut], rare:
     shares, confirmed = found.reliability() if categorical else (found.coverage(), np.array(True))
     tail = np.where(confirmed, shares.tail() * len(shares.seen), 1)
     rows = [
-        (f"{expected:.0%}", f"{seen:.0%}", f"{low:.0%} to {high:.0%}", chance < rare)
-        for expected, seen, low, high, chance in zip(
-            *shares[:2], *shares.by_chance(), tail, strict=True
+        (f"{expected:.0%}", f"{seen:.0%}", f"{low:.0%} to {high:.0%}", p_value < rare)
+        for expected, seen, low, high, p_value in zip(
+            *shares[:2], *shares.null_interval(), tail, strict=True
         )
     ]
     expected, seen = shares.expected[tail.argmin()], shares.seen[tail.argmin()]
@@ -312,26 +315,26 @@ def _coverage(post: Posterior, site: Observation, left_out: list[LeftOut], rare:
             "tails or another spread."
         )
     chart = _reliability(shares) if categorical else _excess(found)
-    return Coverage(chart, categorical, rows, note, [doubt] if tail.min() < rare else [])
+    return CoverageCheck(chart, categorical, rows, note, [doubt] if tail.min() < rare else [])
 
 
 def _excess(found: Calibration) -> Chart:
-    quantiles, excess, reach = found.excess()
-    top = 1.15 * max(reach.max(), np.abs(excess).max())
+    quantiles, excess, half_width = found.excess()
+    top = 1.15 * max(half_width.max(), np.abs(excess).max())
     chart = Chart((0, 1), (-top, top), "Calibration of the predicted quantiles")
-    chart.band("pale", quantiles, -reach, reach).line("reference", [0, 1], 0)
+    chart.band("pale", quantiles, -half_width, half_width).line("reference", [0, 1], 0)
     return chart.line("curve", quantiles, excess).axes(6, 5)
 
 
 def _reliability(bins: Frequencies) -> Chart:
     chart = Chart((0, 1), (0, 1), "Observed frequency against predicted probability")
-    low, high = bins.by_chance()
+    low, high = bins.null_interval()
     chart.segments("bar", bins.expected, low, bins.expected, high)
     chart.line("reference", [0, 1], [0, 1])
     return chart.dots("dot ink", bins.expected, bins.seen).axes(6, 6)
 
 
-def _scores(post: Posterior, site: Observation, left_out: list[LeftOut], rare: float) -> Scores:
+def _scores(post: Posterior, site: Observation, left_out: list[LeftOut], rare: float) -> LooScores:
     """It adds to `left_out` the predictions that importance sampling could not make."""
 
     def remedy(post: Posterior, site: Observation, bad: Any, suspect: Any) -> list[LeftOut]:
@@ -352,24 +355,26 @@ def _scores(post: Posterior, site: Observation, left_out: list[LeftOut], rare: f
     chart.dots("speck", good, k[good]).dots("dot flagged", bad, k[bad]).axes(6, 5, whole=True)
     remark = f"of {counted(result.rows, 'row')}, with k over {result.good_k:.2g}"
     figures = [
-        Figure(
+        KeyFigure(
             "Predictive score",
             number(result.elpd, 1),
             f"elpd, ± {number(result.se, 1)}",
         ),
-        Figure("Effective parameters", number(result.p_loo, 1), "p_loo"),
-        Figure("Not reliable", f"{result.bad_k:,}", remark, result.bad_k > 0),
+        KeyFigure("Effective parameters", number(result.p_loo, 1), "p_loo"),
+        KeyFigure("Not reliable", f"{result.bad_k:,}", remark, result.bad_k > 0),
     ]
     if left_out:
         remark = f"{result.integrated:,} integrated, {result.refitted:,} refitted"
-        figures.append(Figure("Scored again", f"{result.integrated + result.refitted:,}", remark))
+        figures.append(
+            KeyFigure("Scored again", f"{result.integrated + result.refitted:,}", remark)
+        )
     doubts = []
     if len(odd := _surprising(site, left_out, rare / result.rows)):
         doubts.append(
             f"A fit to the other rows all but rules out {name_rows(post, site, odd)}, and changes "
             "much once that is included. Check for errors, or try a family with heavier tails."
         )
-    return Scores(chart, figures, doubts, list(result.doubts[: result.bad_k > 0]))
+    return LooScores(chart, figures, doubts, list(result.doubts[: result.bad_k > 0]))
 
 
 def _surprising(site: Observation, left_out: list[LeftOut], level: float) -> np.ndarray:

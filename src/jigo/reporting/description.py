@@ -11,31 +11,31 @@ from jigo.distributions import Distribution
 from jigo.errors import ModelError, name_some
 from jigo.ir import Deterministic, Factor, Node, Observation, Parameter, Program, Site, ancestors
 from jigo.posterior import Posterior
-from jigo.reporting.wording import counted
+from jigo.wording import counted
 
 _MOST_LINES = 40
 
 
-class Statement(NamedTuple):
+class ModelLine(NamedTuple):
     name: str
     relation: str
     definition: str
     remark: str
 
 
-class Description(NamedTuple):
+class ModelDescription(NamedTuple):
     facts: list[tuple[str, str]]
-    statements: list[Statement]
+    statements: list[ModelLine]
     note: str
 
 
-class _Spelt(str):
+class _Unquoted(str):
     """Prints without quotes, as an argument in the `repr` of a distribution."""
 
     __repr__ = str.__str__
 
 
-def describe(post: Posterior) -> Description:
+def describe(post: Posterior) -> ModelDescription:
     model, program = post.model, post.model.program
     if hasattr(model, "formula"):
         return _printed(repr(model).split("\n"), "")
@@ -45,25 +45,25 @@ def describe(post: Posterior) -> Description:
     except ModelError:
         note = "The fit was loaded without its model, so this is an outline. "
         return _printed(repr(model).split("\n")[1:], note)
-    return Description([], statements, _cut(len(sites)))
+    return ModelDescription([], statements, _cut(len(sites)))
 
 
-def _printed(lines: list[str], note: str) -> Description:
+def _printed(lines: list[str], note: str) -> ModelDescription:
     """From a model's own account of itself, where the indented lines define variables."""
     split = (line.partition(": ") for line in lines if not line.startswith(" "))
     facts = [(key, value) for key, _, value in split if value]
     statements = []
     for line in (line.strip() for line in lines if line.startswith(" ")):
         name, sign, rest = line.rpartition(" ~ ")
-        statements.append(Statement(name, "~", rest, "") if sign else Statement(rest, "", "", ""))
-    return Description(facts, statements[:_MOST_LINES], note + _cut(len(statements)))
+        statements.append(ModelLine(name, "~", rest, "") if sign else ModelLine(rest, "", "", ""))
+    return ModelDescription(facts, statements[:_MOST_LINES], note + _cut(len(statements)))
 
 
 def _cut(count: int) -> str:
     return f"Only {_MOST_LINES} of {count:,} lines are shown." if count > _MOST_LINES else ""
 
 
-def _statement(site: Site, program: Program) -> Statement:
+def _statement(site: Site, program: Program) -> ModelLine:
     sizes = [
         f"{dim}: {n:,}" if dim else f"{n:,}" for n, dim in zip(site.shape, site.dims, strict=True)
     ]
@@ -71,20 +71,20 @@ def _statement(site: Site, program: Program) -> Statement:
     if sizes and not any(site.dims) and not isinstance(site, Observation):
         remark += " values"
     if isinstance(site, Deterministic):
-        return Statement(site.name, "=", _argument(site.value, program, site), remark)
+        return ModelLine(site.name, "=", _argument(site.value, program, site), remark)
     if isinstance(site, Factor):
         definition = _argument(site.value, program)
-        return Statement(site.name, "=", definition, "added to the log density")
+        return ModelLine(site.name, "=", definition, "added to the log density")
     assert isinstance(site, Parameter | Observation)
     if isinstance(site, Observation):
         missing = np.isnan(site.value).sum() if isinstance(site.value, np.ndarray) else 0
         remark = "not given" if site.value is None else f"{remark} observed".lstrip()
         remark += f", {missing:,} missing" if missing else ""
-    return Statement(site.name, "~", _distribution(site.distribution, program), remark)
+    return ModelLine(site.name, "~", _distribution(site.distribution, program), remark)
 
 
 def _distribution(distribution: Distribution, program: Program) -> str:
-    return repr(jax.tree.map(lambda leaf: _Spelt(_argument(leaf, program)), distribution))
+    return repr(jax.tree.map(lambda leaf: _Unquoted(_argument(leaf, program)), distribution))
 
 
 def _argument(value: Any, program: Program, own: Site | None = None) -> str:

@@ -8,11 +8,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jigo.plots.elements import is_discrete
-from jigo.plots.smoothing import Span, bar_edges, is_point, masses, padded, smooth, span
+from jigo.diagnostics import (
+    Limits,
+    bin_masses,
+    integer_bins,
+    is_discrete,
+    is_point,
+    kde,
+    padded,
+    plot_range,
+)
 from jigo.posterior import APPROXIMATE, LARGEST_DERIVED, Posterior, limits, spelt
 from jigo.reporting.charts import Chart
-from jigo.reporting.wording import counted, number, shortened
+from jigo.reporting.findings import number
+from jigo.wording import counted, shortened
 
 #: A variable with more elements shows so many at each extreme, and so many that mixed badly.
 _FEW, _EXTREMES = 30, 4
@@ -22,7 +31,7 @@ _MOST_COLUMNS = 4
 _MOST_ARRAYS, _MOST_FOLDED, _MOST_INTERVALS = 24, 1200, 200
 
 
-class Row(NamedTuple):
+class EstimateRow(NamedTuple):
     label: str
     mean: str
     sd: str
@@ -34,18 +43,18 @@ class Row(NamedTuple):
     chart: Chart | None
 
 
-class Table(NamedTuple):
+class EstimateTable(NamedTuple):
     title: str
     note: str
     #: None stands for rows that are left out.
-    rows: list[Row | None]
+    rows: list[EstimateRow | None]
     axis: Chart | None = None
     overview: Chart | None = None
-    folded: tuple[Row, ...] = ()
+    folded: tuple[EstimateRow, ...] = ()
 
 
 class Estimates(NamedTuple):
-    tables: list[Table]
+    tables: list[EstimateTable]
     note: str
     #: Whether ESS and R-hat mean anything.
     diagnosed: bool
@@ -53,7 +62,7 @@ class Estimates(NamedTuple):
     share: str
 
 
-class _Elements:
+class _SummaryRows:
     """Some rows of the summary. `passing` holds the limits on R-hat and on the ESS."""
 
     def __init__(self, summary: Any, passing: tuple[float, float]) -> None:
@@ -63,34 +72,34 @@ class _Elements:
         self.ess = summary[["ess_bulk", "ess_tail"]].to_numpy().min(1)
         self.doubtful = (self.r_hat > passing[0]) | (self.ess < passing[1])
 
-    def row(self, k: int, chart: Chart | None = None) -> Row:
+    def row(self, k: int, chart: Chart | None = None) -> EstimateRow:
         label, scale = shortened(self.labels[k]), self.sd[k]
         mean, sd, low, high = (
             number(x[k], scale) for x in (self.mean, self.sd, self.low, self.high)
         )
         ess, r_hat = number(self.ess[k], 10), number(self.r_hat[k], 0.01)
-        return Row(label, mean, sd, low, high, ess, r_hat, self.doubtful[k], chart)
+        return EstimateRow(label, mean, sd, low, high, ess, r_hat, self.doubtful[k], chart)
 
-    def view(self) -> Span:
+    def view(self) -> Limits:
         ends = np.r_[self.low, self.high]
         ends = ends[np.isfinite(ends)]
         return padded((ends.min(), ends.max()) if ends.size else (0.0, 0.0))
 
-    def interval(self, k: int, view: Span) -> Chart:
+    def interval(self, k: int, view: Limits) -> Chart:
         chart = _with_zero(Chart(view)).line("interval", [self.low[k], self.high[k]], 0.5)
         return chart.dots("dot ink", self.mean[k], 0.5)
 
     def density(self, k: int, draws: np.ndarray) -> Chart:
         """Darker within the interval."""
         values = draws[np.isfinite(draws)].astype(float)
-        view, discrete = span(values), is_discrete(values)
+        view, discrete = plot_range(values), is_discrete(values)
         if is_point(view):
             return Chart(padded(view)).dots("dot ink", values[:1], 0.5)
         if discrete:
-            edges = bar_edges(view)
-            x, y = np.repeat(edges, 2)[1:-1], np.repeat(masses(values, edges), 2)
+            edges = integer_bins(view)
+            x, y = np.repeat(edges, 2)[1:-1], np.repeat(bin_masses(values, edges), 2)
         else:
-            x, y = (each[::6] for each in smooth(values, view)[:2])
+            x, y = (each[::6] for each in kde(values, view)[:2])
         chart = Chart((x[0], x[-1]), (0, y.max())).band("pale", x, 0, y)
         inside = (x >= self.low[k] - discrete / 2) & (x <= self.high[k] + discrete / 2)
         if inside.any():
@@ -124,14 +133,16 @@ def estimates(post: Posterior, doubted: bool, prob: float) -> Estimates:
     arrays = [name for name in names if sizes[name] > 1]
     tables = []
     if shown := scalars[:_MOST_FOLDED]:
-        found = _Elements(post.summary(shown, prob=prob), passing)
+        found = _SummaryRows(post.summary(shown, prob=prob), passing)
         charts = [found.density(k, post[name]) for k, name in enumerate(shown[:_FEW])]
         folded = tuple(map(found.row, range(_FEW, len(shown))))
-        tables.append(Table("", "", [found.row(*x) for x in enumerate(charts)], folded=folded))
+        tables.append(
+            EstimateTable("", "", [found.row(*x) for x in enumerate(charts)], folded=folded)
+        )
     for name in arrays[:_MOST_ARRAYS]:
         for title, summary in _parts(post, name, prob):
             room = _MOST_FOLDED - sum(len(table.folded) for table in tables)
-            tables.append(_table(shortened(title), _Elements(summary, passing), room))
+            tables.append(_table(shortened(title), _SummaryRows(summary, passing), room))
     notes = []
     if hidden := len(arrays[_MOST_ARRAYS:]) + len(scalars[_MOST_FOLDED:]):
         notes.append(f"There is no room for {counted(hidden, 'more variable')}.")
@@ -153,20 +164,20 @@ def _parts(post: Posterior, name: str, prob: float) -> Iterator[tuple[str, Any]]
         yield name, summary
 
 
-def _table(title: str, found: _Elements, room: int) -> Table:
+def _table(title: str, found: _SummaryRows, room: int) -> EstimateTable:
     count, view = len(found.labels), found.view()
     axis = Chart(view).axes(x=5)
 
-    def row(k: int) -> Row:
+    def row(k: int) -> EstimateRow:
         return found.row(k, found.interval(k, view))
 
     if count <= _FEW:
-        return Table(title, counted(count, "value"), list(map(row, range(count))), axis)
+        return EstimateTable(title, counted(count, "value"), list(map(row, range(count))), axis)
     order = np.argsort(found.mean, kind="stable")
     worst = np.argsort(np.where(found.doubtful, found.ess, np.inf))[:_EXTREMES]
     shown = np.isin(order, worst[found.doubtful[worst]])
     shown[:_EXTREMES] = shown[-_EXTREMES:] = True
-    rows: list[Row | None] = []
+    rows: list[EstimateRow | None] = []
     for place in np.flatnonzero(shown).tolist():
         rows += [row(order[place])] if shown[max(place - 1, 0)] else [None, row(order[place])]
     note = f"{count:,} values, from the lowest to the highest"
@@ -175,4 +186,4 @@ def _table(title: str, found: _Elements, room: int) -> Table:
     if doubtful := found.doubtful.sum():
         note += f"; {doubtful:,} mixed badly"
     folded = tuple(map(found.row, range(count))) if count <= room else ()
-    return Table(title, note, rows, axis, found.overview(order), folded)
+    return EstimateTable(title, note, rows, axis, found.overview(order), folded)

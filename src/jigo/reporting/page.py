@@ -13,16 +13,17 @@ import jinja2
 import numpy as np
 
 from jigo import storage
-from jigo.criticism import present_rows, require_posterior
+from jigo.criticism import present_rows
 from jigo.errors import printable
 from jigo.methods import METHODS
-from jigo.posterior import Posterior
+from jigo.posterior import Posterior, require_posterior
 from jigo.reporting.computation import computation
 from jigo.reporting.criticism import criticise
 from jigo.reporting.description import describe
 from jigo.reporting.estimates import estimates
-from jigo.reporting.wording import Finding, counted
+from jigo.reporting.findings import Finding
 from jigo.runtime import require_probability
+from jigo.wording import counted
 
 _METHODS = {
     **{name: method.title for name, method in METHODS.items()},

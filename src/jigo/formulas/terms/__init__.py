@@ -1,10 +1,10 @@
 """The additive terms of a linear predictor."""
 
-from jigo.formulas.terms.base import Addend, Context, Term
+from jigo.formulas.terms.base import PredictorTerm, TermContext
 from jigo.formulas.terms.fixed import FixedEffects
 from jigo.formulas.terms.group import GroupEffects
 
 #: Each finds its own terms in a formula. Their parameters are declared in this order.
-KINDS: tuple[type[Term], ...] = FixedEffects, GroupEffects
+KINDS: tuple[type[PredictorTerm], ...] = FixedEffects, GroupEffects
 
-__all__ = ["KINDS", "Addend", "Context", "Term"]
+__all__ = ["KINDS", "TermContext"]

@@ -9,21 +9,21 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from jigo.formulas.design import Block
+from jigo.formulas.design import TermColumns
 from jigo.formulas.factors import Columns
 from jigo.formulas.links import Link
-from jigo.formulas.outcomes import Target
-from jigo.formulas.parse import ParsedFormula
-from jigo.formulas.pilot import Coefficients
-from jigo.formulas.scope import Scope
+from jigo.formulas.outcomes import OutcomeScale
+from jigo.formulas.parser import ParsedFormula
+from jigo.formulas.pilot import PilotTerm
+from jigo.formulas.scope import FormulaScope
 
 
-class Context(NamedTuple):
+class TermContext(NamedTuple):
     """What the terms of one linear predictor share."""
 
-    scope: Scope
+    scope: FormulaScope
     link: Link
-    target: Target
+    outcome_scale: OutcomeScale
     #: Which training rows have an outcome.
     present: np.ndarray
     #: The dimension of `target.outputs`, if there is one.
@@ -32,7 +32,7 @@ class Context(NamedTuple):
     row_effects: bool
 
 
-class Addend(NamedTuple):
+class Contribution(NamedTuple):
     value: Any
     #: Addends are summed in this order. An intercept that is added directly to a group's effects
     #: is recognised as the mean of their population, which helps the sampler.
@@ -41,7 +41,7 @@ class Addend(NamedTuple):
     argument: str | None = None
 
 
-class Term(abc.ABC):
+class PredictorTerm(abc.ABC):
     #: Its variables that people read first, and those with a value for each group.
     estimates: Sequence[str] = ()
     effects: Sequence[str] = ()
@@ -50,11 +50,11 @@ class Term(abc.ABC):
 
     @classmethod
     @abc.abstractmethod
-    def find(cls, formula: ParsedFormula, context: Context) -> Sequence[Term]:
+    def find(cls, formula: ParsedFormula, context: TermContext) -> Sequence[PredictorTerm]:
         """The formula's terms of this kind, checked against the data."""
 
     @abc.abstractmethod
-    def coefficients(self) -> Coefficients:
+    def coefficients(self) -> PilotTerm:
         """Its columns and default scales, for the pilot. It is called once."""
 
     @abc.abstractmethod
@@ -62,11 +62,11 @@ class Term(abc.ABC):
         """Settle its priors, given the scales as the pilot has widened them."""
 
     @abc.abstractmethod
-    def declare(self, data: Columns, rows: int) -> list[Addend]:
+    def declare(self, data: Columns, rows: int) -> list[Contribution]:
         """Declare its variables in the running model, and give its part of the predictor."""
 
 
-def concatenate(values: Sequence[Any], blocks: Sequence[Block]) -> Any:
+def concatenate(values: Sequence[Any], blocks: Sequence[TermColumns]) -> Any:
     """A value for each block as one array, with the design's columns along the last axis."""
     pairs = zip(values, blocks, strict=True)
     return jnp.concatenate([x if block.labels else x[..., None] for x, block in pairs], -1)

@@ -8,18 +8,18 @@ from collections.abc import Sequence
 import numpy as np
 
 from jigo.formulas import priors
-from jigo.formulas.design import Design
+from jigo.formulas.design import DesignMatrix
 from jigo.formulas.factors import Columns
-from jigo.formulas.parse import ParsedFormula, Product
-from jigo.formulas.pilot import Coefficients
+from jigo.formulas.parser import ParsedFormula, Product
+from jigo.formulas.pilot import PilotTerm
 from jigo.formulas.scaling import ColumnScales
-from jigo.formulas.terms.base import Addend, Context, Term, concatenate
+from jigo.formulas.terms.base import Contribution, PredictorTerm, TermContext, concatenate
 from jigo.modelling import deterministic, param
 
 _MOST_COLUMNS = 2_000
 
 
-class FixedEffects(Term):
+class FixedEffects(PredictorTerm):
     """a + (X - mean(X)) b.
 
     The columns are centred, so the intercept's prior is about an average row, and its posterior is
@@ -27,11 +27,11 @@ class FixedEffects(Term):
     an ordinal outcome take its place, with the opposite sign.
     """
 
-    def __init__(self, terms: Sequence[Product], context: Context) -> None:
-        self.context, scope, cutpoints = context, context.scope, context.target.cutpoints
+    def __init__(self, terms: Sequence[Product], context: TermContext) -> None:
+        self.context, scope, cutpoints = context, context.scope, context.outcome_scale.cutpoints
         self.ordinal = cutpoints is not None
         centred = self.ordinal or () in terms
-        self.design = Design(
+        self.design = DesignMatrix(
             terms, scope.factors, _MOST_COLUMNS, implied=centred, complete_bases=True
         )
         self.intercept = ("cutpoints" if self.ordinal else "Intercept") if centred else None
@@ -44,13 +44,13 @@ class FixedEffects(Term):
         self.centred = [self.intercept] if self.intercept and self.dims else []
 
     @classmethod
-    def find(cls, formula: ParsedFormula, context: Context) -> list[Term]:
+    def find(cls, formula: ParsedFormula, context: TermContext) -> list[PredictorTerm]:
         return [cls(formula.terms, context)]
 
-    def coefficients(self) -> Coefficients:
+    def coefficients(self) -> PilotTerm:
         context, centred = self.context, self.intercept is not None
         columns = ColumnScales(self.design, context.present, centred, context.link.unitless)
-        self.means, unit = columns.means, context.target.unit
+        self.means, unit = columns.means, context.outcome_scale.unit
         named = zip(self.dims, self.design.blocks, strict=True)
         defaulted = [block for name, block in named if not context.scope.priors.is_given(name)]
         columns.require_varying(defaulted)
@@ -60,27 +60,31 @@ class FixedEffects(Term):
             sizes = np.r_[math.hypot(1, *columns.skew), 1 / columns.spreads]
         else:
             # With no intercept, the coefficients have to account for the outcome's mean too.
-            sizes = np.hypot(1, np.max(np.abs(context.target.centre)) / unit) / columns.spreads
-        return Coefficients(columns.matrix, priors.WIDTH * unit * sizes, centred)
+            sizes = (
+                np.hypot(1, np.max(np.abs(context.outcome_scale.centre)) / unit) / columns.spreads
+            )
+        return PilotTerm(columns.matrix, priors.WIDTH * unit * sizes, centred)
 
     def choose_priors(self, scales: np.ndarray) -> None:
         chosen = self.context.scope.priors
         if self.intercept:
             choose = chosen.ordered if self.ordinal else chosen.choose
-            choose(self.intercept, priors.normal(self.context.target.centre, scales[0]))
+            choose(self.intercept, priors.normal(self.context.outcome_scale.centre, scales[0]))
             scales = scales[1:]
         for name, block in zip(self.dims, self.design.blocks, strict=True):
             chosen.choose(name, priors.normal(0, block.compact(scales)))
 
-    def declare(self, data: Columns, rows: int) -> list[Addend]:
-        scope, addends = self.context.scope, []
+    def declare(self, data: Columns, rows: int) -> list[Contribution]:
+        scope, contributions = self.context.scope, []
         if self.intercept:
             name = f"{self.intercept}_centred" if self.dims else self.intercept
             prior = scope.prior(self.intercept, self.intercept_dims)
             intercept = param(name, prior, dims=self.intercept_dims)
-            addends.append(Addend(intercept, 0, self.intercept if self.ordinal else None))
+            contributions.append(
+                Contribution(intercept, 0, self.intercept if self.ordinal else None)
+            )
         if not self.dims:
-            return addends
+            return contributions
         parts = [scope.param(name, dims) for name, dims in self.dims.items()]
         slopes = concatenate(parts, self.design.blocks)
         if self.intercept:
@@ -89,4 +93,4 @@ class FixedEffects(Term):
             deterministic(self.intercept, at_zero, dims=self.intercept_dims)
         matrix = self.design.matrix(data, rows)
         matrix -= self.means
-        return [*addends, Addend(matrix @ slopes.T)]
+        return [*contributions, Contribution(matrix @ slopes.T)]

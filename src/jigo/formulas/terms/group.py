@@ -14,19 +14,19 @@ import numpy as np
 from jigo import distributions as d
 from jigo.errors import ModelError
 from jigo.formulas import columns, priors
-from jigo.formulas.design import Design
-from jigo.formulas.expressions import without_c
+from jigo.formulas.design import DesignMatrix
+from jigo.formulas.expressions import unwrap_categorical
 from jigo.formulas.factors import Columns
-from jigo.formulas.parse import GroupTerm, ParsedFormula, spelt
-from jigo.formulas.pilot import Coefficients
+from jigo.formulas.parser import GroupTerm, ParsedFormula, term_label
+from jigo.formulas.pilot import PilotTerm
 from jigo.formulas.scaling import ColumnScales
-from jigo.formulas.terms.base import Addend, Context, Term, concatenate
+from jigo.formulas.terms.base import Contribution, PredictorTerm, TermContext, concatenate
 from jigo.modelling import deterministic, group, param
 
 _MOST_COLUMNS = 30
 
 
-class GroupEffects(Term):
+class GroupEffects(PredictorTerm):
     """z'u[group], where each group's u is normal with mean 0.
 
     The priors are about each group's intercept at zero, as written. If the rows lie far from zero,
@@ -34,12 +34,12 @@ class GroupEffects(Term):
     u0 + mean(z)'u, under the distribution that follows for it, and u0 is derived.
     """
 
-    def __init__(self, part: GroupTerm, context: Context) -> None:
+    def __init__(self, part: GroupTerm, context: TermContext) -> None:
         self.context, self.group = context, part.group
         self.scope = scope = context.scope
-        self.design = Design(part.terms, scope.factors, _MOST_COLUMNS)
+        self.design = DesignMatrix(part.terms, scope.factors, _MOST_COLUMNS)
         self.correlated = part.correlated and self.design.width > 1
-        names, blocks, by = scope.names, self.design.blocks, spelt(part.group)
+        names, blocks, by = scope.names, self.design.blocks, term_label(part.group)
         if frozenset(part.group) not in scope.groups:
             scope.groups[frozenset(part.group)] = names.claim(by)
         self.dim = scope.groups[frozenset(part.group)]
@@ -60,12 +60,12 @@ class GroupEffects(Term):
         self.estimates = [*self.scales, self.correlation]
 
     @classmethod
-    def find(cls, formula: ParsedFormula, context: Context) -> list[Term]:
+    def find(cls, formula: ParsedFormula, context: TermContext) -> list[PredictorTerm]:
         pairs = [(term, part.group) for part in formula.groups for term in part.terms]
         counts = Counter((frozenset(term), frozenset(by)) for term, by in pairs)
         for term, by in pairs:
             if counts[frozenset(term), frozenset(by)] > 1:
-                text = f"({spelt(term)} | {spelt(by)})"
+                text = f"({term_label(term)} | {term_label(by)})"
                 raise ModelError(
                     f"The formula has {text!r:.100} twice. A group term includes "
                     "1 unless it starts with 0, as in (1 | g) + (0 + x | g). Remove one of them."
@@ -73,7 +73,7 @@ class GroupEffects(Term):
         return [cls(part, context) for part in formula.groups]
 
     def _training_codes(self) -> np.ndarray:
-        table, by = self.scope.factors.table, spelt(self.group)
+        table, by = self.scope.factors.table, term_label(self.group)
         codes = np.zeros(table.rows, int)
         for factor in self.group:
             places = self.scope.factors.codes(factor, table.columns)
@@ -88,7 +88,7 @@ class GroupEffects(Term):
             )
         return codes
 
-    def coefficients(self) -> Coefficients:
+    def coefficients(self) -> PilotTerm:
         context, codes = self.context, self._training_codes()
         found = ColumnScales(
             self.design, context.present, self.has_intercept, context.link.unitless
@@ -99,8 +99,8 @@ class GroupEffects(Term):
         self.means, self._constant = np.r_[0, found.means[1:]], found.constant
         if self.has_intercept:
             found.matrix[:, 0] = 1
-        scales = context.target.unit / found.spreads
-        return Coefficients(found.matrix, scales, groups=codes[context.present])
+        scales = context.outcome_scale.unit / found.spreads
+        return PilotTerm(found.matrix, scales, groups=codes[context.present])
 
     def choose_priors(self, scales: np.ndarray) -> None:
         # Slopes that differ fan the intercepts out, the more so the further zero is.
@@ -115,25 +115,27 @@ class GroupEffects(Term):
         factors, parts = self.scope.factors, []
         for factor in self.group:
             values = factors.labels(factor, data)
-            if columns.is_text(values) and not factors.is_text(without_c(factor)):
+            if columns.is_text(values) and not factors.is_text(unwrap_categorical(factor)):
                 # Otherwise 7 and '7' would be two groups.
-                places, labels = columns.distinct(values)
+                places, labels = columns.factorize(values)
                 values = np.array([*map(columns.as_value, labels)], object)[places]
             parts.append(values)
         if len(parts) > 1:
             return group(self.dim, zip(*(part.tolist() for part in parts), strict=True))
-        if factors.is_text(without_c(self.group[0])):
+        if factors.is_text(unwrap_categorical(self.group[0])):
             group(self.dim, factors.levels(self.group[0]))
         return group(self.dim, parts[0])
 
-    def declare(self, data: Columns, rows: int) -> list[Addend]:
+    def declare(self, data: Columns, rows: int) -> list[Contribution]:
         codes = self._codes(data)
         scales = list(map(self.scope.param, self.scales, self.dims))
         effects = self._correlated(scales) if self.correlated else self._independent(scales)
         weights = (self.design.matrix(data, rows) - self.means).T
         weights = weights[..., None] if self.context.outputs else weights
         return [
-            Addend(effect[codes] * weights[k] if k or not self.has_intercept else effect[codes], 1)
+            Contribution(
+                effect[codes] * weights[k] if k or not self.has_intercept else effect[codes], 1
+            )
             for k, effect in enumerate(effects)
         ]
 

@@ -1,0 +1,1 @@
+"""What the frames of each kind of animation show."""

@@ -1,0 +1,1 @@
+"""Messages, exit codes, output paths and formats."""

@@ -1,0 +1,1 @@
+"""Reading CSV, Excel and Parquet files as typed columns."""

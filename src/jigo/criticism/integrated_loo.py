@@ -1,0 +1,259 @@
+"""Leave-one-out for a row that all but determines the effects of its group.
+
+Such a row's importance ratios have too heavy a tail. With the group's effects b integrated out,
+
+    p(row | other rows, θ) = ∫ p(b | θ) p(the group's rows | b, θ) db / the same without the row
+
+varies little with the other parameters θ, so importance sampling works again. Several effects of
+one group are integrated along the line on which they move the row, which is just as valid. A model
+with no groups, such as a latent time series, counts as one group. Each
+integral is a trapezoid rule on a sinh-spaced grid about the draw, which resolves both the narrow
+integrand with the row and the wide one without it.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jigo.compiler import Kernel, Runner, trace
+from jigo.criticism.cdf import locations
+from jigo.criticism.outcomes import has_unknown_bound, present_rows, restricted, support_of, thinned
+from jigo.criticism.psis_loo import LeftOut
+from jigo.diagnostics import psis
+from jigo.distributions import supports
+from jigo.ir import (
+    ComponentTerms,
+    Evaluator,
+    Node,
+    Observation,
+    Parameter,
+    ParameterGraph,
+    Program,
+    depends,
+    log_prob,
+    split_sums,
+    terms_with,
+)
+from jigo.posterior import Posterior
+
+_ANGLES = 0.35 * np.arange(-20, 21)
+#: In conditional standard deviations, of which they reach a thousand.
+_NODES, _LOG_WIDTHS = 2 * np.sinh(_ANGLES), np.log(np.cosh(_ANGLES))
+#: The step of the second difference that gives that deviation, in posterior standard deviations.
+_STEP = 0.1
+#: The even and the odd nodes give two coarse rules. If they differ by this share of their sum, the
+#: whole rule is off by about 1%. Mass at the ends of the grid counts as a large difference.
+_COARSE = 0.5
+_SIGNS = np.r_[100, (-1.0) ** np.arange(len(_ANGLES) - 2), 100]
+#: Rows times draws, and the limits on the draws.
+_WORK, _FEWEST_DRAWS, _MOST_DRAWS = 500_000, 400, 2000
+#: A pass leaves out one row of every group, so this bounds the rows that are tried in a group.
+_MOST_PASSES = 12
+JOINT_EVALUATIONS = _FEWEST_DRAWS * len(_NODES)
+
+
+def integrate_effects(
+    post: Posterior, site: Observation, rows: np.ndarray, optional: np.ndarray
+) -> Iterator[LeftOut]:
+    """Predictions of those of `rows` that integration over some group's effects makes reliable.
+
+    The `optional` rows are predicted too, as far as that takes few more passes.
+    """
+    if site.event_ndim or not site.shape or not len(rows):
+        return
+    for effects in _groupings(post.model.program, site):
+        links = _links(post.model.program, effects)
+        integral = _GroupQuadrature(
+            post, site, effects, links.split(links.components), np.r_[rows, optional]
+        )
+        owners = integral.owners[rows]
+        needed = np.bincount(owners[owners >= 0]).max(initial=0)
+        for found in itertools.islice(integral.passes(), min(2 * needed, _MOST_PASSES)):
+            rows, optional = np.setdiff1d(rows, found.rows), np.setdiff1d(optional, found.rows)
+            yield found
+        if not len(rows):
+            return
+
+
+def integrate_jointly(post: Posterior, site: Observation, rows: np.ndarray) -> Iterator[LeftOut]:
+    """Likewise, with all of the model as one group. Each row costs `JOINT_EVALUATIONS` of it."""
+    effects = [p for p in post.model.program.parameters if _is_free(p) and _is_location(p)]
+    if effects and site.shape and not site.event_ndim:
+        components = {effect.node: np.zeros(effect.shape, int) for effect in effects}
+        yield from _GroupQuadrature(post, site, effects, components, rows, _FEWEST_DRAWS).passes()
+
+
+def _is_location(site: Parameter) -> bool:
+    """A scale is left where it is, since a straight line through it and its effects is no ridge."""
+    support = support_of(site)
+    return site.node.size > 1 or (support.low is None and support.high is None)
+
+
+def _links(program: Program, effects: Sequence[Parameter]) -> ParameterGraph:
+    bits = depends([effect.node for effect in effects])
+    return ParameterGraph(effects, split_sums(terms_with(program, bits)))
+
+
+def _groupings(program: Program, site: Observation) -> Iterator[list[Parameter]]:
+    """Sets of parameters that fall into the same conditionally independent groups, finest first."""
+
+    def count(effects: list[Parameter]) -> int:
+        return len(np.unique(_links(program, effects).components))
+
+    bits = depends(site.distribution)
+    arrays = [p for p in program.parameters if p.node.depends & bits and p.node.size > 1]
+    sizes = {p: count([p]) for p in arrays if _is_free(p)}
+    waiting = sorted((p for p in sizes if sizes[p] > 1), key=lambda p: -sizes[p])
+    while waiting:
+        first, *others = waiting
+        effects = [first]
+        for other in others:
+            if sizes[other] == sizes[first] == count([*effects, other]):
+                effects.append(other)
+        waiting = [p for p in others if p not in effects]
+        yield effects
+
+
+def _is_free(site: Parameter) -> bool:
+    """Whether each element can move within fixed bounds of its own."""
+    if site.discrete or not site.node.size:
+        return False
+    support = support_of(site)
+    fixed = isinstance(support, supports.Interval) and not has_unknown_bound(support)
+    return fixed or support is supports.real_vector
+
+
+class _GroupQuadrature:
+    """The integrals over the groups of `effects` that hold some of `rows`."""
+
+    def __init__(
+        self,
+        post: Posterior,
+        site: Observation,
+        effects: list[Parameter],
+        components: dict[Node, np.ndarray],
+        rows: np.ndarray,
+        most_draws: int = _MOST_DRAWS,
+    ) -> None:
+        program, self.post = post.model.program, post
+        self.site, self.effects, self.components = site, effects, components
+        self.count = 1 + max(int(x.max()) for x in components.values())
+        others = terms_with(program, depends([effect.node for effect in effects]))
+        others = split_sums([term for term in others if term is not site])
+        self.others = ComponentTerms(others, self.components, self.count)
+        owners = ComponentTerms([site], self.components, self.count).owners[site]
+        self.owners = np.broadcast_to(owners, site.batch_shape).ravel()
+        self.rows = rows[self.owners[rows] >= 0]
+        present = present_rows(site)
+        self.group_rows = present[np.isin(self.owners[present], self.owners[self.rows])]
+        wanted = np.clip(_WORK // (len(self.group_rows) + self.count), _FEWEST_DRAWS, most_draws)
+        self.length = min(post.chains * post.draws, int(wanted))
+        self.draws = thinned(post, self.length).pooled()
+        self.free = self.draws | {
+            p.name: support_of(p).unconstrain(self.draws[p.name]) for p in effects
+        }
+
+    def passes(self) -> Iterator[LeftOut]:
+        waiting, rng = self.rows, np.random.default_rng(0)
+        while len(waiting):
+            firsts = np.sort(np.unique(self.owners[waiting], return_index=True)[1])
+            yield self._leave_out(waiting[firsts], rng)
+            waiting = np.delete(waiting, firsts)
+
+    def _leave_out(self, rows: np.ndarray, rng: np.random.Generator) -> LeftOut:
+        """These rows, which are of different groups."""
+        directions, is_left_out = self._directions(rows), np.isin(self.group_rows, rows)
+        results = np.empty((3, self.length, self.count))
+        run = Runner(self._kernel)
+        uniform, *inputs = run.inputs
+        for place, value in zip(inputs, [is_left_out, *directions], strict=False):
+            place[...] = value
+        for k in range(self.length):
+            rng.random(out=uniform)
+            for place, x in zip(inputs[-len(self.free) :], self.free.values(), strict=True):
+                place[...] = x[k]
+            results[:, k] = run()
+        log_likelihood, error = results[:2, :, self.owners[rows]]
+        draws = dict(self.draws)
+        with np.errstate(all="ignore"):
+            for effect, direction in zip(self.effects, directions, strict=True):
+                moved = (
+                    self.free[effect.name] + results[2][:, self.components[effect.node]] * direction
+                )
+                draws[effect.name] = support_of(effect).constrain(moved)[0]
+            log_weights, shapes = psis.smooth(-log_likelihood.T)
+            elpd = np.logaddexp.reduce(log_weights + log_likelihood.T, 1)
+            # Ratios that differ by little more than the rule's error have no tail to speak of.
+            shapes[np.ptp(log_likelihood, 0) < 0.1] = 0
+        good = (shapes <= psis.largest_reliable_k(self.length)) & (error.mean(0) < _COARSE)
+        good &= np.isfinite(elpd)
+        return LeftOut(rows[good], elpd[good], shapes[good], draws, log_weights[good], False)
+
+    def _directions(self, rows: np.ndarray) -> list[np.ndarray]:
+        """How far each effect moves for one standard deviation of its group's left-out row."""
+        if sum(effect.node.size for effect in self.effects) == self.count:
+            return [self.free[effect.name].std(0) for effect in self.effects]
+        # The line of a group with many effects needs all the draws to be found.
+        draws = self.post.pooled() if self.count == 1 else self.draws
+        found = locations(restricted(self.site, rows), draws).argsort(0).argsort(0)
+        ranks = np.zeros((len(found), self.count))
+        ranks[:, self.owners[rows]] = (found - found.mean(0)) / found.std(0)
+        return [
+            (support_of(p).unconstrain(draws[p.name]) * ranks[:, self.components[p.node]]).mean(0)
+            for p in self.effects
+        ]
+
+    @functools.cached_property
+    def _kernel(self) -> Kernel:
+        shapes = [(self.count,), self.group_rows.shape, *(effect.shape for effect in self.effects)]
+        shapes += [x.shape[1:] for x in self.free.values()]
+        integrate = functools.partial(self._integrate, restricted(self.site, self.group_rows))
+        return Kernel(trace(integrate, shapes), len(shapes))
+
+    def _integrate(
+        self, group_rows: Observation, uniform: Any, is_left_out: Any, *arrays: Any
+    ) -> Any:
+        """For each group: the log likelihood, its error, and a shift drawn without the row."""
+        directions, values = arrays[: len(self.effects)], arrays[len(self.effects) :]
+        start = {
+            name: x.astype(self.draws[name].dtype)
+            for name, x in zip(self.free, values, strict=True)
+        }
+
+        def log_densities(shift: Any) -> tuple[Any, ...]:
+            moved, without = dict(start), jnp.zeros(self.count)
+            for effect, direction in zip(self.effects, directions, strict=True):
+                support, components = support_of(effect), self.components[effect.node]
+                free = start[effect.name] + shift[components] * direction
+                (moved[effect.name], _), (slope, _) = jax.jvp(
+                    support.constrain, [free], [jnp.ones(effect.shape)]
+                )
+                if support.low is not None or support.high is not None:
+                    without = without.at[components.ravel()].add(jnp.log(abs(slope)).ravel())
+            evaluator, owners = Evaluator(moved), self.owners[self.group_rows]
+            each = log_prob.pointwise(group_rows, evaluator)
+            without += self.others.log_densities(evaluator)[0]
+            without = without.at[owners].add(jnp.where(is_left_out > 0, 0.0, each))
+            whole = without.at[owners].add(jnp.where(is_left_out > 0, each, 0.0))
+            return tuple(jnp.where(x < np.inf, x, -np.inf) for x in (whole, without))
+
+        steps = np.outer([-_STEP, 0, _STEP], np.ones(self.count))
+        before, here, after = jax.vmap(log_densities)(steps)[0]
+        curvature = (2 * here - before - after) / _STEP**2
+        shifts = _NODES[:, None] / jnp.sqrt(jnp.where(curvature > 1, curvature, 1.0))
+        logs = [x + _LOG_WIDTHS[:, None] for x in jax.vmap(log_densities)(shifts)]
+        tops = [x.max(0) for x in logs]
+        whole, without = (jnp.exp(x - top) for x, top in zip(logs, tops, strict=True))
+        error = jnp.maximum(
+            *(abs((_SIGNS[:, None] * x).sum(0)) / x.sum(0) for x in (whole, without))
+        )
+        passed = jnp.cumsum(without, 0)[:-1] < uniform * without.sum(0)
+        drawn = shifts[0] + jnp.where(passed, jnp.diff(shifts, axis=0), 0.0).sum(0)
+        return tops[0] - tops[1] + jnp.log(whole.sum(0) / without.sum(0)), error, drawn
