@@ -15,6 +15,7 @@ import numpy as np
 from jigo.approximations.centring import CentringFit
 from jigo.approximations.evaluation import LogDensity, usable
 from jigo.approximations.gaussian import Gaussian
+from jigo.mcmc import fisher_factor
 
 #: The share of the particles that a step leaves effective, and the acceptance that moves aim at.
 _EFFECTIVE_SHARE, _ACCEPTANCE = 0.6, 0.7
@@ -57,11 +58,6 @@ def _correlations(before: np.ndarray, after: np.ndarray) -> np.ndarray:
     return np.nan_to_num(products[0] / np.sqrt(products[1] * products[2]))
 
 
-def _power(matrix: np.ndarray, exponent: float) -> np.ndarray:
-    values, vectors = np.linalg.eigh(matrix)
-    return (vectors * np.maximum(values, 1e-14) ** exponent) @ vectors.T
-
-
 def _metric(particles: _Particles) -> Gaussian:
     """The geometric mean of the positions' covariance and the inverse of the gradients'.
 
@@ -72,12 +68,8 @@ def _metric(particles: _Particles) -> Gaussian:
     scale = np.sqrt(x_spread / g_spread)
     if not (sound := (scale > 0) & (scale < np.inf)).all() or count < 40 * size:
         return Gaussian(np.zeros(size), np.where(sound, scale, np.where(x_spread > 0, x_spread, 1)))
-    spans, pulls = (
-        np.atleast_2d(np.cov(columns.T))
-        for columns in (x * (x_spread / scale), g * (g_spread * scale))
-    )
-    root, inverse = _power(pulls, 0.5), _power(pulls, -0.5)
-    return Gaussian(np.zeros(size), scale[:, None] * (inverse @ _power(root @ spans @ root, 0.25)))
+    x, g = (x - x.mean(0)) * (x_spread / scale), (g - g.mean(0)) * (g_spread * scale)
+    return Gaussian(np.zeros(size), scale[:, None] * fisher_factor(x, g))
 
 
 def _increment(log_ratios: np.ndarray, most: float) -> float:

@@ -1,6 +1,10 @@
 from .chains import Chain as Chain
 from .chains import NamedArrays as NamedArrays
 from .chains import Target as Target
+from .estimators import fisher_factor as fisher_factor
+from .estimators import marginal_precision as marginal_precision
+from .estimators import partly_centred as partly_centred
+from .estimators import regression_point as regression_point
 from .groups import STATE_VERSION as STATE_VERSION
 from .groups import ChainGroup as ChainGroup
 from .groups import GroupFactory as GroupFactory

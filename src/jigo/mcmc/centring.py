@@ -22,9 +22,12 @@ from typing import Any
 
 import numpy as np
 
+from jigo.mcmc.estimators import conditional_precision, partly_centred, regression_point
 from jigo.mcmc.integrator import evaluate
-from jigo.mcmc.simd import call, compiled
+from jigo.mcmc.simd import call, compiled, make_callable
 from jigo.mcmc.workspace import Workspace
+
+make_callable(conditional_precision, partly_centred, regression_point)
 
 
 @compiled
@@ -64,11 +67,11 @@ def refit_effects(
     for t in range(len(positions)):
         _report(memory, at, point, count, positions[t])
         for j in range(count):
-            spread = memory[spreads + j]
-            stretch = 1 + memory[at.settings + j] * spread * spread
-            pull = (gradients[t, coordinates[j]] * math.sqrt(stretch) - memory[slopes + j]) / spread
-            effect = memory[centres + j] + spread * memory[noises + j]
-            weight = spread * spread / stretch
+            centre, spread, noise = memory[centres + j], memory[spreads + j], memory[noises + j]
+            gradient, present = gradients[t, coordinates[j]], memory[at.settings + j]
+            effect, pull, weight = regression_point(
+                centre, spread, noise, memory[slopes + j], gradient, present
+            )
             if weight > 0:
                 weights[j] += weight
                 away = effect - effects[j]
@@ -80,10 +83,7 @@ def refit_effects(
                 products[j] += weight * away * (pull - pulls[j])
     precisions, intercepts = squares, products
     for j in range(count):
-        # The precision given the other coordinates, not the marginal one, which is far too small
-        # along a ridge. Where the data bind, the covariance is -1 in the long run.
-        floor = 0.5 * min(weights[j], math.sqrt(strengths[j] * squares[j]))
-        precision = strengths[j] / max(-products[j], floor)
+        precision = conditional_precision(weights[j], squares[j], products[j], strengths[j])
         intercept = pulls[j] + precision * effects[j]
         if not math.isfinite(intercept):
             precision, intercept = memory[at.settings + j], memory[at.settings + count + j]
@@ -92,10 +92,13 @@ def refit_effects(
     for t in range(len(positions)):
         _report(memory, at, point, count, positions[t])
         for j in range(count):
-            spread = memory[spreads + j]
-            root = math.sqrt(1 + precisions[j] * spread * spread)
-            shift = spread * (intercepts[j] - precisions[j] * memory[centres + j]) / root
-            positions[t, coordinates[j]] = memory[noises + j] * root - shift
+            positions[t, coordinates[j]] = partly_centred(
+                memory[centres + j],
+                memory[spreads + j],
+                memory[noises + j],
+                precisions[j],
+                intercepts[j],
+            )
     for j in range(count):
         memory[at.settings + j], memory[at.settings + count + j] = precisions[j], intercepts[j]
     for t in range(len(positions)):

@@ -12,8 +12,9 @@ from typing import Any
 
 import numpy as np
 
+from jigo.mcmc.estimators import decompose, fisher_factor, scale_columns, scatter
 from jigo.mcmc.rng import normal
-from jigo.mcmc.simd import WIDTH, compiled
+from jigo.mcmc.simd import WIDTH, compiled, make_callable
 from jigo.mcmc.workspace import GROUP
 
 #: Up to this dimension the metric may be dense.
@@ -23,6 +24,8 @@ _LARGEST_RANK, _LARGEST_BASIS = 64, 2**16
 _MARGIN = 1.15
 #: Instructions that a leapfrog step takes beside the gradient: fixed, and for each vector.
 _STEP_COST, _VECTOR_COST = 200, 16
+
+make_callable(decompose, fisher_factor, scale_columns, scatter)
 
 
 def largest_rank(dimension: int, gradient_cost: float) -> int:
@@ -53,13 +56,6 @@ def _centred(values: np.ndarray) -> np.ndarray:
         for i in range(dimension):
             result[t, i] = values[t, i] - values[0, i] - total[i] / count
     return result
-
-
-@compiled
-def _scale_columns(matrix: np.ndarray, factors: np.ndarray) -> None:
-    for t in range(matrix.shape[0]):
-        for i in range(matrix.shape[1]):
-            matrix[t, i] *= factors[i]
 
 
 @compiled
@@ -95,39 +91,6 @@ def _worst_directions(x: np.ndarray, g: np.ndarray, rank: int, rng: Any) -> np.n
         if remaining:
             mixtures = np.dot(rows, misfit.T)
     return rows
-
-
-@compiled
-def _decompose(matrix: np.ndarray, power: float) -> tuple[np.ndarray, np.ndarray]:
-    """A symmetric matrix's eigenvalues, and F with F @ F.T equal to its `2 * power`-th power."""
-    values, vectors = np.linalg.eigh(matrix)
-    factor, floor = np.empty(matrix.shape), 1e-14 * values[-1]
-    for k in range(len(values)):
-        values[k] = max(values[k], floor)
-        scale = values[k] ** power
-        for i in range(len(values)):
-            factor[i, k] = vectors[i, k] * scale
-    return values, factor
-
-
-@compiled
-def _covariance(values: np.ndarray) -> np.ndarray:
-    result = np.dot(values.T, values)
-    for k in range(len(result)):
-        result[k, k] += 1e-7 * len(values)
-    return result
-
-
-@compiled
-def _geometric_mean(x: np.ndarray, g: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The eigenvalues and eigenvectors of the S that solves S Cov(g) S = Cov(x)."""
-    values, root = _decompose(_covariance(g), 0.5)
-    _, middle = _decompose(np.dot(root.T, np.dot(_covariance(x), root)), 0.25)
-    for k in range(len(values)):
-        values[k] = 1 / values[k]
-    _scale_columns(root, values)
-    factor = np.dot(root, middle)
-    return _decompose(np.dot(factor, factor.T), 0.0)
 
 
 @compiled
@@ -189,7 +152,7 @@ def _stretched(
     along, factors = np.dot(values, rows.T), np.empty(len(rows))
     for k in range(len(rows)):
         factors[k] = eigenvalues[k] ** power - 1
-    _scale_columns(along, factors)
+    scale_columns(along, factors)
     result = np.dot(along, rows)
     for t in range(values.shape[0]):
         for i in range(values.shape[1]):
@@ -207,7 +170,8 @@ def _directions(
     if rank < dimension:
         subspace = _worst_directions(x, g, rank, rng)
         x, g = np.dot(x, subspace.T), np.dot(g, subspace.T)
-    values, vectors = _geometric_mean(x, g)
+    factor = fisher_factor(x, g)
+    values, vectors = decompose(np.dot(factor, factor.T), 0.0)
     low, high = _worth_keeping(values, dimension, gradient_cost)
     rows, eigenvalues = np.empty((low + high, rank)), np.empty(low + high)
     for k in range(low + high):

@@ -34,6 +34,12 @@ SOURCES = hashlib.sha256(
 ).hexdigest()
 
 
+def make_callable(*functions: Callable[..., Any]) -> None:
+    """Let compiled code call these plain Python functions."""
+    for function in functions:
+        numba.extending.register_jitable(error_model="numpy", **_NO_WRAPPERS)(function)
+
+
 class _LanesType(types.Type):
     def __init__(self) -> None:
         super().__init__("Lanes")
