@@ -48,7 +48,7 @@ def path(tmp_path):
 
 def test_values_come_back_with_their_types(path):
     storage.write(path, "test", VALUES)
-    assert repr(storage.read(path)) == repr(storage.Stored("test", VALUES, 2))
+    assert repr(storage.read(path)) == repr(container.Stored("test", VALUES, 2))
     assert xr.load_datatree(path).attrs["jigo_kind"] == "test"
 
 

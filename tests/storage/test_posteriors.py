@@ -13,7 +13,7 @@ import pytest
 import xarray as xr
 
 import jigo as jg
-from jigo.posterior import saving
+from jigo.posterior import posterior
 from tests.modelling.helpers import refused
 from tests.storage.kinds import FILES, TABLE, towns
 
@@ -212,7 +212,7 @@ def test_any_name_is_saved(tmp_path):
 
 
 def test_large_derived_quantities_are_left_to_the_model_unless_named(tmp_path, monkeypatch):
-    monkeypatch.setattr(saving, "_DERIVED_ROOM", 1000)
+    monkeypatch.setattr(posterior, "_DERIVED_ROOM", 1000)
     post = from_prior(towns(["a"] * 101, np.arange(101.0)))
     path = saved(post, tmp_path)
     with pytest.raises(KeyError, match="model=my_model"):

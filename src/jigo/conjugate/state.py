@@ -18,13 +18,13 @@ from jigo.conjugate.data import Domain, Rows, first_true, numbers, refuse
 from jigo.conjugate.intervals import credible_interval
 from jigo.conjugate.statistics import Array, accumulate, combine
 from jigo.errors import ModelError
-from jigo.storage import FilePath
+from jigo.storage import Record, Storable, arguments_of
 
 Best = Literal["highest", "lowest"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Conjugate(ABC):
+class Conjugate(Storable, ABC):
     """What is believed about a family's parameters, for one arm or an array of independent arms.
 
     The fields of a family are the current hyperparameters, with the arms as their leading axes.
@@ -80,7 +80,7 @@ class Conjugate(ABC):
         """The factor of prior times likelihood that the kernel leaves out."""
         return self.statistics.log_base
 
-    def _prepare(self) -> None:  # noqa: B027
+    def _prepare(self) -> None:
         """Turn the constructor's shorthands into full hyperparameters."""
 
     @property
@@ -200,11 +200,17 @@ class Conjugate(ABC):
         """The expected distance between each arm's parameter and the best arm's."""
         return comparing.expected_loss(self._contested(component), best)
 
-    def save(self, path: FilePath) -> None:
-        """Write the prior and what it has learnt to a file, for `jg.load`."""
-        from jigo.conjugate.saving import save
+    def _to_record(self) -> Record:
+        statistics = None if self.prior is self else self.statistics._asdict()
+        return {"prior": arguments_of(self.prior), "statistics": statistics}
 
-        save(self, path)
+    @classmethod
+    def _from_record(cls, record: Record, model: Any) -> Self:
+        prior = cls(**record["prior"])
+        if record["statistics"] is None:
+            return prior
+        # Merging with no data would cost a triangular factor its last bits.
+        return prior._after(type(prior.statistics)(**record["statistics"]))
 
     def _contested(self, component: Any) -> comparing.Contest:
         if not self.arms:

@@ -322,8 +322,9 @@ class Distribution:
         for name, field in declared.items():
             if field.synonym:
                 setattr(cls, field.synonym, property(lambda self, name=name: getattr(self, name)))  # type: ignore[misc]
-        if cls.__init__ is Distribution.__init__:
-            cls.__signature__ = cls._signature()  # type: ignore[attr-defined]
+        # None keeps a class with its own `__init__` from inheriting its parent's signature.
+        generated = cls.__init__ is Distribution.__init__
+        cls.__signature__ = cls._signature() if generated else None  # type: ignore[attr-defined]
         children = [name for name, field in cls._fields.items() if field.kind != "setting"]
         settings = [name for name, field in cls._fields.items() if field.kind == "setting"]
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Container, Mapping
 from typing import Any
 
@@ -11,6 +10,7 @@ import numpy as np
 from jigo import distributions as d
 from jigo.errors import ModelError
 from jigo.formulas.names import storable
+from jigo.storage import distribution_arguments
 from jigo.wording import suggestion
 
 #: The sd of a coefficient's prior, as a multiple of what would be a large coefficient.
@@ -118,14 +118,14 @@ def to_tree(value: Any) -> Any:
         return [to_tree(item) for item in value]
     if not isinstance(value, d.Distribution):
         return np.asarray(value) if hasattr(value, "shape") else value
-    family, state = type(value), {key.lstrip("_"): item for key, item in vars(value).items()}
+    family = type(value)
     if getattr(d, family.__name__, None) is not family:
         raise ModelError(
             f"A formula cannot have the prior {family.__name__}, which could not be read back from "
             "a file. Use one of jigo's distributions, or write a model function."
         )
-    names = [name for name in inspect.signature(family).parameters if state.get(name) is not None]
-    return {"family": family.__name__, "arguments": {key: to_tree(state[key]) for key in names}}
+    arguments = {key: to_tree(item) for key, item in distribution_arguments(value).items()}
+    return {"family": family.__name__, "arguments": arguments}
 
 
 def format_prior(prior: d.Distribution) -> str:

@@ -135,6 +135,10 @@ class Averaged(Conditioned):
         mean = np.average(means, 0, weights)
         return self.offset + mean, np.average(variances + (means - mean) ** 2, 0, weights)
 
+    def to_record(self) -> dict[str, Any]:
+        vectors = np.array([kernel.flatten()[1] for kernel in self.draws.kernels])
+        return {"draws": self.draws._asdict() | {"kernels": vectors}}
+
     def _mix(self, moments: Iterable[Any], product: Any) -> tuple[np.ndarray, np.ndarray]:
         """The law of total variance by Welford's updates, which hold one member at a time."""
         mean: Any = 0.0

@@ -6,12 +6,13 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy import special
 from scipy.linalg import lapack
-from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.base import RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
 from jigo.data import atomic, read_inputs, read_outcomes
 from jigo.distributions.parameters import as_array
 from jigo.errors import ModelError
+from jigo.gp import averaging
 from jigo.gp.averaging import Averaged
 from jigo.gp.covariance import Covariance
 from jigo.gp.fitting import fit
@@ -19,9 +20,16 @@ from jigo.gp.hyperparameters import Fixed, checked
 from jigo.gp.inputs import as_variances
 from jigo.gp.kernel import Kernel, require_kernel
 from jigo.gp.kernels import Matern
-from jigo.gp.objective import Data
-from jigo.gp.search_space import Space
-from jigo.gp.solvers import SGPR, Exact, Solver, StateSpace, Vecchia, state_space_solver
+from jigo.gp.objective import Data, problem
+from jigo.gp.search_space import Process, Space
+from jigo.gp.solvers import (
+    SOLVERS,
+    Conditioned,
+    Solver,
+    StateSpace,
+    state_space_solver,
+)
+from jigo.gp.stored_kernels import CATALOGUE, own_parts, unpack_kernel
 from jigo.gp.threads import blas_threads
 from jigo.runtime import (
     generator,
@@ -30,9 +38,10 @@ from jigo.runtime import (
     require_memory,
     require_probability,
 )
-from jigo.storage import FilePath
+from jigo.storage import Record, StorableEstimator, Tree, choose
 
-_SOLVERS = {solver.name: solver for solver in (Exact, StateSpace, Vecchia, SGPR)}
+#: A kernel of the user's own is recognised by its values among this many training rows.
+_PROBE_ROWS = 8
 
 
 class LeaveOneOut(NamedTuple):
@@ -43,7 +52,7 @@ class LeaveOneOut(NamedTuple):
     log_predictive: np.ndarray
 
 
-class GPRegressor(RegressorMixin, BaseEstimator):
+class GPRegressor(RegressorMixin, StorableEstimator):
     """y = mean + f(X) + noise, where f is a Gaussian process. Nothing needs scaling first.
 
     With few rows for each hyperparameter, predictions average over the hyperparameters' posterior.
@@ -66,6 +75,12 @@ class GPRegressor(RegressorMixin, BaseEstimator):
         solver_: the name of the solver that was used.
         jitter_: the fraction of the prior variance that had to be added to the noise, mostly 0.
     """
+
+    _FITTED = (
+        *("X_train", "y_train", "known_noise"),
+        *("noise_variance", "mean", "solver", "jitter", "log_marginal_likelihood"),
+    )
+    _CATALOGUE = CATALOGUE
 
     def __init__(
         self,
@@ -195,11 +210,46 @@ class GPRegressor(RegressorMixin, BaseEstimator):
         check_is_fitted(self, "conditioned_")
         return plot_fit(self, X, column, draws, ax)
 
-    def save(self, path: FilePath) -> None:
-        """Write the fitted estimator, with its training data, to a file for `jg.load`."""
-        from jigo.gp.saving import save
+    def _to_record(self) -> Record:
+        """Without the factors, so that a file grows with the rows and not with their square."""
+        record = super()._to_record() | self.conditioned_.to_record()
+        probe = self.kernel_(self.X_train_[:_PROBE_ROWS]) if own_parts(self.kernel_) else None
+        return record | {"kernel": CATALOGUE.pack(self.kernel_), "probe": probe}
 
-        save(self, path)
+    @classmethod
+    def _unpack(cls, setting: str, tree: Tree, model: Any) -> Any:
+        return unpack_kernel(tree, model.kernel if isinstance(model, GPRegressor) else model)
+
+    def _restore(self, record: Record, model: Any) -> None:
+        self.kernel_ = self._unpack("kernel", record["kernel"], model)
+        if self.X_train_.shape != (len(self.y_train_), self.n_features_in_):
+            raise ValueError("the inputs and the outcomes do not match")
+        if (probe := record["probe"]) is not None:
+            found = self.kernel_(self.X_train_[: len(probe)])
+            if not np.allclose(found, probe, rtol=1e-9, atol=1e-12 * np.abs(probe).max()):
+                raise ModelError(
+                    f"With model= the kernel is {self.kernel_}, but its covariances differ from "
+                    "those of the fit. Give the kernel with the formula that it had then."
+                )
+        with blas_threads(len(self.y_train_)):
+            self.conditioned_ = self._recondition(record)
+
+    def _recondition(self, record: Record) -> Conditioned:
+        X, remedy = self.X_train_, "Load it on a larger machine."
+        what, data = f"The covariance of {len(X):,} rows", Data(X, self.y_train_, self.known_noise_)
+        if stored := record.get("draws"):
+            require_memory(len(stored["kernels"]) * len(X) ** 2, what, remedy)
+            kernels = tuple(map(self.kernel_.flatten()[0].build, stored["kernels"]))
+            draws = averaging.Draws(**stored | {"kernels": kernels})
+            return averaging.condition(draws, data, self.mean_, self.log_marginal_likelihood_)
+        covariance, seen = problem(Process(self.kernel_, self.noise_variance_, self.mean_), data)
+        if self.jitter_:
+            seen = seen._replace(noise=seen.noise + self.jitter_ * np.mean(covariance.diagonal(X)))
+        solver = choose(SOLVERS, self.solver_)()
+        if isinstance(solver, StateSpace):
+            solver = state_space_solver(self.kernel_, X)
+        require_memory(0 if solver.approximate else solver.memory(len(X)), what, remedy)
+        return solver.restore(record, covariance, seen)
 
     def _predict(self, X: np.ndarray, return_std: bool, return_cov: bool, noise: Any) -> Any:
         if return_std:
@@ -234,10 +284,10 @@ class GPRegressor(RegressorMixin, BaseEstimator):
     def _solver(self, kernel: Kernel, X: np.ndarray) -> Solver | None:
         if isinstance(self.solver, Solver):
             return self.solver
-        require_choice("solver", self.solver, ["auto", *_SOLVERS])
+        require_choice("solver", self.solver, ["auto", *SOLVERS])
         if self.solver == StateSpace.name:
             return state_space_solver(kernel, X)
-        return None if self.solver == "auto" else _SOLVERS[self.solver]()
+        return None if self.solver == "auto" else SOLVERS[self.solver]()
 
     def _noise(self, X: np.ndarray, noise: Any) -> Any:
         if isinstance(noise, bool | np.bool_):

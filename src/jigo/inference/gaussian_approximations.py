@@ -34,7 +34,6 @@ class LaplacePosterior(EvidencePosterior):
         pareto_k: the weight of the tail of posterior / Gaussian. Above 0.7 the fit is poor.
     """
 
-    _TYPE = "laplace"
     _RESULTS: ClassVar = {"mode": "mode", "pareto_k": "pareto_k", "evidence": "_evidence"}
 
     mode: dict[str, np.ndarray]
@@ -51,7 +50,6 @@ class VariationalPosterior(Posterior):
         batch_size: the rows in each evaluation, or None if all were used.
     """
 
-    _TYPE = "variational"
     _RESULTS: ClassVar = {name: name for name in ("elbo", "elbo_error", "pareto_k", "batch_size")}
 
     elbo: np.ndarray

@@ -31,7 +31,6 @@ class TemperedPosterior(EvidencePosterior):
         temperatures: the power of the likelihood at each step, from 0 to 1.
     """
 
-    _TYPE = "smc"
     _RESULTS: ClassVar = {"temperatures": "temperatures", "evidence": "_evidence"}
 
     temperatures: np.ndarray

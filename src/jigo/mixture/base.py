@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import special
-from sklearn.base import BaseEstimator, DensityMixin
+from sklearn.base import DensityMixin
 from sklearn.utils.validation import check_is_fitted
 
 from jigo.conjugate.data import Domain
@@ -32,7 +32,7 @@ from jigo.runtime import (
     require_memory,
     single_threaded_blas,
 )
-from jigo.storage import FilePath
+from jigo.storage import Record, StorableEstimator
 
 #: Predictions after Gibbs sampling average over at most so many evenly spaced draws.
 _PREDICTIVE_DRAWS = 200
@@ -40,7 +40,7 @@ _PREDICTIVE_DRAWS = 200
 _TIE = 0.1
 
 
-class Mixture(DensityMixin, BaseEstimator, ABC):
+class Mixture(DensityMixin, StorableEstimator, ABC):
     """A finite mixture whose surplus components empty out.
 
     What is learnt is a few partitions of the rows, each kept as its components' sufficient
@@ -49,6 +49,10 @@ class Mixture(DensityMixin, BaseEstimator, ABC):
     """
 
     _DOMAIN: ClassVar[Domain]
+    _FITTED: ClassVar[tuple[str, ...]] = (
+        *("elbo", "elbo_path", "n_iter", "converged", "weight_concentration_prior"),
+        *("weights", "counts", "n_active", "draws"),
+    )
 
     n_components: int
     method: str
@@ -133,11 +137,17 @@ class Mixture(DensityMixin, BaseEstimator, ABC):
             stages = stages or [(path[: k + 1], []) for k in range(len(path))]
             return [copy.copy(template)._keep(*stage, _by_size(path[-1])) for stage in stages]
 
-    def save(self, path: FilePath) -> None:
-        """Write the fitted estimator to a file, for `jg.load`."""
-        from jigo.mixture.saving import save
+    def _to_record(self) -> Record:
+        record = super()._to_record()
+        record["partitions"] = self._partitions._asdict()
+        return record | {"columns": self._columns._asdict()}
 
-        save(self, path)
+    def _restore(self, record: Record, model: Any) -> None:
+        # Format version 1 has neither the fitted concentration nor dropped columns.
+        vars(self).setdefault("weight_concentration_prior_", self.weight_concentration_prior)
+        stored = record.get("columns")
+        self._columns = Columns(**stored) if stored else Columns.every(self.n_features_in_)
+        self._partitions = type(self._family().prior.statistics)(**record["partitions"])
 
     def _run(self, X: Any) -> tuple[list[Fit], list[Draw]]:
         for name in ("n_components", "max_iter", "n_init", "n_draws"):

@@ -16,6 +16,7 @@ from jigo.mixture.inputs import shaped
 from jigo.mixture.normal_priors import NormalPrior, fitted, limited, rounding_variances, vague
 from jigo.mixture.normals import DiagonalNormals, FullNormals
 from jigo.runtime import require_above, require_choice
+from jigo.storage import Record
 
 #: With this many rows for each entry of a full covariance, the vague prior is enough.
 _PLENTY = 200
@@ -61,6 +62,11 @@ class GaussianMixture(Mixture):
     """
 
     _DOMAIN = REAL._replace(remedy="Fill it in, or drop the row.")
+    _FITTED = (
+        *Mixture._FITTED,
+        *("mean_prior", "mean_precision_prior", "degrees_of_freedom_prior", "covariance_prior"),
+        *("means", "covariances"),
+    )
 
     def __init__(
         self,
@@ -87,6 +93,16 @@ class GaussianMixture(Mixture):
         self.covariance_prior = covariance_prior
         self.tol, self.max_iter, self.n_init = tol, max_iter, n_init
         self.n_draws, self.n_warmup, self.random_state = n_draws, n_warmup, random_state
+
+    def _to_record(self) -> Record:
+        record = super()._to_record()
+        record["units"] = {"centre": self._centre, "scale": self._scale}
+        return record | {"rounding": self._rounding}
+
+    def _restore(self, record: Record, model: Any) -> None:
+        self._centre, self._scale = record["units"]["centre"], record["units"]["scale"]
+        self._rounding = record.get("rounding", np.zeros(len(self._scale)))
+        super()._restore(record, model)
 
     def _set_prior(self, X: Array) -> Any:
         require_choice("covariance_type", self.covariance_type, ["full", "diag"])

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from jigo.conjugate.data import REAL
@@ -22,7 +22,7 @@ from jigo.runtime import (
     require_memory,
     single_threaded_blas,
 )
-from jigo.storage import FilePath
+from jigo.storage import StorableEstimator
 
 #: The warm-up may take this share of the iterations.
 _WARM_UP = 0.9
@@ -31,7 +31,7 @@ _WEIGHT = REAL._replace(
 )
 
 
-class LDA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+class LDA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StorableEstimator):
     """Topics in a matrix of counts, (documents, words), by mean-field coordinate ascent.
 
     Each topic's word probabilities β ~ Dirichlet(η), each document's topic shares θ ~ Dirichlet(α),
@@ -52,6 +52,11 @@ class LDA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         elbo_, elbo_path_, converged_: Of coordinate ascent. The ELBO bounds the log
             probability of the tokens in a fixed order.
     """
+
+    _FITTED = (
+        *("elbo", "elbo_path", "n_iter", "converged"),
+        *("doc_topic_prior", "topic_word_prior", "components"),
+    )
 
     def __init__(
         self,
@@ -128,12 +133,6 @@ class LDA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
                 f"{self.n_features_in_} words, in the order of the columns."
             )
         return np.asarray(vocabulary)[np.argsort(-self.components_, kind="stable")[:, :count]]
-
-    def save(self, path: FilePath) -> None:
-        """Write the fitted estimator to a file, for `jg.load`."""
-        from jigo.mixture.saving import save
-
-        save(self, path)
 
     def _prior(self, name: str) -> float:
         value = getattr(self, name)

@@ -71,6 +71,7 @@ class PoissonMixture(Mixture):
     """
 
     _DOMAIN = COUNT._replace(remedy="Correct it, or drop the row.")
+    _FITTED = (*Mixture._FITTED, "shape_prior", "rate_prior", "rates")
 
     def __init__(
         self,

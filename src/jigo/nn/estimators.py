@@ -9,19 +9,20 @@ import equinox as eqx
 import jax
 import numpy as np
 from scipy import special
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
 from jigo.data import atomic, read_inputs, read_outcomes, varies
 from jigo.errors import ModelError
-from jigo.nn import predictive
+from jigo.nn import predictive, records
 from jigo.nn.domain import Domain
 from jigo.nn.likelihoods import Categorical, Gaussian, Likelihood
 from jigo.nn.methods import METHODS, Fit, Problem
 from jigo.nn.networks import adapted, random_mlp, redrawn
 from jigo.nn.predictive import NoiseCalibration, Uncertainty
 from jigo.nn.scores import true_classes
+from jigo.nn.stored_modules import unpack_module
 from jigo.runtime import (
     find_device,
     generator,
@@ -30,10 +31,12 @@ from jigo.runtime import (
     require_memory,
     require_probability,
 )
-from jigo.storage import FilePath
+from jigo.storage import Record, StorableEstimator, Tree
 
 
-class _BayesianNetwork(BaseEstimator):
+class _BayesianNetwork(StorableEstimator):
+    _CATALOGUE = records.CATALOGUE
+
     def __init__(
         self,
         method: str = "ensemble",
@@ -61,13 +64,24 @@ class _BayesianNetwork(BaseEstimator):
         self.random_state = random_state
         self.device = device
 
-    def save(self, path: FilePath) -> None:
-        """Write the fitted estimator to a file, for `jg.load`."""
-        from jigo.nn.saving import save
+    def _likelihood(self) -> Likelihood:
+        raise NotImplementedError
 
-        save(self, path)
+    def _to_record(self) -> Record:
+        record = super()._to_record() | records.to_record(self.draws_, self.n_features_in_)
+        return record if self.domain_ is None else record | {"domain": self.domain_._asdict()}
 
-    def _fit(self, X: np.ndarray, y: np.ndarray, likelihood: Likelihood) -> Fit:
+    @classmethod
+    def _unpack(cls, setting: str, tree: Tree, model: Any) -> Any:
+        module = model.network if isinstance(model, cls) else model
+        return unpack_module(cls._CATALOGUE, tree, module, "network")
+
+    def _restore(self, record: Record, model: Any) -> None:
+        self.domain_ = Domain(**record["domain"]) if "domain" in record else None
+        network = self._unpack("network", record["network"], model)
+        self.draws_ = records.from_record(record, network, self._likelihood(), self.n_features_in_)
+
+    def _fit(self, X: np.ndarray, y: np.ndarray) -> Fit:
         require_choice("method", self.method, METHODS)
         require_count("members", self.members, 2)
         require_count("draws", self.draws, 2)
@@ -80,7 +94,7 @@ class _BayesianNetwork(BaseEstimator):
                 "Leave it out. Your own module keeps its own rates."
             )
         rng = generator(self.random_state, "random_state")
-        centre, scale = _centre_and_scale(X)
+        likelihood, (centre, scale) = self._likelihood(), _centre_and_scale(X)
         problem = Problem(
             ((X - centre) / scale).astype(np.float32),
             y,
@@ -99,7 +113,7 @@ class _BayesianNetwork(BaseEstimator):
             fit = METHODS[self.method][0](problem)
         self.X_centre_, self.X_scale_, self.details_ = centre, scale, fit.details
         self.draws_ = jax.tree.map(lambda a: np.asarray(a) if eqx.is_array(a) else a, fit.draws)
-        self.domain_: Domain | None = Domain.of(problem.X, rng)
+        self.domain_ = Domain.of(problem.X, rng)
         return fit
 
     def _network_maker(self, likelihood: Likelihood, rng: np.random.Generator) -> Callable[[], Any]:
@@ -169,13 +183,15 @@ class BayesianRegressor(RegressorMixin, _BayesianNetwork):
         details_: the loss in each epoch, and what the method chose, such as "dropout_rate".
     """
 
+    _FITTED = "X_centre", "X_scale", "details", "y_centre", "y_scale"
+
     @atomic
     def fit(self, X: Any, y: Any) -> Self:
         X = read_inputs(self, X, reset=True)
         y = read_outcomes(self, y, len(X))
         centre, scale = map(float, _centre_and_scale(y))
         y = (y - centre) / scale
-        fit = self._fit(X, y, Gaussian())
+        fit = self._fit(X, y)
         self.y_centre_, self.y_scale_, self.calibration_ = centre, scale, NoiseCalibration()
         if fit.held_out_outputs is not None:
             held_out = fit.held_out_outputs, y[fit.held_out]
@@ -213,6 +229,16 @@ class BayesianRegressor(RegressorMixin, _BayesianNetwork):
         residual = read_outcomes(self, y, len(mean)) - mean
         return predictive.log_student(residual, variance.total, self.calibration_.df)
 
+    def _likelihood(self) -> Likelihood:
+        return Gaussian()
+
+    def _to_record(self) -> Record:
+        return super()._to_record() | {"calibration": self.calibration_._asdict()}
+
+    def _restore(self, record: Record, model: Any) -> None:
+        super()._restore(record, model)
+        self.calibration_ = NoiseCalibration(**record["calibration"])
+
     def _moments(self, X: Any) -> tuple[np.ndarray, Uncertainty]:
         outputs, remote = self._outputs(X)
         mean, (epistemic, aleatoric) = self.calibration_.moments(outputs)
@@ -234,6 +260,8 @@ class BayesianClassifier(ClassifierMixin, _BayesianNetwork):
         details_: the loss in each epoch, and what the method chose.
     """
 
+    _FITTED = "X_centre", "X_scale", "details", "classes", "temperature"
+
     @atomic
     def fit(self, X: Any, y: Any) -> Self:
         X = read_inputs(self, X, reset=True)
@@ -242,8 +270,8 @@ class BayesianClassifier(ClassifierMixin, _BayesianNetwork):
         classes, codes = np.unique(y, return_inverse=True)
         if len(classes) < 2:
             raise ModelError(f"y has one class, {classes.tolist()[0]!r}. Give rows of two or more.")
-        fit = self._fit(X, codes.astype(np.int32), Categorical(len(classes)))
         self.classes_, self.temperature_ = classes, 1.0
+        fit = self._fit(X, codes.astype(np.int32))
         if fit.held_out_outputs is not None:
             held_out = fit.held_out_outputs, codes[fit.held_out]
             self.temperature_ = predictive.calibrate_temperature(*held_out)
@@ -271,6 +299,9 @@ class BayesianClassifier(ClassifierMixin, _BayesianNetwork):
         """The log probability of each row's label."""
         found = self.predict_log_proba(X)
         return found[true_classes(self.classes_, read_outcomes(self, y, len(found), labels=True))]
+
+    def _likelihood(self) -> Likelihood:
+        return Categorical(len(self.classes_))
 
 
 def _centre_and_scale(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

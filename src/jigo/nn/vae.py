@@ -11,21 +11,27 @@ from typing import Any, NamedTuple, Self
 import equinox as eqx
 import jax
 import numpy as np
-from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_array, check_is_fitted
 
 from jigo.data import atomic, read_inputs, varies
 from jigo.errors import ModelError
 from jigo.nn import vae_network as network
 from jigo.nn.backends import placed
+from jigo.nn.stored_modules import pack_own, probe_input, require_same_outputs, unpack_module
 from jigo.nn.training import train
 from jigo.runtime import find_device, generator, require_count, require_memory
-from jigo.storage import FilePath
+from jigo.storage import Catalogue, Codec, Record, StorableEstimator, Tree
 
 #: Rows that are evaluated together. Fewer are padded to a power of four, so few shapes compile.
 _BLOCK = 256
 #: The default training is this many steps, or `_LEAST_EPOCHS` if that is longer.
 _STEPS, _LEAST_EPOCHS = 2000, 20
+_DENSE = Codec(
+    network.Dense,
+    lambda net: {"layers": list(net.layers)},
+    lambda layers: network.Dense(tuple(layers)),
+)
 
 
 class Elbo(NamedTuple):
@@ -36,7 +42,7 @@ class Elbo(NamedTuple):
     kl: np.ndarray
 
 
-class VAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+class VAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StorableEstimator):
     """z ~ N(0, I) and x ~ likelihood(decoder(z)), with an encoder that approximates p(z | x).
 
     Training maximises E log p(x | z) - kl_weight * KL(q(z | x) || p(z)), with both terms summed
@@ -65,6 +71,12 @@ class VAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         loss_, validation_loss_: minus the objective per row, in each epoch.
         best_epoch_: the epoch, from 0, whose weights were kept.
     """
+
+    _FITTED = (
+        *("location", "scale", "data_range", "row_shape", "noise_sd"),
+        *("loss", "validation_loss", "best_epoch"),
+    )
+    _CATALOGUE = Catalogue({"ReLUNetwork": _DENSE}, pack_own)
 
     def __init__(
         self,
@@ -211,14 +223,45 @@ class VAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
 
         return plot_latent(self._encode(X)[0], labels, ax)
 
-    def save(self, path: FilePath) -> None:
-        """Write the fitted estimator to a file, for `jg.load`."""
-        from jigo.nn.saving import save
+    def _to_record(self) -> Record:
+        record, net, noise = super()._to_record(), self.network_, None
+        if isinstance(net.likelihood, network.Gaussian):
+            log_excess = network.NOISE_PACE * np.asarray(net.likelihood.free, float)
+            noise = {"log_excess": log_excess, "known": net.likelihood.known}
+        built_in = type(net.encoder) is type(net.decoder) is network.Dense
+        return record | {
+            "encoder": self._CATALOGUE.pack(net.encoder),
+            "decoder": self._CATALOGUE.pack(net.decoder),
+            "noise": noise,
+            "latent": int(self._n_features_out),
+            "probe": None if built_in else self._probe(),
+        }
 
-        save(self, path)
+    @classmethod
+    def _unpack(cls, setting: str, tree: Tree, model: Any) -> Any:
+        if isinstance(model, VAE):
+            model = model.encoder, model.decoder
+        if isinstance(model, tuple | list) and len(model) == 2:
+            model = model[setting == "decoder"]
+        return unpack_module(cls._CATALOGUE, tree, model, setting)
 
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "network_")
+    def _restore(self, record: Record, model: Any) -> None:
+        likelihood: network.Bernoulli | network.Gaussian = network.Bernoulli()
+        if (noise := record["noise"]) is not None:
+            free = np.float32(noise["log_excess"] / network.NOISE_PACE)
+            likelihood = network.Gaussian(free, noise["known"])
+        self.encoder_ = self._unpack("encoder", record["encoder"], model)
+        self.decoder_ = self._unpack("decoder", record["decoder"], model)
+        settings = self.row_shape_, float(self.kl_weight), float(self.warmup)
+        self.network_ = network.Autoencoder(self.encoder_, self.decoder_, likelihood, *settings)
+        self._n_features_out = record["latent"]
+        if record["probe"] is not None:
+            require_same_outputs(self._probe(), record["probe"])
+
+    def _probe(self) -> np.ndarray:
+        net, key = self.network_, jax.random.key(0)
+        mean, log_variance = net.encode(probe_input(self.n_features_in_), key)
+        return np.concatenate([mean, log_variance, net.decode(probe_input(len(mean)), key)])
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -1,4 +1,3 @@
-from . import saving as saving
 from .convergence import APPROXIMATE as APPROXIMATE
 from .convergence import doubts as doubts
 from .convergence import limits as limits
@@ -11,7 +10,6 @@ from .model_stub import ModelStub as ModelStub
 from .posterior import Posterior as Posterior
 from .posterior import Prediction as Prediction
 from .posterior import require_posterior as require_posterior
-from .saving import attach as attach
 from .summary import LARGEST_DERIVED as LARGEST_DERIVED
 from .summary import PREVIEW as PREVIEW
 from .summary import as_text as as_text

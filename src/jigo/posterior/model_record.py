@@ -7,7 +7,7 @@ import inspect
 import warnings
 from collections import OrderedDict
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -17,10 +17,7 @@ from jigo.ir import Deterministic, Observation, Parameter, Program, Site
 from jigo.modelling import Fingerprint, Model, argument_digests, level_digest, sketch
 from jigo.posterior.model_stub import ModelStub
 from jigo.posterior.summary import spelt
-from jigo.storage import Catalogue, Entry, Tree, Unstorable
-
-if TYPE_CHECKING:
-    from jigo.posterior.posterior import Posterior
+from jigo.storage import Catalogue, Codec, Tree, Unstorable
 
 Draw = Mapping[str, np.ndarray]
 #: A fit is often opened on another processor, with another BLAS.
@@ -33,33 +30,33 @@ def _frame(frame: Frame) -> dict[str, Any]:
 
 _CATALOGUE = Catalogue(
     {
-        "Frame": Entry(
+        "Frame": Codec(
             Frame,
             _frame,
             lambda columns=None, matrix=None: Frame.of(columns) if columns else matrix,
         ),
-        "Categorical": Entry(
+        "Categorical": Codec(
             Categories, lambda x: {"labels": np.asarray(x), "categories": x.order}, Categories.of
         ),
     }
 )
 
 
-def probe_points(post: Posterior) -> list[Draw] | None:
-    """Three draws, at which a fingerprint evaluates the log density."""
-    places = [(0, 0), (0, post.draws // 2), (-1, -1)] if post.draws else []
-    return [{name: post[name][(*at, ...)] for name in post.parameters} for at in places] or None
+def probe_points(draws: Draw) -> list[Draw] | None:
+    """Three of the parameters' draws, at which a fingerprint evaluates the log density."""
+    count = next(iter(draws.values())).shape[1]
+    places = [(0, 0), (0, count // 2), (-1, -1)] if count else []
+    return [{name: x[(*at, ...)] for name, x in draws.items()} for at in places] or None
 
 
-def describe(post: Posterior, continuation: Mapping[str, Any]) -> Tree:
-    """The record of a posterior's model. Its continuation may already have the fingerprint."""
-    model, known = post.model, continuation.get("model", {})
+def describe(model: Model, draws: Draw, known: Mapping[str, Any]) -> Tree:
+    """The record of a model. `known` is its fingerprint, if a continuation already has that."""
     if isinstance(model, ModelStub):
         return model.record
     recipe = getattr(model, "recipe", None)
     arguments = _arguments(model) if recipe is None else {}
     if "graph" not in known:
-        known = Fingerprint.of(model, probe_points(post))._asdict()
+        known = Fingerprint.of(model, probe_points(draws))._asdict()
     return {
         "name": str(model.name),
         "description": repr(model),
@@ -96,7 +93,8 @@ def _variables(program: Program) -> dict[str, Tree]:
 
 def _levels(program: Program) -> dict[str, list[Any]]:
     """A label of a type that no file can hold is kept as text."""
-    return {name: _CATALOGUE.pack(list(labels), spelt) for name, labels in program.levels.items()}
+    catalogue = Catalogue(fallback=spelt)
+    return {name: catalogue.pack(list(labels)) for name, labels in program.levels.items()}
 
 
 def bound(given: Any, record: Tree) -> Model:

@@ -5,15 +5,25 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
+from jigo import storage
 from jigo.diagnostics import Diagnostics, diagnose
 from jigo.errors import ModelError, printable
-from jigo.ir import Deterministic, Observation, Site, ancestral_sample, derived, require_room
+from jigo.ir import (
+    Deterministic,
+    Observation,
+    Parameter,
+    Site,
+    ancestral_sample,
+    derived,
+    require_room,
+)
 from jigo.modelling import Model
-from jigo.posterior import summary
+from jigo.posterior import model_record, summary
+from jigo.posterior.arviz import to_datatree, to_groups
 from jigo.posterior.model_stub import NO_CODE, ModelStub
 from jigo.prediction import new_levels, program_for, require_same_sketches, sketches
 from jigo.runtime import generator, require_probability
@@ -23,7 +33,8 @@ if TYPE_CHECKING:
     import pandas as pd
     import xarray as xr
 
-    from jigo.storage import FilePath
+#: Large derived quantities may add this many numbers to a file, or as many as the parameters have.
+_DERIVED_ROOM = 1_000_000
 
 
 class Prediction(dict[str, np.ndarray]):
@@ -36,7 +47,7 @@ class Prediction(dict[str, np.ndarray]):
     new_groups: dict[str, list[Any]]
 
 
-class Posterior(Mapping[str, np.ndarray]):
+class Posterior(Mapping[str, np.ndarray], storage.Storable):
     """Draws by name, each a NumPy array of shape (chain, draw, ...).
 
     Derived quantities are computed when they are first asked for.
@@ -50,8 +61,7 @@ class Posterior(Mapping[str, np.ndarray]):
         doubts: the messages of the `ConvergenceWarning` that the fit gave, if any.
     """
 
-    #: A file's name for the class, and for each attribute that a subclass adds.
-    _TYPE: ClassVar[str] = "draws"
+    #: The attributes that a subclass adds to a file, by their names there.
     _RESULTS: ClassVar[Mapping[str, str]] = {}
 
     def __init__(
@@ -211,8 +221,6 @@ class Posterior(Mapping[str, np.ndarray]):
 
         By default it holds every variable, so every derived quantity is computed.
         """
-        from jigo.posterior.arviz import to_datatree, to_groups
-
         names = self.select(self if names is None else names)
         wanted = [self._site(name) for name in names if name not in self._draws]
         require_room(
@@ -221,16 +229,70 @@ class Posterior(Mapping[str, np.ndarray]):
         draws = {name: self[name] for name in names}
         return to_datatree(to_groups(self.model.program, draws, self.stats))
 
-    def save(self, path: FilePath, *, derived: str | Iterable[str] | None = None) -> None:
+    def save(self, path: storage.FilePath, *, derived: str | Iterable[str] | None = None) -> None:
         """Write the fit and its data to a netCDF file, which `jg.load` and ArviZ open.
 
         Args:
             derived: the derived quantities to store. By default, all but those that would more
                 than double a large file. The model can always compute them again.
         """
-        from jigo.posterior.saving import save
+        record = self._to_record(derived)
+        storage.save(self, path, record, to_groups(self.model.program, record["draws"], self.stats))
 
-        save(self, path, derived)
+    def _to_record(self, derived: str | Iterable[str] | None = None) -> storage.Record:
+        names = self._derived_to_save() if derived is None else self.select(derived)
+        parameters = {name: self[name] for name in self.parameters}
+        fingerprint = (self.continuation or {}).get("model", {})
+        return {
+            "method": self.method,
+            "backend": self.backend,
+            "model": model_record.describe(self.model, parameters, fingerprint),
+            "parameters": self.parameters,
+            "draws": parameters | {name: self[name] for name in names},
+            "stats": self.stats,
+            "results": {name: getattr(self, field) for name, field in self._RESULTS.items()},
+            "doubts": [str(doubt) for doubt in self.doubts],
+            "continuation": self.continuation and dict(self.continuation),
+        }
+
+    def _derived_to_save(self) -> list[str]:
+        """Those of the summary, and from the smallest up the others that have room."""
+        sizes = {site.name: math.prod(site.shape) for site in self.model.program.of(Deterministic)}
+        room = max(_DERIVED_ROOM, sum(self[name].size for name in self.parameters))
+        for name in sorted(sizes, key=sizes.__getitem__):
+            if sizes[name] > summary.LARGEST_DERIVED and not isinstance(self.model, ModelStub):
+                room -= sizes[name] * self._count
+                if room < 0:
+                    del sizes[name]
+        return list(sizes)
+
+    @classmethod
+    def _from_record(cls, record: storage.Record, model: Any) -> Self:
+        """The posterior with a `ModelStub`, which `_attach` replaces."""
+        draws, stats = dict(record["draws"]), dict(record["stats"])
+        stub = ModelStub(record["model"], draws)
+        sizes = {x.shape[:2] for x in [*draws.values(), *stats.values()]}
+        names = {site.name for site in stub.program.of(Parameter)}
+        if len(sizes) != 1 or names != set(record["parameters"]):
+            raise ValueError("the draws do not belong together")
+        about = {key: str(record[key]) for key in ("backend", "method")}
+        post = cls(stub, {name: draws[name] for name in record["parameters"]}, stats, **about)
+        post._draws |= draws
+        post.doubts, post.continuation = list(map(str, record["doubts"])), record["continuation"]
+        for name, field in cls._RESULTS.items():
+            setattr(post, field, record["results"][name])
+        return post
+
+    def _attach(self, given: Any) -> None:
+        """Give a loaded posterior the model that it came from, as a Model or as its function."""
+        assert isinstance(self.model, ModelStub)
+        record = self.model.record
+        if not isinstance(model := model_record.bound(given, record), ModelStub):
+            model = model_record.with_stored_levels(model, record)
+            self._mismatch = model_record.require_same(model, record, self._last_draw())
+            self.model = model
+            # The model may define the derived quantities otherwise by now.
+            self._draws = {name: self[name] for name in self.parameters}
 
     def _headline(self) -> str:
         size = f"{counted(self.chains, 'chain')} of {counted(self.draws, 'draw')}"

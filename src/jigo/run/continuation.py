@@ -104,7 +104,10 @@ def live_config(saved: Mapping[str, Any]) -> SampleConfig | None:
 
 def _fingerprinter(posterior: Posterior) -> Callable[[], dict[str, Any]]:
     """It holds views and not the posterior, which a cycle of references would keep in memory."""
-    model, points = posterior.model, probe_points(posterior)
+    model, points = (
+        posterior.model,
+        probe_points({name: posterior[name] for name in posterior.parameters}),
+    )
     return lambda: Fingerprint.of(model, points)._asdict()
 
 

@@ -34,8 +34,8 @@ class Unstorable(ModelError):
 
 
 @dataclass(frozen=True, eq=False)
-class Record:
-    """An object, as a name and the values that make it. A `Catalogue` says what the name means."""
+class Tagged:
+    """An object as the name of its class in a `Catalogue`, and its constructor's arguments."""
 
     name: str
     fields: dict[str, Any]
@@ -151,7 +151,7 @@ def flatten(tree: Tree) -> tuple[Any, list[np.ndarray]]:
         if isinstance(value, list | tuple):
             items = [visit(item, depth) for item in value]
             return items if isinstance(value, list) else {"tuple": items}
-        if isinstance(value, Record):
+        if isinstance(value, Tagged):
             return {"object": [value.name, visit(value.fields, depth)]}
         tag, fields = _atom(value)
         return {tag: visit(fields, depth)}
@@ -178,7 +178,7 @@ def unflatten(node: Any, array: Callable[[int], np.ndarray]) -> Tree:
         case "dict":
             return dict(body)
         case "object":
-            return Record(*body)
+            return Tagged(*body)
         case "tuple":
             return tuple(body)
     return (_ATOMS.get(tag) or _PANDAS_ATOMS[tag])[2](*body)

@@ -7,8 +7,11 @@ from jigo.gp.solvers.sgpr import SGPR
 from jigo.gp.solvers.state_space import StateSpace
 from jigo.gp.solvers.vecchia import Vecchia
 
+SOLVERS = {solver.name: solver for solver in (Exact, StateSpace, Vecchia, SGPR)}
+
 __all__ = [
     "SGPR",
+    "SOLVERS",
     "BlockKalman",
     "Conditioned",
     "Exact",

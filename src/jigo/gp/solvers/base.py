@@ -62,6 +62,10 @@ class Conditioned(ABC):
     def leave_one_out(self) -> tuple[np.ndarray, np.ndarray]:
         """The mean and variance of each observation, given all the others."""
 
+    def to_record(self) -> dict[str, Any]:
+        """The solver's choices that `Solver.restore` needs. Factors are computed again."""
+        return {}
+
 
 class Solver(ABC):
     """A way to do the linear algebra. An instance holds settings and never data."""
@@ -89,6 +93,13 @@ class Solver(ABC):
     @abstractmethod
     def condition(self, plan: Any, covariance: Covariance, data: Observations) -> Conditioned:
         """The state that predictions need. Raises SingularError if it needs jitter."""
+
+    def restore(
+        self, record: dict[str, Any], covariance: Covariance, data: Observations
+    ) -> Conditioned:
+        """The state of a saved fit, from the record of its `GPRegressor`."""
+        plan = self.plan(covariance.kernel, data.X, np.random.default_rng(0))
+        return with_jitter(self.condition, plan, covariance, data)[0]
 
 
 def with_jitter(

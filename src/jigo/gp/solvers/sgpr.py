@@ -11,6 +11,7 @@ with respect to K_mn, and −½ L⁻ᵀ (w wᵀ + B − 2I + B⁻¹) L⁻¹ with
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.linalg import blas, cho_solve, lapack, solve_triangular
@@ -25,9 +26,10 @@ from jigo.gp.solvers.base import (
     SingularError,
     Solver,
     require_pivots,
+    with_jitter,
 )
 from jigo.gp.solvers.exact import whiten
-from jigo.runtime import ranges, require_count
+from jigo.runtime import ranges, require_count, require_memory
 
 #: Inducing points are chosen among this many rows at most.
 _CANDIDATES = 10_000
@@ -117,6 +119,14 @@ class SGPR(Solver):
         weights = solve_triangular(inner, standard, lower=True, trans="T")
         return SGPRConditioned(covariance.kernel, *data, plan, factor, inner, weights, float(value))
 
+    def restore(
+        self, record: dict[str, Any], covariance: Covariance, data: Observations
+    ) -> Conditioned:
+        inducing = record["inducing_points"]
+        what = f"The covariance of {len(inducing):,} inducing points"
+        require_memory(len(inducing) ** 2, what, "Load it on a larger machine.")
+        return with_jitter(self.condition, inducing, covariance, data)[0]
+
 
 @dataclass(frozen=True, eq=False)
 class SGPRConditioned(Conditioned):
@@ -146,6 +156,9 @@ class SGPRConditioned(Conditioned):
         mean, unexplained, uncertain = self._parts(self.X)
         kept = 1 - uncertain / self.noise
         return self.residual - (self.residual - mean) / kept, self.noise / kept + unexplained
+
+    def to_record(self) -> dict[str, Any]:
+        return {"inducing_points": self.inducing}
 
     def _parts(self, X: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The mean, the variance that the inducing values leave, and that due to their own."""

@@ -101,6 +101,16 @@ class Vecchia(Solver):
         distant = not neighbours.single_scale(covariance.kernel)
         return VecchiaConditioned(covariance.kernel, *data, count, value, distant)
 
+    def restore(
+        self, record: dict[str, Any], covariance: Covariance, data: Observations
+    ) -> Conditioned:
+        count = min(record["prediction_neighbours"], len(data.X))
+        value, distant = (
+            record["fitted"]["log_marginal_likelihood"],
+            record.get("distant_neighbours"),
+        )
+        return VecchiaConditioned(covariance.kernel, *data, count, value, bool(distant))
+
 
 @dataclass(frozen=True, eq=False)
 class VecchiaConditioned(Conditioned):
@@ -144,6 +154,9 @@ class VecchiaConditioned(Conditioned):
             others = np.take_along_axis(near, own.argsort(axis=1, kind="stable"), 1)[:, :-1]
             mean[rows], variance[rows], _ = self._predict(self.X[rows], others)
         return mean, np.maximum(variance, 0) + self.noise
+
+    def to_record(self) -> dict[str, Any]:
+        return {"prediction_neighbours": self.count, "distant_neighbours": self.distant}
 
     @functools.cached_property
     def _search(self) -> neighbours.Search:
