@@ -13,7 +13,7 @@ import os
 import zlib
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -50,15 +50,10 @@ def write(
     variables = {"index": (("index_byte",), text), "arrays": (("arrays_byte",), block)}
     own = Group(variables, attrs={"index_crc32": zlib.crc32(text.data)})
 
-    def fill(file: BinaryIO) -> None:
-        with netcdf.create(file) as root:
-            root.attrs.update({_VERSION_ATTRIBUTE: VERSION, "jigo_kind": kind})
-            for name, group in {**(groups or {}), "jigo": own}.items():
-                netcdf.write_group(root, name, group)
-
+    attrs = {_VERSION_ATTRIBUTE: VERSION, "jigo_kind": kind}
     # Ctrl-C reaches only the main thread, and must not be raised inside HDF5's callbacks.
     with replacing(path) as file, ThreadPoolExecutor(1) as thread:
-        thread.submit(fill, file).result()
+        thread.submit(netcdf.write, file, attrs, {**(groups or {}), "jigo": own}).result()
 
 
 def _entries(arrays: list[np.ndarray], groups: Mapping[str, Group]) -> tuple[list[Any], np.ndarray]:

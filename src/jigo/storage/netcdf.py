@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
+import functools
 import io
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO
 
@@ -13,13 +13,15 @@ import numpy as np
 from jigo.runtime import require_memory
 
 _UNITS = {"D": "days", "s": "seconds", "us": "microseconds", "ns": "nanoseconds"}
+#: By name, the names of the axes and the values.
+Variables = Mapping[str, tuple[tuple[str, ...], np.ndarray]]
 
 
 @dataclass(frozen=True)
 class Group:
     """Named arrays for other programs to read, each with the names of its axes."""
 
-    variables: Mapping[str, tuple[tuple[str, ...], np.ndarray]]
+    variables: Variables
     coords: Mapping[str, np.ndarray] = field(default_factory=dict)
     attrs: Mapping[str, Any] = field(default_factory=dict)
 
@@ -46,31 +48,51 @@ class _DeferredErrors(io.FileIO):
             return 0
 
 
-@contextlib.contextmanager
-def create(file: BinaryIO) -> Iterator[Any]:
-    """The root group of a new netCDF file."""
+def write(file: BinaryIO, attrs: Mapping[str, Any], groups: Mapping[str, Group]) -> None:
+    """Write a netCDF file with these attributes and groups."""
     import h5netcdf
+    import h5py
 
+    # From format 1.8 on, HDF5 keeps checksums of its own structures.
+    libver = "v108", "latest"
     with _DeferredErrors(file.fileno(), "r+", closefd=False) as guarded:
         try:
-            # From format 1.8 on, HDF5 keeps checksums of its own structures.
-            with h5netcdf.File(guarded, "w", libver=("v108", "latest")) as root:
-                yield root
+            with h5netcdf.File(guarded, "w", libver=libver) as root:
+                root.attrs.update(attrs)
+                plain = {name: write_group(root, name, group) for name, group in groups.items()}
+            if not guarded.error:
+                with h5py.File(guarded, "r+", libver=libver) as root:
+                    for name, variables in plain.items():
+                        _append(root[name], variables)
         finally:
             if guarded.error:
                 raise guarded.error
 
 
-def write_group(root: Any, name: str, group: Group) -> None:
-    node = root.create_group(name)
+def write_group(root: Any, name: str, group: Group) -> Variables:
+    """Write the dimensions, and the variables that need netCDF's conventions. Return the rest."""
+    node, plain = root.create_group(name), {}
     node.attrs.update(group.attrs)
     variables = {**{dim: ((dim,), x) for dim, x in group.coords.items()}, **group.variables}
-    node.dimensions = {
+    node.dimensions = sizes = {
         dim: size for dims, x in variables.values() for dim, size in zip(dims, x.shape, strict=True)
     }
     for key, (dims, array) in variables.items():
-        values, attrs = _encoded(array)
-        node.create_variable(key, dims, values.dtype, data=values).attrs.update(attrs)
+        if array.dtype.kind in "iuf" and array.size and key not in sizes:
+            plain[key] = dims, array
+        else:
+            values, attrs = _encoded(array)
+            node.create_variable(key, dims, values.dtype, data=values).attrs.update(attrs)
+    return plain
+
+
+def _append(node: Any, variables: Variables) -> None:
+    """Add variables with h5py, since h5netcdf opens every dimension many times for each."""
+    scale = functools.cache(node.__getitem__)
+    for key, (dims, array) in variables.items():
+        dataset = node.create_dataset(key, data=array, track_order=True)
+        for axis, dim in zip(dataset.dims, dims, strict=True):
+            axis.attach_scale(scale(dim))
 
 
 def _encoded(values: np.ndarray) -> tuple[np.ndarray, dict[str, str]]:
