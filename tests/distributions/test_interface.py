@@ -87,7 +87,7 @@ MISTAKES = [
     (lambda: jd.Normal(pd.Series([1, None], dtype="Int64")), "missing value in the data"),
     (lambda: jd.Normal(np.ma.array([1, 2], mask=[0, 1])), "loc is nan at position 1"),
     (lambda: jd.Normal(np.zeros(3), np.ones(4)), "loc has (3,), scale has (4,)"),
-    (lambda: jd.Normal("1"), "loc must be numeric"),
+    (lambda: jd.Normal("1"), "loc is '1', where a number is expected"),
     (lambda: jd.Normal(jd.Normal()), "declare it with jg.param"),
     (lambda: jd.Normal(None), "loc is missing"),
     (lambda: jd.Normal([0, 1]).log_prob([1, 2, 3]), "shape (3,) does not fit"),

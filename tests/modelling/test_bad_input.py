@@ -77,7 +77,7 @@ def test_counts_are_neither_truncated_nor_narrowed():
 
 
 def test_text_in_place_of_numbers():
-    with refused("'y' is 'n/a' in row 1", "numbers"):
+    with refused("'y' has 'n/a' in row 1", "a number is expected"):
         line([1, 2, 3], pd.Series(["1.5", "n/a", "2"]))
     with refused("b * x", "jg.group"):
         line(["low", "high"], [1, 2])

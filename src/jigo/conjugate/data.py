@@ -1,4 +1,4 @@
-"""Reading observations: any container in, checked blocks of rows out."""
+"""Observations as blocks of rows, each checked against its domain when it is summed."""
 
 import math
 import sys
@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from jigo.conjugate.statistics import Array
+from jigo.data import as_numbers, describe_row, first_true, quote
 from jigo.errors import ModelError
 
 # Numbers in a block: few enough that checking and summing read memory once, from cache after that.
@@ -100,8 +101,8 @@ class Rows:
             values, weights = self._without_missing(rows)
         if self.rule and (broken := self.rule.broken(*values[:2])).any():
             at = first_true(broken)
-            found = (show(np.asarray(value)[at]) for value in values)
-            place = f"{self.columns[0].name}: {describe_row(at, rows.start)}"
+            found = (quote(np.asarray(value)[at]) for value in values)
+            place = f"{self.columns[0].name}: {_row_in_all(at, rows)}"
             raise ModelError(f"{place} {self.rule.problem.format(*found)}")
         return {c.name: value for c, value in zip(self.columns, values, strict=True)}, weights
 
@@ -119,13 +120,13 @@ class Rows:
                 found, domain = np.broadcast_to(x, bad.shape)[at], column.domain
                 if np.isnan(found):
                     domain = domain._replace(remedy=_PARTLY_MISSING)
-                refuse(column.name, describe_row(at, rows.start), found, domain)
+                refuse(column.name, _row_in_all(at, rows), found, domain)
             values.append(np.where(used, x, 0).astype(float, copy=False))
         return values, present.astype(float)
 
     def along_with(self, name: str, values: Any, domain: Domain, rule: Rule) -> "Rows":
         """Add a column with one number for each outcome, by NumPy's broadcasting."""
-        outcome, array = self.columns[0].values, numbers(name, values, domain)
+        outcome, array = self.columns[0].values, as_numbers(values, name)
         try:
             array = np.broadcast_to(array, outcome.shape)
         except ValueError:
@@ -134,6 +135,10 @@ class Rows:
                 f"{outcome.shape}. Give one number, or one for each observation."
             ) from None
         return replace(self, columns=(*self.columns, Column(name, array, domain)), rule=rule)
+
+
+def _row_in_all(index: tuple[int, ...], block: slice) -> str:
+    return describe_row((index[0] + block.start, *index[1:]))
 
 
 _PARTLY_MISSING = "Only a whole outcome may be missing. Fill it in, or drop the row."
@@ -147,7 +152,7 @@ def outcomes(
     name: str = "data",
 ) -> Rows:
     """Read (rows, *arms, *event), or one observation of the shape (*arms, *event)."""
-    values = numbers(name, data, domain)
+    values = as_numbers(data, name)
     shape = values.shape
     if values.size == 0:
         values = np.empty((0, *arms, *event))
@@ -166,41 +171,6 @@ def outcomes(
             f"row.{hint}"
         )
     return Rows((Column(name, values, domain, len(event)),))
-
-
-def as_array(name: str, data: Any) -> Array:
-    """An array of any type from NumPy, pandas, Polars or Python, with masked entries as NaN."""
-    if isinstance(data, np.ma.MaskedArray):
-        return np.ma.filled(data.astype(float if data.dtype.kind in "biuf" else object), np.nan)
-    if isinstance(data, Iterator):
-        data = list(data)
-    try:
-        array = np.asarray(data)
-    except ValueError:
-        raise ModelError(
-            f"{name} has rows of different lengths. Pad the short ones with NaN, which is skipped."
-        ) from None
-    if array.dtype.kind == "U" and isinstance(data, list | tuple):
-        return np.array(data, object)  # NumPy would turn every number in the list into text.
-    return array
-
-
-def numbers(name: str, data: Any, domain: Domain) -> Array:
-    """A numeric array in which whatever is missing is NaN. Numeric arrays are not copied."""
-    array = as_array(name, data)
-    if array.dtype.kind in "biuf":
-        return array
-    import pandas as pd
-
-    missing = np.asarray(pd.isna(array))
-    usable = np.vectorize(_is_number, otypes=[bool])(array) & (array.dtype == object)
-    if (bad := ~(missing | usable)).any():
-        at = first_true(bad)
-        domain = domain._replace(remedy="Convert it to a number.")
-        refuse(name, describe_row(at), array[at], domain)
-    result = np.full(array.shape, np.nan)
-    result[~missing] = array[~missing].astype(object)
-    return result
 
 
 def labels_of(data: Any) -> list[Any] | None:
@@ -229,7 +199,7 @@ def by_name(name: str, data: Any, expected: Sequence[Any], *, zeros: bool = Fals
             f"{name} has the labels {labels!r:.200}; expected {'some of ' * zeros}"
             f"{list(expected)!r:.200}, each once. Correct them, or pass an array in that order."
         )
-    values = numbers(name, list(data.values()) if mapping else data, REAL)
+    values = as_numbers(list(data.values()) if mapping else data, name)
     values = np.moveaxis(values, 0, -1) if mapping else values
     if len(places) < len(expected):
         # A row that is missing as a whole stays so.
@@ -238,27 +208,7 @@ def by_name(name: str, data: Any, expected: Sequence[Any], *, zeros: bool = Fals
     return values[..., [places.get(label, -1) for label in expected]]
 
 
-def _is_number(value: object) -> bool:
-    return hasattr(value, "__float__") and not isinstance(value, str | bytes | np.complexfloating)
-
-
 def refuse(name: str, place: str, value: Any, domain: Domain) -> NoReturn:
     raise ModelError(
-        f"{name}: {place} is {show(value)}; expected {domain.expected}. {domain.remedy}"
+        f"{name}: {place} is {quote(value)}; expected {domain.expected}. {domain.remedy}"
     )
-
-
-def first_true(mask: Array) -> tuple[int, ...]:
-    return tuple(map(int, np.unravel_index(np.argmax(mask), np.shape(mask))))
-
-
-def describe_row(at: tuple[int, ...], offset: int = 0) -> str:
-    row, *columns = at or (0,)
-    return f"row {row + offset}" + "".join(f", column {column}" for column in columns)
-
-
-def show(value: Any) -> str:
-    """`value` as its owner would type it. `repr` keeps control characters out of the terminal."""
-    if isinstance(value, np.generic) and value.dtype.kind not in "mM":
-        value = value.item()
-    return repr(value).removesuffix(".0")

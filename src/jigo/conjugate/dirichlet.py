@@ -10,23 +10,11 @@ from scipy import special
 
 from jigo import distributions
 from jigo.conjugate.counts import FLAT, UNBOUNDED, log_factorial
-from jigo.conjugate.data import (
-    COUNT,
-    POSITIVE,
-    Domain,
-    Rows,
-    as_array,
-    by_name,
-    describe_row,
-    first_true,
-    labels_of,
-    outcomes,
-    refuse,
-    show,
-)
+from jigo.conjugate.data import COUNT, POSITIVE, Domain, Rows, by_name, labels_of, outcomes, refuse
 from jigo.conjugate.intervals import marginal
 from jigo.conjugate.state import Conjugate
 from jigo.conjugate.statistics import Array, Counts, size, total
+from jigo.data import describe_row, first_true, quote, to_numpy
 from jigo.errors import ModelError
 
 
@@ -63,7 +51,7 @@ class DirichletCategorical(Conjugate):
         self._set(categories=tuple(labels))
 
     def read(self, data: Any, counts: bool | None = None) -> Rows:
-        array, count = as_array("data", data), len(self.categories)
+        array, count = to_numpy(data, "data"), len(self.categories)
         if counts is None:
             text = array.dtype.kind in "OUS" and any(isinstance(x, str) for x in array.flat)
             counts = isinstance(data, Mapping) or (array.ndim > 1 + len(self.arms) and not text)
@@ -71,7 +59,7 @@ class DirichletCategorical(Conjugate):
             if labels_of(data) is not None:
                 array = by_name("counts", data, self.categories, zeros=True)
             return outcomes(array, COUNT, self.arms, (count,), "counts")
-        shown = ", ".join(map(show, self.categories[:10])) + ", ..." * (count > 10)
+        shown = ", ".join(map(quote, self.categories[:10])) + ", ..." * (count > 10)
         remedy = "Add it to the prior's categories, or pass counts=True if these are counts."
         domain = Domain(f"one of the categories {shown}", remedy, 0, count - 1, whole=True)
         if array.dtype.kind not in "biuf" or self.categories != tuple(range(count)):

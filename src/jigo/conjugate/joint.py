@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from jigo.conjugate.statistics import Array
+from jigo.data import as_floats
 from jigo.distributions import Distribution, ops, supports
-from jigo.distributions.parameters import as_array
 from jigo.runtime import generator
 
 Conditional = Callable[[Any], Distribution]
@@ -54,7 +54,7 @@ class CoefficientsAndVariance:
 
 
 def _log_prob(spread: Distribution, given: Conditional, location: Any, at: Any) -> Array:
-    log_spread, at = spread.log_prob(at), as_array(at, "The spread")
+    log_spread, at = spread.log_prob(at), as_floats(at, "The spread")
     support = spread.support if spread.event_shape else supports.positive
     inside = support.contains(at)
     mask = ops.reshape(inside, np.shape(inside) + (1,) * support.event_ndim)

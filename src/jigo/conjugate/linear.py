@@ -14,22 +14,13 @@ from scipy import special
 
 from jigo import distributions
 from jigo.conjugate.counts import log_gamma_integral
-from jigo.conjugate.data import (
-    POSITIVE,
-    REAL,
-    Column,
-    Rows,
-    describe_row,
-    first_true,
-    numbers,
-    outcomes,
-    refuse,
-)
+from jigo.conjugate.data import POSITIVE, REAL, Column, Rows, outcomes, refuse
 from jigo.conjugate.intervals import marginal
 from jigo.conjugate.joint import CoefficientsAndVariance, MeanAndPrecision
 from jigo.conjugate.normal import LOG_TWO_PI
 from jigo.conjugate.state import Conjugate
 from jigo.conjugate.statistics import Array, Triangle, joined_root, upper
+from jigo.data import as_numbers, describe_row, first_true
 from jigo.errors import ModelError
 
 _PREDICTOR = REAL._replace(remedy="Correct it, or drop the row.")
@@ -55,7 +46,7 @@ class _LeastSquares(Conjugate, ABC):
     def _prepare_matrix(self, name: str) -> None:
         """Expand a number or a diagonal to a matrix, and refuse one that is no covariance."""
         label, size = f"{type(self).__name__} {name}", self._checked("mean").shape[-1]
-        matrix = numbers(label, getattr(self, name), REAL)
+        matrix = as_numbers(getattr(self, name), label)
         if matrix.shape in ((), (size,)):
             self._set(**{name: np.diag(np.broadcast_to(matrix, size))})
         elif matrix.shape[-2:] != (size, size):
@@ -203,8 +194,8 @@ class LinearRegression(_LeastSquares):
         self._set(intercept=bool(self.intercept))
 
     def read(self, X: Any, y: Any) -> Rows:
-        y = numbers("y", y, REAL)
-        rows, X = outcomes(y, REAL, self.arms, name="y"), numbers("X", X, _PREDICTOR)
+        y = as_numbers(y, "y")
+        rows, X = outcomes(y, REAL, self.arms, name="y"), as_numbers(X, "X")
         if X.size == y.size == 0:
             X = np.empty((0, self._dimension - self.intercept))
         elif y.size and y.ndim == len(self.arms):
@@ -284,7 +275,7 @@ class LinearRegression(_LeastSquares):
 
         `noise=False` gives the line Xβ instead. Each row is a marginal: rows are not independent.
         """
-        X = self._columns(numbers("X", X, _PREDICTOR))
+        X = self._columns(as_numbers(X, "X"))
         if (bad := ~np.isfinite(X)).any():
             refuse("X", describe_row(first_true(bad)), X[first_true(bad)], _PREDICTOR)
         X = np.concatenate([np.ones((*X.shape[:-1], int(self.intercept))), X], axis=-1)

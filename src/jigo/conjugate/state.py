@@ -14,9 +14,10 @@ from typing import Any, ClassVar, Literal, Self, TypeVar
 import numpy as np
 
 from jigo.conjugate import arms as comparing
-from jigo.conjugate.data import Domain, Rows, first_true, numbers, refuse
+from jigo.conjugate.data import Domain, Rows, refuse
 from jigo.conjugate.intervals import credible_interval
 from jigo.conjugate.statistics import Array, accumulate, combine
+from jigo.data import as_numbers, first_true
 from jigo.errors import ModelError
 from jigo.storage import Record, Storable, arguments_of
 
@@ -281,7 +282,7 @@ class Conjugate(Storable, ABC):
     def _checked(self, name: str) -> Array:
         domain, event_ndim = self._DOMAINS[name]
         label = f"{type(self).__name__} {name}"
-        value = np.array(numbers(label, getattr(self, name), domain), float)
+        value = np.array(as_numbers(getattr(self, name), label), float)
         if value.ndim < event_ndim or value.size == 0:
             raise ModelError(
                 f"{label} has the shape {value.shape}; expected at least {event_ndim} axes, none "

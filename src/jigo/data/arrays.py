@@ -1,47 +1,52 @@
-"""A model's arguments as NumPy arrays: int64, float64 with NaN for what is missing, or labels."""
+"""Any container as a NumPy array, and messages that name the first element at fault."""
 
 from __future__ import annotations
 
-import numbers
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Iterator
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from jigo.data.labels import is_missing as is_missing
+from jigo.data.labels import is_missing
 from jigo.errors import ModelError
+from jigo.wording import name_row
 
-_COMPARISONS = (np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal)
-_CLASSIFIERS = (np.digitize, np.searchsorted, np.isin, np.argmax, np.argmin, np.argsort)
 _WIDEST = {"f": np.float64, "i": np.int64, "u": np.int64}
+#: These convert to float, but not to the number that they stand for.
+_NOT_REAL = (str, bytes, complex, np.complexfloating, np.datetime64, np.timedelta64, np.ndarray)
+
+
+def first_true(mask: Any) -> tuple[int, ...]:
+    return tuple(map(int, np.unravel_index(np.argmax(mask), np.shape(mask))))
 
 
 def position(index: Any) -> str:
-    """A place in an array, in words."""
+    """A place in an array of a model, such as " in row 3" or " at [3, 1]"."""
     index = tuple(map(int, index))
     return "" if not index else f" in row {index[0]}" if len(index) == 1 else f" at {list(index)}"
 
 
-def first_true(mask: np.ndarray) -> tuple[int, ...]:
-    return tuple(map(int, np.unravel_index(np.argmax(mask), np.shape(mask))))
+def describe_row(index: tuple[int, ...], names: Any = None) -> str:
+    """A place in a table, such as "row 3, column 'dose'" if the columns have `names`."""
+    row, *columns = index or (0,)
+    shown = columns if names is None else [f"{str(names[k])!r:.60}" for k in columns]
+    return name_row(row) + "".join(f", column {column}" for column in shown)
 
 
-def require_finite(values: np.ndarray, label: str, names: Any = None) -> None:
-    """Refuse NaN and infinity, naming the first row and column that holds one."""
-    faulty = ~np.isfinite(values)
-    if not faulty.any():
-        return
-    position = tuple(int(k) for k in np.argwhere(faulty)[0])
-    found = "NaN" if np.isnan(values[position]) else str(values[position])
-    place = f"row {position[0]}"
-    if values.ndim == 2:
-        place += f", column {position[1] if names is None else str(names[position[1]])!r}"
-    others = f" (and {faulty.sum() - 1} more)" if faulty.sum() > 1 else ""
-    raise ModelError(
-        f"{label} is {found} at {place}{others}, but every value must be a finite number. "
-        "Drop that row or fill it in."
-    )
+def first_fault(faulty: Any, names: Any = None) -> tuple[tuple[int, ...], str]:
+    """The index of the first true element, and its description with a count of the others."""
+    index, others = first_true(faulty), np.count_nonzero(faulty) - 1
+    return index, describe_row(index, names) + (f" (and {others:,} more)" if others else "")
+
+
+def quote(value: Any) -> str:
+    """One element as a user would type it, with control characters escaped."""
+    if isinstance(value, np.generic) and value.dtype.kind not in "mM":
+        value = value.item()
+    return f"{value!r:.60}".removesuffix(".0")
 
 
 def has_nan(value: Any) -> bool:
@@ -49,236 +54,102 @@ def has_nan(value: Any) -> bool:
     return floats and bool(np.isnan(np.asarray(value)).any())
 
 
-def missing_predictor(name: str, values: np.ndarray) -> ModelError:
-    missing = np.isnan(np.asarray(values))
-    others = f" and {missing.sum() - 1:,} more" if missing.sum() > 1 else ""
-    return ModelError(
-        f"{name!r} is missing (NaN){position(first_true(missing))}{others}, but the model computes "
-        "with it, as with a predictor, and needs a number. Drop those rows, fill them in, or make "
-        "the missing values parameters. Only what is given to jg.observe may be missing."
-    )
+def require_finite(values: np.ndarray, name: str, columns: Any = None) -> None:
+    """Refuse NaN and infinity. `columns` are the names of a matrix's columns."""
+    if not (finite := np.isfinite(values)).all():
+        index, where = first_fault(~finite, columns)
+        raise ModelError(
+            f"{name} is {'NaN' if np.isnan(values[index]) else values[index]} at {where}, but "
+            "every value must be a finite number. Drop that row or fill it in."
+        )
 
 
-class Incomplete(np.ndarray):
-    """Numbers with some missing. `x > 0` would turn a missing one into False, so it is refused."""
-
-    name: str
-
-    def __array_finalize__(self, source: Any) -> None:
-        self.name = getattr(source, "name", "")
-
-    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
-        def plain(value: Any) -> Any:
-            return value.view(np.ndarray) if isinstance(value, Incomplete) else value
-
-        if ufunc in _COMPARISONS and inputs[0] is not inputs[-1]:
-            self._require_complete()
-        if "out" in options:
-            options["out"] = tuple(map(plain, options["out"]))
-        return guarded(getattr(ufunc, method)(*map(plain, inputs), **options), self.name)
-
-    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
-        if function in _CLASSIFIERS or (function is np.where and args[0] is self):
-            self._require_complete()
-        return guarded(super().__array_function__(function, types, args, options), self.name)
-
-    def astype(self, dtype: Any, *args: Any, **options: Any) -> Any:
-        if np.dtype(dtype).kind in "iub":
-            self._require_complete()
-        return super().astype(dtype, *args, **options)
-
-    def _require_complete(self) -> None:
-        if has_nan(self):
-            raise missing_predictor(self.name, self)
-
-
-def guarded(values: Any, name: str) -> Any:
-    """`values`, as `Incomplete` if any are missing."""
-    if not has_nan(values):
-        return values
-    view = values.view(Incomplete)
-    view.name = name
-    return view
-
-
-class Categories(np.ndarray):
-    """Labels from a categorical column, which remember the order of its categories."""
-
-    order: list[Any]
-
-    @classmethod
-    def of(cls, labels: np.ndarray, categories: list[Any]) -> Categories:
-        column = labels.view(cls)
-        column.order = categories
-        return column
-
-    def __array_finalize__(self, source: Any) -> None:
-        self.order = getattr(source, "order", [])
-
-    def __reduce__(self) -> Any:
-        return Categories.of, (np.asarray(self), self.order)
-
-
-def _needing_an_axis(name: str) -> Any:
-    """A reduction, which pandas takes over each column and NumPy over the whole matrix."""
-
-    def method(self: Frame, *args: Any, **options: Any) -> Any:
-        if len(self.by_name) > 1 and not args and "axis" not in options:
-            raise ModelError(
-                f"Inside a model a data frame is a matrix, so .{name}() could be for each of the "
-                f"columns {list(self.by_name)!r:.100} or for them all. Write .{name}(axis=0) or "
-                f".{name}(axis=None)."
-            )
-        return getattr(np.ndarray, name)(self, *args, **options)
-
-    return method
-
-
-class Frame(np.ndarray):
-    """A data frame as a matrix, whose columns can still be read by name."""
-
-    by_name: Mapping[str, np.ndarray]
-    mean, std, var, sum, min, max = map(
-        _needing_an_axis, ["mean", "std", "var", "sum", "min", "max"]
-    )
-
-    @classmethod
-    def of(cls, columns: Mapping[str, np.ndarray]) -> Frame:
-        """In a prediction, columns kept from the fit have another length, and leave no matrix."""
-        arrays = list(columns.values())
-        dtype = None if all(array.dtype.kind in "fib" for array in arrays) else object
-        if len({len(array) for array in arrays}) == 1:
-            frame = np.column_stack([np.asarray(array, dtype) for array in arrays]).view(cls)
-        else:
-            frame = np.empty((0, 0)).view(cls)
-        frame.by_name = columns
-        return frame
-
-    def __array_finalize__(self, source: Any) -> None:
-        self.by_name = {}
-
-    def __reduce__(self) -> Any:
-        return (Frame.of, (dict(self.by_name),)) if self.by_name else super().__reduce__()
-
-    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
-        def matrix(value: Any) -> Any:
-            return value._matrix() if isinstance(value, Frame) else value
-
-        if "out" in options:
-            options["out"] = tuple(map(matrix, options["out"]))
-        return getattr(ufunc, method)(*map(matrix, inputs), **options)
-
-    def _matrix(self) -> np.ndarray:
-        incomplete = (name for name, column in self.by_name.items() if has_nan(column))
-        return guarded(np.asarray(self), next(incomplete, "a column"))
-
-    def __getitem__(self, key: Any) -> Any:
-        if isinstance(key, str):
-            if key not in self.by_name:
-                raise ModelError(f"There is no column {key!r}. Choose from {list(self.by_name)}.")
-            return self.by_name[key]
-        if isinstance(key, list) and key and all(isinstance(name, str) for name in key):
-            return Frame.of({name: self[name] for name in key})
-        picks_rows = isinstance(key, slice) or (isinstance(key, np.ndarray) and key.ndim == 1)
-        if picks_rows and self.by_name:
-            return Frame.of({name: column[key] for name, column in self.by_name.items()})
-        return self._matrix()[key]
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        if self.by_name:
-            raise ModelError(
-                "A data frame cannot be changed inside a model. Keep the new column in a variable."
-            )
-        super().__setitem__(key, value)
-
-    def __getattr__(self, name: str) -> Any:
-        if name in vars(self).get("by_name", ()):
-            return self.by_name[name]
-        raise AttributeError(f"'numpy.ndarray' object has no attribute {name!r}")
+def to_numpy(value: Any, name: str = "The array") -> np.ndarray:
+    """An array of any type, copied only if need be. Masked elements become NaN or None."""
+    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+        if value.dtype.kind in "biuf":
+            return np.where(value.mask, np.nan, value.data)
+        return np.where(value.mask, np.array(None), value.data)
+    if isinstance(value, Iterator):
+        value = list(value)
+    elif hasattr(value, "to_numpy") and hasattr(value, "shape"):
+        value = value.to_numpy()
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        raise ModelError(
+            f"The rows of {name} differ in length. Pad the short ones with NaN, or join them into "
+            "one long array with a column of labels."
+        ) from None
+    # NumPy spells a number or a NaN among strings as text.
+    is_text = array.dtype.kind == "U" and isinstance(value, list | tuple)
+    return np.array(value, object) if is_text else array
 
 
 def as_array(value: Any) -> np.ndarray:
-    """A copy of anything array-like, in the widest type of its kind."""
-    if np.ma.is_masked(value):
-        gap = np.array(np.nan if value.dtype.kind in "iufb" else None)
-        value = np.where(value.mask, gap, value.data)
-    array = np.asarray(value.to_numpy() if hasattr(value, "to_numpy") else value)
-    if array.dtype == object and all(
-        isinstance(item, numbers.Number | np.bool_) or is_missing(item) for item in array.flat
-    ):
-        items = [np.nan if is_missing(item) else item for item in array.flat]
-        array = np.array(items).reshape(array.shape)
+    """A copy as int64, float64 with NaN for what is missing, bool, or labels of any type."""
+    array = to_numpy(value)
+    if array.dtype == object and all(_is_real(type(x)) or is_missing(x) for x in array.flat):
+        array = np.array([np.nan if is_missing(x) else x for x in array.flat]).reshape(array.shape)
         array = array.astype(float) if array.dtype == object else array
     too_wide = array.dtype == np.uint64 and array.max(initial=0) >= 2**63
     return np.array(array, None if too_wide else _WIDEST.get(array.dtype.kind), order="C")
 
 
-def category_order(value: Any) -> list[Any]:
-    """The categories of a pandas Categorical or a Polars Enum, and otherwise none."""
-    if isinstance(value, Categories):
-        return value.order
-    categories: Any = getattr(getattr(value, "dtype", None), "categories", None)
-    return categories.to_list() if hasattr(categories, "to_list") else []
+def as_numbers(value: Any, name: str, remedy: str = "") -> np.ndarray:
+    """Booleans, integers or floats as they are, and other numbers as float64, NaN where missing."""
+    array = to_numpy(value, name)
+    if array.dtype.kind in "biuf":
+        return array
+    if all(map(_is_real, set(map(type, array.flat)))):
+        return array.astype(float)
+    real = np.fromiter((_is_real(type(x)) for x in array.flat), bool).reshape(array.shape)
+    missing = np.fromiter(map(is_missing, array.flat), bool).reshape(array.shape)
+    if not (real | missing).all():
+        raise not_numbers(array, ~(real | missing), name, remedy, getattr(value, "columns", None))
+    return np.where(missing, np.nan, array.astype(object)).astype(float)
 
 
-def _is_array(value: Any) -> bool:
-    return isinstance(value, np.ndarray | jax.Array) or hasattr(value, "to_numpy")
+def as_floats(value: Any, name: str, remedy: str = "") -> Any:
+    """A tracer as it is, and known numbers as a new array of float64."""
+    if _holds_tracer(value):
+        return jnp.asarray(value, float) if isinstance(value, list | tuple) else value
+    return np.array(as_numbers(value, name, remedy), np.float64)
 
 
-def convert(value: Any, name: str) -> Any:
-    """A copy of an argument, as the model function sees it. Settings pass through untouched."""
-    if isinstance(value, dict):
-        return {key: convert(item, f"{name}[{key!r}]") for key, item in value.items()}
-    if isinstance(value, Frame) and value.by_name:
-        return Frame.of({key: convert(column, key) for key, column in value.by_name.items()})
-    if hasattr(value, "to_numpy") and hasattr(value, "columns"):
-        keys = list(value.columns)
-        if len(set(keys)) < len(keys):
-            raise ModelError(f"{name!r} has the columns {keys}. Give each a name of its own.")
-        return Frame.of({str(key): convert(value[key], str(key)) for key in keys})
-    if type(value) is tuple and any(map(_is_array, value)):
-        return tuple(convert(item, f"{name}[{k}]") for k, item in enumerate(value))
-    if isinstance(value, list | range):
-        return _convert_list(value, name)
-    if not _is_array(value):
-        return value
-    array = as_array(value)
-    if array.dtype == object and (order := category_order(value)):
-        return Categories.of(array, order)
-    return guarded(array, name)
+def not_numbers(
+    values: np.ndarray, faulty: Any, name: str, remedy: str = "", columns: Any = None
+) -> ModelError:
+    """The error for `faulty` elements where numbers are needed. `remedy` ends its last sentence.
+
+    One stray entry makes a reader of CSV keep a whole column as text, so that entry is named first.
+    """
+    stray = faulty & ~np.fromiter(map(_spells_number, values.flat), bool).reshape(values.shape)
+    index, where = first_fault(stray if stray.any() else faulty, columns)
+    item, expected, action = values[index], "a number", "Convert it to a number"
+    if hasattr(item, "log_density"):
+        action, remedy = "To give it a prior, declare it with jg.param and pass the result", ""
+    elif not stray.any():
+        action = "It holds numbers as text or as categories. Convert it to numbers"
+    elif isinstance(item, str):
+        action = "Correct it"
+        expected += " with a decimal point" if re.fullmatch(r"[-+\d.]*,\d+", item) else ""
+    found = f"has {quote(item)} in {where}" if index else f"is {quote(item)}"
+    return ModelError(f"{name} {found}, where {expected} is expected. {action}{remedy}.")
 
 
-def _convert_list(value: list[Any] | range, name: str) -> Any:
+def _is_real(kind: type) -> bool:
+    return hasattr(kind, "__float__") and not issubclass(kind, _NOT_REAL)
+
+
+def _spells_number(item: Any) -> bool:
     try:
-        array = as_array(value)
+        return isinstance(item, str) and bool(np.isfinite(float(item)))
     except ValueError:
-        return [convert(item, f"{name}[{k}]") for k, item in enumerate(value)]
-    if array.dtype.kind == "U":
-        # NumPy would spell a number or a NaN among strings as text.
-        return np.array(value, object)
-    if array.dtype == object and any(callable(x) or hasattr(x, "log_prob") for x in array.flat):
-        return list(value)
-    return guarded(array, name)
+        return False
 
 
-def map_arrays(function: Callable[[str, np.ndarray], Any], arguments: Any, name: str = "") -> Any:
-    """`arguments` with `function(name, array)` for each array, in containers too."""
-    if isinstance(arguments, dict):
-        return {
-            key: map_arrays(function, item, f"{name}[{key!r}]" if name else key)
-            for key, item in arguments.items()
-        }
-    if isinstance(arguments, Frame) and arguments.by_name:
-        columns = map_arrays(function, dict(arguments.by_name), name)
-        unchanged = all(columns[key] is column for key, column in arguments.by_name.items())
-        return arguments if unchanged else Frame.of(columns)
-    if type(arguments) is tuple:
-        return tuple(map_arrays(function, x, f"{name}[{k}]") for k, x in enumerate(arguments))
-    return function(name, arguments) if isinstance(arguments, np.ndarray) else arguments
-
-
-def named_arrays(arguments: Mapping[str, Any]) -> dict[str, np.ndarray]:
-    """Every array among the arguments, under a name such as `x` or `table['x']`."""
-    found: dict[str, np.ndarray] = {}
-    map_arrays(found.setdefault, dict(arguments))
-    return found
+def _holds_tracer(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return any(map(_holds_tracer, value))
+    return isinstance(value, jax.core.Tracer)

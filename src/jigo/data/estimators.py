@@ -1,25 +1,26 @@
 """What the scikit-learn estimators share: reading X and y, and fitting all or nothing."""
 
+import contextlib
 import copy
 import datetime
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar, cast
 
 import numpy as np
 from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
-from jigo.data.arrays import require_finite
+from jigo.data.arrays import as_numbers, first_fault, require_finite, to_numpy
 from jigo.errors import ModelError
 
-Fit = TypeVar("Fit", bound=Callable[..., Any])
+FitMethod = TypeVar("FitMethod", bound=Callable[..., Any])
 
 _TIMES = np.datetime64, np.timedelta64, datetime.date, datetime.timedelta
 #: Values that lie within this many roundings of each other count as one.
 _ROUNDINGS = 32
 
 
-def atomic(fit: Fit) -> Fit:
+def atomic(fit: FitMethod) -> FitMethod:
     """Make a `fit` method work on a copy, so that an error or Ctrl-C leaves the earlier fit whole.
 
     The copy is shallow, so `fit` must replace attributes and never change one in place. Its
@@ -31,7 +32,7 @@ def atomic(fit: Fit) -> Fit:
         self.__dict__ = vars(fit(copy.copy(self), *args, **kwargs))
         return self
 
-    return cast(Fit, on_a_copy)
+    return cast(FitMethod, on_a_copy)
 
 
 def read_inputs(estimator: Any, X: Any, *, reset: bool, finite: bool = True, **options: Any) -> Any:
@@ -40,12 +41,8 @@ def read_inputs(estimator: Any, X: Any, *, reset: bool, finite: bool = True, **o
     `reset` records the columns in the estimator. The options are those of `check_array`.
     """
     options = {"dtype": np.float64, "ensure_all_finite": False, **options}
-    try:
-        _refuse_masked(X, "X")
-        _refuse_times(X, "X")
+    with _checking(X, "X"):
         X = validate_data(estimator, X, reset=reset, **options)
-    except ValueError as error:
-        raise ModelError(str(error)) from None
     if finite:
         require_finite(X, "X", getattr(estimator, "feature_names_in_", None))
     return X
@@ -57,13 +54,8 @@ def read_outcomes(estimator: Any, y: Any, rows: int, *, labels: bool = False) ->
         name = type(estimator).__name__
         raise ModelError(f"{name} requires y to be passed, but the target y is None.")
     options = {"ensure_2d": False, "ensure_all_finite": False, "copy": True, "input_name": "y"}
-    try:
-        _refuse_masked(y, "y")
-        if not labels:
-            _refuse_times(y, "y")
+    with _checking(y, "y", numeric=not labels):
         y = column_or_1d(check_array(y, dtype=None if labels else np.float64, **options), warn=True)
-    except ValueError as error:
-        raise ModelError(str(error)) from None
     if len(y) != rows:
         raise ModelError(f"X has {rows} rows but y has {len(y)}. Give an outcome for each row.")
     if y.dtype.kind == "f":
@@ -83,12 +75,21 @@ def varies(values: np.ndarray) -> np.ndarray:
     return high - low > _ROUNDINGS * np.finfo(values.dtype).eps * np.maximum(high, -low)
 
 
-def _refuse_masked(values: Any, label: str) -> None:
-    """scikit-learn drops a mask, and would read whatever lies under it."""
+@contextlib.contextmanager
+def _checking(values: Any, name: str, numeric: bool = True) -> Iterator[None]:
+    """Refuse what scikit-learn would misread, and give its own errors a variable and a row."""
     if np.ma.isMaskedArray(values) and np.ma.is_masked(values):
-        at = zip(("row", "column"), np.argwhere(values.mask)[0], strict=False)
-        place = ", ".join(f"{axis} {position}" for axis, position in at)
-        raise ModelError(f"{label} is masked at {place}. Drop that row or fill it in.")
+        where = first_fault(values.mask)[1]
+        raise ModelError(f"{name} is masked at {where}. Drop that row or fill it in.")
+    typed = values if hasattr(values, "shape") else to_numpy(values, name)
+    if numeric:
+        _refuse_times(typed, name)
+    try:
+        yield
+    except ValueError as error:
+        if numeric and any(isinstance(item, str) for item in to_numpy(typed).flat):
+            as_numbers(typed, name)
+        raise ModelError(str(error)) from None
 
 
 def _refuse_times(values: Any, label: str) -> None:
@@ -106,9 +107,7 @@ def _refuse_times(values: Any, label: str) -> None:
 def _column_types(values: Any) -> Iterable[tuple[Any, Any]]:
     if hasattr(values, "columns") and hasattr(values, "dtypes"):
         return zip(values.columns, values.dtypes, strict=True)
-    if not hasattr(values, "dtype"):
-        values = np.asarray(values)
     mixed = isinstance(values, np.ndarray) and values.dtype == object
     if mixed and any(isinstance(value, _TIMES) for value in np.atleast_1d(values)[:1].flat):
         return [(None, np.dtype("datetime64"))]
-    return [(None, values.dtype)]
+    return [(None, getattr(values, "dtype", None))]

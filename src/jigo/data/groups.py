@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from jigo.data.arrays import as_array, category_order, first_true, position
+from jigo.data.arguments import category_order
+from jigo.data.arrays import as_array, first_true, position
 from jigo.data.labels import canonical, match
 from jigo.errors import ModelError
 

@@ -30,7 +30,10 @@ _DIGITS = 14
 def is_missing(value: Any) -> bool:
     """Whether one label or number is None, NaN, NaT or pandas' NA."""
     differs = value != value
-    return value is None or (differs is not False and differs is not np.False_)
+    if isinstance(differs, bool | np.bool_):
+        return value is None or bool(differs)
+    # Any comparison with NA gives NA.
+    return differs is value
 
 
 def canonical(label: Any) -> Any:

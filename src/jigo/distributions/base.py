@@ -9,11 +9,12 @@ from typing import Any, ClassVar, Self, TypeVar
 import jax
 import numpy as np
 
+from jigo.data import as_floats
 from jigo.distributions import ops
 from jigo.distributions.count_draws import as_counts
 from jigo.distributions.inversion import solve_quantile
 from jigo.distributions.ops import Array, Shape
-from jigo.distributions.parameters import REQUIRED, Field, as_array, check_axes, check_values, show
+from jigo.distributions.parameters import REQUIRED, Field, check_axes, check_values, show
 from jigo.distributions.supports import Support, real, unit_interval
 from jigo.distributions.traits import ConjugatePrior, Grouping, LinkFunction
 from jigo.errors import ModelError
@@ -390,7 +391,7 @@ class Distribution:
             if field.kind == "nested":
                 value = _as_nested(value, field.axes, label)
             elif field.kind == "array" and value is not None:
-                value = as_array(value, label)
+                value = as_floats(value, label)
                 check_axes(value, field.axes, label)
             vars(self)[name] = value
         if self.one_of and sum(vars(self)[name] is not None for name in self.one_of) != 1:
@@ -444,7 +445,7 @@ class Distribution:
     def _argument(self, value: Any, name: str) -> Array:
         if isinstance(value, float | int | np.integer):
             return np.float64(value)
-        return as_array(value, f"{type(self).__name__}: {name}").astype(float, copy=False)
+        return as_floats(value, f"{type(self).__name__}: {name}").astype(float, copy=False)
 
     def _check_value_shape(self, x: Array) -> None:
         if not (x.ndim or self.event_shape):

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from jigo.data import as_floats
 from jigo.distributions import ops, supports
 from jigo.distributions.base import BuiltinDistribution
 from jigo.distributions.linalg import (
@@ -15,7 +16,7 @@ from jigo.distributions.linalg import (
     squared_distance,
 )
 from jigo.distributions.ops import Array, Shape, diagonal, transpose
-from jigo.distributions.parameters import as_array, parameter, setting
+from jigo.distributions.parameters import parameter, setting
 from jigo.distributions.special import (
     LOG_2,
     LOG_PI,
@@ -64,7 +65,7 @@ class Dirichlet(BuiltinDistribution):
 
 
 def _as_vector(loc: Any, label: str) -> Array:
-    return ops.pad_left(as_array(loc, label), 1)
+    return ops.pad_left(as_floats(loc, label), 1)
 
 
 def _check_length(dist: Any) -> None:

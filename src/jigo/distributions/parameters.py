@@ -1,13 +1,12 @@
-"""How a distribution declares its parameters, and how they are converted and checked."""
+"""How a distribution declares its parameters, and how they are checked."""
 
 import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
+from jigo.data import first_true
 from jigo.distributions.ops import Array
 from jigo.distributions.supports import Support
 from jigo.errors import ModelError
@@ -57,31 +56,6 @@ def setting(*, default: Any = REQUIRED, kw_only: bool = False) -> Any:
     return Field("setting", default=default, kw_only=kw_only)
 
 
-def _holds_tracer(value: Any) -> bool:
-    if isinstance(value, list | tuple):
-        return any(_holds_tracer(item) for item in value)
-    return isinstance(value, jax.core.Tracer)
-
-
-def as_array(value: Any, label: str) -> Array:
-    """A tracer as it is, and anything else as a float64 array of its own, NaN where missing."""
-    if _holds_tracer(value):
-        return jnp.asarray(value, float) if isinstance(value, list | tuple) else value
-    try:
-        if np.ma.isMaskedArray(value):
-            return np.ma.filled(value.astype(float), np.nan)
-        if hasattr(value, "isna"):
-            value = value.to_numpy(dtype=float, na_value=np.nan)
-        if np.asarray(value).dtype.kind not in "biufO":
-            raise TypeError
-        return np.array(value, dtype=np.float64)
-    except (TypeError, ValueError):
-        remedy = "Pass a number or a rectangular array of numbers."
-        if hasattr(value, "log_density"):
-            remedy = "To give it a prior, declare it with jg.param and pass what that returns."
-        raise ModelError(f"{label} must be numeric, but it is {value!r:.80}. {remedy}") from None
-
-
 def check_axes(value: Array, axes: int, label: str) -> None:
     """Refuse a vector or matrix parameter of the wrong form."""
     square = axes < 2 or value.shape[-1:] == value.shape[-2:-1]
@@ -98,7 +72,7 @@ def check_values(value: np.ndarray, support: Support, label: str) -> None:
     inside = np.asarray(support.contains(value))
     if inside.all():
         return
-    position = tuple(int(i) for i in np.argwhere(~inside)[0])
+    position = first_true(~inside)
     event_shape = value.shape[value.ndim - support.event_ndim :]
     found = np.broadcast_to(value, inside.shape + event_shape)[position]
     where = f" at position {position[0] if len(position) == 1 else position}" if position else ""

@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jigo.data import as_array, category_order
+from jigo.data import as_array, category_order, first_fault, not_numbers
 from jigo.errors import ModelError
 from jigo.formulas.names import quoted_name
-from jigo.wording import name_row, suggestion
+from jigo.wording import suggestion
 
 _PLAIN_NUMBER = r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?"
 #: A number in any convention, perhaps with a currency, a per cent sign or an accountant's brackets.
@@ -132,16 +132,10 @@ def _count_rows(columns: Mapping[str, np.ndarray]) -> int:
     return rows
 
 
-def first_row(faulty: np.ndarray) -> tuple[int, str]:
-    """The first row at fault, and words for it that count the others."""
-    row, others = int(np.argmax(faulty)), int(faulty.sum()) - 1
-    return row, name_row(row) + (f" (and {others:,} more)" if others else "")
-
-
 def require_complete(values: np.ndarray, name: str) -> None:
     if (missing := pd.isna(values)).any():
         raise ModelError(
-            f"The column {name!r:.60} is missing in {first_row(missing)[1]}, and only an outcome "
+            f"The column {name!r:.60} is missing in {first_fault(missing)[1]}, and only an outcome "
             "may be. Drop those rows, or fill them in."
         )
 
@@ -152,20 +146,7 @@ def _matching(pattern: str, places: np.ndarray, labels: Sequence[str]) -> np.nda
 
 def refuse_text(values: np.ndarray, name: str, remedy: str = "") -> ModelError:
     """The error for text where numbers are needed. It names the row that keeps it from being so."""
-    places, labels = factorize(values)
-    stray = (places >= 0) & ~_matching(_PLAIN_NUMBER, places, labels)
-    if not stray.any():
-        row = int(np.argmax(places >= 0))
-        return ModelError(
-            f"The column {name!r:.60} holds numbers as text or as categories, such as "
-            f"{values[row]!r:.60} in {name_row(row)}. Convert it to numbers{remedy}."
-        )
-    row, where = first_row(stray)
-    comma = " with a decimal point" if re.fullmatch(r"[-+\d.]*,\d+", values[row]) else ""
-    return ModelError(
-        f"The column {name!r:.60} has {values[row]!r:.60} in {where}, where a number{comma} is "
-        f"expected. Correct it{remedy}."
-    )
+    return not_numbers(values, pd.notna(values), f"The column {name!r:.60}", remedy)
 
 
 def require_categories(values: np.ndarray, name: str) -> None:

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jigo.data import match
+from jigo.data import first_fault, match
 from jigo.errors import ModelError
 from jigo.formulas import columns
-from jigo.formulas.columns import ModelFrame, first_row, is_text, label
+from jigo.formulas.columns import ModelFrame, is_text, label
 from jigo.formulas.expressions import (
     ColumnRef,
     Expression,
@@ -122,7 +122,7 @@ class Factors:
         for source in sources.values():
             faulty &= pd.notna(source)
         if faulty.any():
-            row, where = first_row(faulty)
+            (row,), where = first_fault(faulty)
             found = listed(source.item(row) for source in sources.values())
             cause = (
                 f", where the data have {found}"
@@ -187,7 +187,7 @@ class Factors:
         matches = match(labels, levels, f"{factor.text!r:.60}")
         codes = np.array([*(-2 if code is None else code for code in matches), -1])[places]
         if (codes == -2).any():
-            row, where = first_row(codes == -2)
+            (row,), where = first_fault(codes == -2)
             found = labels[places[row]]
             raise ModelError(
                 f"{factor.text!r:.60} is {found!r:.60} in {where}, which is none of the model's "

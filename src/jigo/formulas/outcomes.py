@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jigo.data import first_fault
 from jigo.errors import ModelError
-from jigo.formulas.columns import as_value, factorize, first_row, from_codes, label, refuse_text
+from jigo.formulas.columns import as_value, factorize, from_codes, label, refuse_text
 from jigo.formulas.expressions import unwrap_categorical
 from jigo.formulas.factors import Columns, Factors
 from jigo.formulas.links import IDENTITY, Link
@@ -98,7 +99,7 @@ class Outcome:
         with np.errstate(all="ignore"):
             faulty = ~np.isnan(values) & ~self.is_valid(values)
         if faulty.any():
-            row, where = first_row(faulty)
+            (row,), where = first_fault(faulty)
             raise ModelError(
                 f"The outcome {self.text!r:.60} is {values[row]:.12g} in {where}, but in the "
                 f"{self._family} family it must be {self.expected}. Correct it, "
@@ -196,7 +197,7 @@ class Successes(Count):
         assert self._formula.trials is not None
         trials = np.broadcast_to(self._factors.numbers(self._formula.trials, data), rows)
         if not _is_count(trials).all():
-            row, where = first_row(~_is_count(trials))
+            (row,), where = first_fault(~_is_count(trials))
             raise ModelError(
                 f"{self._formula.trials.text!r:.60} is {trials[row]:.12g} in {where}, but it must "
                 "be a whole number from 0. Correct it."
@@ -206,7 +207,7 @@ class Successes(Count):
     def outcome_scale(self, y: np.ndarray, link: Link, offset: np.ndarray) -> OutcomeScale:
         trials = self.known(self._factors.table.columns, len(self.values))["trials"]
         if (faulty := self.values > trials).any():
-            row, where = first_row(faulty)
+            (row,), where = first_fault(faulty)
             raise ModelError(
                 f"The outcome {self.text!r:.60} is {self.values[row]:.0f} in {where}, which has "
                 f"only {trials[row]:.0f} trials. Correct one of them."

@@ -5,8 +5,9 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
+from jigo.data import as_floats
 from jigo.distributions import Distribution, ops, supports
-from jigo.distributions.parameters import as_array, check_values
+from jigo.distributions.parameters import check_values
 from jigo.errors import ModelError
 
 Role = Literal["length", "period", "variance", "slope", "number", "origin"]
@@ -35,7 +36,7 @@ class Bounded:
                 f"Bounded has low={self.low!r} and high={self.high!r}, but it needs "
                 "0 <= low < high. To hold one value, use Fixed."
             )
-        start = self.low if self.start is None else as_array(self.start, "Bounded: start")
+        start = self.low if self.start is None else as_floats(self.start, "Bounded: start")
         if not np.all((start >= self.low) & (start <= self.high)):
             raise ModelError(
                 f"Bounded starts at {self.start!r}, outside [{self.low!r}, {self.high!r}]. "
@@ -70,7 +71,7 @@ def checked(given: Any, role: str, label: str) -> Any:
 
 
 def _numbers(given: Any, role: str, label: str) -> Any:
-    value = as_array(given, label)
+    value = as_floats(given, label)
     if value.ndim > (role in (*PER_INPUT, "number")):
         form = "a number, or one number for each input" if role in PER_INPUT else "one number"
         raise ModelError(f"{label} has shape {value.shape}, but it must be {form}.")

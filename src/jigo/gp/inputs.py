@@ -4,16 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from jigo.data import require_finite
+from jigo.data import as_floats, require_finite
 from jigo.distributions import ops
 from jigo.distributions.ops import Array
-from jigo.distributions.parameters import as_array
 from jigo.errors import ModelError
 
 
 def as_points(X: Any, label: str, width: int | None = None, *, known: bool = False) -> Array:
     """A float matrix with a row for each point. A vector is one input."""
-    points = as_array(X, label)
+    points = as_floats(X, label)
     if known and ops.traced(points):
         raise ModelError(
             f"{label} is computed by JAX, but it must be data. Compute it with NumPy or, for "
@@ -33,7 +32,7 @@ def as_points(X: Any, label: str, width: int | None = None, *, known: bool = Fal
 
 def as_variances(given: Any, rows: int, label: str) -> np.ndarray:
     """A variance for each row, from that many or from one."""
-    variances = as_array(given, label)
+    variances = as_floats(given, label)
     if variances.shape not in ((), (rows,)):
         raise ModelError(
             f"{label} has shape {variances.shape}, but there are {rows} rows. "

@@ -8,9 +8,10 @@ from typing import Any, Self
 import jax.numpy as jnp
 import numpy as np
 
+from jigo.data import as_floats
 from jigo.distributions import Distribution, MultivariateNormal, ops, supports
 from jigo.distributions.ops import Array, Shape
-from jigo.distributions.parameters import as_array, parameter, setting
+from jigo.distributions.parameters import parameter, setting
 from jigo.errors import ModelError
 from jigo.gp.covariance import Covariance
 from jigo.gp.inputs import as_points, as_variances
@@ -82,7 +83,7 @@ class Marginal(Distribution):
         rows, and is needed only if it is not constant. Missing outcomes are left out.
         """
         design, label = self.design, "Marginal.conditional"
-        new, y = as_points(X, f"{label}: X", design.X.shape[1], known=True), as_array(y, "y")
+        new, y = as_points(X, f"{label}: X", design.X.shape[1], known=True), as_floats(y, "y")
         if ops.traced(y) or y.shape != self.event_shape:
             raise ModelError(
                 f"{label}: y has shape {y.shape}, but it must be the data for the "
@@ -250,7 +251,7 @@ def _log_likelihood(
 
 
 def _per_row(given: Any, rows: int, name: str) -> Array:
-    values = ops.pad_left(as_array(given, f"Marginal: {name}"), 1)
+    values = ops.pad_left(as_floats(given, f"Marginal: {name}"), 1)
     if values.shape not in ((1,), (rows,)):
         raise ModelError(
             f"Marginal: {name} has shape {values.shape}, but there are {rows} rows. "

@@ -9,8 +9,7 @@ from scipy.linalg import lapack
 from sklearn.base import RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
-from jigo.data import atomic, read_inputs, read_outcomes
-from jigo.distributions.parameters import as_array
+from jigo.data import as_floats, atomic, read_inputs, read_outcomes
 from jigo.errors import ModelError
 from jigo.gp import averaging
 from jigo.gp.averaging import Averaged
@@ -273,7 +272,7 @@ class GPRegressor(RegressorMixin, StorableEstimator):
     def _mean(self) -> float | None:
         if self.mean is None:
             return None
-        mean = as_array(self.mean.value if isinstance(self.mean, Fixed) else self.mean, "mean")
+        mean = as_floats(self.mean.value if isinstance(self.mean, Fixed) else self.mean, "mean")
         if mean.ndim or not np.isfinite(mean):
             raise ModelError(
                 f"mean is {self.mean!r:.80}, but it must be one finite number, or None to fit it. "

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from jigo.conjugate.data import Domain, first_true, refuse
+from jigo.conjugate.data import Domain, refuse
 from jigo.conjugate.statistics import Array
-from jigo.data import read_inputs
+from jigo.data import first_true, read_inputs
 from jigo.errors import ModelError
 
 

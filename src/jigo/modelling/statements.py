@@ -13,7 +13,7 @@ import jax
 import numpy as np
 from jax.extend import core
 
-from jigo.data import as_array, encode, first_true, is_missing, position
+from jigo.data import as_floats, encode
 from jigo.distributions import Distribution
 from jigo.distributions.conditioning import allows_gaps
 from jigo.errors import ModelError
@@ -174,32 +174,9 @@ def param(
     return parameter_p.bind(node=node)
 
 
-def _is_no_number(value: Any) -> bool:
-    """Whether this element is to blame: text such as '1.5' is only beside the fault."""
-    try:
-        float(value)
-    except (TypeError, ValueError):
-        return not is_missing(value)
-    return False
-
-
 def _numbers(name: str, value: Any) -> Any:
-    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value)):
-        return jax.numpy.asarray(value, float)
-    try:
-        array = as_array(value)
-    except ValueError:
-        raise ModelError(
-            f"The rows of '{name}' differ in length. Join them into one long array with a column "
-            "of labels for jg.group, or pad them with NaN."
-        ) from None
-    if array.size and array.dtype.kind not in "fib":
-        where = first_true(np.vectorize(_is_no_number, [bool])(array))
-        raise ModelError(
-            f"'{name}' is {array.item(where)!r:.60}{position(where)}, but it must be numbers. "
-            "Convert the column, or turn labels into codes with jg.group."
-        )
-    return array.astype(float)
+    array = as_floats(value, f"'{name}'", ", or turn labels into codes with jg.group")
+    return array.astype(float) if isinstance(array, jax.core.Tracer) else array
 
 
 def observe(

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from jigo.animation.scenes.base import Array, Scene, Style
-from jigo.conjugate.data import REAL, by_name, numbers
+from jigo.conjugate.data import by_name
+from jigo.data import as_numbers
 from jigo.errors import ModelError
 from jigo.plots import theme
 
@@ -47,7 +48,7 @@ class UpdateHistory:
             truth = truth.get(parameter)
         if keys:
             truth = by_name("truth", truth, keys)
-        values = numbers("truth", truth, REAL).astype(float)
+        values = as_numbers(truth, "truth").astype(float)
         if values.size != math.prod(shape) or not np.isfinite(values).all():
             raise ModelError(
                 f"truth is {self.truth!r}; expected {math.prod(shape)} finite number(s), the true "
