@@ -51,7 +51,7 @@ def client(tmp_path_factory):
 
 
 @pytest.fixture
-def short_legs(monkeypatch):
+def short_segments(monkeypatch):
     monkeypatch.setattr(distributed, "_FIRST_SECONDS", 0)
 
 
@@ -90,7 +90,7 @@ def count_compilations():
     return Kernel.count
 
 
-def test_a_cluster_gives_the_local_draws_and_each_worker_compiles_once(client, short_legs):
+def test_a_cluster_gives_the_local_draws_and_each_worker_compiles_once(client, short_segments):
     before = client.run(count_compilations)
     assert_same(sample("nuts", 100, chains=6, executor=client), sample("nuts", 100, chains=6))
     sample("nuts", 100, chains=6, seed=1, executor=client)
@@ -131,13 +131,13 @@ def test_many_models_are_fitted_on_a_cluster(client, notebook):
         assert_same(jg.extend(post, 100), jg.sample(model(y), 1100, seed=seed))
 
 
-def test_a_killed_worker_costs_only_time(client, short_legs, tmp_path):
+def test_a_killed_worker_costs_only_time(client, short_segments, tmp_path):
     client.run(die_midway, tmp_path / "killed")
     assert_same(sample("nuts", 1000, executor=client), sample("nuts", 1000))
     assert (tmp_path / "killed").exists()
 
 
-def test_a_process_pool_gives_the_local_draws_even_if_it_breaks(short_legs, tmp_path):
+def test_a_process_pool_gives_the_local_draws_even_if_it_breaks(short_segments, tmp_path):
     spawn, marker = multiprocessing.get_context("spawn"), tmp_path / "killed"
     with futures.ProcessPoolExecutor(1, spawn, die_midway, (marker,)) as pool:
         assert_same(sample("nuts", 100, executor=pool), sample("nuts", 100))
@@ -201,7 +201,7 @@ def test_a_fit_goes_through_pickle_and_cloudpickle(notebook):
 
 
 @pytest.fixture
-def threads(short_legs):
+def threads(short_segments):
     with futures.ThreadPoolExecutor(2) as pool:
         yield pool
 
@@ -218,9 +218,9 @@ def test_an_executor_goes_with_a_checkpoint_and_a_target(threads, tmp_path, monk
     settings = {"target_ess": 600, "checkpoint": tmp_path / "run.nc", "executor": threads}
     receive = distributed.RemoteScheduler._receive
 
-    def receive_and_interrupt(relay, number, leg):
-        receive(relay, number, leg)
-        if len(leg.values):
+    def receive_and_interrupt(relay, number, segment):
+        receive(relay, number, segment)
+        if len(segment.values):
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:

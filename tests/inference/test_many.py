@@ -202,7 +202,7 @@ def test_functions_that_all_see_the_last_data_set_are_refused():
 
 def test_a_broken_pool_costs_only_time():
     pool = Pickling(lambda batch: len(pool.sizes) > 2 and futures.BrokenExecutor())
-    with pytest.warns(RuntimeWarning, match="go on in this process") as caught:
+    with pytest.warns(RuntimeWarning, match="goes on in this process") as caught:
         fits = by_key(jg.sample_many([line(*shop(k)) for k in range(8)], pool))
     assert len(caught) == 1
     for number in range(8):

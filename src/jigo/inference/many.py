@@ -4,16 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import dis
-import functools
 import inspect
 import itertools
-import queue
-import threading
-import time
 import types
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
-from concurrent import futures
 from typing import Any
 
 import numpy as np
@@ -22,24 +16,11 @@ from jigo.errors import ModelError
 from jigo.inference.sampling import sample
 from jigo.methods import config_for
 from jigo.modelling import Fingerprint, Model, model, undecorated
-from jigo.run import (
-    Fit,
-    Job,
-    Plan,
-    StoppingRule,
-    as_executor,
-    attempt,
-    deserialise_fit,
-    dumps,
-    run_batch,
-    serialise_job,
-)
+from jigo.run import Fit, FitSettings, Job, StoppingRule, TaskRunner, run_fits
 from jigo.runtime import available_cores, require_count, whole_seed
 
 Source = Model | Callable[[], Model]
 
-#: Fits go to another process in batches of about this much work, and of at most so many.
-_BATCH_SECONDS, _LARGEST_BATCH = 0.2, 32
 _NOT_SHARED = {"model", "seed", "cores", "executor", "checkpoint", "progress", "options"}
 
 
@@ -75,17 +56,16 @@ def sample_many(
         )
     root = whole_seed(seed)
     require_count("cores", 1 if cores is None else cores)
-    if executor is not None:
-        workers: Any = _Workers(as_executor(executor), _capacity_of(executor))
-    else:
-        cores = cores or available_cores()
+    threads = available_cores()
+    if executor is None:
+        cores = cores or threads
         threads = max(1, min(cores, len(models))) if isinstance(models, Sized) else cores
-        workers, cores = _Workers.local(threads), cores // threads
-    plan = _plan(cores or 1, options)
-    return _fits(_jobs(_without_late_binding(models), root), plan, workers)
+        cores //= threads
+    tasks, settings = TaskRunner(executor, threads), _settings(cores or 1, options)
+    return run_fits(_jobs(_without_late_binding(models), root), settings, tasks)
 
 
-def _plan(cores: int, options: Mapping[str, Any]) -> Plan:
+def _settings(cores: int, options: Mapping[str, Any]) -> FitSettings:
     """From options of `jg.sample`, which are checked once, before any fit."""
     for name in _NOT_SHARED & options.keys():
         raise ModelError(f"{name}= is not an option of jg.sample_many. Leave it out.")
@@ -93,8 +73,8 @@ def _plan(cores: int, options: Mapping[str, Any]) -> Plan:
     settings = {name: x.default for name, x in parameters.items() if name not in _NOT_SHARED}
     settings |= options
     require_count("draws", draws := settings.pop("draws"))
-    goal = StoppingRule.of(int(draws), settings.pop("target_ess"), settings.pop("max_draws"))
-    return Plan(config_for(None, goal.most, seed=0, **settings), goal, cores)  # type: ignore[arg-type]
+    rule = StoppingRule.of(int(draws), settings.pop("target_ess"), settings.pop("max_draws"))
+    return FitSettings(config_for(None, rule.most, seed=0, **settings), rule, cores)  # type: ignore[arg-type]
 
 
 def _without_late_binding(models: Any) -> Any:
@@ -163,118 +143,3 @@ def _as_yielded(source: Any) -> Any:
     copy = types.FunctionType(code, source.__globals__, None, source.__defaults__, closure)
     copy.__kwdefaults__ = source.__kwdefaults__
     return copy
-
-
-def _capacity_of(executor: Any) -> Callable[[], int]:
-    """How many tasks an executor runs at once. A Dask cluster may change its size."""
-    if hasattr(executor, "nthreads"):
-        by_second = functools.lru_cache(1)(lambda second: sum(executor.nthreads().values()))
-        return lambda: max(1, by_second(int(time.monotonic())))
-    return lambda: getattr(executor, "_max_workers", None) or available_cores()
-
-
-class _Workers:
-    """An executor, which is shut down afterwards if it is `owned`."""
-
-    def __init__(
-        self, executor: futures.Executor, capacity: Callable[[], int], owned: bool = False
-    ) -> None:
-        self.executor, self.capacity, self.owned = executor, capacity, owned
-        self.apart = not isinstance(executor, futures.ThreadPoolExecutor)
-
-    @classmethod
-    def local(cls, threads: int) -> _Workers:
-        return cls(futures.ThreadPoolExecutor(threads, "jigo-many"), lambda: threads, owned=True)
-
-
-def _fits(jobs: Iterator[Job], plan: Plan, workers: _Workers) -> Iterator[Fit]:
-    dispatch, failure = _Dispatch(plan, workers), None
-    try:
-        while True:
-            while dispatch.has_room:
-                batch: list[Job] = []
-                try:
-                    batch.extend(itertools.islice(jobs, dispatch.batch_size))
-                except Exception as error:
-                    failure = error
-                if not batch:
-                    break
-                dispatch.submit(batch)
-            if not dispatch.under_way:
-                break
-            yield from dispatch.collect()
-    finally:
-        dispatch.close()
-    if failure is not None:
-        failure.add_note(
-            "The iterable of models raised this, and so it has ended. To go on past a bad data "
-            "set, yield functions that build the models: functools.partial(my_model, x, y)."
-        )
-        raise failure
-
-
-class _Dispatch:
-    """Keeps two batches under way for each worker, so that none waits for its next."""
-
-    def __init__(self, plan: Plan, workers: _Workers) -> None:
-        self._plan, self._workers, self._stop = plan, workers, threading.Event()
-        self._packed_plan = dumps(plan) if workers.apart else b""
-        self._finished: queue.SimpleQueue[futures.Future[Any]] = queue.SimpleQueue()
-        #: The jobs of each future, and whether they left this process.
-        self.under_way: dict[futures.Future[Any], tuple[list[Job], bool]] = {}
-        self.batch_size = 1
-
-    @property
-    def has_room(self) -> bool:
-        return len(self.under_way) < 2 * self._workers.capacity()
-
-    def submit(self, batch: list[Job]) -> None:
-        executor, apart = self._workers.executor, self._workers.apart
-        try:
-            if apart:
-                future: Any = executor.submit(
-                    run_batch, self._packed_plan, list(map(serialise_job, batch))
-                )
-            else:
-                future = executor.submit(self._fit_here, batch)
-        except futures.BrokenExecutor as error:
-            future = futures.Future()
-            future.set_exception(error)
-        self.under_way[future] = batch, apart
-        future.add_done_callback(self._finished.put)
-
-    def _fit_here(self, batch: list[Job]) -> list[Fit]:
-        return [attempt(job, self._plan, self._stop) for job in batch]
-
-    def collect(self) -> Iterator[Fit]:
-        """The fits of the next batch to finish. One that was lost is submitted again."""
-        future = self._finished.get()
-        batch, apart = self.under_way.pop(future)
-        error = future.exception()
-        if error is None and not apart:
-            yield from future.result()
-        elif error is None:
-            replies, seconds = future.result()
-            if self._workers.apart:
-                fitting = int(_BATCH_SECONDS * len(batch) / max(seconds, 1e-6))
-                self.batch_size = max(1, min(fitting, 2 * self.batch_size, _LARGEST_BATCH))
-            yield from map(deserialise_fit, batch, replies)
-        elif not apart:
-            raise error
-        elif isinstance(error, futures.BrokenExecutor) or len(batch) > 1:
-            if isinstance(error, futures.BrokenExecutor) and self._workers.apart:
-                # Unlike Dask, a process pool takes no more work once it has lost a worker.
-                message = f"The executor broke, so the fits go on in this process. {error}"
-                warnings.warn(message, RuntimeWarning, stacklevel=3)
-                self._workers, self.batch_size = _Workers.local(available_cores()), 1
-            for job in batch:
-                self.submit([job])
-        else:
-            yield batch[0].failed(error)
-
-    def close(self) -> None:
-        self._stop.set()
-        for future in self.under_way:
-            future.cancel()
-        if self._workers.owned:
-            self._workers.executor.shutdown(wait=False)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import warnings
-from concurrent import futures
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -19,6 +18,7 @@ from jigo.runtime import progress_bar, require_above, require_count, usable_core
 if TYPE_CHECKING:
     from jigo.run.checkpoints import Checkpoint
     from jigo.run.distributed import RemoteScheduler
+    from jigo.run.executors import TaskRunner
 
 #: `max_draws` is by default this many times `draws`.
 _MOST_GROWTH = 20
@@ -72,13 +72,14 @@ class Driver:
         checkpoint: Any = None,
     ) -> None:
         self._cores, self._progress = usable_cores(cores), progress
-        self._worker_cores, self._executor = cores or 1, None
+        self._worker_cores = cores or 1
+        self._tasks: TaskRunner | None = None
         self._relay: RemoteScheduler | None = None
         self.checkpoint: Checkpoint | None = None
         if executor is not None:
-            from jigo.run.executors import as_executor
+            from jigo.run import executors
 
-            self._executor = as_executor(executor)
+            self._tasks = executors.TaskRunner(executor, usable_cores(None))
         if checkpoint is not None:
             from jigo.run import checkpoints
 
@@ -106,8 +107,8 @@ class Driver:
             ]
             found = diagnose(block.packed, threads=self._cores)
         finally:
-            if self._relay:
-                self._relay.close()
+            if self._tasks:
+                self._tasks.close()
         posterior = _concluded(run, block, found, goal.ess if not messages else 0)
         posterior.doubts[:0] = messages
         if self.checkpoint and not messages:
@@ -132,23 +133,17 @@ class Driver:
                 if checkpoint and (late := -checkpoint.seconds_left) >= 0 and not run.finished:
                     # Threads idle until the slowest has ended its trajectory, but workers do not.
                     # A stall that comes only once is compilation.
-                    checkpoint.write_progress(run, 0.0 if self._executor else min(late, stall))
+                    checkpoint.write_progress(run, 0.0 if self._tasks else min(late, stall))
                     stall = late
 
     def _advance(self, run: Run, tick: Any, seconds: float) -> None:
-        if self._executor is None:
+        if self._tasks is None:
             return run.advance(self._cores, tick, seconds)
         if self._relay is None:
             from jigo.run.distributed import RemoteScheduler
 
-            self._relay = RemoteScheduler(run, self._executor, self._worker_cores)
-        try:
-            return self._relay.advance(tick, seconds)
-        except futures.BrokenExecutor as error:
-            # Unlike Dask, a process pool takes no more work once it has lost a worker.
-            self._executor = None
-            message = f"The executor broke, so the run goes on in this process. {error}"
-            return warnings.warn(message, RuntimeWarning, stacklevel=5)
+            self._relay = RemoteScheduler(run, self._tasks, self._worker_cores)
+        return self._relay.advance(tick, seconds)
 
 
 def _concluded(run: Run, block: DrawBlock, found: Diagnostics, target_ess: float) -> Posterior:
