@@ -142,3 +142,10 @@ def test_negative_scalars_that_are_no_index():
         return sum(terms)
 
     assert with_mean(mean, [1, 0, -1, 1, -1]).program.likelihood
+
+
+@pytest.mark.parametrize("folder", ["equinox", "jax/experimental"])
+def test_a_folder_of_the_user_that_is_named_like_a_library(folder):
+    use = eval(compile("lambda a: lambda i: a[i]", f"/home/me/{folder}/model.py", "eval"))
+    with refused("is 3", "from 0 to 2", "model.py"):
+        with_mean(lambda a, _: counting(use(a), 1))

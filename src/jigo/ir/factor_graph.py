@@ -30,13 +30,13 @@ class ComponentTerms:
         for site in sites:
             self.owners[site] = np.array(0) if count == 1 else _owners(site, reach, units)
 
-    def log_densities(self, replay: Evaluator, priors_only: bool = False) -> tuple[Any, Any]:
+    def log_densities(self, evaluator: Evaluator, priors_only: bool = False) -> tuple[Any, Any]:
         """The sum of the terms of each unit, and that of the terms that belong to none."""
         by_unit, rest = jnp.zeros(self.count), jnp.zeros(())
         for site, owners in self.owners.items():
             if priors_only and not isinstance(site, Parameter):
                 continue
-            each = _each(site, replay)
+            each = _each(site, evaluator)
             if (owners < 0).any():
                 rest += jnp.sum(jnp.where(owners < 0, each, 0.0))
             if (owners >= 0).any():
@@ -59,11 +59,11 @@ def _owners(site: Site, reach: Dependence, units: Mapping[Node, np.ndarray]) -> 
     return np.array(max(x.max() for node, x in units.items() if node.depends & bits))
 
 
-def _each(site: Site, replay: Evaluator) -> Any:
+def _each(site: Site, evaluator: Evaluator) -> Any:
     """The pointwise log density. An invalid argument rules out its own row, and no other."""
     if not isinstance(site, Variable):
-        return log_prob.pointwise(site, replay).astype(float)
-    distribution = replay(site.distribution)
+        return log_prob.pointwise(site, evaluator).astype(float)
+    distribution = evaluator(site.distribution)
     valid = _valid(distribution.aligned(len(site.batch_shape)), len(site.batch_shape))
 
     def guarded(leaf: Any, trailing: int) -> Any:
@@ -72,7 +72,7 @@ def _each(site: Site, replay: Evaluator) -> Any:
         return jnp.where(valid, leaf, jax.lax.stop_gradient(leaf)) if varies else leaf
 
     def guarding(tree: Any) -> Any:
-        return distribution.map_batch(guarded) if tree is site.distribution else replay(tree)
+        return distribution.map_batch(guarded) if tree is site.distribution else evaluator(tree)
 
     return jnp.where(valid, log_prob.pointwise(site, guarding), -np.inf)  # type: ignore[arg-type]
 

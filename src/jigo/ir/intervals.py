@@ -88,10 +88,10 @@ def starting_values(
 ) -> dict[str, np.ndarray]:
     """A value for each parameter but these `labels`, on the scale of its prior given the others."""
     values: dict[str, Any] = {}
-    replay = Evaluator(values)
+    evaluator = Evaluator(values)
     with float64(), np.errstate(all="ignore"):
         for site in program.parameters:
-            prior = replay(site.distribution)
+            prior = evaluator(site.distribution)
             if site.discrete:
                 try:
                     given = (labels or {}).get(site.name, site.initial)

@@ -33,15 +33,15 @@ def presence(site: Observation) -> tuple[np.ndarray, np.ndarray]:
     return np.all(present, events), np.any(present, events)
 
 
-def pointwise(site: Site, replay: Evaluator) -> Any:
+def pointwise(site: Site, evaluator: Evaluator) -> Any:
     """The site's log density for each element of its batch. A missing outcome gives 0."""
     if isinstance(site, Factor):
-        return replay(site.value)
+        return evaluator(site.value)
     assert isinstance(site, Parameter | Observation)
-    distribution = replay(site.distribution)
+    distribution = evaluator(site.distribution)
     value: Any = site.node if isinstance(site, Parameter) else site.value
     if isinstance(value, Node):
-        terms = distribution.safe_log_density(replay(value).astype(float))
+        terms = distribution.safe_log_density(evaluator(value).astype(float))
     else:
         assert isinstance(site, Observation)
         terms = _with_missing(site, distribution, value)
@@ -66,17 +66,19 @@ def _with_missing(site: Observation, distribution: Any, value: np.ndarray) -> An
     return jnp.zeros(whole.shape).at[rows].set(terms, unique_indices=True)
 
 
-def total(site: Site, replay: Evaluator) -> Any:
-    terms = jnp.sum(pointwise(site, replay))
-    return terms + validity(replay(site.distribution)) if isinstance(site, Variable) else terms
+def total(site: Site, evaluator: Evaluator) -> Any:
+    terms = jnp.sum(pointwise(site, evaluator))
+    return terms + validity(evaluator(site.distribution)) if isinstance(site, Variable) else terms
 
 
 def joint(program: Program, values: Mapping[str, Any]) -> Any:
     """The sum of all terms, for traced values of the parameters."""
-    replay, sites = Evaluator(values), program.parameters + program.likelihood
-    parts = jnp.array([total(site, replay) for site in sites])
+    evaluator, sites = Evaluator(values), program.parameters + program.likelihood
+    parts = jnp.array([total(site, evaluator) for site in sites])
     # A value outside its support can make a later term NaN, but the answer is -inf.
-    invalid = [validity(replay(site.distribution)) for site in sites if isinstance(site, Variable)]
+    invalid = [
+        validity(evaluator(site.distribution)) for site in sites if isinstance(site, Variable)
+    ]
     impossible = (parts == -np.inf).any() | (sum(invalid) == -np.inf)
     return jnp.where(impossible, -np.inf, parts.sum())
 
@@ -90,12 +92,12 @@ def signature(program: Program, values: Mapping[str, Any]) -> dict[str, tuple[fl
         # Such a family is written in `jax.numpy`, which here runs at once.
         require_xla()
     sites = program.parameters
-    replay = Evaluator(
+    evaluator = Evaluator(
         {s.name: np.array(values[s.name], s.node.dtype).reshape(s.shape) for s in sites}
     )
     with float64(), np.errstate(all="ignore"):
         return {
-            site.name: (float(np.asarray(_known(site, replay)).sum()), _inside(site, replay))
+            site.name: (float(np.asarray(_known(site, evaluator)).sum()), _inside(site, evaluator))
             for site in sites + program.likelihood
         }
 
@@ -110,12 +112,12 @@ def _is_user_defined(value: Any) -> bool:
     return isinstance(value, Distribution) and not value.is_builtin
 
 
-def _known(site: Parameter | Observation | Factor, replay: Evaluator) -> Any:
+def _known(site: Parameter | Observation | Factor, evaluator: Evaluator) -> Any:
     """The terms of `pointwise` that are not missing, for NumPy values."""
-    value = np.asarray(replay(site.node if isinstance(site, Parameter) else site.value), float)
+    value = np.asarray(evaluator(site.node if isinstance(site, Parameter) else site.value), float)
     if isinstance(site, Factor):
         return value
-    distribution, whole = replay(site.distribution), np.ones(site.batch_shape, bool)
+    distribution, whole = evaluator(site.distribution), np.ones(site.batch_shape, bool)
     if isinstance(site, Observation) and isinstance(site.value, np.ndarray):
         whole, some = presence(site)
         if (some & ~whole).any():
@@ -123,8 +125,8 @@ def _known(site: Parameter | Observation | Factor, replay: Evaluator) -> Any:
     return np.broadcast_to(distribution.safe_log_density(value), site.batch_shape)[whole]
 
 
-def _inside(site: Site, replay: Evaluator) -> float:
+def _inside(site: Site, evaluator: Evaluator) -> float:
     if not isinstance(site, Parameter) or site.free_shape is None:
         return 0.0
-    value = replay(site.distribution).support.constrain(np.full(site.free_shape, 0.3))[0]
+    value = evaluator(site.distribution).support.constrain(np.full(site.free_shape, 0.3))[0]
     return float(np.asarray(value).sum())

@@ -190,8 +190,8 @@ def pick(array: Any, index: Any) -> Any:
     return jnp.asarray(array).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
-def evaluate(formula: RowExpr, replay: Evaluator, rows: np.ndarray) -> Any:
-    return at_rows(formula, rows)(replay)
+def evaluate(formula: RowExpr, evaluator: Evaluator, rows: np.ndarray) -> Any:
+    return at_rows(formula, rows)(evaluator)
 
 
 def at_rows(formula: RowExpr, rows: np.ndarray) -> Callable[[Evaluator], Any]:
@@ -207,14 +207,14 @@ def at_rows(formula: RowExpr, rows: np.ndarray) -> Callable[[Evaluator], Any]:
     return functools.partial(_looked_up, formula.source, column)
 
 
-def _applied(function: Callable[..., Any], operands: Sequence[Any], replay: Evaluator) -> Any:
-    return function(*(operand(replay) for operand in operands))
+def _applied(function: Callable[..., Any], operands: Sequence[Any], evaluator: Evaluator) -> Any:
+    return function(*(operand(evaluator) for operand in operands))
 
 
-def _looked_up(node: Node | None, column: np.ndarray, replay: Evaluator) -> Any:
+def _looked_up(node: Node | None, column: np.ndarray, evaluator: Evaluator) -> Any:
     if node is None:
         return column
-    source = replay(node)
+    source = evaluator(node)
     if np.array_equal(column.ravel(), np.arange(source.size)):
         return source.reshape(column.shape)
     by_axis = np.stack(np.unravel_index(column, source.shape or (1,)), -1)

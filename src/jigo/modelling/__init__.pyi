@@ -1,4 +1,7 @@
 from .black_box import BlackBox as BlackBox
+from .constructors import from_log_density as from_log_density
+from .constructors import model as model
+from .constructors import require_model as require_model
 from .fingerprint import Fingerprint as Fingerprint
 from .fingerprint import argument_digests as argument_digests
 from .fingerprint import digest as digest
@@ -6,10 +9,7 @@ from .fingerprint import level_digest as level_digest
 from .fingerprint import releases as releases
 from .fingerprint import sketch as sketch
 from .models import Model as Model
-from .models import from_log_density as from_log_density
-from .models import model as model
-from .models import require_model as require_model
-from .models import undecorated as undecorated
+from .pickling import undecorated as undecorated
 from .row_statistics import ReplayError as ReplayError
 from .row_statistics import Statistics as Statistics
 from .statements import deterministic as deterministic

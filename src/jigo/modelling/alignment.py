@@ -63,22 +63,22 @@ def _along(dim: str, site: Site, values: np.ndarray, order: np.ndarray | None) -
 
 def _results(program: Program, dim: str, draw: Draws, order: Any = None) -> list[Any]:
     """Each term of the log density, and the data and derived values that run along `dim`."""
-    replay = Evaluator(draw)
+    evaluator = Evaluator(draw)
     labelled = [
         s for s in [*program.of(Deterministic), *program.outcomes.values()] if dim in s.dims
     ]
     return [
         *(density for density, _ in log_prob.signature(program, draw).values()),
-        *(_along(dim, site, np.asarray(replay(site.value)), order) for site in labelled),
+        *(_along(dim, site, np.asarray(evaluator(site.value)), order) for site in labelled),
     ]
 
 
 def _interior_point(program: Program) -> dict[str, np.ndarray]:
     """Values of the parameters that are in their supports, and differ from element to element."""
     rng, values = np.random.default_rng(0), dict[str, np.ndarray]()
-    replay = Evaluator(values)
+    evaluator = Evaluator(values)
     for site in program.parameters:
-        distribution = replay(site.distribution)
+        distribution = evaluator(site.distribution)
         if site.free_shape is None:
             value = distribution.draw(rng, site.batch_shape)
         else:

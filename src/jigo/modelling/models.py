@@ -1,4 +1,4 @@
-"""A model function, and the `Model` that it gives when called with data."""
+"""`Model`: a model function with its data bound."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import copy
 import functools
 import inspect
 import pkgutil
-import sys
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -15,16 +14,10 @@ import numpy as np
 
 from jigo.compiler import Runner
 from jigo.data import as_array, convert
-from jigo.distributions import Flat
-from jigo.errors import ModelError, printable
+from jigo.errors import ModelError
 from jigo.ir import (
-    Deterministic,
-    Factor,
     Levels,
-    Observation,
-    Parameter,
     Program,
-    Site,
     ancestral_sample,
     compile_joint,
     require_room,
@@ -32,9 +25,9 @@ from jigo.ir import (
 from jigo.modelling.alignment import with_aligned_levels
 from jigo.modelling.black_box import BlackBox
 from jigo.modelling.checks.dynamic_indices import check_indices
-from jigo.modelling.checks.negative_indices import NegativeIndexCheck
+from jigo.modelling.description import Text, describe
+from jigo.modelling.pickling import decorated_by_name
 from jigo.modelling.row_statistics import Statistics
-from jigo.modelling.statements import factor, param, recording
 from jigo.modelling.tracing import trace_model
 from jigo.passes import (
     ALL_PASSES,
@@ -78,11 +71,7 @@ class Model:
         statistics: Statistics | None = None,
     ) -> Program:
         call = inspect.BoundArguments(self._signature, arguments)
-        watch = NegativeIndexCheck(arguments)
-        function = statistics.around(self.function) if statistics else self.function
-        program = trace_model(watch.around(function), call, fitted, levels, statistics)
-        watch.check(self.function, self._signature, fitted)
-        return program
+        return trace_model(self.function, call, fitted, levels, statistics)
 
     def retraced(self, arguments: dict[str, Any]) -> Program:
         """The program of a fit with these arguments, and with the levels of this one first."""
@@ -91,9 +80,6 @@ class Model:
     def with_levels(self, levels: Levels) -> Model:
         """This model with the levels of its groups in the given order, as a saved fit had them."""
         other = copy.copy(self)
-        for name, attribute in vars(Model).items():
-            if isinstance(attribute, functools.cached_property):
-                vars(other).pop(name, None)
         other._adopt(self._trace(self.arguments, levels))
         return other
 
@@ -148,14 +134,11 @@ class Model:
                     f"The value of '{site.name}' has shape {value.shape}, but it is "
                     f"declared with shape {site.shape}. Reshape it."
                 )
+        joint = self.cache.get(compile_joint, lambda: Runner(compile_joint(self.program)))
         with self._lock:
-            for place, array in zip(self._joint.inputs, arrays, strict=True):
+            for place, array in zip(joint.inputs, arrays, strict=True):
                 place[...] = array
-            return float(self._joint()[0])
-
-    @functools.cached_property
-    def _joint(self) -> Runner:
-        return Runner(compile_joint(self.program))
+            return float(joint()[0])
 
     def simulate(self, draws: int = 1000, *, seed: int | None = None) -> dict[str, np.ndarray]:
         """Draws from the prior and the prior predictive, with the draws along the first axis."""
@@ -185,11 +168,7 @@ class Model:
         return self.__copy__()
 
     def __reduce__(self) -> Any:
-        """It is traced again, since neither a graph nor machine code can be pickled."""
-        # Pickle finds a function by its name, which `@jg.model` has given to the decorated one.
-        module = sys.modules.get(getattr(self.function, "__module__", ""))
-        named: Any = getattr(module, self.name, None)
-        return self.built_by(named if undecorated(named) is self.function else None)
+        return self.built_by(decorated_by_name(self.function))
 
     def built_by(
         self, decorated: Callable[..., Model] | None = None
@@ -200,89 +179,4 @@ class Model:
         return functools.partial(builder, **call.kwargs), call.args
 
     def __repr__(self) -> str:
-        lines = [f"Model {self.name}", *map(_describe, self.program.sites.values())]
-        return "\n".join(map(printable, lines))
-
-
-class Text(str):
-    """A string that a prompt or a notebook shows as it is, without quotes."""
-
-    __repr__ = str.__str__
-
-    @classmethod
-    def of(cls, lines: Iterable[str]) -> Text:
-        return cls("\n".join(map(printable, "\n".join(lines).split("\n"))))
-
-
-def _describe(site: Site) -> str:
-    sizes = (f"{dim}: {n}" if dim else str(n) for n, dim in zip(site.shape, site.dims, strict=True))
-    head = f"  {site.name}" + (f"[{', '.join(sizes)}]" if site.shape else "")
-    if isinstance(site, Factor | Deterministic):
-        return f"{head} ({type(site).__name__.lower()})"
-    assert isinstance(site, Parameter | Observation)
-    head += f" ~ {type(site.distribution).__name__}"
-    if isinstance(site, Parameter):
-        return head
-    missing = np.isnan(site.value).sum() if isinstance(site.value, np.ndarray) else 0
-    state = "not given" if site.value is None else "observed"
-    return f"{head} ({state}" + (f", {missing} missing)" if missing else ")")
-
-
-def model(function: Callable[..., Any]) -> Callable[..., Model]:
-    """Make `function` a model: calling it with data then gives a `Model`.
-
-    Called inside another model, it just runs, so that models can be built from parts.
-    """
-
-    @functools.wraps(function)
-    def bind(*args: Any, **kwargs: Any) -> Model:
-        # Cloudpickle may copy this function with its globals, which `recording` would not survive.
-        return _called(function, args, kwargs)
-
-    return bind
-
-
-def _called(function: Callable[..., Any], args: Any, kwargs: Any) -> Model:
-    if recording.get(None) is not None:
-        return function(*args, **kwargs)
-    return Model(function, *args, **kwargs)
-
-
-def undecorated(value: Any) -> Any:
-    """The function that `@jg.model` was given, if `value` is what it returned, and else None."""
-    is_decorated = inspect.isfunction(value) and value.__code__ is model(_called).__code__
-    return getattr(value, "__wrapped__", None) if is_decorated else None
-
-
-def from_log_density(fn: Callable[[Any], Any], initial: Any) -> Model:
-    """A model with one parameter `x`, whose log density is `fn(x)`. Chains start near `initial`.
-
-    A function in `jax.numpy` is compiled, and works with every method. One that JAX cannot trace,
-    such as plain NumPy or SciPy, is called as it is and needs `jg.sample(method="metropolis")`.
-    There a NaN counts as an impossible value, and an exception ends the run.
-    """
-    start = np.atleast_1d(as_array(initial))
-
-    def log_density() -> None:
-        factor("log_density", fn(param("x", Flat(), start.shape, initial=start)))
-
-    try:
-        traced = Model(log_density)
-    except Exception as error:
-        obstacle = str(error)
-    else:
-        # A function that catches its own errors gives a constant when it cannot be traced.
-        if not isinstance(traced.program.likelihood[0].value, np.ndarray):
-            return traced
-        obstacle = "Under JAX its value does not depend on x."
-    return Model(BlackBox(fn, start, obstacle))
-
-
-def require_model(model: Any, caller: str) -> Model:
-    if not isinstance(model, Model):
-        name = getattr(model, "__name__", "my_model")
-        raise ModelError(
-            f"jg.{caller} needs a Model, but got {model!r:.60}. Decorate the function with "
-            f"@jg.model and call it with its data: jg.{caller}({name}(...))."
-        )
-    return model
+        return describe(self.name, self.program)

@@ -17,7 +17,7 @@ from jax.extend import core
 from jigo.compiler import REDUCTIONS
 from jigo.data import Frame, Incomplete, guarded
 from jigo.ir import Value
-from jigo.modelling.checks.negative_indices import Watched
+from jigo.modelling.checks.numpy_indices import Watched
 
 _METHODS = "mean", "std", "var", "sum", "prod", "min", "max"
 _FUNCTIONS = {

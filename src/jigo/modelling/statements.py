@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextvars
 import itertools
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,6 +18,7 @@ from jigo.distributions import Distribution
 from jigo.distributions.conditioning import allows_gaps
 from jigo.errors import ModelError
 from jigo.ir import Deterministic, Dims, Factor, Node, Observation, Parameter, Program, Shape, Site
+from jigo.runtime import float64
 
 #: Marks a parameter in the jaxpr, so the model function runs once and needs no values.
 parameter_p = core.Primitive("jigo_parameter")
@@ -39,6 +40,20 @@ class Recording:
     #: These two are as in `Program`.
     conditioned: set[str] = field(default_factory=set)
     row_labels: dict[str, list[Any]] = field(default_factory=dict)
+
+    def trace(self, function: Callable[[], Any]) -> core.ClosedJaxpr:
+        """The jaxpr of `function`, whose statements are recorded here."""
+
+        def run() -> Any:
+            self.trace_state = core.get_opaque_trace_state()
+            return function()
+
+        token = recording.set(self)
+        try:
+            with float64():
+                return jax.make_jaxpr(run)()
+        finally:
+            recording.reset(token)
 
 
 recording: contextvars.ContextVar[Recording] = contextvars.ContextVar("recording")
@@ -123,7 +138,7 @@ def _resolve(name: str, shape: Shape | None, dims: DimsLike, natural: Shape) -> 
     return tuple(sizes), names
 
 
-def _fitted(name: str, distribution: Distribution, shape: Shape, subject: str) -> Distribution:
+def _sized(name: str, distribution: Distribution, shape: Shape, subject: str) -> Distribution:
     """`distribution` for values of `shape`. It may be repeated to fit them; they never are."""
     distribution = distribution.sized(shape)
     event, natural = distribution.event_shape, distribution.batch_shape + distribution.event_shape
@@ -160,7 +175,7 @@ def param(
     _require_distribution(name, distribution)
     natural = distribution.batch_shape + distribution.event_shape
     full, names = _resolve(name, _as_shape(name, shape), dims, natural)
-    distribution = _fitted(name, distribution, full, "is declared with shape")
+    distribution = _sized(name, distribution, full, "is declared with shape")
     support = distribution.support
     node = Node(
         full, np.dtype(int if support.discrete else float), 1 << len(current.sites), name=name
@@ -210,7 +225,7 @@ def observe(
             "Leave shape= out, or correct it."
         )
     full, names = _resolve(name, full if value is None else value.shape, dims, natural)
-    distribution = _fitted(name, distribution, full, "has data of shape")
+    distribution = _sized(name, distribution, full, "has data of shape")
     events = len(distribution.event_shape)
     current.sites[name] = Observation(name, full, names, distribution, events, value, evidence)
 

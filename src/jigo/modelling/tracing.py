@@ -1,4 +1,4 @@
-"""Running a model function once, to get its sites and the graph that links them."""
+"""Tracing a model function, to get its sites and the graph that links them."""
 
 from __future__ import annotations
 
@@ -14,10 +14,12 @@ from jax.extend import core
 
 from jigo.data import convert, named_arrays
 from jigo.ir import Deterministic, Program, Site, graph
-from jigo.modelling.checks.support import DataChecks, check_sites
+from jigo.modelling.checks.equations import EquationChecks
+from jigo.modelling.checks.numpy_indices import NegativeIndexCheck
+from jigo.modelling.checks.support import check_sites
 from jigo.modelling.checks.tracer_errors import explain_error
 from jigo.modelling.row_statistics import Statistics
-from jigo.modelling.statements import Recording, parameter_p, recording
+from jigo.modelling.statements import Recording, parameter_p
 from jigo.runtime import float64
 
 
@@ -39,22 +41,24 @@ def trace_model(
     Args:
         fitted: in a prediction, the program that was fitted.
         levels: the first levels of some groups. By default those of `fitted`.
-        statistics: records or replays the reductions of data that JAX is asked for.
+        statistics: records or replays the reductions of data.
     """
     current = Recording(fitted, dict(fitted.levels if fitted else {}) | dict(levels or {}))
     traced: list[Any] = []
-    # The function gets copies, so that `x -= 1` leaves the next trace the same data.
-    copies = OrderedDict((name, convert(value, name)) for name, value in call.arguments.items())
-    arrays, call = named_arrays(call.arguments), inspect.BoundArguments(call.signature, copies)
+    arrays, negative = named_arrays(call.arguments), NegativeIndexCheck(call.arguments)
+    checks = EquationChecks(arrays)
+
+    def run(function: Callable[..., Any]) -> None:
+        # The function gets copies, so that `x -= 1` leaves the next trace the same data.
+        copies = OrderedDict((name, convert(value, name)) for name, value in call.arguments.items())
+        bound = inspect.BoundArguments(call.signature, copies)
+        negative.around(function)(*bound.args, **bound.kwargs)
 
     def record() -> list[Any]:
-        current.trace_state = core.get_opaque_trace_state()
-        function(*call.args, **call.kwargs)
+        run(statistics.around(function) if statistics else function)
         leaves = jax.tree.leaves([_fields(site) for site in current.sites.values()])
         traced.extend(leaf for leaf in leaves if isinstance(leaf, jax.Array))
         return traced
-
-    checks = DataChecks(arrays)
 
     def apply(equation: core.JaxprEqn, inputs: Sequence[graph.Value]) -> list[graph.Value]:
         if equation.primitive is parameter_p:
@@ -62,16 +66,13 @@ def trace_model(
         outputs = checks.apply(equation, inputs)
         return statistics.of_equation(equation, inputs, outputs) if statistics else outputs
 
-    token = recording.set(current)
     try:
         with float64():
-            values = graph.flatten(jax.make_jaxpr(record)(), [], apply)
+            values = graph.flatten(current.trace(record), [], apply)
     except Exception as error:
         if (explained := explain_error(error, arrays)) is None:
             raise
         raise explained from error
-    finally:
-        recording.reset(token)
 
     found = dict(zip(map(id, traced), values, strict=True))
     sites = {
@@ -86,4 +87,5 @@ def trace_model(
     )
     with float64(), np.errstate(all="ignore"):
         check_sites(program, arrays)
+    negative.check(lambda: run(function), fitted)
     return program

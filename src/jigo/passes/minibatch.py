@@ -16,14 +16,14 @@ from jigo.passes.likelihood.links import unlinked
 from jigo.passes.likelihood.rows import by_row
 
 
-def _at(formula: RowExpr, replay: Evaluator, rows: Any) -> Any:
+def _at(formula: RowExpr, evaluator: Evaluator, rows: Any) -> Any:
     """`evaluate`, for rows that are traced."""
     if not formula.varies:
-        return evaluate(formula, replay, np.zeros(1, int))
+        return evaluate(formula, evaluator, np.zeros(1, int))
     if formula.function:
-        return formula.function(*(_at(part, replay, rows) for part in formula.operands))
+        return formula.function(*(_at(part, evaluator, rows) for part in formula.operands))
     column = pick(formula.column, rows)
-    return pick(jnp.ravel(replay(formula.source)), column) if formula.source else column
+    return pick(jnp.ravel(evaluator(formula.source)), column) if formula.source else column
 
 
 class Minibatch:
@@ -48,7 +48,7 @@ class Minibatch:
             )
         self.rows = max(map(len, self._present.values()))
 
-    def log_likelihood(self, replay: Evaluator, batch: Any) -> Any:
+    def log_likelihood(self, evaluator: Evaluator, batch: Any) -> Any:
         """An estimate whose mean, over batches that share out the rows, is the log likelihood.
 
         `batch` holds `size` row numbers. Those past the last row are padding.
@@ -56,11 +56,11 @@ class Minibatch:
         batched = [site for site, chosen in self._present.items() if len(chosen) > self.size]
         names = {site.name for site in batched}
         whole = [term for name, term in self.density.terms.items() if name not in names]
-        return sum(term(replay) for term in whole) + sum(
-            self._scaled(site, replay, batch) for site in batched
+        return sum(term(evaluator) for term in whole) + sum(
+            self._scaled(site, evaluator, batch) for site in batched
         )
 
-    def _scaled(self, site: Observation, replay: Evaluator, batch: Any) -> Any:
+    def _scaled(self, site: Observation, evaluator: Evaluator, batch: Any) -> Any:
         chosen = self._present[site]
         site = dataclasses.replace(
             site, distribution=unlinked(site.distribution) or site.distribution
@@ -68,7 +68,7 @@ class Minibatch:
         y = np.reshape(site.value, (-1, *site.shape[len(site.batch_shape) :]))[chosen]  # type: ignore[arg-type]
         rows = jnp.minimum(batch, len(chosen) - 1).astype(int)
         distribution = jax.tree.map(
-            lambda formula: _at(formula, replay, rows), by_row(site, chosen)
+            lambda formula: _at(formula, evaluator, rows), by_row(site, chosen)
         )
         each = jnp.where(batch < len(chosen), log_prob.of_data(distribution, pick(y, rows)), 0.0)
         return -(-self.rows // self.size) * jnp.sum(each) + log_prob.validity(distribution)

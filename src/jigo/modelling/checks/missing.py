@@ -1,4 +1,4 @@
-"""Missing numbers anywhere but in an outcome."""
+"""Refusing missing values anywhere but in an outcome."""
 
 from __future__ import annotations
 
@@ -6,25 +6,25 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from jax.extend import core, source_info_util
+from jax.extend import core
 
-from jigo.compiler import ELEMENTWISE
+from jigo.compiler import COMPARISONS, ELEMENTWISE
 from jigo.data import first_true, has_nan, missing_predictor, position
 from jigo.errors import ModelError
 from jigo.ir import Node, Value, graph
+from jigo.modelling.checks.source import line_of
 
-_COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne", "lt_to", "le_to")
 #: Steps that can put parameters in the place of missing values.
 _FILLS = ("select_n", "scatter", "dynamic_update_slice")
 
 
-class MissingChecks:
-    """Watches the steps of a model for a NaN that meets a parameter or is taken for a number."""
+class MissingValueCheck:
+    """Taint analysis: finds a NaN that meets a parameter, or becomes a boolean or an integer."""
 
     def __init__(self, arrays: Mapping[str, np.ndarray]) -> None:
         self._incomplete = {name: np.asarray(x) for name, x in arrays.items() if has_nan(x)}
         #: Nodes that hold a NaN. That is a fault only if the log density needs them.
-        self.spoilt: dict[Node, ModelError] = {}
+        self.tainted: dict[Node, ModelError] = {}
         #: By identity, known arrays whose NaN was computed and not given, with the cause.
         self._invalid: dict[int, tuple[Any, str]] = {}
 
@@ -35,7 +35,7 @@ class MissingChecks:
         if isinstance(result := outputs[0], Node):
             if gaps and (found := _reaching_a_parameter(equation, inputs, gaps)) is not None:
                 error = self._error(equation, found)
-                self.spoilt.update((node, error) for node in graph.nodes_in(outputs))
+                self.tainted.update((node, error) for node in graph.nodes_in(outputs))
         elif gaps and self._incomplete and _hides_nan(equation, inputs, result):
             raise self._error(equation, gaps[0])
         elif has_nan(result) and equation.primitive.name != "select_n":
@@ -48,7 +48,9 @@ class MissingChecks:
             if (fresh := np.isnan(result) & ~np.isnan(operands).any(0)).any():
                 where = first_true(fresh)
                 values = ", ".join(f"{operand[where]:.6g}" for operand in operands)
-                causes = [f"{name}({values}) is not a number{position(where)} ({_line(equation)})"]
+                causes = [
+                    f"{name}({values}) is not a number{position(where)} ({line_of(equation)})"
+                ]
         if causes:
             self._invalid[id(result)] = result, causes[0]
 
@@ -71,12 +73,8 @@ class MissingChecks:
                 return missing_predictor(name, self._incomplete[name])
         return ModelError(
             f"A predictor is missing (NaN){position(first_true(np.isnan(value)))} "
-            f"({_line(equation)}). Drop that row, fill it in, or correct how it is computed."
+            f"({line_of(equation)}). Drop that row, fill it in, or correct how it is computed."
         )
-
-
-def _line(equation: core.JaxprEqn) -> str:
-    return source_info_util.summarize(equation.source_info)
 
 
 def _rows_with_nan(values: np.ndarray) -> set[int]:
@@ -86,7 +84,7 @@ def _rows_with_nan(values: np.ndarray) -> set[int]:
 def _hides_nan(equation: core.JaxprEqn, inputs: Sequence[Any], result: np.ndarray) -> bool:
     """Whether a step on known values turns a NaN into an ordinary boolean or integer."""
     name = equation.primitive.name
-    if name in _COMPARISONS:
+    if name in COMPARISONS:
         # isnan compares a value with itself, and isinf compares it with infinity.
         return inputs[0] is not inputs[1] and not any(np.isinf(x).all() for x in inputs)
     return result.dtype.kind in "biu" and name not in ("is_finite", "bitcast_convert_type")

@@ -1,12 +1,10 @@
-"""Common slips in a model function, and the advice for each."""
+"""Errors that JAX and NumPy raise while a model is traced, and the advice for each."""
 
 from __future__ import annotations
 
 import re
-import sysconfig
 import traceback
 from collections.abc import Mapping
-from pathlib import Path
 
 import jax
 import numpy as np
@@ -14,14 +12,12 @@ import numpy as np
 from jigo import distributions
 from jigo.data import first_true, has_nan, position
 from jigo.errors import ModelError
+from jigo.modelling.checks.numpy_indices import Watched
+from jigo.modelling.checks.source import in_package, place_of
 
-_LIBRARIES = (
-    sysconfig.get_path("stdlib"),
-    sysconfig.get_path("purelib"),
-    str(Path(__file__).parents[1]),
-)
 #: The type of an error, a pattern in its text, and the advice. The first match counts.
-_SLIPS: list[tuple[type[Exception], str, str]] = [
+#: An error that matches none is raised as it is.
+_ADVICE: list[tuple[type[Exception], str, str]] = [
     (
         jax.errors.TracerBoolConversionError,
         "",
@@ -82,7 +78,7 @@ _SLIPS: list[tuple[type[Exception], str, str]] = [
     ),
     (
         AttributeError,
-        "(ndarray|watched)' object has no attribute",
+        "ndarray' object has no attribute",
         "Inside a model, data are NumPy arrays ({error}). Leave out .values and .to_numpy(), do "
         "other work with pandas beforehand, and write jnp.asarray(x).at[i] for x.at[i].",
     ),
@@ -119,24 +115,17 @@ _SLIPS: list[tuple[type[Exception], str, str]] = [
 ]
 
 
-def place_of(error: Exception) -> str:
-    """The user's line that raised an error, as the opening of a message."""
-    frames = traceback.extract_tb(error.__traceback__)
-    own = [frame for frame in frames if not frame.filename.startswith(_LIBRARIES)]
-    line = f", `{own[-1].line}`" if own and own[-1].line else ""
-    return f"In line {own[-1].lineno}{line}: " if own else ""
-
-
 def explain_error(error: Exception, arrays: Mapping[str, np.ndarray]) -> ModelError | None:
-    """A common slip as a message that shows the line and the fix."""
+    """A common mistake as a message that shows the line and the remedy."""
     place, frames = place_of(error), traceback.extract_tb(error.__traceback__)
     if isinstance(error, ModelError):
         # A distribution is built before jg.param or jg.observe learns its name.
-        in_distribution = "distributions" in Path(frames[-1].filename).parts
+        in_distribution = in_package(frames[-1].filename, distributions.__name__)
         return ModelError(place + with_gaps(error, arrays)) if in_distribution else None
-    for kind, words, advice in _SLIPS:
-        if isinstance(error, kind) and re.search(words, str(error).lower()):
-            found = str(error).splitlines()[0].rstrip(". ").replace("Watched", "numpy.ndarray")
+    text = str(error).replace(Watched.__name__, "numpy.ndarray")
+    for kind, words, advice in _ADVICE:
+        if isinstance(error, kind) and re.search(words, text.lower()):
+            found = text.splitlines()[0].rstrip(". ")
             shapes = ", ".join(f"{name!r} {x.shape}" for name, x in arrays.items())
             return ModelError(place + advice.format(error=found, shapes=shapes))
     if isinstance(error, TypeError) and (family := _family_named_in(error)):
@@ -148,7 +137,7 @@ def explain_error(error: Exception, arrays: Mapping[str, np.ndarray]) -> ModelEr
 
 
 def with_gaps(error: ModelError, arrays: Mapping[str, np.ndarray]) -> str:
-    """A distribution's complaint about a NaN, followed by the arguments that have one."""
+    """A distribution's error about a NaN, followed by the arguments that have one."""
     gaps = [
         f" {name!r} is missing (NaN){position(first_true(np.isnan(x)))}."
         for name, x in arrays.items()

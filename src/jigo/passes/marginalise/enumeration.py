@@ -136,11 +136,11 @@ class Enumeration:
     def _weights(self, values: Values, priors_only: bool = False) -> tuple[Any, Any]:
         """The log weight of each state and unit, and the terms that no unit reaches."""
 
-        def replay(state: Any) -> Evaluator:
+        def evaluator(state: Any) -> Evaluator:
             return Evaluator({**values, **self._decode(values, lambda _: state)})
 
         def at(state: Any) -> tuple[Any, Any]:
-            by_unit, rest = self._partition.log_densities(replay(state), priors_only)
+            by_unit, rest = self._partition.log_densities(evaluator(state), priors_only)
             return jnp.where(state < _compact(self._states), by_unit, -np.inf), rest
 
         if self.states > _UNROLLED:
@@ -148,7 +148,7 @@ class Enumeration:
         else:
             weights, rests = zip(*map(at, np.arange(self.states, dtype=float)), strict=True)
         if self._switches:
-            ends = replay(0.0), replay(self.states - 1.0)
+            ends = evaluator(0.0), evaluator(self.states - 1.0)
             weights += self._switches.log_densities(*ends, priors_only)[:, None]
         return weights, rests[0]
 

@@ -1,8 +1,8 @@
 """Negative codes in the data, which NumPy would count from the end before JAX sees anything.
 
-An argument that is indexed can look at the index. A plain array offers no such hook, so where
-integers from the arguments are negative, the function runs once more with those moved far out of
-range: if one is used as an index, NumPy itself then refuses it.
+Arguments reach the model as an array subclass, which inspects the indices that it is given. A plain
+array has no such hook. So if integers from the arguments are negative, the function runs once more
+with those displaced far out of range, and NumPy raises IndexError if one is used as an index.
 """
 
 from __future__ import annotations
@@ -13,43 +13,43 @@ import functools
 import inspect
 import itertools
 import re
-import sys
+import traceback
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from types import CodeType
+from types import CodeType, FrameType
 from typing import Any
 
-import jax
 import numpy as np
 from jax.extend import core
 
 from jigo.compiler import nested
-from jigo.data import Frame, convert, first_true, named_arrays, position
+from jigo.data import Frame, named_arrays
 from jigo.errors import ModelError
 from jigo.ir import Program
-from jigo.modelling.checks.static_indices import (
+from jigo.modelling.checks.indices import (
     NEGATIVE_CODES,
     counts_from_the_end,
+    first_fault,
     is_panel_time,
     source_of,
 )
-from jigo.modelling.checks.tracer_errors import place_of
-from jigo.modelling.statements import Recording, recording
-from jigo.runtime import float64
+from jigo.modelling.checks.source import in_package, place_of
+from jigo.modelling.statements import Recording
 
 #: A negative number of suspect k is stored as itself less (_FIRST + k) * _STRIDE. It is moved no
 #: further, and only a few are moved, because np.take(mode="wrap") walks back one length at a time.
 _STRIDE, _FIRST, _MOST_MOVED = 2**14, 2**10, 4
-_PLAIN_TAKES = ("take", "take_along_axis", "_wrapfunc")
+#: Library functions that only pass the user's indices on.
+_TAKES = {inspect.unwrap(function).__code__ for function in (np.take, np.take_along_axis)}
 _LIBRARIES = ("numpy", "scipy", "pandas", "jax")
 
 
 @dataclass
 class NegativeIndexCheck:
-    """Runs a model function with its arguments watched."""
+    """Runs a model function on arguments that check their indices."""
 
     arguments: Mapping[str, Any]
-    #: Arrays of integers, from the arguments or computed from them, that no index should be.
+    #: Arrays of integers, from the arguments or computed from them, with negative codes.
     suspects: list[np.ndarray] = field(default_factory=list)
     displacing: bool = False
     #: The last single code that was displaced on its way into square brackets.
@@ -67,43 +67,31 @@ class NegativeIndexCheck:
 
         return run
 
-    def check(
-        self, function: Callable[..., Any], signature: inspect.Signature, fitted: Program | None
-    ) -> None:
-        """After a run, refuse a suspect that is an index into a plain array."""
+    def check(self, run: Callable[[], Any], fitted: Program | None) -> None:
+        """After a first `run` of the model, refuse a suspect that indexes a plain array."""
         if not self.suspects:
             return
         self.displacing = True
-        copies = {name: convert(value, name) for name, value in self.arguments.items()}
-        call = inspect.BoundArguments(signature, copies)
-        current = Recording(fitted, dict(fitted.levels) if fitted else {})
-
-        def run() -> None:
-            current.trace_state = core.get_opaque_trace_state()
-            self.around(function)(*call.args, **call.kwargs)
-
-        token = recording.set(current)
         try:
-            with float64(), np.errstate(all="ignore"):
-                program = jax.make_jaxpr(run)()
-        except Exception as error:
+            with np.errstate(all="ignore"):
+                program = Recording(fitted, dict(fitted.levels) if fitted else {}).trace(run)
+        except IndexError as error:
+            # Only the message has the index. That of a list has none.
+            found = re.search(r"-?\d+", str(error))
+            self._refuse(int(found[0]) if found else self.last_displaced, place_of(error))
+        except Exception:
             # The model is the user's code, and may refuse these made-up data in any other way.
-            if found := re.match(r"index (-\d+) is out of bounds", str(error)):
-                self._refuse(int(found[1]), place_of(error))
-            elif re.match("(list|tuple) index out of range", str(error)):
-                self._refuse(self.last_displaced, place_of(error))
+            return
         else:
             # JAX takes a Python integer that is out of range without a word.
             if self.last_displaced and _uses_displaced(program):
                 self._refuse(self.last_displaced, "")
-        finally:
-            recording.reset(token)
 
     def _refuse(self, displaced: int, place: str) -> None:
         k, value = divmod(-displaced, _STRIDE)
         index = dict(enumerate(self.suspects, _FIRST)).get(k)
         if index is not None and -value in index[index < 0]:
-            raise ModelError(place + self.complaint(index)) from None
+            raise ModelError(place + self.message(index)) from None
 
     def suspects_index(self, index: Any) -> bool:
         if not isinstance(index, np.ndarray) or index.dtype.kind != "i":
@@ -115,12 +103,11 @@ class NegativeIndexCheck:
             return True
         return not (counts_from_the_end(index) or (index.flat[0] < 0 and is_panel_time(index)))
 
-    def complaint(self, index: np.ndarray) -> str:
-        source, where = source_of(index, named_arrays(self.arguments)), first_true(index < 0)
+    def message(self, index: np.ndarray) -> str:
         return (
-            f"{f'The index {source!r}' if source else 'An index'} is {index[where]}"
-            f"{position(where)}, which NumPy would count from the end of the array. "
-            f"{NEGATIVE_CODES} To count from the end on purpose, write index % len(array)."
+            f"{first_fault(index, index < 0, named_arrays(self.arguments))}, which NumPy would "
+            f"count from the end of the array. {NEGATIVE_CODES} To count from the end on purpose, "
+            "write index % len(array)."
         )
 
 
@@ -169,29 +156,38 @@ def _plain(value: Any) -> Any:
     return np.asarray(value) if isinstance(value, Watched | _Displaced) else value
 
 
-def check_key(key: Any) -> None:
-    """Refuse a negative code among the indices, unless a library wrote them for its own ends."""
+def _callers(*libraries: str) -> tuple[list[FrameType], FrameType]:
+    """The frames of these libraries that led here, inner first, and the one above them."""
+    frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
+    inner = []
+    for frame in (frame for frame in frames if frame.f_globals is not globals()):
+        if not in_package(frame.f_code.co_filename, *libraries):
+            break
+        inner.append(frame)
+    return inner, frame
+
+
+def _check_key(key: Any) -> None:
+    """Refuse a negative code among the indices, unless a library computed them."""
     watch = _watch.get(None)
     for index in key if type(key) is tuple else (key,):
         if watch is not None and watch.suspects_index(index):
-            frame: Any = sys._getframe(2)
-            while frame.f_code.co_name in _PLAIN_TAKES:
-                frame = frame.f_back
-            if frame.f_globals.get("__name__", "").partition(".")[0] not in _LIBRARIES:
-                raise ModelError(f"In line {frame.f_lineno}: {watch.complaint(_plain(index))}")
+            inner, caller = _callers(*_LIBRARIES)
+            if not inner or inner[-1].f_code in _TAKES:
+                raise ModelError(f"In line {caller.f_lineno}: {watch.message(_plain(index))}")
 
 
 class Watched(np.ndarray):
-    """An argument, or an array computed from one, which looks at what it is indexed with."""
+    """An argument, or an array computed from one, that checks the indices it is given."""
 
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, np.ndarray | tuple):
-            check_key(key)
+            _check_key(key)
         return super().__getitem__(key)
 
     def take(self, indices: Any, axis: Any = None, out: Any = None, mode: Any = "raise") -> Any:
         if mode == "raise":
-            check_key(indices)
+            _check_key(indices)
         return super().take(indices, axis, out, mode)
 
     def astype(self, *args: Any, **options: Any) -> Any:
@@ -258,12 +254,11 @@ class _Code(np.int64):
         return self._value(ahead=1)
 
     def _value(self, ahead: int) -> int:
-        frame: Any = sys._getframe(2)
-        while frame.f_globals.get("__name__", "").startswith(("jax.", __name__)):
-            key = frame.f_locals.get("idx")
+        inner, frame = _callers("jax")
+        # JAX holds the key of `a[key]` and of `a.at[key]` in a variable of this name.
+        for key in (x.f_locals.get("idx") for x in inner):
             if any(part is self for part in (key if type(key) is tuple else (key,))):
-                raise IndexError(f"index {self.displaced} is out of bounds")
-            frame = frame.f_back
+                raise IndexError(self.displaced)
         if frame.f_lasti not in _subscripts(frame.f_code)[ahead]:
             return self.item()
         _watch.get().last_displaced = self.displaced
