@@ -38,7 +38,7 @@ def describe_row(index: tuple[int, ...], names: Any = None) -> str:
 
 def first_fault(faulty: Any, names: Any = None) -> tuple[tuple[int, ...], str]:
     """The index of the first true element, and its description with a count of the others."""
-    index, others = first_true(faulty), np.count_nonzero(faulty) - 1
+    index, others = first_true(np.atleast_1d(faulty)), np.count_nonzero(faulty) - 1
     return index, describe_row(index, names) + (f" (and {others:,} more)" if others else "")
 
 
@@ -58,8 +58,9 @@ def require_finite(values: np.ndarray, name: str, columns: Any = None) -> None:
     """Refuse NaN and infinity. `columns` are the names of a matrix's columns."""
     if not (finite := np.isfinite(values)).all():
         index, where = first_fault(~finite, columns)
+        item = np.atleast_1d(values)[index]
         raise ModelError(
-            f"{name} is {'NaN' if np.isnan(values[index]) else values[index]} at {where}, but "
+            f"{name} is {'NaN' if np.isnan(item) else item} at {where}, but "
             "every value must be a finite number. Drop that row or fill it in."
         )
 
@@ -126,7 +127,7 @@ def not_numbers(
     """
     stray = faulty & ~np.fromiter(map(_spells_number, values.flat), bool).reshape(values.shape)
     index, where = first_fault(stray if stray.any() else faulty, columns)
-    item, expected, action = values[index], "a number", "Convert it to a number"
+    item, expected, action = np.atleast_1d(values)[index], "a number", "Convert it to a number"
     if hasattr(item, "log_density"):
         action, remedy = "To give it a prior, declare it with jg.param and pass the result", ""
     elif not stray.any():
@@ -134,7 +135,7 @@ def not_numbers(
     elif isinstance(item, str):
         action = "Correct it"
         expected += " with a decimal point" if re.fullmatch(r"[-+\d.]*,\d+", item) else ""
-    found = f"has {quote(item)} in {where}" if index else f"is {quote(item)}"
+    found = f"has {quote(item)} in {where}" if values.ndim else f"is {quote(item)}"
     return ModelError(f"{name} {found}, where {expected} is expected. {action}{remedy}.")
 
 

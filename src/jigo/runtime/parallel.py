@@ -10,7 +10,8 @@ import numpy as np
 from jigo._typing import Shape
 from jigo.runtime.threads import available_cores
 
-Item, Output = TypeVar("Item"), TypeVar("Output")
+Item = TypeVar("Item")
+Output = TypeVar("Output")
 
 #: Values in a block of element-wise work.
 BLOCK = 2**15
