@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import warnings
 
 import pytest
 
@@ -21,17 +22,18 @@ def test_dollars_stay_text():
 
 
 def test_japanese_uses_a_font_that_has_it():
-    if theme._family_with("事") is None:
+    if not theme._has_glyph("事"):
         pytest.skip("no Japanese font is installed")
-    families = drawn("事後 ok").get_fontfamily()
-    assert families[0] == theme.FONT
-    assert all(theme._has_glyph(families[1], character) for character in "事後")
+    text = drawn("事後 ok")
+    assert text.get_fontfamily()[0] == theme.FONT
+    with warnings.catch_warnings(action="error"):
+        text.draw(text.figure.canvas.get_renderer())
 
 
 def test_characters_without_a_font_are_reported_once(caplog):
     theme._report_missing_font.cache_clear()
     for _ in range(2):
-        assert drawn("\U000e0fff\U000e0ffe").get_fontfamily() == [theme.FONT]
+        drawn("\U000e0fff\U000e0ffe")
     assert [record.name for record in caplog.records] == ["jigo"]
 
 

@@ -17,7 +17,7 @@ _CONTROLS = 48  # Pixels that the player needs below the picture.
 
 
 class Animation:
-    """A process shown at `steps`. `make_scene` makes the scene for any increasing steps of it."""
+    """Frames at `steps` of a process. `make_scene` builds the scene for any increasing steps."""
 
     def __init__(
         self,

@@ -131,9 +131,9 @@ def _iteration_scenes(
         return lambda steps: SamplerScene(plane, _within(steps, subject.draws)), subject.draws
 
     from jigo.animation.scenes.mixture import MixtureHistogramScene, MixtureScatterScene
-    from jigo.mixture.base import Mixture
+    from jigo.mixture import GaussianMixture, PoissonMixture
 
-    if not isinstance(subject, Mixture):
+    if not isinstance(subject, GaussianMixture | PoissonMixture):
         raise ModelError(
             f"prior is {subject!r:.60}; expected a state such as jg.conjugate.BetaBernoulli(1, 1), "
             "a GaussianMixture, a PoissonMixture or a Posterior."

@@ -1,4 +1,4 @@
-"""Turning a scene into pixels, redrawing only what moves."""
+"""Rendering frames by blitting: the background is drawn once, and moving artists over it."""
 
 from collections.abc import Iterator
 from itertools import groupby
@@ -9,7 +9,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg, RendererAgg
 from matplotlib.colors import to_rgb
 from matplotlib.text import Text
 
-from jigo.animation.scenes.base import Array, Scene
+from jigo.animation.scenes.base import Scene
 from jigo.plots import theme
 
 # The gap between a pixel and a colour in the palette, in any channel, that earns a new entry.
@@ -17,7 +17,7 @@ _TOLERANCE = 9
 TRANSPARENT = 255
 
 
-def render(scene: Scene, dpi: float) -> Iterator[Array]:
+def render(scene: Scene, dpi: float) -> Iterator[np.ndarray]:
     """Each frame as RGBA bytes of the shape (height, width, 4), valid until the next is drawn."""
     glyphs: dict[int, _GlyphCache] = {}
     for view, frames in groupby(range(len(scene.views)), scene.views.__getitem__):
@@ -39,7 +39,7 @@ def render(scene: Scene, dpi: float) -> Iterator[Array]:
 
 
 class _GlyphCache:
-    """Writes in the place and style of a text on white, from one cached picture per character.
+    """Draws strings in the place and style of a `Text`, from a cached bitmap of each character.
 
     Laying out a new string costs Matplotlib more than drawing the rest of a frame.
     """
@@ -51,9 +51,9 @@ class _GlyphCache:
         self.height, self.descent = round(1.3 * self.em), round(0.3 * self.em)
         ink = np.linspace((1, 1, 1, 1), (*to_rgb(text.get_color()), 1), 256)
         self.shades = np.round(255 * ink).astype(np.uint8).view(np.uint32)[:, 0]
-        self.cache: dict[str, tuple[Array, float]] = {}
+        self.cache: dict[str, tuple[np.ndarray, float]] = {}
 
-    def write(self, pixels: Array, string: str) -> None:
+    def write(self, pixels: np.ndarray, string: str) -> None:
         top = len(pixels) - round(self.y) + self.descent - self.height
         coverage = np.zeros((self.height, pixels.shape[1] + 2 * self.em), np.uint8)
         x = self.x
@@ -67,7 +67,7 @@ class _GlyphCache:
         rows, columns = np.nonzero(coverage[:, : pixels.shape[1]])
         pixels.view(np.uint32)[top + rows, columns, 0] = self.shades[coverage[rows, columns]]
 
-    def _draw(self, character: str) -> tuple[Array, float]:
+    def _draw(self, character: str) -> tuple[np.ndarray, float]:
         renderer = RendererAgg(2 * self.em, self.height, self.dpi)
         renderer.draw_text(
             renderer.new_gc(), 0, self.height - self.descent, character, self.font, 0
@@ -89,7 +89,7 @@ class Palette:
         self.colours = np.full((1, 3), 255)
         self._entries = np.full(2**18, TRANSPARENT, np.uint8)
 
-    def indices(self, pixels: Array) -> Array:
+    def indices(self, pixels: np.ndarray) -> np.ndarray:
         """The entry for each of `pixels`, which are RGBA bytes packed as little-endian uint32."""
         cells = (pixels >> 2) & 0x3F | (pixels >> 4) & 0xFC0 | (pixels >> 6) & 0x3F000
         found = self._entries.take(cells)
@@ -101,7 +101,7 @@ class Palette:
             found = self._entries.take(cells)
         return found
 
-    def _admit(self, colours: Array) -> Array:
+    def _admit(self, colours: np.ndarray) -> np.ndarray:
         gaps = np.abs(colours[:, None] - self.colours).max(axis=-1)
         nearest, gap = gaps.argmin(axis=1), gaps.min(axis=1)
         while len(self.colours) < TRANSPARENT:

@@ -1,4 +1,8 @@
-"""File formats. A writer takes a scene's frames and knows nothing of what they show."""
+"""GIF, MP4 and HTML writers.
+
+Pillow's `save_all` takes over half as long again and writes larger files, since it quantises every
+pixel of every frame. Matplotlib's writers redraw the whole figure for each frame.
+"""
 
 import base64
 import io
@@ -15,7 +19,7 @@ import numpy as np
 from PIL import GifImagePlugin, Image
 
 from jigo.animation.frames import TRANSPARENT, Palette, render
-from jigo.animation.scenes.base import Array, Scene
+from jigo.animation.scenes.base import Scene
 
 # The prior and the final posterior stay on screen this long, in seconds, before a loop goes on.
 _FIRST_PAUSE, _LAST_PAUSE = 0.8, 2.0
@@ -94,7 +98,7 @@ def player(scene: Scene, fps: float, dpi: float) -> str:
 WRITERS = {".gif": write_gif, ".html": write_html, ".mp4": write_mp4}
 
 
-def _indexed(scene: Scene, dpi: float, palette: Palette) -> Iterator[tuple[Array, Array]]:
+def _indexed(scene: Scene, dpi: float, palette: Palette) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Each frame as entries of `palette`, and where it differs from the frame before."""
     before = indices = np.empty(0)
     for pixels in render(scene, dpi):
@@ -109,7 +113,7 @@ def _indexed(scene: Scene, dpi: float, palette: Palette) -> Iterator[tuple[Array
         yield indices, changed
 
 
-def _image(indices: Array, palette: bytes) -> Image.Image:
+def _image(indices: np.ndarray, palette: bytes) -> Image.Image:
     image = Image.fromarray(indices)
     image.putpalette(palette)
     return image

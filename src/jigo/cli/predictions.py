@@ -1,4 +1,4 @@
-"""Predictions for the rows of a table, reduced to means and intervals a part at a time."""
+"""The table that `jigo predict` prints: means and intervals, computed in batches of rows."""
 
 from __future__ import annotations
 

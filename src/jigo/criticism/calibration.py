@@ -1,4 +1,4 @@
-"""Whether the predictions of left-out rows are as sure as they should be.
+"""Calibration of leave-one-out predictions (LOO-PIT).
 
 The probability integral transform (PIT) of a row is the chance that its prediction falls below
 it. Over the rows of a calibrated model it is uniform. Ties are broken at random, which keeps that
@@ -14,7 +14,13 @@ import numpy as np
 from scipy import special
 
 from jigo.criticism.marginal_log_likelihood import marginalised_label
-from jigo.criticism.outcomes import present_rows, restricted, some_rows, thinned
+from jigo.criticism.outcomes import (
+    present_rows,
+    require_scalar_rows,
+    restricted,
+    some_rows,
+    thinned,
+)
 from jigo.criticism.pointwise import visit_blocks
 from jigo.criticism.predictive_checks import categories, observed_values, simulate
 from jigo.criticism.psis_loo import SUSPECT_K, Remedy, relative_ess
@@ -31,21 +37,21 @@ _MOST_UNRELIABLE = 0.2
 
 
 class Frequencies(NamedTuple):
-    """The shares of some numbers of trials that should succeed, and those that did."""
+    """Expected and observed success rates in binomial trials."""
 
     expected: np.ndarray
     seen: np.ndarray
     trials: np.ndarray
 
     def null_interval(self) -> tuple[np.ndarray, np.ndarray]:
-        """The central 95% range of each share."""
+        """The central 95% range of each rate, if it is as expected."""
         inner = np.clip(self.expected, 1e-12, 1 - 1e-12)
         counts = (np.nan_to_num(special.bdtrik(p, self.trials, inner)) for p in (0.025, 0.975))
         low, high = (np.ceil(count - 1e-9).clip(0) / self.trials for count in counts)
         return low, high
 
     def tail(self) -> np.ndarray:
-        """The chance of a share at least as far out, on its side, as the one seen."""
+        """The one-sided binomial p-value of each observed rate."""
         count, chance = np.rint(self.seen * self.trials), self.expected.clip(0, 1)
         below = special.bdtr(count, self.trials, chance)
         return np.minimum(below, special.bdtr(self.trials - count, self.trials, 1 - chance))
@@ -81,7 +87,7 @@ class Calibration:
         return Frequencies(nominal, inside, np.full(len(nominal), len(self.pit)))
 
     def excess(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Quantiles, the excess share of rows below each, and a 95% bound on the whole curve."""
+        """Quantiles, the ECDF of the PIT less the uniform CDF, and a simultaneous 95% band."""
         quantiles, rows = np.linspace(0, 1, _GRID + 1), len(self.pit)
         below = np.searchsorted(np.sort(self.pit), quantiles[1:-1]) / rows
         spread = np.sqrt(quantiles * (1 - quantiles) / rows)
@@ -91,7 +97,7 @@ class Calibration:
         return quantiles, np.r_[0, below, 1] - quantiles, half_width
 
     def reliability(self) -> tuple[Frequencies, np.ndarray]:
-        """How often a category occurs in bins of its probability, and where a gap is confirmed.
+        """A reliability diagram, and the bins in which a gap is confirmed.
 
         Leaving a row out moves its prediction away from its value, and leaving it in moves it
         closer. Either can sort rows into bins by their values, so a real gap shows in both.
@@ -116,10 +122,7 @@ class Calibration:
 def calibrate(
     post: Posterior, site: Observation, rng: np.random.Generator, remedy: Remedy | None = None
 ) -> Calibration:
-    if site.event_ndim:
-        raise ModelError(
-            f"A row of '{site.name}' is a vector, which has no quantiles. Use jg.check instead."
-        )
+    require_scalar_rows(site)
     if label := marginalised_label(post.model, site):
         raise ModelError(
             f"The draws of '{label.name}' have seen the very rows that would be left out. State "

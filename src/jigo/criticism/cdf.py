@@ -1,4 +1,4 @@
-"""Where values lie in their distributions, for each draw of the parameters."""
+"""The CDF and the location of each row's distribution, for each draw of the parameters."""
 
 from __future__ import annotations
 

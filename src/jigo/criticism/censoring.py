@@ -18,7 +18,7 @@ from jigo.ir import Observation
 
 @dataclass(frozen=True, eq=False)
 class _KaplanMeier:
-    """Censoring from above of `sign` times the values.
+    """The Kaplan-Meier estimate of the right-censoring distribution of `sign` times the values.
 
     Attributes:
         times: the distinct censoring times, and then infinity.
@@ -52,7 +52,7 @@ class _KaplanMeier:
 
 @dataclass(frozen=True, eq=False)
 class Censoring:
-    """The limits that an outcome leaves unstated. Its rows are those that are not missing."""
+    """The censoring limits that the data leave unknown, for the rows that are not missing."""
 
     sides: list[_KaplanMeier]
 

@@ -1,4 +1,4 @@
-"""Ranking models of the same data by leave-one-out, and weighting their predictions."""
+"""Model comparison by leave-one-out elpd, with stacking weights."""
 
 from __future__ import annotations
 
@@ -38,8 +38,9 @@ _MEASURES = (
 def comparable_outcomes(fits: Mapping[str, Posterior], name: str | None) -> dict[str, Observation]:
     """The outcome of each fit, provided that their scores are on one scale."""
     if not isinstance(fits, Mapping) or len(fits) < 2:
+        got = len(fits) if isinstance(fits, Mapping) else f"a {type(fits).__name__}"
         raise ModelError(
-            f"jg.compare needs a dict of two or more fits, but got {_described(fits)}. Write "
+            f"jg.compare needs a dict of two or more fits, but got {got}. Write "
             "jg.compare({'a': post_a, 'b': post_b})."
         )
     sites = {}
@@ -87,12 +88,8 @@ def ranking(scores: Mapping[str, LeaveOneOut]) -> pd.DataFrame:
     return pd.DataFrame(columns, [visible(k) if isinstance(k, str) else k for k in scores])
 
 
-def _described(fits: object) -> str:
-    return f"{len(fits)}" if isinstance(fits, Mapping) else f"a {type(fits).__name__}"
-
-
 def _measures(post: Posterior, site: Observation) -> np.ndarray:
-    """What the likelihood of each value is, as a place in `_MEASURES`, and 0 if it is missing."""
+    """Each value's base measure, as an index of `_MEASURES`, and 0 if it is missing."""
     y, support = np.asarray(site.value), support_of(site)
 
     found = np.full(y.size, int(support.discrete))

@@ -1,4 +1,4 @@
-"""Leave-one-out for a row that all but determines the effects of its group.
+"""Integrated importance sampling, for a row that nearly determines its group's effects.
 
 Such a row's importance ratios have too heavy a tail. With the group's effects b integrated out,
 
@@ -83,7 +83,7 @@ def integrate_effects(
 
 
 def integrate_jointly(post: Posterior, site: Observation, rows: np.ndarray) -> Iterator[LeftOut]:
-    """Likewise, with all of the model as one group. Each row costs `JOINT_EVALUATIONS` of it."""
+    """`integrate_effects` with the model as one group. A row costs `JOINT_EVALUATIONS`."""
     effects = [p for p in post.model.program.parameters if _is_free(p) and _is_location(p)]
     if effects and site.shape and not site.event_ndim:
         components = {effect.node: np.zeros(effect.shape, int) for effect in effects}
@@ -91,7 +91,7 @@ def integrate_jointly(post: Posterior, site: Observation, rows: np.ndarray) -> I
 
 
 def _is_location(site: Parameter) -> bool:
-    """A scale is left where it is, since a straight line through it and its effects is no ridge."""
+    """Whether to integrate over it. A scale is not, since its ridge with its effects is curved."""
     support = support_of(site)
     return site.node.size > 1 or (support.low is None and support.high is None)
 
@@ -168,7 +168,7 @@ class _GroupQuadrature:
             waiting = np.delete(waiting, firsts)
 
     def _leave_out(self, rows: np.ndarray, rng: np.random.Generator) -> LeftOut:
-        """These rows, which are of different groups."""
+        """Predict `rows`, which are in different groups and so can be left out together."""
         directions, is_left_out = self._directions(rows), np.isin(self.group_rows, rows)
         results = np.empty((3, self.length, self.count))
         run = Runner(self._kernel)

@@ -1,7 +1,7 @@
-"""The likelihood of a row with a discrete label summed out.
+"""The pointwise log likelihood with a discrete label z summed out: log Σ p(y | z) p(z | rest).
 
-Given its own label, a row says so much about that label that its importance ratios are wild, and
-wrong where the row rules some labels out. The exact sum over labels has neither fault.
+Given its own label, a row's importance ratios have a heavy tail, and are wrong where the row rules
+some labels out. The sum has neither fault.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""The observed variables that a check can be about, and subsets of their rows and of the draws."""
+"""Observed variables, subsets of their rows, and thinning of draws."""
 
 from __future__ import annotations
 
@@ -44,6 +44,13 @@ def outcome(model: Model, name: str | None) -> Observation:
     return known[name]
 
 
+def require_scalar_rows(site: Observation) -> None:
+    if site.event_ndim:
+        raise ModelError(
+            f"A row of '{site.name}' is a vector, which has no quantiles. Use jg.check instead."
+        )
+
+
 def numeric_levels(model: Model) -> np.ndarray | None:
     """The number that each code of a formula's outcome stands for, if its levels are numbers."""
     levels = np.array(getattr(model, "levels", None) or [""])
@@ -68,7 +75,7 @@ def support_of(site: Variable) -> Any:
 
 
 def has_unknown_bound(support: Any) -> bool:
-    """Of what `support_of` gives."""
+    """Whether a result of `support_of` has a bound that depends on parameters."""
     return any(x is not None and np.isnan(x).any() for x in (support.low, support.high))
 
 
@@ -112,7 +119,7 @@ class _StackingBuilder(RowExprBuilder):
 
 
 def by_row(site: Observation, rows: np.ndarray) -> Any:
-    """The outcome's distribution at these flat positions, with a formula for each argument."""
+    """The outcome's distribution at these flat positions, with a `RowExpr` for each argument."""
     builder = _StackingBuilder()
     return (unlinked(site.distribution) or site.distribution).map_batch(
         lambda leaf, trailing: builder.rows(leaf, site.batch_shape, trailing, rows)
@@ -126,7 +133,7 @@ def some_rows(site: Observation, count: int, rng: np.random.Generator) -> np.nda
 
 
 def subsample(site: Observation, count: int, rng: np.random.Generator) -> Observation:
-    """The outcome, or a random `count` of its rows, which cost no more to evaluate than those."""
+    """The outcome at a random `count` of its rows, or itself if it has no more."""
     rows = some_rows(site, count, rng)
     return site if len(rows) == len(present_rows(site)) else restricted(site, rows)
 

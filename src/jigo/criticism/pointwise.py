@@ -1,8 +1,7 @@
-"""The log likelihood of each row under each draw, a few rows at a time.
+"""The pointwise log likelihood, in blocks of rows.
 
-The whole matrix may be far too large to hold: a million rows by 4,000 draws take 32 GB. So the
-outcome's arguments are read as formulas for one row, and compiled to a kernel that takes row
-numbers and runs along the draws.
+A million rows by 4,000 draws take 32 GB, so the matrix is never held whole. The outcome's arguments
+become row expressions, compiled to a kernel that takes row numbers and loops over the draws.
 """
 
 from __future__ import annotations
@@ -41,11 +40,11 @@ from jigo.runtime import parallel_map, single_threaded_blas
 _BLOCK = 2**17
 #: Blocks that go to a thread together.
 _TASK = 4
-#: A stretch of rows keeps at most this many values that vary with the draw, and this many rows.
+#: A chunk of rows keeps at most this many values that vary with the draw, and this many rows.
 _TABLE, _MOST_CHUNK_ROWS = 2**23, 2**18
 
 Draws = Mapping[str, np.ndarray]
-#: Gives a new array of shape (row, draw) for a range of the rows in a stretch.
+#: Gives a new array of shape (row, draw) for a range of the rows in a chunk.
 Reader = Callable[[slice], np.ndarray]
 
 
@@ -97,12 +96,12 @@ def log_likelihood_node(program: Program, site: Observation, label: Parameter | 
 
 
 def _interpreted(post: Posterior, site: Observation, rows: np.ndarray) -> Iterator[Any]:
-    """The likelihood as the model states it, for vector outcomes and summed-out labels."""
+    """Chunks from the model's graph, for vector outcomes and marginalised labels."""
     draws, count = post.pooled(), post.chains * post.draws
     label = marginalised_label(post.model, site)
     pieces = min(-(-len(rows) * count // (4 * _TABLE)), len(rows))
     for chunk in np.array_split(np.arange(len(rows)), pieces):
-        # A label is summed out of the whole outcome, so each stretch then evaluates all of it.
+        # A label is summed out of the whole outcome, so each chunk then evaluates all of it.
         apart = label is None and pieces > 1
         part = restricted(site, rows[chunk]) if apart else site
         value = log_likelihood_node(post.model.program, part, label)
@@ -137,7 +136,7 @@ def _compiled(post: Posterior, site: Observation, rows: np.ndarray, height: int)
 
 
 class _RowChunk:
-    """A distribution of formulas on some rows, and the draws of what those look up.
+    """A distribution of row expressions on some rows, and the draws of the values they index.
 
     Attributes:
         tables: for each lookup, the values that it needs, with shape (element, draw).
@@ -159,7 +158,7 @@ class _RowChunk:
                 self.tables.append(_table(part.source, positions, draws))
 
     def distribution(self, rows: Any, tables: list[Any]) -> Any:
-        """At these rows of the stretch, given one draw of each table."""
+        """At these rows of the chunk, given one draw of each table."""
 
         @functools.cache
         def value(formula: RowExpr) -> Any:

@@ -115,16 +115,12 @@ def _skewness(values: np.ndarray, axis: int = -1) -> Any:
     return third / np.where(variance == 0, 1.0, variance) ** 1.5
 
 
+_VECTORISED = np.mean, np.std, np.min, np.max, _share, _skewness
+
+
 def _of_each(statistic: Any, sets: np.ndarray) -> Any:
-    """A call for each data set would take longer than simulating it."""
-    if getattr(statistic, "func", statistic) in (
-        np.mean,
-        np.std,
-        np.min,
-        np.max,
-        _share,
-        _skewness,
-    ):
+    """The statistic of each row of `sets`, in one call where it takes an axis."""
+    if getattr(statistic, "func", statistic) in _VECTORISED:
         return statistic(sets, axis=-1)
     return [statistic(values) for values in sets]
 

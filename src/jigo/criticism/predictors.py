@@ -1,4 +1,4 @@
-"""The arguments of a model that describe the rows of an outcome."""
+"""Finding the arguments of a model that are predictors of an outcome, for residual tests."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ def short_name(name: str) -> str:
 
 
 def predictors(model: Model, site: Observation) -> list[Predictor]:
-    """The arguments with a value for each row that are given before the outcome is."""
+    """The arguments with a value for each row that are not derived from the outcome."""
     found = (x for x in _candidates(model, site) if np.ptp(np.nan_to_num(x.values)))
     return list(itertools.islice(found, _MOST_PREDICTORS))
 

@@ -30,7 +30,7 @@ _SLACK = 0.15
 
 
 class PriorConflict(NamedTuple):
-    """Of the element of a parameter that lies furthest out."""
+    """The test of a parameter's most extreme element."""
 
     name: str
     element: int

@@ -1,4 +1,4 @@
-"""Leave-one-out cross-validation from a single fit (Vehtari, Gelman and Gabry, 2017).
+"""PSIS-LOO: leave-one-out cross-validation from one fit (Vehtari, Gelman and Gabry, 2017).
 
 Weighting each draw by 1 / p(row | draw) takes that row out of the posterior. The largest weights
 are Pareto-smoothed, and the shape k of their tail says whether the result can be trusted.
@@ -231,7 +231,7 @@ def _at_bounds(post: Posterior, site: Observation, rows: np.ndarray) -> np.ndarr
 
 
 def standard_error(pointwise: np.ndarray) -> float:
-    """Of the sum of these independent terms."""
+    """The standard error of the sum of these independent terms."""
     return math.sqrt(len(pointwise) * pointwise.var(ddof=1)) if len(pointwise) > 1 else math.nan
 
 
@@ -254,7 +254,7 @@ def name_rows(post: Posterior, site: Observation, rows: np.ndarray) -> str:
 
 
 def _scores(block: np.ndarray, length: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The log predictive density of each row when left out and when left in, and Pareto k.
+    """Each row's log predictive density when left out and when left in, and its Pareto k.
 
     Outside the tail a weight times its likelihood is a constant, so only the sum of those weights
     matters, and the draws need no order.

@@ -19,7 +19,7 @@ from scipy import special
 
 from jigo.criticism.cdf import cdf_limits, locations, normal_scores
 from jigo.criticism.censoring import Censoring
-from jigo.criticism.outcomes import present_rows, restricted, thinned
+from jigo.criticism.outcomes import present_rows, require_scalar_rows, restricted, thinned
 from jigo.criticism.predictors import Predictor, predictors
 from jigo.errors import ModelError
 from jigo.ir import Observation
@@ -36,6 +36,9 @@ _DEGREES, _SPREAD_DEGREE = (3, 8, 20), 2
 _LAGS, _MOST_INTERACTING = 12, 8
 _MOST_BINS = 24
 
+#: Of each test: its kind, its predictors, and for each draw a standard normal score.
+Statistics = Iterator[tuple[str, tuple[str, ...], np.ndarray]]
+
 
 class ResidualTest(NamedTuple):
     #: "trend", "spread", "serial", "groups", "interaction", "shape" or "outlier".
@@ -47,7 +50,7 @@ class ResidualTest(NamedTuple):
 
 
 class ResidualPanel(NamedTuple):
-    """Residuals of one draw against something, and the mean of all draws in bins of it."""
+    """The residuals of one draw against a predictor, and the binned means over all draws."""
 
     name: str
     x: np.ndarray
@@ -62,7 +65,7 @@ class ResidualPanel(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Residuals:
-    """Of some flat `rows` of an outcome. `values` and `fitted` have the shape (draw, row).
+    """The residuals at flat `rows` of an outcome. `values` and `fitted` have shape (draw, row).
 
     Attributes:
         ordered: False if the rows are sorted by the outcome, so that their order tests nothing.
@@ -105,7 +108,7 @@ class Residuals:
         ]
         return [found[k] for k in np.sort(np.argsort(p_values, kind="stable")[:limit])]
 
-    def _scores(self) -> Iterator[tuple[str, tuple[str, ...], np.ndarray]]:
+    def _scores(self) -> Statistics:
         """For each test and draw a statistic that is standard normal, and large if it fails."""
         z, rng = self.values, np.random.default_rng(0)
         size = -normal_scores(2 * special.ndtr(-abs(z)))
@@ -122,13 +125,10 @@ class Residuals:
                 yield "groups", (x.name,), _by_group(z, codes, np.ones(len(codes)))
                 yield "spread", (x.name,), _by_group(size, codes, np.ones(len(codes)))
                 along = np.argsort(codes, kind="stable")
-                group_rows = np.diff(codes[along]) == 0
-                if self.ordered and (np.diff(along)[group_rows] > 1).any():
-                    yield (
-                        "serial",
-                        (PREVIOUS, x.name),
-                        _correlation(z, along[:-1][group_rows], along[1:][group_rows]),
-                    )
+                same_group = np.diff(codes[along]) == 0
+                if self.ordered and (np.diff(along)[same_group] > 1).any():
+                    scores = _correlation(z, along[:-1][same_group], along[1:][same_group])
+                    yield "serial", (PREVIOUS, x.name), scores
         yield from self._against_fitted(size)
         yield from self._interactions()
         if self.ordered:
@@ -139,9 +139,7 @@ class Residuals:
             for scores in (lags[0], -lags[0], _chi_square(np.transpose(lags))) if lags else ():
                 yield "serial", (PREVIOUS,), scores
 
-    def _against_fitted(
-        self, size: np.ndarray
-    ) -> Iterator[tuple[str, tuple[str, ...], np.ndarray]]:
+    def _against_fitted(self, size: np.ndarray) -> Statistics:
         """Each draw's residuals are independent of its own fitted values, not of their mean.
 
         Priors wider than the true effects spread the fitted values too far, which tilts a straight
@@ -156,7 +154,7 @@ class Residuals:
             parts = (np.array([x[:width] for x in each]) for each in (trends, spreads))
             yield from _trends(FITTED, *parts)
 
-    def _interactions(self) -> Iterator[tuple[str, tuple[str, ...], np.ndarray]]:
+    def _interactions(self) -> Statistics:
         few = self.predictors[:_MOST_INTERACTING]
         codes = [_groups(x) for x in few]
         for (a, of_a), (b, of_b) in itertools.combinations(zip(few, codes, strict=True), 2):
@@ -178,10 +176,7 @@ class Residuals:
 
 
 def residuals(post: Posterior, site: Observation, rng: np.random.Generator) -> Residuals:
-    if site.event_ndim:
-        raise ModelError(
-            f"A row of '{site.name}' is a vector, which has no quantiles. Use jg.check instead."
-        )
+    require_scalar_rows(site)
     rows, part = present_rows(site), site
     known = [x for x in predictors(post.model, site) if np.isfinite(x.values[rows]).all()]
     ordered = len(rows) > 3 and not _is_sorted_by_outcome(site, [x.at(rows) for x in known])
@@ -224,16 +219,14 @@ def _shape(z: np.ndarray) -> np.ndarray:
     return _chi_square(terms.sum(1) * np.sqrt(np.array([3, 5, 7, 9]) / z.shape[1]))
 
 
-def _trends(
-    name: str, location: np.ndarray, spread: np.ndarray
-) -> Iterator[tuple[str, tuple[str, ...], np.ndarray]]:
+def _trends(name: str, location: np.ndarray, spread: np.ndarray) -> Statistics:
     for degree in {min(degree, location.shape[1]) for degree in _DEGREES}:
         yield "trend", (name,), _chi_square(location[:, :degree])
     yield "spread", (name,), _chi_square(spread)
 
 
 def _axis(x: np.ndarray) -> np.ndarray:
-    """From -1 to 1, halfway between values and ranks, so that a long tail leaves the rest room."""
+    """x mapped to [-1, 1], averaging its scaled value and its rank to tame long tails."""
     _, places, sizes = np.unique(x, return_inverse=True, return_counts=True)
     ranks = (np.cumsum(sizes) - sizes / 2)[places] / len(x)
     return ranks + (x - x.min()) / (np.ptp(x) or 1) - 1

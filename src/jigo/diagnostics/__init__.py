@@ -1,4 +1,4 @@
-"""Diagnostics of arrays of draws: R-hat, effective sample sizes and Pareto k."""
+"""Statistics of arrays of draws: R-hat, effective sample sizes, Pareto k and densities."""
 
 import lazy_loader
 

@@ -1,4 +1,4 @@
-"""Densities from draws: binned kernel estimates that respect bounds and survive heavy tails.
+"""Binned Gaussian kernel density estimates, histograms of integers, and ranges for axes.
 
 An estimate covers only the range of the draws and is reflected at its ends. So it puts no mass
 beyond a bound, whether that is declared, depends on a parameter or follows from a formula.
@@ -17,7 +17,7 @@ Limits = tuple[float, float]
 
 
 def plot_range(values: np.ndarray) -> Limits:
-    """The range to show: every finite value, up to half the central 90% beyond either end of it."""
+    """The range of the finite values, cut at half the 5%-95% width beyond those quantiles."""
     finite = values[np.isfinite(values)].astype(float)
     if not finite.size:
         return 0.0, 0.0
@@ -84,7 +84,7 @@ def kde(values: np.ndarray, view: Limits, bandwidth: float | None = None) -> Den
 
 
 def _bandwidth(counts: np.ndarray) -> float:
-    """The normal rule, narrowed by the plug-in rule h⁵ = 1 / (2 √π n ∫f″²) where f is sharper."""
+    """Silverman's rule, narrowed by the plug-in rule h⁵ = 1 / (2 √π n ∫f″²) where f is sharper."""
     n, at = max(counts.sum(), 1), np.arange(len(counts))
     variance = counts @ (at - counts @ at / n) ** 2 / n
     width = widest = max(1.06 * math.sqrt(variance) * n**-0.2, 1)
@@ -97,7 +97,7 @@ def _bandwidth(counts: np.ndarray) -> float:
 
 
 def kde_2d(x: np.ndarray, y: np.ndarray, views: list[Limits]) -> tuple[np.ndarray, ...]:
-    """Grids for x and y, and the probability of each cell, with a row for each y."""
+    """Grids for x and y, and the probability of each cell, with shape (y, x)."""
     counts, *edges = np.histogram2d(x, y, _PLANE_BINS, views)
     widths = [1.5 * _bandwidth(counts.sum(axis=axis)) for axis in (1, 0)]
     cells = ndimage.gaussian_filter(counts, widths, mode="reflect").T / len(x)
@@ -107,7 +107,7 @@ def kde_2d(x: np.ndarray, y: np.ndarray, views: list[Limits]) -> tuple[np.ndarra
 def hdr_levels(
     heights: np.ndarray, probabilities: tuple[float, ...], cells: np.ndarray | None = None
 ) -> np.ndarray:
-    """The heights whose contours enclose these probabilities.
+    """The density levels of the highest-density regions with these probabilities.
 
     `cells` are the probabilities of the points, where those are not the heights themselves.
     """

@@ -1,4 +1,4 @@
-"""Whether chains have converged, and how much they know: R-hat, ESS and Monte Carlo error.
+"""Rank-normalised split R-hat, effective sample sizes and Monte Carlo standard errors.
 
 The definitions are those of Vehtari, Gelman, Simpson, Carpenter and Bürkner (2021), "Rank-
 normalization, folding, and localization: an improved R-hat for assessing convergence of MCMC".

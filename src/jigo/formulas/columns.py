@@ -1,4 +1,4 @@
-"""The columns of a table, each as numbers, booleans, or text with None for what is missing."""
+"""The model frame: each column as numbers, booleans, or text with None for what is missing."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ class ModelFrame:
 
 
 def label(value: Any) -> str:
-    """One spelling for a level, whether it came as 2, 2.0 or '2 '."""
+    """The canonical text of a level, which is the same for 2, 2.0 and '2 '."""
     if isinstance(value, datetime.date) and getattr(value, "tzinfo", None) is None:
         value = np.datetime64(value)
     if isinstance(value, np.datetime64):
@@ -55,7 +55,7 @@ def is_text(values: np.ndarray) -> bool:
 
 
 def factorize(values: np.ndarray) -> tuple[np.ndarray, list[str]]:
-    """Each row's place among the labels, which are sorted. A missing value has the place -1."""
+    """Each row's code, or -1 if it is missing, and the sorted labels."""
     places, found = pd.factorize(values, sort=True)
     return places, [label(value) for value in found]
 
@@ -145,7 +145,7 @@ def _matching(pattern: str, places: np.ndarray, labels: Sequence[str]) -> np.nda
 
 
 def refuse_text(values: np.ndarray, name: str, remedy: str = "") -> ModelError:
-    """The error for text where numbers are needed. It names the row that keeps it from being so."""
+    """The error for text where numbers are needed, naming the first row that is no number."""
     return not_numbers(values, pd.notna(values), f"The column {name!r:.60}", remedy)
 
 

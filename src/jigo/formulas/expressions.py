@@ -1,4 +1,4 @@
-"""The checker for what stands inside a term: columns, literals, arithmetic and listed functions.
+"""Parsing the expressions inside terms: columns, literals, arithmetic and listed functions.
 
 Nothing in a formula is ever run as Python. Python's parser only finds the shape of a call, after
 every name and literal has been replaced by a placeholder, and the few shapes that are allowed are
@@ -88,7 +88,7 @@ class Placeholders:
         return " " + placeholder
 
     def spell(self, code: str) -> str:
-        """Part of the skeleton as people read it."""
+        """Part of the skeleton with its names and literals restored."""
         code = code.strip().replace("( ", "(").replace(" ** ", "^")
         return re.sub(r"_\d+_", lambda found: self._spelling(found[0]), code)
 

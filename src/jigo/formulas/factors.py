@@ -1,4 +1,4 @@
-"""The values of a formula's factors. What they learn from the training rows serves for new ones."""
+"""Evaluating factors. Levels and knots are fixed by the training rows, and reused for new ones."""
 
 from __future__ import annotations
 
@@ -151,7 +151,7 @@ class Factors:
         return list(dict.fromkeys(map(label, given))) or order
 
     def is_ranked(self, factor: Expression) -> bool:
-        """Whether the levels have an order that somebody chose, and not just the alphabet's."""
+        """Whether the levels have a declared order, other than the alphabetical one."""
         inner = unwrap_categorical(factor)
         return (
             not self.is_text(inner)

@@ -57,7 +57,7 @@ class FormulaFunction:
     #: How many columns it takes. Its options follow them, by position or by name.
     arity: int = 1
     options: Mapping[str, Option] = field(default_factory=dict)
-    #: Whether it learns from the training rows, and so takes the `_state` to keep that in.
+    #: Whether it is a stateful transform, which keeps its fitted values in `_state`.
     stateful: bool = False
     #: Whether it gives several columns, or otherwise cannot be passed to another function.
     outermost: bool = False

@@ -1,4 +1,4 @@
-"""A formula and a table as an ordinary Model, and as plain data from which it can be rebuilt."""
+"""`jg.formula`: a regression as a `Model`, and its recipe for saving."""
 
 from __future__ import annotations
 

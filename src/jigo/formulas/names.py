@@ -1,4 +1,4 @@
-"""Names for a model's variables, and suggestions for names that were misspelt."""
+"""Unique, storable names for a formula's variables."""
 
 from __future__ import annotations
 

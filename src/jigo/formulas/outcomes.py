@@ -23,7 +23,7 @@ _MOST_LEVELS, _MOST_PILOT_CUTPOINTS = 100, 8
 
 
 class OutcomeScale(NamedTuple):
-    """What the outcome says about a linear predictor, before any term is known."""
+    """The outcome's location and scale on the scale of the link, which set the default priors."""
 
     #: The linear predictor of an average row, or the cutpoints.
     centre: Any

@@ -1,4 +1,4 @@
-"""The text of a formula as its outcome, terms, offsets and group terms.
+"""Parsing a formula into its outcome, terms, offsets and group terms.
 
 formulaic parses and expands Wilkinson's operators. It sees placeholders only, because it would
 evaluate anything else as Python.
@@ -94,7 +94,7 @@ def _require_at_most(count: int, most: int, what: str) -> None:
 
 
 def parse(text: str) -> ParsedFormula:
-    """The one way in for a formula, whether it comes from code, a command line or a file."""
+    """Parse and validate a formula. Nothing in it is run as Python."""
     if not isinstance(text, str):
         raise ModelError(f"The formula is {text!r:.60}, but it must be text, like {_EXAMPLE!r}.")
     _require_at_most(len(text), _LONGEST, "characters")

@@ -1,4 +1,4 @@
-"""A rough fit that widens the default priors wherever the data are clear.
+"""A pilot GLM fit, which widens the default priors where the data support large estimates.
 
 Each outcome names generalised linear models with canonical links that approximate its family. They
 are fitted by Newton's method, with group effects by penalised quasi-likelihood (Breslow and Clayton
@@ -191,7 +191,7 @@ class _PenalisedGLM:
                 break
 
     def _step(self, k: int | None, first: bool) -> np.ndarray:
-        """Returns the information about the shared coefficients, with the effects eliminated."""
+        """One Newton step. Returns the Schur complement of the information for the shared part."""
         glm, matrix, precision = self.glm, self.matrix, self.weights / self.dispersion
         at = glm.family.start(glm.y, self.weights) if first else self.eta
         mean, variance = glm.family.moments(at)

@@ -1,4 +1,4 @@
-"""What all parts of one model share: the data, and the names, axes and priors so far."""
+"""The data, names, dimensions and priors that all terms of one model share."""
 
 from __future__ import annotations
 

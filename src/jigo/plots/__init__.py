@@ -1,4 +1,4 @@
-"""Pictures of a posterior. Each is a Matplotlib figure, made without touching global state."""
+"""Plots of a posterior. Each is a Matplotlib figure, made without touching global state."""
 
 from jigo import lazy
 

@@ -1,13 +1,14 @@
-"""Whether the chains agree: their paths, and the ranks of their draws."""
+"""MCMC diagnostics: trace plots and rank plots."""
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 from scipy import special
 
-from jigo.diagnostics import diagnose, padded, plot_range
+from jigo.diagnostics import diagnose, finite_range, padded, plot_range
 from jigo.plots import panels, theme
-from jigo.plots.panels import FOOTER, Style
+from jigo.plots.panels import FOOTER
+from jigo.plots.theme import Style
 from jigo.posterior import Element, ElementNames, Posterior, select_elements
 
 #: Vermilion is kept for divergences.
@@ -37,30 +38,28 @@ def trace(post: Posterior, names: ElementNames = None, *, limit: int | None = 8)
         for chain, draws in enumerate(element.draws):
             colour = _COLOURS[chain % len(_COLOURS)]
             panels.draw_marginal(left, draws, discrete, color=colour, linewidth=1.0)
-            right.plot(*_outline(draws), color=colour, linewidth=0.45, alpha=0.75)
+            right.plot(*_decimated(draws), color=colour, linewidth=0.45, alpha=0.75)
         panels.title(left, element.label)
         panels.density_axes(left, view, discrete)
         panels.remark_hidden(left, element.draws, view)
         # A path shows every draw: an excursion into a tail is what one looks for.
-        finite = element.draws[np.isfinite(element.draws)].astype(float)
-        whole = (finite.min(), finite.max()) if finite.size else view
-        panels.value_axis(right, padded(whole), discrete, "y", ticks=3)
+        panels.value_axis(right, padded(finite_range(element.draws)), discrete, "y", ticks=3)
         right.set_xlim(0, max(post.draws - 1, 1))
         right.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
         right.plot(diverged, 0 * diverged, transform=right.get_xaxis_transform(), **_TICK)
         _write_diagnostics(right, element)
     entries = [
-        (panels.line(color=colour), f"chain {chain}")
+        (theme.line(color=colour), f"chain {chain}")
         for chain, colour in enumerate(_COLOURS[: post.chains])
         if 1 < post.chains <= len(_COLOURS)
     ]
     if diverged.size:
-        entries.append((panels.line(**_TICK), f"divergent ({diverged.size:,})"))
+        entries.append((theme.line(**_TICK), f"divergent ({diverged.size:,})"))
     return panels.footer(figure, entries, note)
 
 
-def _outline(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A long path as the extremes of short stretches, which looks the same and draws quickly."""
+def _decimated(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Min-max decimation of a long trace, which looks the same and draws quickly."""
     if len(draws) <= _MOST_POINTS:
         return np.arange(len(draws)), draws
     starts = np.linspace(0, len(draws), _MOST_POINTS // 2, endpoint=False).astype(int)
@@ -86,7 +85,7 @@ def rank(post: Posterior, names: ElementNames = None, *, limit: int | None = 12)
     labels = ["first", "last"] if halved else [str(chain) for chain in range(post.chains)]
     length = post.draws // 2 if halved else post.draws
     bins = min(_RANK_BINS, length)
-    reach = special.ndtri(0.975) * np.sqrt((bins - 1) / length * (1 - 1 / len(labels)))
+    half_width = special.ndtri(0.975) * np.sqrt((bins - 1) / length * (1 - 1 / len(labels)))
     figure, grid = panels.grid(len(elements), 0.65 + 0.25 * np.clip(len(labels), 4, 12), left=0.42)
     for axes, element in zip(grid, elements, strict=True):
         draws = element.draws[:, : 2 * length].reshape(2, -1) if halved else element.draws
@@ -99,7 +98,10 @@ def rank(post: Posterior, names: ElementNames = None, *, limit: int | None = 12)
             axes.stairs(
                 floor + unit * bars, edges, baseline=floor, fill=True, color=colour, alpha=0.75
             )
-            low, high = floor + unit * max(1 - reach, 0), floor + min(unit * (1 + reach), 1)
+            low, high = (
+                floor + unit * max(1 - half_width, 0),
+                floor + min(unit * (1 + half_width), 1),
+            )
             axes.axhspan(low, high, color=theme.INK, alpha=0.15, linewidth=0)
         axes.set(xlim=(0, 1), ylim=(0, len(heights)))
         axes.set_xticks([0, 0.5, 1], ["low", "rank", "high"])
@@ -109,7 +111,7 @@ def rank(post: Posterior, names: ElementNames = None, *, limit: int | None = 12)
         axes.spines["left"].set_visible(False)
         panels.title(axes, element.label)
     rows = "half of the chain" if halved else "chain"
-    band = panels.line(color=theme.INK, alpha=0.15, linewidth=6)
+    band = theme.line(color=theme.INK, alpha=0.15, linewidth=6)
     return panels.footer(
         figure, [(band, f"95% range for each {rows}, if draws are independent")], note
     )

@@ -1,4 +1,4 @@
-"""The data against what the fitted model would produce."""
+"""Plots for model criticism: predictive checks, LOO-PIT calibration and quantile residuals."""
 
 from collections.abc import Callable
 
@@ -24,6 +24,7 @@ from jigo.diagnostics import (
     integer_bins,
     is_discrete,
     is_point,
+    joint_range,
     kde,
     plot_range,
 )
@@ -31,7 +32,7 @@ from jigo.errors import ModelError
 from jigo.inference import predict_left_out
 from jigo.modelling import Model
 from jigo.plots import panels, theme
-from jigo.plots.panels import Entry, Style
+from jigo.plots.theme import LegendEntry, Style
 from jigo.posterior import Posterior, require_posterior
 from jigo.runtime import generator, require_count
 
@@ -80,7 +81,7 @@ def predictive(
         if levels := getattr(model, "levels", None):
             shown = range(0, len(levels), -(-len(levels) // _MOST_TICKS))
             names = [panels.shorten(str(levels[k]), 5.5 / len(shown)) for k in shown]
-            axes.set_xticks(shown, names, parse_math=False)
+            theme.label_ticks(axes.xaxis, shown, names)
     else:
         entries = _compare_curves(axes, observed, replicated)
     theme.literal(axes.set_xlabel(""), label)
@@ -112,7 +113,7 @@ def calibration(post: Posterior, name: str | None = None, *, seed: int | None = 
         axes.set(xlabel="predicted probability", ylabel="observed frequency")
         band = "95% range, if calibrated"
     axes.set_xlim(0, 1)
-    entries = [(panels.line(**_OBSERVED), f"{len(found.pit):,} rows"), (Patch(**_BAR), band)]
+    entries = [(theme.line(**_OBSERVED), f"{len(found.pit):,} rows"), (Patch(**_BAR), band)]
     note = f"Pareto k is too high in {found.unreliable:,} of them" if found.unreliable else ""
     return panels.footer(figure, entries, note)
 
@@ -145,26 +146,25 @@ def residuals(
             axes.plot(panel.centres, panel.means, "o", ms=3.5, **_OBSERVED)
             names = [panels.shorten(x, 2 / len(panel.labels)) for x in panel.labels]
             named = len(names) if len(names) <= 6 else 0
-            axes.set_xticks(panel.centres[:named], names[:named], parse_math=False)
+            theme.label_ticks(axes.xaxis, panel.centres[:named], names[:named])
         else:
             axes.fill_between(panel.centres, -panel.half_width, panel.half_width, **_BAR)
             axes.plot(panel.centres, panel.means, **_OBSERVED)
             panels.value_axis(axes, (panel.x.min(), panel.x.max()), False)
         panels.title(axes, panel.name)
     entries = [
-        (panels.line(marker=".", ls="", color=theme.MUTED), "quantile residual"),
-        (panels.line(**_OBSERVED), "mean"),
+        (theme.line(marker=".", ls="", color=theme.MUTED), "quantile residual"),
+        (theme.line(**_OBSERVED), "mean"),
         (Patch(**_BAR), "95% of means"),
     ]
     return panels.footer(figure, entries)
 
 
 def _joint_view(observed: np.ndarray, replicated: np.ndarray) -> Limits:
-    ends = *plot_range(observed), *plot_range(replicated[: max(10, 10_000 // len(observed))])
-    return min(ends), max(ends)
+    return joint_range(observed, replicated[: max(10, 10_000 // len(observed))])
 
 
-def _compare_curves(axes: Axes, observed: np.ndarray, replicated: np.ndarray) -> list[Entry]:
+def _compare_curves(axes: Axes, observed: np.ndarray, replicated: np.ndarray) -> list[LegendEntry]:
     view = _joint_view(observed, replicated)
     if is_point(plot_range(observed)):
         panels.draw_marginal(axes, replicated, False, fill=0.2, **_REPLICATED)
@@ -178,12 +178,12 @@ def _compare_curves(axes: Axes, observed: np.ndarray, replicated: np.ndarray) ->
     panels.density_axes(axes, view, False, ticks=7)
     panels.remark_hidden(axes, observed, view)
     return [
-        (panels.line(**_OBSERVED), "observed"),
-        (panels.line(**_REPLICATED), f"{len(replicated)} simulated data sets"),
+        (theme.line(**_OBSERVED), "observed"),
+        (theme.line(**_REPLICATED), f"{len(replicated)} simulated data sets"),
     ]
 
 
-def _compare_counts(axes: Axes, observed: np.ndarray, replicated: np.ndarray) -> list[Entry]:
+def _compare_counts(axes: Axes, observed: np.ndarray, replicated: np.ndarray) -> list[LegendEntry]:
     view = _joint_view(observed, replicated)
     edges = integer_bins(view)
     middles, rows = (edges[1:] + edges[:-1]) / 2, len(observed) * (edges[1] - edges[0])
@@ -197,15 +197,15 @@ def _compare_counts(axes: Axes, observed: np.ndarray, replicated: np.ndarray) ->
     panels.remark_hidden(axes, observed, view)
     theme.literal(axes.set_ylabel(""), "rows")
     return [
-        (panels.line(**dot), "observed"),
+        (theme.line(**dot), "observed"),
         (Patch(**_BAR), "simulated median"),
-        (panels.line(color=theme.BLUE), "95% of simulations"),
+        (theme.line(color=theme.BLUE), "95% of simulations"),
     ]
 
 
 def _compare_statistic(
     axes: Axes, observed: np.ndarray, replicated: np.ndarray, statistic: Callable[..., float]
-) -> list[Entry]:
+) -> list[LegendEntry]:
     value = checked_statistic("statistic", statistic, observed)
     values = np.array([statistic(row) for row in replicated], float)
     discrete, (low, high) = is_discrete(values), plot_range(values)
@@ -214,6 +214,6 @@ def _compare_statistic(
     panels.density_axes(axes, (min(low, value), max(high, value)), discrete, ticks=7)
     share = np.mean(values >= value)
     return [
-        (panels.line(**_OBSERVED), f"observed: {value:.4g}"),
-        (panels.line(color=theme.BLUE), f"simulated: {share:.1%} are at least as large"),
+        (theme.line(**_OBSERVED), f"observed: {value:.4g}"),
+        (theme.line(color=theme.BLUE), f"simulated: {share:.1%} are at least as large"),
     ]

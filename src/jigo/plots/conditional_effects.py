@@ -1,4 +1,4 @@
-"""An outcome along one predictor."""
+"""Conditional effects: the outcome along one predictor, with the others held fixed."""
 
 import dataclasses
 from collections import Counter
@@ -11,14 +11,14 @@ from scipy import ndimage
 
 from jigo.criticism import Censoring, as_numbers, numeric_levels, outcome, short_name, thinned
 from jigo.data import Frame, as_array, named_arrays
-from jigo.diagnostics import is_discrete, padded, plot_range
+from jigo.diagnostics import is_discrete, joint_range, padded
 from jigo.distributions import Censored
 from jigo.errors import ModelError
 from jigo.ir import Observation, Program, ancestral_sample, draw_site, in_chunks
 from jigo.modelling import Model
 from jigo.plots import panels, theme
 from jigo.plots.group_average import sample_groups
-from jigo.plots.panels import Entry, Style
+from jigo.plots.theme import LegendEntry, Style
 from jigo.posterior import Posterior, require_posterior
 from jigo.prediction import program_for
 from jigo.runtime import generator, require_probability
@@ -69,7 +69,7 @@ def regression(
     label, values = _predictor(x, column, predictors, len(observed))
     rng, censoring = generator(seed), Censoring.of(site)
     if isinstance(x, str):
-        grid, held = _grid(values), _held(predictors, at or {})
+        grid, held = _grid(values), _reference_values(predictors, at or {})
         groups = sample_groups(post.model, site, predictors, {**(at or {}), x: None})
         rows = np.arange(len(grid) * len(groups.rows)).reshape(len(grid), -1)
         columns = {key: _repeated(value, rows.size) for key, value in held.items()}
@@ -82,7 +82,7 @@ def regression(
             columns |= {key: _repeated(np.nanmax(y), rows.size) for key, y in outcomes.items()}
             predictors |= outcomes
         draw = {key: post[key][-1, -1, ...] for key in post.parameters}
-        program = program_for(post.model, _changes(post.model, predictors, columns), draw)
+        program = program_for(post.model, _new_arguments(post.model, predictors, columns), draw)
         weights, note = groups.weights(_CENTRE_DRAWS, rng), _note(held, x, groups.names)
     else:
         if at:
@@ -103,10 +103,8 @@ def regression(
     observed, new = as_numbers(post.model, observed), as_numbers(post.model, new)
 
     figure = theme.figure(6.0, 3.4 + panels.FOOTER, layout="none")
-    axes, discrete = (
-        theme.add_axes(figure, 0.85, panels.FOOTER + 0.45, 4.95, 2.75),
-        is_discrete(new),
-    )
+    axes = theme.add_axes(figure, 0.85, panels.FOOTER + 0.45, 4.95, 2.75)
+    discrete = is_discrete(new)
     tails, percent = [(1 - prob) / 2, 0.5, (1 + prob) / 2], f"{100 * prob:g}%"
     low, middle, high = np.quantile(centre, tails, axis=0)
     bottom, _, top = np.quantile(new, tails, axis=0, method="inverted_cdf")
@@ -115,9 +113,9 @@ def regression(
         offsets = ndimage.gaussian_filter1d([bottom - middle, top - middle], 2, mode="nearest")
         bottom, top = np.clip(middle + offsets, new.min(axis=0), new.max(axis=0))
     size = np.clip(30 / np.sqrt(len(values)), 1.3, 3.5)
-    entries: list[Entry] = [
-        (panels.line(**_DOT, ms=3), "data"),
-        (panels.line(color=theme.BLUE), kind),
+    entries: list[LegendEntry] = [
+        (theme.line(**_DOT, ms=3), "data"),
+        (theme.line(color=theme.BLUE), kind),
         (Patch(**_CENTRE), f"{percent} for the {kind}"),
     ]
     # A band from 0 to 1 says nothing about a binary outcome.
@@ -128,12 +126,10 @@ def regression(
     axes.plot(grid, middle, color=theme.BLUE, linewidth=1.5, zorder=3)
     shown = np.random.default_rng(0).permutation(len(values))[:_MOST_POINTS]
     axes.plot(values[shown], observed[shown], ms=size, alpha=0.65, **_DOT)
-    ends = *plot_range(observed), *plot_range(np.r_[bottom, top]), *plot_range(middle)
-    view = padded((min(ends), max(ends)))
+    view = padded(joint_range(observed, np.r_[bottom, top], middle))
     axes.set(xlim=padded((grid[0], grid[-1]), 0.02), ylim=view)
     panels.remark_hidden(axes, observed[~np.isnan(observed)], view)
-    theme.literal(axes.set_xlabel(""), label)
-    theme.literal(axes.set_ylabel(""), site.name)
+    theme.label_axes(axes, label, site.name)
     return panels.footer(figure, entries, note)
 
 
@@ -143,7 +139,7 @@ def _arguments(model: Model, rows: int, outcomes: bool = False) -> dict[str, np.
     found = {
         name: values
         for name, values in named_arrays(model.arguments).items()
-        if values.shape[:1] == (rows,) and any(_same(values, y) for y in observed) == outcomes
+        if values.shape[:1] == (rows,) and any(_is_outcome(values, y) for y in observed) == outcomes
     }
     short = [short_name(name) for name in found]
     return dict(zip(short, found.values(), strict=True)) if len(set(short)) == len(found) else found
@@ -179,7 +175,9 @@ def _grid(values: np.ndarray) -> np.ndarray:
     return found[np.linspace(0, len(found) - 1, min(len(found), _GRID)).astype(int)]
 
 
-def _held(predictors: Mapping[str, np.ndarray], at: Mapping[str, Any]) -> dict[str, Any]:
+def _reference_values(
+    predictors: Mapping[str, np.ndarray], at: Mapping[str, Any]
+) -> dict[str, Any]:
     """One row of every predictor: what `at` says, or else a typical value that does occur."""
     if unknown := [name for name in at if name not in predictors]:
         raise ModelError(f"at names {unknown[0]!r}; expected some of {list(predictors)}.")
@@ -198,7 +196,7 @@ def _repeated(value: Any, count: int) -> np.ndarray:
     return np.array([value] * count, object if isinstance(value, str) else None)
 
 
-def _changes(
+def _new_arguments(
     model: Model, predictors: Mapping[str, np.ndarray], columns: Mapping[str, np.ndarray]
 ) -> dict[str, Any]:
     """`columns` as arguments of the model, each where the predictor of its name came from."""
@@ -225,7 +223,7 @@ def _note(held: Mapping[str, Any], x: str, groups: list[str]) -> str:
     return f"Bands are for {', '.join(parts)}" if parts else ""
 
 
-def _same(values: np.ndarray, outcome: Any) -> bool:
+def _is_outcome(values: np.ndarray, outcome: Any) -> bool:
     numeric = values.dtype.kind in "biuf" and isinstance(outcome, np.ndarray)
     return numeric and np.array_equal(values, outcome, equal_nan=True)
 
@@ -238,7 +236,7 @@ def _simulate(
     weights: np.ndarray,
     rng: np.random.Generator,
 ) -> tuple[str, np.ndarray, np.ndarray]:
-    """What the centre is, and draws of it and of a new observation at each point.
+    """Which centre is drawn (mean or median), and draws of it and of a new observation.
 
     `rows` has the shape (point, group), and `weights`, of the groups, the shape (draw, group).
     """

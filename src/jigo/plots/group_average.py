@@ -1,4 +1,4 @@
-"""The groups of a fit, over which a curve is averaged so that it stands for all of them."""
+"""Averaging a regression curve over a sample of the groups."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -14,7 +14,7 @@ _MOST_GROUPS = 60
 
 
 class GroupSample(NamedTuple):
-    """Some rows that stand for all groups.
+    """One row from each of up to 60 groups.
 
     Attributes:
         names: the predictors that say which group a row is in.
@@ -27,7 +27,7 @@ class GroupSample(NamedTuple):
     sampled: list[tuple[np.ndarray, float]]
 
     def weights(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """Of `rows` in each of `count` draws: the Bayesian bootstrap of the sampled groups."""
+        """Bayesian bootstrap weights of the sampled groups, with shape (count, rows)."""
         weights = np.ones((count, len(self.rows)))
         for codes, share in self.sampled:
             weights *= rng.gamma(share, size=(count, codes.max() + 1))[:, codes]
@@ -40,7 +40,7 @@ def sample_groups(
     predictors: Mapping[str, np.ndarray],
     fixed: Mapping[str, object],
 ) -> GroupSample:
-    """The groups whose effects the outcome looks up, besides those that `fixed` chooses."""
+    """A sample of the groups that have effects, leaving out the groupings named in `fixed`."""
     size, y = site.shape[0], np.nan_to_num(np.asarray(site.value))
     keys = {name: Predictor.of(name, x).values for name, x in predictors.items() if x.ndim == 1}
     names: dict[str, None] = {}

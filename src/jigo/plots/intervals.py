@@ -1,11 +1,11 @@
-"""Many elements on one axis."""
+"""Forest plots."""
 
 from itertools import pairwise
 
 import numpy as np
 
 from jigo.plots import panels, theme
-from jigo.plots.panels import Style
+from jigo.plots.theme import Style
 from jigo.posterior import ElementNames, Posterior, select_elements
 from jigo.runtime import require_probability
 
@@ -36,7 +36,7 @@ def forest(
     elements, _ = select_elements(post, names, None)
     shares = np.array([(1 - prob) / 2, 0.25, 0.5, 0.75, (1 + prob) / 2])
     finite = [np.sort(e.draws[np.isfinite(e.draws)]) for e in elements]
-    quantiles = np.array([_picked(draws, shares) for draws in finite], float)
+    quantiles = np.array([_quantiles(draws, shares) for draws in finite], float)
     partial = [e.label for e, x in zip(elements, finite, strict=True) if x.size < e.draws.size]
     variable = np.cumsum([0, *(a.name != b.name for a, b in pairwise(elements))])
     order = np.lexsort((quantiles[:, 2], variable)) if sort else np.arange(len(elements))
@@ -60,37 +60,32 @@ def forest(
     if reference is not None:
         axes.axvline(reference, zorder=0.9, **panels.REFERENCE)
 
-    labelled = _spaced(rows, stride)
-    axes.set_yticks(rows[labelled], [""] * len(labelled))
-    # The formatter sets each label's text again at every drawing, so it gets the literal form.
-    texts = [
-        theme.literal(text, panels.shorten(elements[order[k]].label, 3)).get_text()
-        for text, k in zip(axes.get_yticklabels(), labelled, strict=True)
-    ]
-    axes.set_yticklabels(texts)
+    labelled = _labelled_rows(rows, stride)
+    labels = [panels.shorten(elements[order[k]].label, 3) for k in labelled]
+    theme.label_ticks(axes.yaxis, rows[labelled], labels)
     axes.set_ylim(rows[-1] + 0.8 * stride, -0.8 * stride)
     axes.tick_params(axis="y", length=3 * crowded)
     axes.spines["left"].set_visible(False)
     axes.grid(axis="x", color=theme.FAINT, linewidth=0.6)
     axes.set_axisbelow(True)
     entries = [
-        (panels.line(**dot), "median"),
-        (panels.line(**thick), "50% interval"),
-        (panels.line(**thin), f"{100 * prob:g}% interval"),
+        (theme.line(**dot), "median"),
+        (theme.line(**thick), "50% interval"),
+        (theme.line(**thin), f"{100 * prob:g}% interval"),
     ]
     notes = [f"{len(labelled)} of {len(elements):,} rows are labelled"] * crowded
     notes += [f"draws that are not finite are left out of {', '.join(partial)}"] * bool(partial)
     return panels.footer(figure, entries, "; ".join(notes))
 
 
-def _picked(ordered: np.ndarray, shares: np.ndarray) -> np.ndarray:
+def _quantiles(ordered: np.ndarray, shares: np.ndarray) -> np.ndarray:
     """Quantiles of sorted draws, which is several times quicker than `np.quantile`."""
     if not ordered.size:
         return np.full(len(shares), np.nan)
     return ordered[np.round(shares * (ordered.size - 1)).astype(int)]
 
 
-def _spaced(rows: np.ndarray, gap: float) -> list[int]:
+def _labelled_rows(rows: np.ndarray, gap: float) -> list[int]:
     """The rows that have room for a label."""
     kept = [0]
     for k, row in enumerate(rows):

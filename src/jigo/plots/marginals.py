@@ -1,4 +1,4 @@
-"""One distribution for each element, alone or against its prior."""
+"""Marginal posterior densities, alone or against their priors."""
 
 import contextlib
 from typing import Any
@@ -10,7 +10,8 @@ from jigo.diagnostics import Limits, integer_bins, plot_range
 from jigo.errors import ModelError
 from jigo.ir import Deterministic, Parameter, Program, ancestral_sample, depends
 from jigo.plots import panels, theme
-from jigo.plots.panels import REFERENCE, Style
+from jigo.plots.panels import REFERENCE
+from jigo.plots.theme import Style
 from jigo.posterior import Element, ElementNames, Posterior, select_elements
 from jigo.runtime import generator, require_probability
 
@@ -47,8 +48,8 @@ def density(
         panels.density_axes(axes, view, discrete)
         panels.remark_hidden(axes, element.draws, view)
     entries = [
-        (panels.line(**_MEDIAN), "median"),
-        (panels.line(**_INTERVAL), f"{100 * prob:g}% interval"),
+        (theme.line(**_MEDIAN), "median"),
+        (theme.line(**_INTERVAL), f"{100 * prob:g}% interval"),
     ]
     return panels.footer(figure, entries, note)
 
@@ -72,13 +73,13 @@ def prior_posterior(
         view, discrete = plot_range(element.draws), element.discrete
         panels.draw_marginal(axes, element.draws, discrete, fill=0.2)
         site, prior = program.sites[element.name], priors.get(element.name)
-        if prior is not None or _is_stated(site):
+        if prior is not None or _has_marginal_density(site):
             prior = None if prior is None else prior.reshape(count, -1)[:, element.index]
             low, high = _limits(site) if prior is None else plot_range(prior)
             reach = _REACH * (view[1] - view[0]) + discrete
             view = np.clip(low, view[0] - reach, view[0]), np.clip(high, view[1], view[1] + reach)
             peak = axes.dataLim.y1
-            if _is_stated(site):
+            if _has_marginal_density(site):
                 _draw_density(axes, site, element, view)
             elif prior is not None:
                 panels.draw_marginal(axes, prior, discrete, **REFERENCE)
@@ -86,17 +87,17 @@ def prior_posterior(
                 # A prior that is infinite at a bound runs off the top.
                 axes.dataLim.y1 = min(axes.dataLim.y1, 1.7 * peak)
         else:
-            needed = _lineage(program, {element.name})
+            needed = _with_ancestors(program, {element.name})
             proper = all(s.distribution.proper for s in program.parameters if s.name in needed)
             panels.remark(axes, "prior cannot be simulated" if proper else "improper prior")
         panels.title(axes, element.label)
         panels.density_axes(axes, view, discrete)
-    entries = [(panels.line(**REFERENCE), "prior"), (panels.line(color=theme.BLUE), "posterior")]
+    entries = [(theme.line(**REFERENCE), "prior"), (theme.line(color=theme.BLUE), "posterior")]
     return panels.footer(figure, entries, note)
 
 
-def _is_stated(site: Any) -> bool:
-    """Whether the model gives the marginal prior density outright."""
+def _has_marginal_density(site: Any) -> bool:
+    """Whether the prior is proper and depends on no parameter, so it need not be simulated."""
     if not isinstance(site, Parameter) or site.event_ndim:
         return False
     return site.distribution.proper and not depends(site.distribution)
@@ -123,7 +124,7 @@ def _parents(program: Program, site: Parameter | Deterministic) -> set[str]:
     return {other.name for other in program.parameters if other.node.depends & bits}
 
 
-def _lineage(program: Program, names: set[str]) -> set[str]:
+def _with_ancestors(program: Program, names: set[str]) -> set[str]:
     """`names` and their ancestors."""
     for site in reversed(program.of(Parameter | Deterministic)):
         if site.name in names:
@@ -136,7 +137,7 @@ def _prior_draws(
 ) -> dict[str, np.ndarray]:
     """Prior draws of `names` and their ancestors, without those that cannot be simulated."""
     draws: dict[str, np.ndarray] = {}
-    names, rng = _lineage(program, names), generator(seed)
+    names, rng = _with_ancestors(program, names), generator(seed)
     for site in program.of(Parameter | Deterministic):
         if site.name in names and _parents(program, site) <= draws.keys():
             part = Program({n: program.sites[n] for n in [*draws, site.name]}, program.levels)

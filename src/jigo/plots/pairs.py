@@ -1,11 +1,12 @@
-"""How elements vary together, and where the sampler diverged."""
+"""Pair plots, with divergent draws marked."""
 
 import numpy as np
 
 from jigo.diagnostics import Limits, plot_range
 from jigo.errors import ModelError
 from jigo.plots import panels, theme
-from jigo.plots.panels import FOOTER, Style
+from jigo.plots.panels import FOOTER
+from jigo.plots.theme import Style
 from jigo.posterior import Element, ElementNames, Posterior, select_elements
 
 _DRAW: Style = {"color": theme.BLUE, "marker": "o", "mew": 0, "ls": ""}
@@ -64,9 +65,9 @@ def pair(post: Posterior, names: ElementNames = None, *, limit: int | None = 5) 
         if column == 0 < row:
             theme.literal(axes.set_ylabel(""), panels.shorten(up.label, side))
             axes.yaxis.set_label_coords(-0.55 / (side - _GAP), 0.5)
-    entries = [(panels.line(**_DRAW, ms=3), f"{len(shown):,} draws")]
+    entries = [(theme.line(**_DRAW, ms=3), f"{len(shown):,} draws")]
     if diverged.size:
-        entries.append((panels.line(**_DIVERGENT, ms=6), f"divergent ({diverged.size:,})"))
+        entries.append((theme.line(**_DIVERGENT, ms=6), f"divergent ({diverged.size:,})"))
     return panels.footer(figure, entries, note)
 
 

@@ -8,16 +8,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from jigo.diagnostics import Limits, bin_masses, integer_bins, is_point, kde, padded, plot_range
 from jigo.plots import theme
-
-Style = dict[str, Any]
-Entry = tuple[Artist, str]
+from jigo.plots.theme import LegendEntry, Style
+from jigo.wording import shortened
 
 SMALL: Style = {"size": theme.FONT_SIZE - 1.5, "color": theme.MUTED}
 REFERENCE: Style = {"color": theme.MUTED, "linestyle": (0, (4, 2)), "linewidth": 1.0}
@@ -42,8 +39,7 @@ def grid(count: int, height: float = 1.55, left: float = 0.2) -> tuple[theme.Fig
 
 def shorten(label: str, inches: float) -> str:
     """`label`, without its middle if it would not fit."""
-    room = int(_CHARACTERS_PER_INCH * inches)
-    return label if len(label) <= room else f"{label[: room // 2]}…{label[-(room // 2 - 1) :]}"
+    return shortened(label, int(_CHARACTERS_PER_INCH * inches))
 
 
 def title(axes: Axes, label: str) -> None:
@@ -59,7 +55,7 @@ def remark(axes: Axes, words: str) -> None:
     )
 
 
-def footer(figure: theme.Figure, entries: Sequence[Entry], note: str = "") -> theme.Figure:
+def footer(figure: theme.Figure, entries: Sequence[LegendEntry], note: str = "") -> theme.Figure:
     """Put a legend and a note in the lowest `FOOTER` inches."""
     if entries:
         theme.add_legend(figure, entries, 0.33 if note else 0.25)
@@ -74,11 +70,6 @@ def single(width: float, height: float) -> tuple[theme.Figure, Axes]:
     figure, share = theme.figure(width, height + FOOTER), FOOTER / (height + FOOTER)
     figure.set_layout_engine("constrained", rect=(0, share, 1, 1 - share), w_pad=0.1, h_pad=0.06)
     return figure, theme.style(figure.add_subplot())
-
-
-def line(**style: Any) -> Line2D:
-    """A sample of a style for a legend."""
-    return Line2D([], [], **style)
 
 
 def value_axis(axes: Axes, view: Limits, discrete: bool, axis: str = "x", ticks: int = 4) -> None:

@@ -1,12 +1,11 @@
-"""The one look of every plot and animation. Nothing here touches pyplot or `rcParams`."""
+"""Colours, fonts and axes for all plots and animations. Neither pyplot nor `rcParams` is used."""
 
 import io
 import logging
-import re
 import threading
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -14,11 +13,18 @@ import matplotlib.figure
 from matplotlib import font_manager
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import FigureBase
+from matplotlib.lines import Line2D
 from matplotlib.text import Text
 from matplotlib.transforms import Affine2D, Bbox
+
+from jigo.errors import visible
+
+Style = dict[str, Any]
+LegendEntry = tuple[Artist, str]
 
 # Okabe and Ito's colours, which stay distinct under the common kinds of colour blindness.
 PALETTE = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
@@ -29,14 +35,12 @@ HEAT = LinearSegmentedColormap.from_list("jigo", ["#e4f0f8", "#56b4e9", BLUE, "#
 
 FONT = "DejaVu Sans"  # Matplotlib ships it, so the look is the same everywhere.
 FONT_SIZE = 9.0
-# Tried before the other installed fonts for a character that FONT lacks.
-_FALLBACKS = (
-    "Noto Sans CJK JP",
-    "Hiragino Sans",
-    "Yu Gothic",
-    "Meiryo",
-    "IPAexGothic",
-    "Arial Unicode MS",
+#: Matplotlib takes each character from the first of these that is installed and has it.
+_FAMILIES = (
+    f"{FONT},Noto Sans CJK JP,Noto Sans JP,Hiragino Sans,Yu Gothic,Meiryo,MS Gothic,IPAexGothic,"
+    "IPAGothic,TakaoGothic,VL Gothic,PingFang SC,Microsoft YaHei,WenQuanYi Zen Hei,Malgun Gothic,"
+    "Apple SD Gothic Neo,NanumGothic,Noto Sans Devanagari,Noto Sans Thai,Nirmala UI,Leelawadee UI,"
+    "Segoe UI Symbol,Arial Unicode MS,Droid Sans Fallback,FreeSerif,Unifont"
 )
 #: Python's warning filters, and Matplotlib's parser of tick labels, are shared by all threads.
 _drawing = threading.RLock()
@@ -86,7 +90,12 @@ def add_axes(figure: FigureBase, *inches: float) -> Axes:
     return style(figure.add_axes(box.bounds))
 
 
-def add_legend(figure: FigureBase, entries: Sequence[tuple[Artist, str]], inches: float) -> None:
+def line(**style: Any) -> Line2D:
+    """A legend handle in this style."""
+    return Line2D([], [], **style)
+
+
+def add_legend(figure: FigureBase, entries: Sequence[LegendEntry], inches: float) -> None:
     """One row of samples and their labels, centred this far above the bottom."""
     legend = figure.legend(
         [handle for handle, _ in entries],
@@ -115,26 +124,27 @@ def literal(text: Text, content: object = None) -> Text:
     """Make `text` show `content` (by default what it holds) exactly as written.
 
     No `$` starts mathematics, and each character comes from an installed font that has it.
-    Pass every label of a user's through here: `literal(axes.set_xlabel(""), name)`.
+    Every label that comes from a user goes through here.
     """
     string = text.get_text() if content is None else str(content)
     # Control characters and lone surrogates have no glyph, and break SVG and PDF files.
-    string = re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]", _escape, string)
-    text.set(text=string, parse_math=False, usetex=False, fontfamily=font_families(string))
+    string = visible(string, keep="\n")
+    if not string.isascii() and not all(map(_has_glyph, set(string) - {"\n"})):
+        _report_missing_font()
+    families = [FONT] if string.isascii() else _installed_families()
+    text.set(text=string, parse_math=False, usetex=False, fontfamily=families)
     return text
 
 
-def font_families(string: str) -> list[str]:
-    """`FONT`, then the installed fonts that supply the characters it lacks."""
-    families = [FONT]
-    for character in dict.fromkeys(string.replace("\n", "")):
-        if not any(_has_glyph(family, character) for family in families):
-            family = _family_with(character)
-            if family is None:
-                _report_missing_font()
-            else:
-                families.append(family)
-    return families
+def label_axes(axes: Axes, x: object, y: object = "", pad: float = 4) -> None:
+    literal(axes.set_xlabel("", labelpad=pad), x)
+    literal(axes.set_ylabel(""), y)
+
+
+def label_ticks(axis: Axis, positions: Any, labels: Sequence[str]) -> None:
+    """Ticks whose labels are shown `literal`ly."""
+    texts = [literal(Text(), label).get_text() for label in labels]
+    axis.set_ticks(positions, texts, parse_math=False, usetex=False, family=_installed_families())
 
 
 @contextmanager
@@ -146,49 +156,24 @@ def quiet_glyphs() -> Iterator[None]:
         yield
 
 
-def _escape(match: re.Match[str]) -> str:
-    return match.group().encode("unicode_escape").decode()
+@cache
+def _installed_families() -> list[str]:
+    """Matplotlib would log a warning for each family that is not installed."""
+    installed = font_manager.get_font_names()
+    return [family for family in _FAMILIES.split(",") if family in installed]
 
 
 @cache
-def _has_glyph(family: str, character: str) -> bool:
-    path = font_manager.findfont(FONT) if family == FONT else _installed()[family]
-    try:
-        return font_manager.get_font(path).get_char_index(ord(character)) != 0
-    except (OSError, RuntimeError):
-        return False
-
-
-@cache
-def _family_with(character: str) -> str | None:
-    return next((family for family in _installed() if _has_glyph(family, character)), None)
-
-
-@cache
-def _installed() -> dict[str, str]:
-    """The plainest file of each family, the most suitable family first."""
-    manager = font_manager.fontManager
-    # Matplotlib's list is a cache on disk, which misses any font installed since it was written.
-    for path in set(font_manager.findSystemFonts()) - {font.fname for font in manager.ttflist}:
-        with suppress(OSError, RuntimeError, ValueError):
-            manager.addfont(path)
-
-    def rank(font: font_manager.FontEntry) -> tuple[Any, ...]:
-        unusual = font.style != "normal", font.weight not in (400, "normal")
-        preference = (*_FALLBACKS, font.name).index(font.name)
-        return preference, unusual, "Sans" not in font.name, font.name
-
-    files: dict[str, str] = {}
-    for font in sorted(manager.ttflist, key=rank):
-        # "Last Resort" claims every character and draws a box for each.
-        if "LastResort" not in font.name.replace(" ", ""):
-            files.setdefault(font.name, font.fname)
-    return files
+def _has_glyph(character: str) -> bool:
+    fonts = (font_manager.get_font(font_manager.findfont(x)) for x in _installed_families())
+    return any(font.get_char_index(ord(character)) for font in fonts)
 
 
 @cache
 def _report_missing_font() -> None:
     logging.getLogger("jigo").warning(
         "No installed font has every character of a label, so some will show as boxes. "
-        "Install a font for that script, such as Noto Sans CJK for Japanese."
+        "Install a font for that script, such as Noto Sans CJK for Japanese, and delete "
+        "Matplotlib's list of fonts in %s.",
+        matplotlib.get_cachedir(),
     )

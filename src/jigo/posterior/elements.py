@@ -1,4 +1,4 @@
-"""Choosing the numbers to draw from a posterior's variables."""
+"""Selecting scalar elements of a posterior's variables, by name or by label."""
 
 import math
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""The table of estimates, and its forms for a terminal and a notebook."""
+"""`Posterior.summary`, and its text and HTML forms."""
 
 from __future__ import annotations
 

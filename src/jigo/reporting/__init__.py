@@ -1,4 +1,4 @@
-"""A fit as one page to read and to pass on."""
+"""The HTML report of a fit."""
 
 from jigo.reporting.page import report
 

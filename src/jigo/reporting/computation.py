@@ -1,4 +1,4 @@
-"""Whether the method did its job: the numbers behind the verdict, and the slowest chains."""
+"""The report's convergence diagnostics and trace plots."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jigo.diagnostics import LARGEST_RELIABLE_K, padded
+from jigo.diagnostics import LARGEST_RELIABLE_K, finite_range, padded
 from jigo.errors import ModelError
 from jigo.posterior import APPROXIMATE, Posterior, limits, verdict
 from jigo.reporting.charts import Chart
@@ -40,7 +40,7 @@ def computation(post: Posterior) -> Computation:
         passed = "The halves of the chain agree. Several chains would be a stronger test."
     finding = Finding("bad" if doubts else "good", "Computation", doubts or [passed], "computation")
     if approximate:
-        return Computation(finding, _estimates_of_quality(post, bool(doubts)), [])
+        return Computation(finding, _approximation_figures(post, bool(doubts)), [])
 
     # Whole numbers that passed may be all but certain, and then their diagnostics are noise.
     names = [name for name in post.parameters if doubts or post[name].dtype.kind == "f"]
@@ -63,14 +63,14 @@ def computation(post: Posterior) -> Computation:
         figures.append(
             KeyFigure("Divergences", f"{len(diverged):,}", "none are wanted", diverged.size > 0)
         )
-    figures += _estimates_of_quality(post, bool(doubts))
+    figures += _approximation_figures(post, bool(doubts))
     # Particles have no order, so they have no path to draw.
     traces = [] if post.method == "smc" else _traces(post, names, diverged)
     figures = [each._replace(doubtful=each.doubtful and bool(doubts)) for each in figures]
     return Computation(finding, figures, traces, diverged.size > 0)
 
 
-def _estimates_of_quality(post: Posterior, doubted: bool) -> list[KeyFigure]:
+def _approximation_figures(post: Posterior, doubted: bool) -> list[KeyFigure]:
     figures = []
     if (k := getattr(post, "pareto_k", None)) is not None:
         remark = f"up to {LARGEST_RELIABLE_K} is reliable"
@@ -87,7 +87,7 @@ def _estimates_of_quality(post: Posterior, doubted: bool) -> list[KeyFigure]:
 
 
 def _traces(post: Posterior, names: list[str], diverged: np.ndarray) -> list[Chart]:
-    """The slowest element of each of the slowest variables. A stuck one is slowest of all."""
+    """Traces of the element with the smallest bulk ESS in each of the worst variables."""
     slowest = []
     for name in names:
         if (sizes := post.diagnostics(name).ess_bulk).size:
@@ -97,8 +97,7 @@ def _traces(post: Posterior, names: list[str], diverged: np.ndarray) -> list[Cha
     charts = []
     for _, name, k in sorted(slowest)[:_TRACES]:
         draws = post.flat(name)[:_CHAINS, :, k].astype(float)
-        finite = draws[np.isfinite(draws)]
-        view = padded((finite.min(), finite.max()) if finite.size else (0.0, 0.0))
+        view = padded(finite_range(draws))
         chart = Chart((0, max(post.draws - 1, 1)), view, shortened(post.labels(name)[k]))
         at = np.unique(np.linspace(0, post.draws - 1, _POINTS).astype(int))
         for chain, path in enumerate(draws):

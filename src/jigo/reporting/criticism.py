@@ -1,4 +1,4 @@
-"""The model against the data: simulations, residuals, calibration, priors and leave-one-out."""
+"""The report's model checks: predictive, residual, calibration, prior and leave-one-out."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ from jigo.criticism import (
     support_of,
     tabulate,
 )
-from jigo.diagnostics import integer_bins, padded, plot_range
+from jigo.diagnostics import integer_bins, joint_range, padded
 from jigo.errors import ModelError, name_some
 from jigo.inference import predict_left_out
 from jigo.ir import Factor, Observation, depends
@@ -45,7 +45,28 @@ _DATA_SETS, _PRIOR_SETS, _BINS = 1000, 200, 30
 #: The tail probability of a statistic, an interval's coverage or a refitted row that counts as a
 #: misfit, and the levels of all tests of residuals and of all tests of priors. Together they doubt
 #: about one right model in twenty. Several outcomes share them.
-_RARE, _RESIDUAL_LEVEL, _PRIOR_LEVEL = 0.003, 0.05, 0.005
+_CHECK_LEVEL, _RESIDUAL_LEVEL, _PRIOR_LEVEL = 0.003, 0.05, 0.005
+
+#: The findings of checks that pass.
+_FIT = Finding(
+    "good",
+    "Fit to the data",
+    ["Data simulated from the fit look like the observed data."],
+    "checks",
+)
+_RESIDUALS = Finding(
+    "good",
+    "Residuals",
+    ["They show no pattern along the predictors, the fitted values, the rows or the groups."],
+    "residuals",
+)
+_PRIORS = Finding("good", "Priors", ["No prior was found to conflict with the data."], "model")
+_INFLUENCE = Finding(
+    "good",
+    "Influential rows",
+    ["No row both sways the fit and is at odds with the others."],
+    "scores",
+)
 
 T = TypeVar("T")
 
@@ -55,6 +76,7 @@ class PredictiveCheck(NamedTuple):
     caption: str
     #: Each statistic's name, value, simulated range and tail probability, and whether it is rare.
     rows: list[tuple[str, str, str, str, bool]]
+    doubts: list[str]
 
 
 class CoverageCheck(NamedTuple):
@@ -75,7 +97,7 @@ class LooScores(NamedTuple):
 
 
 class OutcomeChecks(NamedTuple):
-    """Of one outcome. A check that could not be made is the reason why."""
+    """The checks of one outcome. One that could not be made is a string that says why."""
 
     name: str
     prior: str
@@ -98,8 +120,12 @@ def criticise(post: Posterior) -> Criticism:
         return Criticism([], [Finding("none", "Fit to the data", [reason], "checks")], reason)
     checked = sites[:_MOST_OUTCOMES]
     checks = [_check(post, site, 1 / len(checked)) for site in checked]
-    findings = [_fit(checks), _residuals(checks), _influence(checks)]
-    if factor := _sharing_factor(post, checked):
+    findings = [
+        _fit_finding(checks),
+        _finding(_RESIDUALS, [each.residual_charts for each in checks]),
+        _finding(_INFLUENCE, [each.scores for each in checks]),
+    ]
+    if factor := _likelihood_factor(post, checked):
         reason = (
             f"The factor '{factor}' may hold other rows of the same data, such as censored ones, "
             "so a right model could fail this check. State every row with jg.observe."
@@ -108,7 +134,7 @@ def criticise(post: Posterior) -> Criticism:
             x._replace(level="none", messages=[*x.messages, reason]) if x.level == "warn" else x
             for x in findings
         ]
-    findings.insert(2, _priors(post))
+    findings.insert(2, _prior_finding(post))
     note = ""
     if len(sites) > _MOST_OUTCOMES:
         note = f"Only the first {_MOST_OUTCOMES} of {len(sites):,} outcomes were checked."
@@ -117,21 +143,21 @@ def criticise(post: Posterior) -> Criticism:
 
 
 def _check(post: Posterior, site: Observation, share: float) -> OutcomeChecks:
-    """`share` is this outcome's part of the rate of false alarms."""
+    """`share` is this outcome's share of the significance levels (Bonferroni)."""
     left_out: list[LeftOut] = []
-    scores = _attempt(_scores, post, site, left_out, share * _RARE)
+    scores = _attempt(_scores, post, site, left_out, share * _CHECK_LEVEL)
     return OutcomeChecks(
         shortened(site.name),
-        _attempt(_prior, post, site),
-        _attempt(_simulation, post, site, share * _RARE),
+        _attempt(_prior_predictive, post, site),
+        _attempt(_predictive_check, post, site, share * _CHECK_LEVEL),
         _attempt(residual_charts, post, site, share * _RESIDUAL_LEVEL),
-        _attempt(_coverage, post, site, left_out, share * _RARE),
+        _attempt(_coverage, post, site, left_out, share * _CHECK_LEVEL),
         scores,
     )
 
 
-def _sharing_factor(post: Posterior, sites: list[Observation]) -> str | None:
-    """A factor that depends on all the parameters of an outcome, as more of its rows would."""
+def _likelihood_factor(post: Posterior, sites: list[Observation]) -> str | None:
+    """A factor that depends on all of an outcome's parameters, and so may hold more of its rows."""
     for factor in post.model.program.of(Factor):
         for site in sites:
             bits = depends(site.distribution)
@@ -151,33 +177,36 @@ def _attempt(check: Callable[..., T], *arguments: Any) -> T | str:
         return str(error)
 
 
-def _fit(checks: list[OutcomeChecks]) -> Finding:
-    doubts = []
-    for name, _, simulation, _, coverage, _ in checks:
-        rows = [] if isinstance(simulation, str) else simulation.rows
-        if missed := [row[0] for row in rows if row[-1]]:
-            doubts.append(
-                f"Data simulated from the fit do not reproduce some statistics of {name}: "
-                f"{name_some(missed)}. Look for outliers, a missing predictor, or a family that "
-                "suits the outcome better."
-            )
-        doubts += [] if isinstance(coverage, str) else coverage.doubts
-    reasons = [each.simulation for each in checks if isinstance(each.simulation, str)]
-    passed = "Data simulated from the fit look like the observed data."
-    if not reasons and any(isinstance(each.coverage, str) for each in checks):
-        reasons = [f"{'' if doubts else passed} Calibration could not be checked.".lstrip()]
-    return _finding("Fit to the data", doubts, reasons, passed, "checks")
+def _finding(passed: Finding, results: list[Any]) -> Finding:
+    """`passed`, unless a result has doubts, or is the reason why a check could not be made."""
+    doubts = [x for each in results for x in getattr(each, "doubts", ())]
+    reasons = [x for each in results for x in _reasons(each)]
+    if not doubts and not reasons:
+        return passed
+    return passed._replace(level="warn" if doubts else "none", messages=doubts + reasons)
 
 
-def _residuals(checks: list[OutcomeChecks]) -> Finding:
-    found = [each.residual_charts for each in checks]
-    doubts = [x for each in found if not isinstance(each, str) for x in each.doubts]
-    reasons = [each for each in found if isinstance(each, str)]
-    passed = "They show no pattern along the predictors, the fitted values, the rows or the groups."
-    return _finding("Residuals", doubts, reasons, passed, "residuals")
+def _reasons(result: object) -> list[str]:
+    return [result] if isinstance(result, str) else getattr(result, "reasons", [])
 
 
-def _priors(post: Posterior) -> Finding:
+def _fit_finding(checks: list[OutcomeChecks]) -> Finding:
+    results = [
+        x
+        for each in checks
+        for x in (each.simulation, each.coverage)
+        if x is each.simulation or not isinstance(x, str)
+    ]
+    finding = _finding(_FIT, results)
+    if len(results) < 2 * len(checks) and not any(isinstance(x, str) for x in results):
+        note = "Calibration could not be checked."
+        if finding is _FIT:
+            return _FIT._replace(level="none", messages=[f"{_FIT.messages[0]} {note}"])
+        return finding._replace(messages=[*finding.messages, note])
+    return finding
+
+
+def _prior_finding(post: Posterior) -> Finding:
     doubts = [
         f"The data put {shortened(post.labels(x.name)[x.element])} far "
         f"{'above' if x.above else 'below'} what its prior expects, and the prior pulls the "
@@ -185,25 +214,10 @@ def _priors(post: Posterior) -> Finding:
         for x in sorted(conflicts(post), key=lambda x: x.p_value)[:3]
         if x.p_value < _PRIOR_LEVEL
     ]
-    return _finding("Priors", doubts, [], "No prior was found to conflict with the data.", "model")
+    return _PRIORS._replace(level="warn", messages=doubts) if doubts else _PRIORS
 
 
-def _influence(checks: list[OutcomeChecks]) -> Finding:
-    found = [each.scores for each in checks]
-    doubts = [x for each in found if not isinstance(each, str) for x in each.doubts]
-    reasons = [x for each in found for x in ([each] if isinstance(each, str) else each.reasons)]
-    passed = "No row both sways the fit and is at odds with the others."
-    return _finding("Influential rows", doubts, reasons, passed, "scores")
-
-
-def _finding(
-    title: str, doubts: list[str], reasons: list[str], passed: str, anchor: str
-) -> Finding:
-    level: Any = "warn" if doubts else "none" if reasons else "good"
-    return Finding(level, title, doubts + reasons or [passed], anchor)
-
-
-def _prior(post: Posterior, site: Observation) -> str:
+def _prior_predictive(post: Posterior, site: Observation) -> str:
     rng = np.random.default_rng(0)
     observed, few = observed_values(site), subsample(site, 200, rng)
     try:
@@ -225,7 +239,7 @@ def _prior(post: Posterior, site: Observation) -> str:
     )
 
 
-def _simulation(post: Posterior, whole: Observation, rare: float) -> PredictiveCheck:
+def _predictive_check(post: Posterior, whole: Observation, level: float) -> PredictiveCheck:
     rng, rows = np.random.default_rng(0), len(present_rows(whole))
     site = subsample(whole, _MOST_ROWS, rng)
     observed, discrete = observed_values(site), support_of(site).discrete
@@ -263,30 +277,35 @@ def _simulation(post: Posterior, whole: Observation, rare: float) -> PredictiveC
     if Censoring.of(site):
         # The estimate ignores the predictors, so a gap could be its fault and not the model's.
         caption += ". They are censored at times estimated from the data, so the residuals decide"
-        rare = 0
-    statistics = [_statistic(k, rare, *x) for k, *x in table.itertuples()]
-    return PredictiveCheck(chart, caption + ".", statistics)
+        level = 0
+    statistics = [_statistic(k, level, *x) for k, *x in table.itertuples()]
+    missed = [row[0] for row in statistics if row[-1]]
+    doubt = (
+        f"Data simulated from the fit do not reproduce some statistics of {shortened(site.name)}: "
+        f"{name_some(missed)}. Look for outliers, a missing predictor, or a family that suits the "
+        "outcome better."
+    )
+    return PredictiveCheck(chart, caption + ".", statistics, [doubt] if missed else [])
 
 
 def _edges(observed: np.ndarray, simulated: np.ndarray, discrete: bool) -> np.ndarray:
-    ends = *plot_range(observed), *plot_range(simulated)
-    view = min(ends), max(ends)
+    view = joint_range(observed, simulated)
     if discrete and view[1] < 1e15:
         return integer_bins(view)
     return np.linspace(*padded(view, 0.01), int(np.clip(2 * len(observed) ** 0.5, 5, _BINS)) + 1)
 
 
-def _statistic(name: str, rare: float, *numbers: float) -> tuple[str, str, str, str, bool]:
+def _statistic(name: str, level: float, *numbers: float) -> tuple[str, str, str, str, bool]:
     value, low, _, high, below, above = numbers
     tail, scale = min(below, above), high - low
     whole = all(float(x).is_integer() for x in (value, low, high))
     shown = [number(x, 10 if whole else scale) for x in (value, low, high)]
     p_value = number(tail, 0.1 if tail >= 0.01 else 0.01) if tail else f"< {1 / _DATA_SETS:g}"
-    return name, shown[0], f"{shown[1]} to {shown[2]}", p_value, tail < rare
+    return name, shown[0], f"{shown[1]} to {shown[2]}", p_value, tail < level
 
 
 def _coverage(
-    post: Posterior, site: Observation, left_out: list[LeftOut], rare: float
+    post: Posterior, site: Observation, left_out: list[LeftOut], level: float
 ) -> CoverageCheck:
     found = calibrate(post, site, np.random.default_rng(0), lambda *_: left_out)
     count, total = len(found.pit), len(present_rows(site))
@@ -297,7 +316,7 @@ def _coverage(
     shares, confirmed = found.reliability() if categorical else (found.coverage(), np.array(True))
     tail = np.where(confirmed, shares.tail() * len(shares.seen), 1)
     rows = [
-        (f"{expected:.0%}", f"{seen:.0%}", f"{low:.0%} to {high:.0%}", p_value < rare)
+        (f"{expected:.0%}", f"{seen:.0%}", f"{low:.0%} to {high:.0%}", p_value < level)
         for expected, seen, low, high, p_value in zip(
             *shares[:2], *shares.null_interval(), tail, strict=True
         )
@@ -315,7 +334,7 @@ def _coverage(
             "tails or another spread."
         )
     chart = _reliability(shares) if categorical else _excess(found)
-    return CoverageCheck(chart, categorical, rows, note, [doubt] if tail.min() < rare else [])
+    return CoverageCheck(chart, categorical, rows, note, [doubt] if tail.min() < level else [])
 
 
 def _excess(found: Calibration) -> Chart:
@@ -334,8 +353,8 @@ def _reliability(bins: Frequencies) -> Chart:
     return chart.dots("dot ink", bins.expected, bins.seen).axes(6, 6)
 
 
-def _scores(post: Posterior, site: Observation, left_out: list[LeftOut], rare: float) -> LooScores:
-    """It adds to `left_out` the predictions that importance sampling could not make."""
+def _scores(post: Posterior, site: Observation, left_out: list[LeftOut], level: float) -> LooScores:
+    """PSIS-LOO. Rows that had to be integrated or refitted are appended to `left_out`."""
 
     def remedy(post: Posterior, site: Observation, bad: Any, suspect: Any) -> list[LeftOut]:
         left_out.extend(predict_left_out(post, site, bad, suspect))
@@ -355,11 +374,7 @@ def _scores(post: Posterior, site: Observation, left_out: list[LeftOut], rare: f
     chart.dots("speck", good, k[good]).dots("dot flagged", bad, k[bad]).axes(6, 5, whole=True)
     remark = f"of {counted(result.rows, 'row')}, with k over {result.good_k:.2g}"
     figures = [
-        KeyFigure(
-            "Predictive score",
-            number(result.elpd, 1),
-            f"elpd, ± {number(result.se, 1)}",
-        ),
+        KeyFigure("Predictive score", number(result.elpd, 1), f"elpd, ± {number(result.se, 1)}"),
         KeyFigure("Effective parameters", number(result.p_loo, 1), "p_loo"),
         KeyFigure("Not reliable", f"{result.bad_k:,}", remark, result.bad_k > 0),
     ]
@@ -369,7 +384,7 @@ def _scores(post: Posterior, site: Observation, left_out: list[LeftOut], rare: f
             KeyFigure("Scored again", f"{result.integrated + result.refitted:,}", remark)
         )
     doubts = []
-    if len(odd := _surprising(site, left_out, rare / result.rows)):
+    if len(odd := _outlying_rows(site, left_out, level / result.rows)):
         doubts.append(
             f"A fit to the other rows all but rules out {name_rows(post, site, odd)}, and changes "
             "much once that is included. Check for errors, or try a family with heavier tails."
@@ -377,7 +392,7 @@ def _scores(post: Posterior, site: Observation, left_out: list[LeftOut], rare: f
     return LooScores(chart, figures, doubts, list(result.doubts[: result.bad_k > 0]))
 
 
-def _surprising(site: Observation, left_out: list[LeftOut], level: float) -> np.ndarray:
+def _outlying_rows(site: Observation, left_out: list[LeftOut], level: float) -> np.ndarray:
     """The refitted rows that lie in a tail of their prediction with less than this probability."""
     rows = []
     for found in (each for each in left_out if each.refitted):

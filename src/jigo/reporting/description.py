@@ -38,28 +38,30 @@ class _Unquoted(str):
 def describe(post: Posterior) -> ModelDescription:
     model, program = post.model, post.model.program
     if hasattr(model, "formula"):
-        return _printed(repr(model).split("\n"), "")
+        return _from_repr(repr(model).split("\n"), "")
     sites = list(program.sites.values())
     try:
         statements = [_statement(site, program) for site in sites[:_MOST_LINES]]
     except ModelError:
         note = "The fit was loaded without its model, so this is an outline. "
-        return _printed(repr(model).split("\n")[1:], note)
-    return ModelDescription([], statements, _cut(len(sites)))
+        return _from_repr(repr(model).split("\n")[1:], note)
+    return ModelDescription([], statements, _truncation_note(len(sites)))
 
 
-def _printed(lines: list[str], note: str) -> ModelDescription:
-    """From a model's own account of itself, where the indented lines define variables."""
+def _from_repr(lines: list[str], note: str) -> ModelDescription:
+    """Parse a model's `repr`, in which the indented lines define variables."""
     split = (line.partition(": ") for line in lines if not line.startswith(" "))
     facts = [(key, value) for key, _, value in split if value]
     statements = []
     for line in (line.strip() for line in lines if line.startswith(" ")):
         name, sign, rest = line.rpartition(" ~ ")
         statements.append(ModelLine(name, "~", rest, "") if sign else ModelLine(rest, "", "", ""))
-    return ModelDescription(facts, statements[:_MOST_LINES], note + _cut(len(statements)))
+    return ModelDescription(
+        facts, statements[:_MOST_LINES], note + _truncation_note(len(statements))
+    )
 
 
-def _cut(count: int) -> str:
+def _truncation_note(count: int) -> str:
     return f"Only {_MOST_LINES} of {count:,} lines are shown." if count > _MOST_LINES else ""
 
 

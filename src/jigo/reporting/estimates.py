@@ -11,6 +11,7 @@ import numpy as np
 from jigo.diagnostics import (
     Limits,
     bin_masses,
+    finite_range,
     integer_bins,
     is_discrete,
     is_point,
@@ -63,7 +64,7 @@ class Estimates(NamedTuple):
 
 
 class _SummaryRows:
-    """Some rows of the summary. `passing` holds the limits on R-hat and on the ESS."""
+    """Rows of `Posterior.summary`. `passing` is the largest R-hat and smallest ESS that pass."""
 
     def __init__(self, summary: Any, passing: tuple[float, float]) -> None:
         self.labels = list(summary.index)
@@ -81,16 +82,14 @@ class _SummaryRows:
         return EstimateRow(label, mean, sd, low, high, ess, r_hat, self.doubtful[k], chart)
 
     def view(self) -> Limits:
-        ends = np.r_[self.low, self.high]
-        ends = ends[np.isfinite(ends)]
-        return padded((ends.min(), ends.max()) if ends.size else (0.0, 0.0))
+        return padded(finite_range(np.r_[self.low, self.high]))
 
     def interval(self, k: int, view: Limits) -> Chart:
         chart = _with_zero(Chart(view)).line("interval", [self.low[k], self.high[k]], 0.5)
         return chart.dots("dot ink", self.mean[k], 0.5)
 
     def density(self, k: int, draws: np.ndarray) -> Chart:
-        """Darker within the interval."""
+        """The marginal density of element k, darker within its interval."""
         values = draws[np.isfinite(draws)].astype(float)
         view, discrete = plot_range(values), is_discrete(values)
         if is_point(view):

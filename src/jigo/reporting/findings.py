@@ -1,4 +1,4 @@
-"""Findings, and numbers as people read them."""
+"""The result of a check, and the formatting of numbers."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Gathering the sections, and the verdict that opens them."""
+"""`jg.report`: the verdict and the sections, rendered by Jinja."""
 
 from __future__ import annotations
 

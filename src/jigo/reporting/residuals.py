@@ -1,4 +1,4 @@
-"""Patterns in the residuals, in words and in charts."""
+"""The report's tests and charts of quantile residuals."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ class ResidualCharts(NamedTuple):
 
 
 def residual_charts(post: Posterior, site: Observation, level: float) -> ResidualCharts:
-    """`level` bounds the chance that a right model gets any doubt."""
+    """`level` is the family-wise significance level of the tests."""
     found = residuals(post, site, np.random.default_rng(0))
     tests, row = found.tests(), name_rows(post, site, np.array([found.furthest]))
     failed = [test for test in tests if test.p_value < level]

@@ -1,4 +1,4 @@
-"""What an animation shows, apart from how it is rendered or stored."""
+"""The interface of a scene, and the choice of axis limits as a posterior narrows."""
 
 import math
 from abc import ABC, abstractmethod
@@ -12,9 +12,7 @@ from matplotlib.figure import FigureBase
 from matplotlib.text import Text
 
 from jigo.plots import theme
-
-Array = Any
-Style = dict[str, Any]
+from jigo.plots.theme import Style
 
 SMALL: Style = {"size": theme.FONT_SIZE - 2, "color": theme.INK}
 
@@ -26,10 +24,10 @@ _MARGIN = 0.14
 
 
 class Scene(ABC):
-    """A sequence of frames, each made of a backdrop, actors and three captions.
+    """A sequence of frames, each made of a background, moving artists and three captions.
 
-    Frames that have the same entry in `views` share a backdrop, which is drawn once. The captions
-    are a heading and two lines, in text that needs no font beyond the default.
+    A view is one set of axis limits. Frames with the same entry in `views` share a background,
+    which is drawn once. Captions use the default font only.
     """
 
     size: tuple[float, float] = (5.0, 3.75)
@@ -40,14 +38,23 @@ class Scene(ABC):
 
     @abstractmethod
     def background(self, figure: FigureBase, view: int) -> list[Axes]:
-        """Draw what stays still during `view`, and return the axes that the actors need."""
+        """Draw what is fixed during `view`, and return the axes for `artists`."""
 
     @abstractmethod
     def artists(self, axes: list[Axes], frame: int) -> list[Artist]:
         """Add to `axes` what moves, and return it in the order of drawing."""
 
+    def main_axes(
+        self, figure: FigureBase, left: float, width: float, limits: Any, labels: Sequence[str]
+    ) -> Axes:
+        """Axes between the captions and the legend. `limits` and `labels` are for x and for y."""
+        axes = theme.add_axes(figure, left, FOOTER + 0.4, width, self.size[1] - HEADER - FOOTER - 0.5)
+        set_limits(axes, limits[0], limits[1], width)
+        theme.label_axes(axes, labels[0], labels[1], pad=2)
+        return axes
+
     def setup(self, figure: FigureBase, view: int) -> tuple[list[Axes], list[Text]]:
-        """The backdrop with its title and note, and empty texts for the captions."""
+        """Draw the background, title and note. Returns the axes, and empty texts for the captions."""
         width, height = self.size
         left, baselines = _MARGIN / width, [1 - inches / height for inches in (0.25, 0.43, 0.59)]
         title = figure.text(1 - left, baselines[0], "", ha="right", size=10, color=theme.INK)
@@ -85,7 +92,7 @@ def set_limits(axes: Axes, x: tuple[float, float], y: tuple[float, float], inche
         axes.locator_params(axis=name, nbins=max(2, count))  # type: ignore[arg-type]
 
 
-def plan_views(low: Array, high: Array, zoom: float) -> tuple[list[int], Array, Array]:
+def plan_views(low: np.ndarray, high: np.ndarray, zoom: float) -> tuple[list[int], np.ndarray, np.ndarray]:
     """Group frames, which want the boxes `low` to `high` of shape (frames, axes), into views.
 
     Axes that followed every frame would hide the narrowing, and fixed ones would lose the

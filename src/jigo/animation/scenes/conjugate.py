@@ -1,4 +1,4 @@
-"""What the scenes of conjugate learning share: the states, the captions, and common marks."""
+"""The base of the scenes of conjugate updating."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from jigo.animation.scenes.base import Array, Scene, Style
+from jigo.animation.scenes.base import Scene
 from jigo.conjugate.data import by_name
 from jigo.data import as_numbers
 from jigo.errors import ModelError
 from jigo.plots import theme
+from jigo.plots.theme import Style
 
 PRIOR: Style = {"color": theme.MUTED, "linestyle": (0, (4, 2)), "linewidth": 1.1}
 TRUTH: Style = {"color": theme.VERMILION, "linewidth": 1.3}
@@ -23,7 +24,7 @@ _CHARACTERS_PER_INCH = 15.5
 
 @dataclass(frozen=True)
 class UpdateHistory:
-    """A history of states, of which the first is the prior and each later one a frame."""
+    """The prior and then one posterior for each frame, with the options of `animate`."""
 
     states: Any
     prob: float
@@ -39,7 +40,7 @@ class UpdateHistory:
     def percent(self) -> str:
         return f"{100 * self.prob:g}%"
 
-    def truths(self, shape: tuple[int, ...], keys: Sequence[Any] = ()) -> Array | None:
+    def truths(self, shape: tuple[int, ...], keys: Sequence[Any] = ()) -> np.ndarray | None:
         """The true values with that shape. A mapping or a Series may name them by `keys`."""
         truth, parameter = self.truth, next(iter(self.marginals))
         if truth is None:
@@ -73,7 +74,7 @@ class UpdateHistory:
 class ConjugateScene(Scene):
     """Captions each frame with N, the hyperparameters and the credible intervals."""
 
-    truth: Array | None
+    truth: np.ndarray | None
 
     def __init__(self, history: UpdateHistory, captioned: int = 1) -> None:
         """The captions give the intervals of the first `captioned` parameters."""
@@ -100,7 +101,7 @@ class ConjugateScene(Scene):
         )
         return ",  ".join(f"{name} = {_numbers(x[index])}" for name, x in named)
 
-    def _captions(self, index: int, low: Array, high: Array) -> tuple[str, str, str]:
+    def _captions(self, index: int, low: np.ndarray, high: np.ndarray) -> tuple[str, str, str]:
         n, room = self.history.states.n, self._room
         seen = np.ravel(n[index] - n[0])
         counts = ", ".join(f"{n:,.0f}" for n in (seen if np.ptp(seen) else seen[:1]))
@@ -112,7 +113,7 @@ class ConjugateScene(Scene):
         )
 
 
-def extent(marginal: Any) -> tuple[Array, Array]:
+def extent(marginal: Any) -> tuple[np.ndarray, np.ndarray]:
     """The range that a view should show of each element of `marginal`."""
     low, high = marginal.ppf(_TAIL), marginal.isf(_TAIL)
     if marginal.dist.name == "t":
@@ -124,18 +125,19 @@ def extent(marginal: Any) -> tuple[Array, Array]:
     return np.maximum(low - spare, marginal.support()[0]), high + spare
 
 
-def include_truth(low: Array, high: Array, truth: Array | None) -> tuple[Array, Array]:
+def include_truth(
+    low: np.ndarray, high: np.ndarray, truth: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
     """Widen each range to the true value, unless that would cost more than its own width."""
     if truth is None:
         return low, high
     width = high - low
     near = (low - width < truth) & (truth < high + width)
-    return np.where(near, np.minimum(low, truth), low), np.where(
-        near, np.maximum(high, truth), high
-    )
+    truth = np.where(near, truth, low)
+    return np.minimum(low, truth), np.maximum(high, truth)
 
 
-def _numbers(x: Array) -> str:
+def _numbers(x: np.ndarray) -> str:
     if np.ndim(x):
         return f"({', '.join(map(_numbers, x))})"
     return f"{x:.1f}".removesuffix(".0") if 100 <= abs(x) < 1e13 else f"{x:z.4g}"

@@ -15,18 +15,9 @@ from matplotlib.collections import PathCollection
 from matplotlib.figure import FigureBase
 from matplotlib.lines import Line2D
 from matplotlib.path import Path
-from scipy import special
+from scipy import special, stats
 
-from jigo.animation.scenes.base import (
-    FOOTER,
-    HEADER,
-    LEGEND,
-    SMALL,
-    Array,
-    Style,
-    plan_views,
-    set_limits,
-)
+from jigo.animation.scenes.base import FOOTER, LEGEND, SMALL, plan_views
 from jigo.animation.scenes.conjugate import (
     PRIOR,
     TRUTH,
@@ -35,9 +26,9 @@ from jigo.animation.scenes.conjugate import (
     extent,
     include_truth,
 )
-from jigo.conjugate.intervals import marginal
 from jigo.diagnostics import hdr_levels
 from jigo.plots import theme
+from jigo.plots.theme import Style
 
 _MASSES = (0.99, 0.95, 0.8, 0.6, 0.4, 0.2)
 _ZOOM = 2.6
@@ -51,7 +42,7 @@ _CELLS = np.outer(_WEIGHTS, _WEIGHTS).ravel()
 
 
 class ContourScene(ConjugateScene):
-    """A posterior that is a function of two independent variables, s and t.
+    """A bivariate posterior, written as a function of two independent variables s and t.
 
     A grid of their quantiles follows the posterior at any width, and carries its probabilities.
     """
@@ -62,7 +53,9 @@ class ContourScene(ConjugateScene):
         self.quantiles = [np.clip(v.ppf(probabilities), -1e100, 1e100).T for v in (s, t)]
 
     @abstractmethod
-    def surface(self, state: int, s: Array, t: Array) -> tuple[Array, Array, Array]:
+    def surface(
+        self, state: int, s: np.ndarray, t: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The place (x, y) of each (s, t), and the log density there up to a constant."""
 
     def contours(self, state: int, masses: tuple[float, ...]) -> list[Path]:
@@ -102,12 +95,12 @@ class ContourScene(ConjugateScene):
             theme.literal(key.text(1.4, row + 0.5, f"{mass:.0%}", va="center", **SMALL))
         theme.literal(key.text(1.6, len(_MASSES) + 0.4, "mass\nwithin", ha="center", **SMALL))
         percent = self.history.percent
-        entries: list[tuple[Artist, str]] = [
-            (Line2D([], [], **_OUTLINE), f"posterior {percent} region"),
-            (Line2D([], [], **PRIOR), f"prior {percent} region"),
+        entries: list[theme.LegendEntry] = [
+            (theme.line(**_OUTLINE), f"posterior {percent} region"),
+            (theme.line(**PRIOR), f"prior {percent} region"),
         ]
         if self.truth is not None:
-            entries.append((Line2D([], [], **_CROSS), "true value"))
+            entries.append((theme.line(**_CROSS), "true value"))
         theme.add_legend(figure, entries, LEGEND)
 
     def artists(self, axes: list[Axes], frame: int) -> list[Artist]:
@@ -122,7 +115,7 @@ class ContourScene(ConjugateScene):
             artists.append(axes[0].add_artist(Line2D(*self.place(self.truth[:, None]), **_CROSS)))
         return artists
 
-    def place(self, parameter: Array) -> Array:
+    def place(self, parameter: np.ndarray) -> np.ndarray:
         """The (x, y) of a value of the parameter, whose elements are on the first axis."""
         return parameter
 
@@ -132,20 +125,17 @@ class _CartesianScene(ContourScene):
 
     floor = -np.inf  # The lowest value that the second can take.
 
-    def frame(self, low: Array, high: Array, labels: list[str]) -> None:
+    def set_views(self, low: np.ndarray, high: np.ndarray, labels: list[str]) -> None:
         self.labels, self.truth = self.history.named(labels), self.history.truths((2,), labels)
         self.views, self.low, self.high = plan_views(
             *include_truth(low[1:], high[1:], self.truth), _ZOOM
         )
 
     def background(self, figure: FigureBase, view: int) -> list[Axes]:
-        height = self.size[1] - HEADER - FOOTER - 0.52
-        axes = theme.add_axes(figure, 0.8, FOOTER + 0.4, 3.35, height)
         margin = 0.08 * (self.high[view] - self.low[view])
         low, high = self.low[view] - margin, self.high[view] + margin
-        set_limits(axes, (low[0], high[0]), (max(low[1], self.floor), high[1]), 3.35)
-        theme.literal(axes.set_xlabel("", labelpad=2), self.labels[0])
-        theme.literal(axes.set_ylabel(""), self.labels[1])
+        limits = (low[0], high[0]), (max(low[1], self.floor), high[1])
+        axes = self.main_axes(figure, 0.8, 3.35, limits, self.labels)
         self.draw_prior(axes)
         self.draw_key(figure)
         return [axes]
@@ -157,12 +147,14 @@ class NormalGammaScene(_CartesianScene):
     floor = 0.0
 
     def __init__(self, history: UpdateHistory) -> None:
-        standard = marginal("norm", np.zeros(len(history.states)), 1.0)
+        standard = stats.norm(np.zeros(len(history.states)), 1.0)
         super().__init__(history, history.marginals["precision"], standard, captioned=2)
         low, high = np.stack([extent(m) for m in history.marginals.values()], axis=-1)
-        self.frame(low, high, list(history.marginals))
+        self.set_views(low, high, list(history.marginals))
 
-    def surface(self, state: int, s: Array, t: Array) -> tuple[Array, Array, Array]:
+    def surface(
+        self, state: int, s: np.ndarray, t: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         mean, kappa, shape, rate = (x[state] for x in self.history.states.hyperparameters.values())
         s = np.maximum(s, 1e-200)
         return mean + t / np.sqrt(kappa * s), s, (shape - 0.5) * np.log(s) - rate * s - t**2 / 2
@@ -173,10 +165,12 @@ class BivariateStudentScene(_CartesianScene):
 
     def __init__(self, history: UpdateHistory, labels: list[str]) -> None:
         self.df, self.loc, self.scale_tril = history.states.student()
-        super().__init__(history, marginal("t", self.df), marginal("t", self.df + 1))
-        self.frame(*extent(next(iter(history.marginals.values()))), labels)
+        super().__init__(history, stats.t(self.df), stats.t(self.df + 1))
+        self.set_views(*extent(next(iter(history.marginals.values()))), labels)
 
-    def surface(self, state: int, s: Array, t: Array) -> tuple[Array, Array, Array]:
+    def surface(
+        self, state: int, s: np.ndarray, t: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         df, (x, y), ((a, _), (b, c)) = self.df[state], self.loc[state], self.scale_tril[state]
         t = t * np.sqrt((df + s**2) / (df + 1))
         return x + a * s, y + b * s + c * t, -np.log1p((s**2 + t**2) / df)

@@ -11,7 +11,7 @@ from matplotlib.figure import FigureBase
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch, Polygon
 
-from jigo.animation.scenes.base import FOOTER, HEADER, LEGEND, Array, Style, plan_views, set_limits
+from jigo.animation.scenes.base import FOOTER, HEADER, LEGEND, plan_views, set_limits
 from jigo.animation.scenes.conjugate import (
     PRIOR,
     TRUTH,
@@ -21,6 +21,7 @@ from jigo.animation.scenes.conjugate import (
     include_truth,
 )
 from jigo.plots import theme
+from jigo.plots.theme import Style
 
 _ZOOM = 4.0
 _SHADE = 0.22
@@ -67,11 +68,11 @@ class DensityScene(ConjugateScene):
         self.views, lows, highs = plan_views(*box, _ZOOM)
         self.left, self.right, self.tops = lows[:, :panels], highs[:, :panels], highs[:, panels:]
 
-    def _density(self, x: Array, state: int | slice = slice(None)) -> Array:
+    def _density(self, x: np.ndarray, state: int | slice = slice(None)) -> np.ndarray:
         with np.errstate(over="ignore"):
             return np.exp(self.family.logpdf(x, *(p[state] for p in self.parameters)))
 
-    def _peaks(self, low: Array, high: Array) -> Array:
+    def _peaks(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
         """The height to make room for. An infinite density runs off the top near its boundary."""
         ends = np.reshape([end for end in self.support if np.isfinite(end)], (-1, 1, 1, 1))
         infinite = np.isinf(self._density(ends))
@@ -126,18 +127,18 @@ class DensityScene(ConjugateScene):
                 edge, arrow = (left, "<") if truth < left else (right, ">")
                 axes.plot(edge, top / 2, marker=arrow, clip_on=False, **style)
 
-    def _legend(self) -> list[tuple[Artist, str]]:
+    def _legend(self) -> list[theme.LegendEntry]:
         several = len(self.arms) > 1
         names = self.arms[: len(theme.PALETTE)] if several else ["posterior"]
-        entries: list[tuple[Artist, str]] = [
-            (Line2D([], [], color=colour, linewidth=1.8), name)
+        entries: list[theme.LegendEntry] = [
+            (theme.line(color=colour, linewidth=1.8), name)
             for name, colour in zip(names, theme.PALETTE, strict=False)
         ]
         shade = Patch(color=theme.MUTED if several else theme.BLUE, alpha=_SHADE, linewidth=0)
-        entries += [(shade, f"{self.history.percent} interval"), (Line2D([], [], **PRIOR), "prior")]
+        entries += [(shade, f"{self.history.percent} interval"), (theme.line(**PRIOR), "prior")]
         if self.truth is not None:
             style: Style = TRUTH | ({"color": theme.INK} if several else {})
-            entries.append((Line2D([], [], marker="|", markersize=9, ls="", **style), "true value"))
+            entries.append((theme.line(marker="|", markersize=9, ls="", **style), "true value"))
         return entries
 
     def artists(self, axes: list[Axes], frame: int) -> list[Artist]:

@@ -1,4 +1,4 @@
-"""A mixture learning: its components over the data, beside their weights."""
+"""The iterations of a mixture: its components over the data, beside their weights."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -13,9 +13,10 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import PercentFormatter
 
-from jigo.animation.scenes.base import FOOTER, HEADER, LEGEND, Array, Scene, Style, set_limits
+from jigo.animation.scenes.base import FOOTER, LEGEND, Scene
 from jigo.diagnostics import bin_masses, integer_bins, padded, plot_range
 from jigo.plots import theme
+from jigo.plots.theme import Style
 
 # The palette, and four of Tol's muted colours for the components that usually empty out.
 _COLOURS = (*theme.PALETTE[:6], "#882255", "#999933", "#332288", "#44aa99")
@@ -23,14 +24,18 @@ _MOST_POINTS = 1500
 _CIRCLE = np.stack([f(np.linspace(0, 2 * np.pi, 73)) for f in (np.cos, np.sin)])
 _DOT: Style = {"marker": "o", "mew": 0, "ls": ""}
 _BARS: Style = {"facecolor": theme.FAINT, "linewidth": 0}
-_WIDTH = 3.3
 
 
 class _MixtureScene(Scene):
     """`fits` are fitted mixtures, one for each of `steps`, which count iterations or draws."""
 
     def __init__(
-        self, fits: Sequence[Any], steps: Sequence[int], X: Array, labels: list[str], prob: float
+        self,
+        fits: Sequence[Any],
+        steps: Sequence[int],
+        X: np.ndarray,
+        labels: list[str],
+        prob: float,
     ) -> None:
         self.fits, self.X, self.labels, self.prob = fits, X, labels, prob
         self.views, self.counts = [0] * len(fits), hasattr(fits[0], "rates_")
@@ -39,12 +44,8 @@ class _MixtureScene(Scene):
 
     def panels(self, figure: FigureBase, x: Any, y: Any, y_label: str) -> list[Axes]:
         """The axes for the data, with these limits, and those for the weights."""
-        bottom, height = FOOTER + 0.38, self.size[1] - HEADER - FOOTER - 0.5
-        main = theme.add_axes(figure, 0.65, bottom, _WIDTH, height)
-        set_limits(main, x, y, _WIDTH)
-        theme.literal(main.set_xlabel("", labelpad=2), self.labels[0])
-        theme.literal(main.set_ylabel(""), y_label)
-        side = theme.add_axes(figure, 4.15, bottom, 0.62, height)
+        main = self.main_axes(figure, 0.65, 3.3, (x, y), (self.labels[0], y_label))
+        side = theme.add_axes(figure, 4.15, FOOTER + 0.4, 0.62, main.bbox.height / figure.dpi)
         side.set(xlim=(0, 1), ylim=(len(self.colours) - 0.4, -0.6), xticks=[0, 1], yticks=[])
         side.xaxis.set_major_formatter(PercentFormatter(1))
         theme.literal(side.set_xlabel("", labelpad=2), "weights")
@@ -64,14 +65,9 @@ class MixtureScatterScene(_MixtureScene):
     def background(self, figure: FigureBase, view: int) -> list[Axes]:
         x, y = (padded(plot_range(column), 0.12) for column in self.X.T[:2])
         outline = Patch(facecolor="none", edgecolor=theme.MUTED)
-        theme.add_legend(
-            figure,
-            [
-                (Line2D([], [], color=theme.MUTED, ms=3, **_DOT), "data"),
-                (outline, f"{'about ' * self.counts}{100 * self.prob:g}% of a component"),
-            ],
-            LEGEND,
-        )
+        share = f"{'about ' * self.counts}{100 * self.prob:g}% of a component"
+        dots = theme.line(color=theme.MUTED, ms=3, **_DOT)
+        theme.add_legend(figure, [(dots, "data"), (outline, share)], LEGEND)
         return self.panels(figure, x, y, self.labels[1])
 
     def artists(self, axes: list[Axes], frame: int) -> list[Artist]:
@@ -121,10 +117,10 @@ class MixtureHistogramScene(_MixtureScene):
             figure, self.limits, (0, top), "probability" if self.counts else "density"
         )
         axes[0].stairs(self.heights, self.edges, fill=True, **_BARS)
-        entries: list[tuple[Artist, str]] = [
+        entries: list[theme.LegendEntry] = [
             (Patch(**_BARS), "data"),
-            (Line2D([], [], color=self.colours[0]), "components"),
-            (Line2D([], [], color=theme.INK, linewidth=1), "predictive"),
+            (theme.line(color=self.colours[0]), "components"),
+            (theme.line(color=theme.INK, linewidth=1), "predictive"),
         ]
         theme.add_legend(figure, entries, LEGEND)
         return axes
@@ -140,7 +136,7 @@ class MixtureHistogramScene(_MixtureScene):
         return [*map(axes[0].add_artist, lines), self.weights(axes[1], fit)]
 
 
-def _plane(fit: Any, k: int) -> tuple[Array, Array]:
+def _plane(fit: Any, k: int) -> tuple[np.ndarray, np.ndarray]:
     """The mean and covariance of the first two columns in component k."""
     if hasattr(fit, "rates_"):
         return fit.rates_[k, :2], np.diag(fit.rates_[k, :2])

@@ -7,12 +7,13 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import FigureBase
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch, Polygon
+from scipy import stats
 
-from jigo.animation.scenes.base import FOOTER, HEADER, LEGEND, Array, Style, set_limits
+from jigo.animation.scenes.base import LEGEND
 from jigo.animation.scenes.conjugate import PRIOR, TRUTH, ConjugateScene, UpdateHistory
-from jigo.conjugate.intervals import marginal
 from jigo.diagnostics import padded
 from jigo.plots import theme
+from jigo.plots.theme import Style
 
 _LINES = 12
 _POINTS = 300  # The first so many observations are drawn, and as many again from the rest.
@@ -25,7 +26,7 @@ class RegressionScene(ConjugateScene):
     """`X` has any intercept's column too, and varies only in `column`."""
 
     def __init__(
-        self, history: UpdateHistory, steps: list[int], X: Array, y: Array, column: int
+        self, history: UpdateHistory, steps: list[int], X: np.ndarray, y: np.ndarray, column: int
     ) -> None:
         super().__init__(history)
         self.steps, self.views = steps, [0] * len(steps)
@@ -40,37 +41,32 @@ class RegressionScene(ConjugateScene):
         self.design = np.where(np.arange(X.shape[1]) == column, self.x[:, None], X[present[0]])
         df, mean, scale_tril = history.states.student()
         centre, spread = mean @ self.design.T, self.design @ scale_tril
-        reach = marginal("t", df).isf((1 - history.prob) / 2)[:, None]
-        reach = np.minimum(reach, 1e100) * np.linalg.norm(spread, axis=-1)
-        self.band = self._near(np.stack([centre - reach, centre + reach], axis=1))
+        half_width = stats.t.isf((1 - history.prob) / 2, df)[:, None]
+        half_width = np.minimum(half_width, 1e100) * np.linalg.norm(spread, axis=-1)
+        self.band = self._clipped(np.stack([centre - half_width, centre + half_width], axis=1))
         # Every frame uses the same random numbers, so each line glides rather than jumps.
         random = np.random.default_rng(0)
         normals = random.standard_normal((X.shape[1], _LINES))
-        squares = marginal("chi2", df[:, None]).ppf(random.random(_LINES))
+        squares = stats.chi2.ppf(random.random(_LINES), df[:, None])
         stretch = np.sqrt(df[:, None] / np.maximum(squares, 1e-100))
-        self.lines = self._near(centre[:, None] + stretch[..., None] * (spread @ normals).mT)
+        self.lines = self._clipped(centre[:, None] + stretch[..., None] * (spread @ normals).mT)
 
-    def _near(self, y: Array) -> Array:
+    def _clipped(self, y: np.ndarray) -> np.ndarray:
         """The renderer cannot place a point of a very vague prior, which may be 1e100 away."""
         low, high = self.limits[1]
         return np.clip(y, low - 100 * (high - low), high + 100 * (high - low))
 
     def background(self, figure: FigureBase, view: int) -> list[Axes]:
-        axes = theme.add_axes(
-            figure, 0.65, FOOTER + 0.4, 4.15, self.size[1] - HEADER - FOOTER - 0.5
-        )
-        set_limits(axes, self.limits[0], self.limits[1], 4.15)
-        theme.literal(axes.set_xlabel("", labelpad=2), self.labels[0])
-        theme.literal(axes.set_ylabel(""), self.labels[1])
+        axes = self.main_axes(figure, 0.65, 4.15, self.limits, self.labels)
         axes.plot(self.x, self.band[0].T, **PRIOR)
-        entries: list[tuple[Artist, str]] = [
+        entries: list[theme.LegendEntry] = [
             (Patch(**_SHADE), f"{self.history.percent} band"),
-            (Line2D([], [], **_DRAW), "draws"),
-            (Line2D([], [], **_DOT), "data"),
-            (Line2D([], [], **PRIOR), "prior band"),
+            (theme.line(**_DRAW), "draws"),
+            (theme.line(**_DOT), "data"),
+            (theme.line(**PRIOR), "prior band"),
         ]
         if self.truth is not None:
-            entries.append((Line2D([], [], **TRUTH), "true line"))
+            entries.append((theme.line(**TRUTH), "true line"))
         theme.add_legend(figure, entries, LEGEND)
         return [axes]
 
@@ -83,5 +79,5 @@ class RegressionScene(ConjugateScene):
             LineCollection([np.c_[self.x, y] for y in self.lines[frame + 1]], **_DRAW),
         ]
         if self.truth is not None:
-            artists.append(Line2D(self.x, self._near(self.design @ self.truth), **TRUTH))
+            artists.append(Line2D(self.x, self._clipped(self.design @ self.truth), **TRUTH))
         return [axes[0].add_artist(artist) for artist in artists]

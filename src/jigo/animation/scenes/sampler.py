@@ -1,4 +1,4 @@
-"""A sampler exploring two coordinates, over the contours of their density."""
+"""The draws of a sampler in two coordinates, over the contours of their density."""
 
 import math
 from collections.abc import Sequence
@@ -11,11 +11,13 @@ from matplotlib.figure import FigureBase
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from jigo.animation.scenes.base import FOOTER, HEADER, LEGEND, Array, Scene, Style, set_limits
+from jigo.animation.scenes.base import LEGEND, Scene
 from jigo.diagnostics import Limits, hdr_levels, kde_2d, padded, plot_range
 from jigo.errors import ModelError
 from jigo.plots import theme
+from jigo.plots.theme import Style
 from jigo.posterior import Element, ElementNames, ModelStub, Posterior, select_elements
+from jigo.wording import counted
 
 _MASSES = (0.99, 0.95, 0.8, 0.5, 0.2)
 _SHADES = theme.HEAT(np.linspace(0, 0.36, len(_MASSES)))
@@ -32,9 +34,9 @@ class DensityGrid(NamedTuple):
     post: Posterior
     elements: list[Element]
     limits: list[Limits]
-    x: Array
-    y: Array
-    cells: Array
+    x: np.ndarray
+    y: np.ndarray
+    cells: np.ndarray
     exact: bool
 
 
@@ -94,7 +96,7 @@ class SamplerScene(Scene):
     def _captions(self, step: int) -> tuple[str, str, str]:
         seen, post = self.draws[..., :step], self.target.post
         x, y = np.ma.masked_invalid(seen).mean(axis=(1, 2)).filled(np.nan)
-        details = [f"{post.method}, {post.chains} chain{'s' * (post.chains > 1)}"]
+        details = [f"{post.method}, {counted(post.chains, 'chain')}"]
         if step > 1:
             details.append(f"{np.diff(seen).any(axis=0).mean():.0%} of steps moved")
         if self.diverged.any():
@@ -103,21 +105,19 @@ class SamplerScene(Scene):
 
     def background(self, figure: FigureBase, view: int) -> list[Axes]:
         _, elements, limits, x, y, cells, _ = self.target
-        axes = theme.add_axes(figure, 0.7, FOOTER + 0.4, 4.1, self.size[1] - HEADER - FOOTER - 0.5)
+        axes = self.main_axes(figure, 0.7, 4.1, limits, [each.label for each in elements])
         # Masses that the view does not hold, or a flat density, give the same height twice.
         floor = 1e-6 * cells.max()
         heights, first = np.unique(np.maximum(hdr_levels(cells, _MASSES), floor), return_index=True)
         axes.contourf(x, y, cells, [*(heights * (1 - 1e-9)), np.inf], colors=_SHADES[first])
-        set_limits(axes, limits[0], limits[1], 4.1)
-        theme.literal(axes.set_xlabel("", labelpad=2), elements[0].label)
-        theme.literal(axes.set_ylabel(""), elements[1].label)
-        entries: list[tuple[Artist, str]] = [
+        axes.set(xlim=limits[0], ylim=limits[1])
+        entries: list[theme.LegendEntry] = [
             (Patch(color=_SHADES[2], linewidth=0), "target"),
-            (Line2D([], [], ms=2.5, **_PAST), "draws"),
-            (Line2D([], [], color=_CHAINS[0], **_HEAD), "latest moves"),
+            (theme.line(ms=2.5, **_PAST), "draws"),
+            (theme.line(color=_CHAINS[0], **_HEAD), "latest moves"),
         ]
         if self.diverged.any():
-            entries.append((Line2D([], [], **_DIVERGENT), "divergent"))
+            entries.append((theme.line(**_DIVERGENT), "divergent"))
         theme.add_legend(figure, entries, LEGEND)
         return [axes]
 

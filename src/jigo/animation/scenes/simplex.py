@@ -6,11 +6,11 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import FigureBase
 from matplotlib.patches import Polygon
 from matplotlib.ticker import MaxNLocator
+from scipy import stats
 
-from jigo.animation.scenes.base import FOOTER, SMALL, Array, plan_views
+from jigo.animation.scenes.base import FOOTER, SMALL, plan_views
 from jigo.animation.scenes.conjugate import UpdateHistory, extent, include_truth
 from jigo.animation.scenes.contours import ContourScene
-from jigo.conjugate.intervals import marginal
 from jigo.errors import ModelError
 from jigo.plots import theme
 
@@ -31,7 +31,7 @@ class SimplexScene(ContourScene):
     def __init__(self, history: UpdateHistory) -> None:
         self.alpha, categories = history.states.alpha, history.states.categories
         first, second, third = self.alpha.T
-        s, t = marginal("beta", first, second + third), marginal("beta", second, third)
+        s, t = stats.beta(first, second + third), stats.beta(second, third)
         super().__init__(history, s, t)
         self.labels, self.truth = history.named(categories), history.truths((3,), categories)
         if self.truth is not None and abs(self.truth.sum() - 1) > 0.02:
@@ -41,10 +41,12 @@ class SimplexScene(ContourScene):
         low *= _size(low) < 0.75
         self.views, self.floors, _ = plan_views(low, low + _size(low), _ZOOM)
 
-    def place(self, parameter: Array) -> Array:
+    def place(self, parameter: np.ndarray) -> np.ndarray:
         return np.tensordot(_CORNERS.T, parameter, 1)
 
-    def surface(self, state: int, s: Array, t: Array) -> tuple[Array, Array, Array]:
+    def surface(
+        self, state: int, s: np.ndarray, t: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         a, b, c = self.alpha[state] - 1
         s, t = (np.clip(v, 1e-300, 1 - 1e-16) for v in (s, t))
         x, y = s / 2 + (1 - s) * (1 - t), s * _HEIGHT
@@ -66,18 +68,18 @@ class SimplexScene(ContourScene):
         return [axes]
 
     def _triangle(
-        self, figure: FigureBase, left: float, bottom: float, side: float, corners: Array
+        self, figure: FigureBase, left: float, bottom: float, side: float, corners: np.ndarray
     ) -> Axes:
         axes = theme.add_axes(figure, left, bottom, side, side * _HEIGHT)
         axes.set_axis_off()
         axes.set(xlim=corners[1:, 0], ylim=corners[1::-1, 1])
-        # Actors are clipped to the axes' patch.
+        # Artists are clipped to the axes' patch.
         axes.patch = Polygon(corners, fill=False, color=theme.MUTED, linewidth=0.8, clip_on=False)
         axes.patch.set(transform=axes.transData, zorder=-1)
         figure.add_artist(axes.patch)
         return axes
 
-    def _scale(self, axes: Axes, category: int, floor: Array, corners: Array) -> None:
+    def _scale(self, axes: Axes, category: int, floor: np.ndarray, corners: np.ndarray) -> None:
         """A category's name at its corner, and its ticks along one side that leads there."""
         tip, start, other = np.roll(corners, -category, axis=0)
         low, size, ink = floor[category], _size(floor).item(), _INKS[category]
@@ -100,5 +102,5 @@ class SimplexScene(ContourScene):
         theme.literal(name, self.labels[category])
 
 
-def _size(floor: Array) -> Array:
+def _size(floor: np.ndarray) -> np.ndarray:
     return 1 - floor.sum(axis=-1, keepdims=True)

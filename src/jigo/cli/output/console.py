@@ -1,4 +1,4 @@
-"""What a command prints, and how it ends."""
+"""Standard output, messages and exit codes."""
 
 from __future__ import annotations
 
@@ -62,7 +62,7 @@ def in_options(message: str) -> str:
 
 
 def finish(doubts: Sequence[str]) -> None:
-    """End a command whose outputs are written, with what speaks against its fit."""
+    """Print the fit's warnings, and exit with `DOUBTFUL` if it has any."""
     for doubt in doubts:
         tell(f"Warning: {in_options(doubt)}")
     if doubts:
@@ -71,7 +71,7 @@ def finish(doubts: Sequence[str]) -> None:
 
 @contextlib.contextmanager
 def _rare_collections() -> Iterator[None]:
-    """Spare the garbage collector its searches through the libraries, which are never garbage."""
+    """Collect garbage rarely: imports create many objects, and none of them is garbage."""
     usual = gc.get_threshold()
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
     try:

@@ -21,7 +21,7 @@ _outputs: contextvars.ContextVar[dict[str, Path]] = contextvars.ContextVar("outp
 
 
 def _identity(file: Path | IO[Any]) -> Hashable:
-    """What is equal for every name of one regular file, also if a stream is redirected to it."""
+    """A key that is equal for all paths and streams that refer to one regular file."""
     real = Path(os.path.realpath(file.expanduser())) if isinstance(file, Path) else None
     try:
         status = real.stat() if real else os.fstat(file.fileno())  # type: ignore[union-attr]
@@ -49,7 +49,7 @@ def read_input(path: Path) -> bytes:
 def check_outputs(
     outputs: Mapping[str, tuple[Path | None, Container[str]]], inputs: Iterable[Path]
 ) -> None:
-    """Each output must be a file of its own that can be written, and not pass for another kind.
+    """Refuse an output that is also an input, cannot be written, or has a misleading suffix.
 
     Args:
         outputs: for each option, its path and the endings that belong to what is written there.

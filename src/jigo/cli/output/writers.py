@@ -1,4 +1,4 @@
-"""Tables as CSV in which every label stays text, or as JSON, a part at a time."""
+"""Streaming CSV and JSON writers. CSV cells are escaped against formula injection."""
 
 from __future__ import annotations
 

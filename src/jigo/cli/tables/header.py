@@ -42,7 +42,7 @@ def places(header: Sequence[str], name: str) -> list[int]:
 
 
 def find_header(grid: CellGrid, names: Sequence[str], aligned: bool = False) -> Header:
-    """The first of the first rows that has the most of these names, and if possible two cells.
+    """Among the first rows, the one with the most of these names, and if possible two cells.
 
     Args:
         aligned: whether it must be as wide as the next row, or one cell short for row names.

@@ -1,4 +1,4 @@
-"""A file as a table of cells, in which every row knows its line."""
+"""Reading a file as a table of cells, with the line number of each row."""
 
 from __future__ import annotations
 

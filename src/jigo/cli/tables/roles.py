@@ -1,4 +1,4 @@
-"""What a formula does with each of its columns, which decides how their cells are read."""
+"""The role of each column in a formula, which decides how its cells are parsed."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from jigo.formulas import FAMILIES, ColumnRef, FormulaModel, FunctionCall, parse
 
 
 def column_roles(text: str, family: str) -> dict[str, ColumnRole]:
-    """The use of each column in a fit, with those of the outcome first."""
+    """The role of each column in a fit, with those of the outcome first."""
     formula = parse(text)
     has_levels = FAMILIES[family].outcome.most_levels > 0
     terms = [*formula.terms, *(term for part in formula.groups for term in part.terms)]
@@ -38,7 +38,7 @@ def _roles(expression: Any, role: ColumnRole) -> Iterator[tuple[str, ColumnRole]
 
 
 def predictor_roles(model: FormulaModel) -> dict[str, ColumnRole]:
-    """The use of each predictor in new rows: text stays text, and a number a number."""
+    """The role of each predictor in new rows: text stays text, and a number a number."""
     roles, columns = column_roles(model.formula, model.family), model.arguments["data"]
     for name in (predictors := parse(model.formula).predictors):
         if columns[name].dtype == object:
