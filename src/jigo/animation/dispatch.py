@@ -14,8 +14,7 @@ from jigo.animation.scenes.contours import BivariateStudentScene, NormalGammaSce
 from jigo.animation.scenes.density import DensityScene
 from jigo.animation.scenes.regression import RegressionScene
 from jigo.animation.scenes.simplex import SimplexScene
-from jigo.conjugate.data import Rows
-from jigo.conjugate.state import checked_steps
+from jigo.data import checked_steps
 from jigo.errors import ModelError
 from jigo.runtime import require_count, require_probability
 
@@ -108,7 +107,11 @@ def _conjugate_scenes(
         states = prior.history(*arguments, steps=[0, *checked_steps(steps, len(rows))], **options)
         # A table of one column is one arm, which every scene can show.
         states = states[(slice(None), *(0 if n == 1 else slice(None) for n in states.arms[1:]))]
-        return _scene(UpdateHistory(states, prob, truth, label, names), list(steps), rows)
+        return _scene(
+            UpdateHistory(states, prob, truth, label, names),
+            list(steps),
+            [column.values for column in rows.columns],
+        )
 
     return make_scene, len(rows)
 
@@ -188,7 +191,8 @@ def thin(rows: int, frames: int) -> list[int]:
     return steps
 
 
-def _scene(history: UpdateHistory, steps: list[int], rows: Rows) -> Scene:
+def _scene(history: UpdateHistory, steps: list[int], data: list[np.ndarray]) -> Scene:
+    """The scene that suits the family and its shape. `data` are a regression's y and X."""
     states, one_arm = history.states, len(history.states.arms) == 1
     if isinstance(states, conjugate.DirichletCategorical):
         if one_arm and len(states.categories) == 3:
@@ -198,9 +202,9 @@ def _scene(history: UpdateHistory, steps: list[int], rows: Rows) -> Scene:
         return NormalGammaScene(history)
     if not isinstance(states, conjugate.LinearRegression | conjugate.NormalWishart):
         return DensityScene(history, [])
-    if isinstance(states, conjugate.LinearRegression) and one_arm and len(rows):
-        y, X = (column.values.reshape(len(rows), -1).astype(float) for column in rows.columns)
-        y, X = y[:, 0], np.c_[np.ones((len(rows), int(states.intercept))), X]
+    if isinstance(states, conjugate.LinearRegression) and one_arm and (rows := len(data[0])):
+        y, X = (values.reshape(rows, -1).astype(float) for values in data)
+        y, X = y[:, 0], np.c_[np.ones((rows, int(states.intercept))), X]
         used = X[~np.isnan(y)]
         varying = np.flatnonzero((used != used[:1]).any(axis=0))
         if len(varying) == 1:

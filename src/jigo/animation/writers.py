@@ -100,7 +100,8 @@ WRITERS = {".gif": write_gif, ".html": write_html, ".mp4": write_mp4}
 
 def _indexed(scene: Scene, dpi: float, palette: Palette) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Each frame as entries of `palette`, and where it differs from the frame before."""
-    before = indices = np.empty(0)
+    before: np.ndarray = np.empty(0)
+    indices = before
     for pixels in render(scene, dpi):
         packed = pixels.view("<u4")[..., 0]
         if not before.size:

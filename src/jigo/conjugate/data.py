@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, NoReturn
 
@@ -171,41 +171,6 @@ def outcomes(
             f"row.{hint}"
         )
     return Rows((Column(name, values, domain, len(event)),))
-
-
-def labels_of(data: Any) -> list[Any] | None:
-    """The keys of a mapping, the index of a Series or the columns of a table."""
-    if hasattr(data, "columns"):
-        return list(data.columns)
-    return list(data.keys()) if hasattr(data, "keys") else None
-
-
-def by_name(name: str, data: Any, expected: Sequence[Any], *, zeros: bool = False) -> Any:
-    """`data` with its labels, if it has any, along the last axis in the order of `expected`.
-
-    Labels that are 0, 1, ... or have nothing in common with `expected` mean position. With `zeros`,
-    some may be left out.
-    """
-    labels, mapping = labels_of(data), isinstance(data, Mapping)
-    if labels is None:
-        return data
-    places = {label: place for place, label in enumerate(labels)}
-    unknown = places.keys() - set(expected)
-    numbered = labels == list(range(len(expected)))
-    if not mapping and unknown and (numbered or len(unknown) == len(places)):
-        return data
-    if unknown or len(places) < len(labels) or (not zeros and len(places) < len(expected)):
-        raise ModelError(
-            f"{name} has the labels {labels!r:.200}; expected {'some of ' * zeros}"
-            f"{list(expected)!r:.200}, each once. Correct them, or pass an array in that order."
-        )
-    values = as_numbers(list(data.values()) if mapping else data, name)
-    values = np.moveaxis(values, 0, -1) if mapping else values
-    if len(places) < len(expected):
-        # A row that is missing as a whole stays so.
-        missing = np.isnan(values).all(axis=-1, keepdims=True) & bool(labels)
-        values = np.concatenate([values, np.where(missing, np.nan, 0)], axis=-1)
-    return values[..., [places.get(label, -1) for label in expected]]
 
 
 def refuse(name: str, place: str, value: Any, domain: Domain) -> NoReturn:

@@ -10,11 +10,11 @@ from scipy import special
 
 from jigo import distributions
 from jigo.conjugate.counts import FLAT, UNBOUNDED, log_factorial
-from jigo.conjugate.data import COUNT, POSITIVE, Domain, Rows, by_name, labels_of, outcomes, refuse
+from jigo.conjugate.data import COUNT, POSITIVE, Domain, Rows, outcomes, refuse
 from jigo.conjugate.intervals import marginal
 from jigo.conjugate.state import Conjugate
 from jigo.conjugate.statistics import Array, Counts, size, total
-from jigo.data import describe_row, first_true, quote, to_numpy
+from jigo.data import by_name, describe_row, first_true, labels_of, quote, to_numpy
 from jigo.errors import ModelError
 
 

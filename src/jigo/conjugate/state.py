@@ -17,7 +17,7 @@ from jigo.conjugate import arms as comparing
 from jigo.conjugate.data import Domain, Rows, refuse
 from jigo.conjugate.intervals import credible_interval
 from jigo.conjugate.statistics import Array, accumulate, combine
-from jigo.data import as_numbers, first_true
+from jigo.data import as_numbers, checked_steps, first_true
 from jigo.errors import ModelError
 from jigo.storage import Record, Storable, arguments_of
 
@@ -333,14 +333,3 @@ def _rearrange(function: Callable[..., Array], states: Sequence[State]) -> State
 def _broadcast(statistics: Any, arms: tuple[int, ...]) -> Any:
     ndim = np.ndim(statistics.n)
     return combine(lambda x: np.broadcast_to(x, arms + np.shape(x)[ndim:])[()], statistics)
-
-
-def checked_steps(steps: Iterable[int], rows: int) -> list[int]:
-    chosen = np.array(list(steps))
-    whole = chosen.ndim == 1 and chosen.dtype.kind in "iu"
-    if not whole or chosen[0] < 0 or chosen[-1] > rows or np.any(chosen[1:] < chosen[:-1]):
-        raise ModelError(
-            f"steps is {chosen}; expected increasing whole numbers from 0 to {rows}, the number "
-            "of rows."
-        )
-    return chosen.tolist()

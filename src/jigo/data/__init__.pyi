@@ -10,10 +10,13 @@ from .arguments import named_arrays as named_arrays
 from .arrays import as_array as as_array
 from .arrays import as_floats as as_floats
 from .arrays import as_numbers as as_numbers
+from .arrays import by_name as by_name
+from .arrays import checked_steps as checked_steps
 from .arrays import describe_row as describe_row
 from .arrays import first_fault as first_fault
 from .arrays import first_true as first_true
 from .arrays import has_nan as has_nan
+from .arrays import labels_of as labels_of
 from .arrays import not_numbers as not_numbers
 from .arrays import position as position
 from .arrays import quote as quote

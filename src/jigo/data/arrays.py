@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -154,3 +154,50 @@ def _holds_tracer(value: Any) -> bool:
     if isinstance(value, list | tuple):
         return any(map(_holds_tracer, value))
     return isinstance(value, jax.core.Tracer)
+
+
+def labels_of(data: Any) -> list[Any] | None:
+    """The keys of a mapping, the index of a Series or the columns of a table."""
+    if hasattr(data, "columns"):
+        return list(data.columns)
+    return list(data.keys()) if hasattr(data, "keys") else None
+
+
+def by_name(name: str, data: Any, expected: Sequence[Any], *, zeros: bool = False) -> Any:
+    """`data` with its labels, if it has any, along the last axis in the order of `expected`.
+
+    Labels that are 0, 1, ... or have nothing in common with `expected` mean position. With `zeros`,
+    some may be left out.
+    """
+    labels, mapping = labels_of(data), isinstance(data, Mapping)
+    if labels is None:
+        return data
+    places = {label: place for place, label in enumerate(labels)}
+    unknown = places.keys() - set(expected)
+    numbered = labels == list(range(len(expected)))
+    if not mapping and unknown and (numbered or len(unknown) == len(places)):
+        return data
+    if unknown or len(places) < len(labels) or (not zeros and len(places) < len(expected)):
+        raise ModelError(
+            f"{name} has the labels {labels!r:.200}; expected {'some of ' * zeros}"
+            f"{list(expected)!r:.200}, each once. Correct them, or pass an array in that order."
+        )
+    values = as_numbers(list(data.values()) if mapping else data, name)
+    values = np.moveaxis(values, 0, -1) if mapping else values
+    if len(places) < len(expected):
+        # A row that is missing as a whole stays so.
+        missing = np.isnan(values).all(axis=-1, keepdims=True) & bool(labels)
+        values = np.concatenate([values, np.where(missing, np.nan, 0)], axis=-1)
+    return values[..., [places.get(label, -1) for label in expected]]
+
+
+def checked_steps(steps: Iterable[int], rows: int) -> list[int]:
+    """Increasing numbers of rows, at which to show the state of a sequential update."""
+    chosen = np.array(list(steps))
+    whole = chosen.ndim == 1 and chosen.dtype.kind in "iu"
+    if not whole or chosen[0] < 0 or chosen[-1] > rows or np.any(chosen[1:] < chosen[:-1]):
+        raise ModelError(
+            f"steps is {chosen}; expected increasing whole numbers from 0 to {rows}, the number "
+            "of rows."
+        )
+    return chosen.tolist()

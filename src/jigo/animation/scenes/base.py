@@ -48,13 +48,14 @@ class Scene(ABC):
         self, figure: FigureBase, left: float, width: float, limits: Any, labels: Sequence[str]
     ) -> Axes:
         """Axes between the captions and the legend. `limits` and `labels` are for x and for y."""
-        axes = theme.add_axes(figure, left, FOOTER + 0.4, width, self.size[1] - HEADER - FOOTER - 0.5)
+        height = self.size[1] - HEADER - FOOTER - 0.5
+        axes = theme.add_axes(figure, left, FOOTER + 0.4, width, height)
         set_limits(axes, limits[0], limits[1], width)
         theme.label_axes(axes, labels[0], labels[1], pad=2)
         return axes
 
     def setup(self, figure: FigureBase, view: int) -> tuple[list[Axes], list[Text]]:
-        """Draw the background, title and note. Returns the axes, and empty texts for the captions."""
+        """Draw the background, title and note. Returns the axes, and empty caption texts."""
         width, height = self.size
         left, baselines = _MARGIN / width, [1 - inches / height for inches in (0.25, 0.43, 0.59)]
         title = figure.text(1 - left, baselines[0], "", ha="right", size=10, color=theme.INK)
@@ -92,7 +93,9 @@ def set_limits(axes: Axes, x: tuple[float, float], y: tuple[float, float], inche
         axes.locator_params(axis=name, nbins=max(2, count))  # type: ignore[arg-type]
 
 
-def plan_views(low: np.ndarray, high: np.ndarray, zoom: float) -> tuple[list[int], np.ndarray, np.ndarray]:
+def plan_views(
+    low: np.ndarray, high: np.ndarray, zoom: float
+) -> tuple[list[int], np.ndarray, np.ndarray]:
     """Group frames, which want the boxes `low` to `high` of shape (frames, axes), into views.
 
     Axes that followed every frame would hide the narrowing, and fixed ones would lose the

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from jigo.animation.scenes.base import Scene
-from jigo.conjugate.data import by_name
-from jigo.data import as_numbers
+from jigo.data import as_numbers, by_name
 from jigo.errors import ModelError
 from jigo.plots import theme
 from jigo.plots.theme import Style

@@ -45,7 +45,9 @@ class _MixtureScene(Scene):
     def panels(self, figure: FigureBase, x: Any, y: Any, y_label: str) -> list[Axes]:
         """The axes for the data, with these limits, and those for the weights."""
         main = self.main_axes(figure, 0.65, 3.3, (x, y), (self.labels[0], y_label))
-        side = theme.add_axes(figure, 4.15, FOOTER + 0.4, 0.62, main.bbox.height / figure.dpi)
+        side = theme.add_axes(
+            figure, 4.15, FOOTER + 0.4, 0.62, main.get_position().height * self.size[1]
+        )
         side.set(xlim=(0, 1), ylim=(len(self.colours) - 0.4, -0.6), xticks=[0, 1], yticks=[])
         side.xaxis.set_major_formatter(PercentFormatter(1))
         theme.literal(side.set_xlabel("", labelpad=2), "weights")
