@@ -263,7 +263,7 @@ def test_bad_options(read, options):
 
 
 @pytest.mark.parametrize(
-    ("cells", "use", "expected"),
+    ("cells", "role", "expected"),
     [
         ("10 2 2", ColumnRole.LABELS, [10, 2, 2]),
         ("1.1 1.10", ColumnRole.LABELS, ["1.1", "1.10"]),
