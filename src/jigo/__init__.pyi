@@ -8,6 +8,8 @@ from .animation import animate as animate
 from .criticism import LeaveOneOut as LeaveOneOut
 from .criticism import check as check
 from .criticism import log_likelihood as log_likelihood
+from .distributions import AR as AR
+from .distributions import ICAR as ICAR
 from .distributions import Bernoulli as Bernoulli
 from .distributions import Beta as Beta
 from .distributions import BetaBinomial as BetaBinomial
@@ -45,6 +47,8 @@ from .distributions import OrderedLogistic as OrderedLogistic
 from .distributions import OrderedProbit as OrderedProbit
 from .distributions import Pareto as Pareto
 from .distributions import Poisson as Poisson
+from .distributions import RandomWalk as RandomWalk
+from .distributions import Seasonal as Seasonal
 from .distributions import StudentT as StudentT
 from .distributions import Truncated as Truncated
 from .distributions import Uniform as Uniform
@@ -52,6 +56,7 @@ from .distributions import VonMises as VonMises
 from .distributions import Weibull as Weibull
 from .distributions import Wishart as Wishart
 from .distributions import ZeroInflated as ZeroInflated
+from .distributions import ZeroSumNormal as ZeroSumNormal
 from .distributions import parameter as parameter
 from .distributions import supports as supports
 from .errors import ConvergenceWarning as ConvergenceWarning

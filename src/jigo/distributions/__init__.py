@@ -1,6 +1,7 @@
 """Probability distributions, their supports, and combinators that make new ones from old."""
 
 from jigo.distributions import supports
+from jigo.distributions.autoregression import AR
 from jigo.distributions.base import Distribution
 from jigo.distributions.bounded import Beta, Flat, Uniform, VonMises
 from jigo.distributions.categorical import (
@@ -42,11 +43,15 @@ from jigo.distributions.positive import (
     Pareto,
     Weibull,
 )
+from jigo.distributions.random_walk import RandomWalk, Seasonal
 from jigo.distributions.real import Cauchy, Gumbel, Laplace, Logistic, Normal, StudentT
 from jigo.distributions.traits import ConjugatePrior, LinkFunction
 from jigo.distributions.truncation import Censored, Truncated
+from jigo.distributions.zero_sum import ICAR, ZeroSumNormal
 
 __all__ = [
+    "AR",
+    "ICAR",
     "Bernoulli",
     "Beta",
     "BetaBinomial",
@@ -86,6 +91,8 @@ __all__ = [
     "OrderedProbit",
     "Pareto",
     "Poisson",
+    "RandomWalk",
+    "Seasonal",
     "StudentT",
     "Truncated",
     "Uniform",
@@ -93,6 +100,7 @@ __all__ = [
     "Weibull",
     "Wishart",
     "ZeroInflated",
+    "ZeroSumNormal",
     "parameter",
     "supports",
 ]

@@ -1,7 +1,9 @@
 """What a family may implement so that its predictions are conditioned on what the fit saw."""
 
-from typing import Protocol, Self, runtime_checkable
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol, Self, runtime_checkable
 
+import jax
 import numpy as np
 
 from jigo.distributions.base import Distribution
@@ -21,6 +23,38 @@ class Continuable(Protocol):
         event shape of `self`. Arrays may be traced.
         """
         ...
+
+
+class Labelled:
+    """A vector family that reads the labels of the dimension along which it runs, as times."""
+
+    def labelled(self, labels: Sequence[Any], fitted: int | None) -> Self:
+        """An element for each label. In a prediction, the first `fitted` are those of the fit."""
+        raise NotImplementedError
+
+    def restricted(self, codes: np.ndarray) -> Self:
+        """The distribution of the elements at these positions among the labels."""
+        raise NotImplementedError
+
+    @property
+    def is_later(self) -> bool:
+        """Whether its labels all come after the first one of the fit."""
+        raise NotImplementedError
+
+
+def map_labelled(function: Callable[[Labelled], Any], distribution: Distribution) -> Distribution:
+    """`distribution`, with `function` applied to it or to its components if they are `Labelled`."""
+
+    def is_labelled(part: Any) -> bool:
+        return isinstance(part, Labelled)
+
+    if not any(map(is_labelled, jax.tree.leaves(distribution, is_labelled))):
+        return distribution
+    return jax.tree.map(
+        lambda part: function(part) if is_labelled(part) else part,
+        distribution,
+        is_leaf=is_labelled,
+    )
 
 
 @runtime_checkable

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import contextvars
 import itertools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,7 +16,7 @@ from jax.extend import core
 
 from jigo.data import as_floats, encode
 from jigo.distributions import Distribution
-from jigo.distributions.conditioning import allows_gaps
+from jigo.distributions.conditioning import allows_gaps, map_labelled
 from jigo.errors import ModelError
 from jigo.ir import Deterministic, Dims, Factor, Node, Observation, Parameter, Program, Shape, Site
 from jigo.runtime import float64
@@ -40,6 +41,8 @@ class Recording:
     #: These two are as in `Program`.
     conditioned: set[str] = field(default_factory=set)
     row_labels: dict[str, list[Any]] = field(default_factory=dict)
+    #: What the latest call of `group` returned, for each group.
+    codes: dict[str, np.ndarray] = field(default_factory=dict)
 
     def trace(self, function: Callable[[], Any]) -> core.ClosedJaxpr:
         """The jaxpr of `function`, whose statements are recorded here."""
@@ -138,9 +141,37 @@ def _resolve(name: str, shape: Shape | None, dims: DimsLike, natural: Shape) -> 
     return tuple(sizes), names
 
 
+@contextlib.contextmanager
+def _naming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except ModelError as error:
+        raise ModelError(f"In '{name}', {error}") from None
+
+
+def _along(
+    name: str, distribution: Distribution, is_sized: bool, dims: DimsLike, by_row: bool = False
+) -> Distribution:
+    """`distribution` with the labels of its last axis, if it reads them as a time series does.
+
+    With `by_row` it has an element for each row, and not for each level.
+    """
+    current, dim = recording.get(), dims if isinstance(dims, str) or not dims else dims[-1]
+    with _naming(name):
+        if not isinstance(dim, str) or dim not in current.levels:
+            return distribution if is_sized or dims else distribution.sized(())
+        labels, codes = current.levels[dim], current.codes.get(dim)
+        fitted = len(current.fitted.levels.get(dim, labels)) if current.fitted else None
+        distribution = map_labelled(lambda part: part.labelled(labels, fitted), distribution)
+    if by_row and codes is not None and codes.shape == np.unique(codes).shape:
+        return map_labelled(lambda part: part.restricted(codes), distribution)
+    return distribution
+
+
 def _sized(name: str, distribution: Distribution, shape: Shape, subject: str) -> Distribution:
     """`distribution` for values of `shape`. It may be repeated to fit them; they never are."""
-    distribution = distribution.sized(shape)
+    with _naming(name):
+        distribution = distribution.sized(shape)
     event, natural = distribution.event_shape, distribution.batch_shape + distribution.event_shape
     fits = len(natural) <= len(shape) and shape[len(shape) - len(event) :] == event
     if fits and all(n in (1, m) for n, m in zip(natural[::-1], shape[::-1], strict=False)):
@@ -173,6 +204,7 @@ def param(
     """
     current = _current("param", name)
     _require_distribution(name, distribution)
+    distribution = _along(name, distribution, shape is not None, dims)
     natural = distribution.batch_shape + distribution.event_shape
     full, names = _resolve(name, _as_shape(name, shape), dims, natural)
     distribution = _sized(name, distribution, full, "is declared with shape")
@@ -209,6 +241,8 @@ def observe(
     """
     current = _current("observe", name)
     _require_distribution(name, distribution)
+    by_row = current.fitted is not None and value is not None and shape is None
+    distribution = _along(name, distribution, shape is not None or value is not None, dims, by_row)
     natural, full = distribution.batch_shape + distribution.event_shape, _as_shape(name, shape)
     value = None if value is None else _numbers(name, value)
     evidence = None
@@ -270,6 +304,7 @@ def group(name: str, labels: Any) -> np.ndarray:
         )
     known = current.levels.get(name, [])
     codes, current.levels[name] = encode(name, labels, known)
+    current.codes[name] = codes
     if not known and codes.shape == (len(current.levels[name]),) and (np.diff(codes) < 0).any():
         current.row_labels[name] = [current.levels[name][code] for code in codes]
     for site in current.sites.values():

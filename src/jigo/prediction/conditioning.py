@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jigo.distributions.conditioning import Continuable, allows_gaps
+from jigo.distributions.conditioning import Continuable, Labelled, allows_gaps
 from jigo.errors import ModelError
 from jigo.ir import Node, Observation, Parameter, Program, Site, Value, graph
 from jigo.runtime import float64
@@ -71,6 +71,10 @@ def continued(program: Program, fitted: Program) -> Program:
     for site in program.of(Observation | Parameter):
         old: Any = fitted.sites.get(site.name)
         if type(old) is not type(site) or not isinstance(site.distribution, Continuable):
+            continue
+        series = site.distribution
+        if isinstance(site, Observation) and isinstance(series, Labelled) and not series.is_later:
+            # It starts where the fitted series did, so it is a replicate with its gaps filled.
             continue
         value = old.node if isinstance(old, Parameter) else old.value
         is_kept = isinstance(site, Parameter) and site.shape == old.shape
