@@ -132,21 +132,23 @@ def _sweep(restart, advance, read):
 
 def _scorer(name):
     """The ELBO of given means and sds, on the log scale for a positive parameter."""
-    from jigo.approximations.elbo import balanced_noise
     from jigo.approximations.evaluation import BatchEvaluator
-    from jigo.approximations.gaussian import Gaussian
+    from jigo.approximations.gaussian import GaussianApproximation
+    from jigo.approximations.variational import antithetic_noise
     from jigo.passes import COORDINATE_PRESERVING_PASSES
 
     from .sampling.jigo_models import MODELS
 
     density = MODELS[name](**PROBLEMS[name].data()).density(COORDINATE_PRESERVING_PASSES)
     target, size = BatchEvaluator(density.posterior), len(density.owners)
-    noise = balanced_noise(500, size, np.random.default_rng(0))
+    noise = antithetic_noise(500, size, np.random.default_rng(0))
 
     def score(fit):
-        gaussian = Gaussian(*np.hstack([fit[site.name] for site in density.parameters]))
+        gaussian = GaussianApproximation(
+            *np.hstack([fit[site.name] for site in density.parameters])
+        )
         with np.errstate(all="ignore"):
-            elbo = target(gaussian.place(noise))[0].mean() + gaussian.log_volume + size / 2
+            elbo = target(gaussian.transform(noise))[0].mean() + gaussian.log_normaliser + size / 2
         return np.nan_to_num(elbo, nan=-np.inf)
 
     return score

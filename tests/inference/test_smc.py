@@ -82,7 +82,7 @@ def test_a_hierarchy_keeps_its_values_while_its_centring_changes(noise):
         for t in tau
     ]
     total, first, second = (np.trapezoid(heights * tau**k, tau) for k in range(3))
-    post = jg.smc(jg.Model(model), seed=0)
+    post = jg.smc(jg.Model(model), 2500, seed=0)
     assert_evidence(post, np.log(total))
     assert_moments(post, "tau", first / total, np.sqrt(second / total - (first / total) ** 2))
 
@@ -197,6 +197,6 @@ def test_the_first_particles_of_a_field_are_draws_of_the_first_density(monkeypat
 
         return SimpleNamespace(run=run)
 
-    monkeypatch.setattr("jigo.inference.sequential_monte_carlo.Tempering", check)
+    monkeypatch.setattr("jigo.inference.sequential_monte_carlo.SmcSampler", check)
     with pytest.raises(StopIteration):
         jg.smc(trend(np.sin(np.arange(30) / 5)), 250, seed=0)

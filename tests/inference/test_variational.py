@@ -9,7 +9,7 @@ from scipy import optimize, stats
 import jigo as jg
 from jigo.approximations.evaluation import BatchEvaluator
 from jigo.diagnostics.psis import smooth
-from jigo.inference.common import differentiated
+from jigo.inference.batch_density import differentiated
 from jigo.ir.graph import Evaluator
 from jigo.ir.log_prob import pointwise
 from jigo.passes.minibatch import Minibatch

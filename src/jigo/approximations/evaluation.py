@@ -1,10 +1,11 @@
-"""A kernel at many positions for the price of one Python call."""
+"""Evaluating a kernel at many positions in one native call, and the search for valid starts."""
 
 from __future__ import annotations
 
 import ctypes
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from typing import TypeVar
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from jigo.runtime import parallel_map
 
 #: From positions of shape (n, d) to log densities (n,) and gradients (n, d).
 LogDensity = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+T = TypeVar("T")
 #: Roughly how many instructions pay for starting a thread.
 _WORK_PER_THREAD = 3_000_000
 _SIGNATURE = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 5)
@@ -38,8 +40,8 @@ def _row_loop() -> MachineCode:
     return link([code])
 
 
-class _Workspace:
-    """What one thread needs to run a kernel."""
+class _RowRunner:
+    """One thread's buffers for running a kernel."""
 
     def __init__(self, kernel: Kernel) -> None:
         self.memory = [aligned_zeros(size) for size in (*kernel.sizes, kernel.scratch_size)]
@@ -60,14 +62,14 @@ class BatchEvaluator:
 
     def __init__(self, kernel: Kernel, cores: int = 1) -> None:
         self.kernel = kernel
-        self._spaces = [
-            _Workspace(kernel) for _ in range(cores if kernel.backend == "native" else 1)
+        self._runners = [
+            _RowRunner(kernel) for _ in range(cores if kernel.backend == "native" else 1)
         ]
 
     def set(self, settings: np.ndarray) -> None:
         """Replace the last of the kernel's settings."""
-        for space in self._spaces:
-            space.memory[1][self.kernel.sizes[1] - len(settings) :] = settings
+        for runner in self._runners:
+            runner.memory[1][self.kernel.sizes[1] - len(settings) :] = settings
 
     def outputs(self, positions: np.ndarray, extras: np.ndarray | None = None) -> np.ndarray:
         """A row of outputs for each position. `extras` has a row of first settings for each."""
@@ -77,13 +79,13 @@ class BatchEvaluator:
         assert positions.shape == (len(extras), kernel.sizes[0])
         assert extras.shape[1] <= kernel.sizes[1]
         results = np.empty((count, kernel.sizes[2]))
-        threads = min(len(self._spaces), count, count * kernel.cost // _WORK_PER_THREAD)
+        threads = min(len(self._runners), count, count * kernel.cost // _WORK_PER_THREAD)
         if threads < 2:
-            self._spaces[0].run(positions, extras, results)
+            self._runners[0].run(positions, extras, results)
         else:
             parts = (np.array_split(array, threads) for array in (positions, extras, results))
-            tasks = list(zip(self._spaces, *parts, strict=False))
-            list(parallel_map(lambda task: _Workspace.run(*task), tasks, threads))
+            tasks = list(zip(self._runners, *parts, strict=False))
+            list(parallel_map(lambda task: _RowRunner.run(*task), tasks, threads))
         kernel.check()
         return results
 
@@ -100,18 +102,17 @@ def usable(values: np.ndarray, gradients: np.ndarray) -> np.ndarray:
     return np.isfinite(values + gradients.sum(-1))
 
 
-def find_starts(
-    density: LogDensity, region: np.ndarray, count: int, rng: np.random.Generator
-) -> np.ndarray:
-    """Up to `count` usable positions: the centre of `region`, then random ones in and around it."""
-    centre, half_width = region
-    found = np.empty((0, len(centre)))
-    for attempt, reach in enumerate([1.0] * 10 + [0.1, 3.0, 0.01, 10.0] * 10):
-        positions = centre + reach * half_width * rng.uniform(-1, 1, (max(count, 4), len(centre)))
-        if attempt == 0:
-            # The exact centre is often a saddle, by the symmetry of a mixture or a product.
-            positions[0] = centre + 0.1 * (positions[0] - centre)
-        found = np.vstack([found, positions[usable(*density(positions))]])
+def find_starts(valid: Callable[[int, float], Iterable[T]], count: int, attempts: int) -> list[T]:
+    """The first `count` starts that are found, or fewer if the attempts run out.
+
+    `valid(attempt, width)` draws candidates from `width` times the usual range, and gives those
+    that are possible. After ten attempts the range is in turn shrunk, which cures overflow, and
+    stretched, which finds a distant support, by up to 2**15, as in `jigo.mcmc.initialisation`.
+    """
+    found: list[T] = []
+    for attempt in range(attempts):
+        power = 15 * max(0, attempt - 10) / attempts
+        found.extend(valid(attempt, 2.0 ** (power if attempt % 2 else -power)))
         if len(found) >= count:
             break
     return found[:count]

@@ -1,4 +1,4 @@
-"""A normal distribution over positions, and the one that matches a density at its mode."""
+"""A normal distribution over unconstrained positions, and the Laplace approximation."""
 
 from __future__ import annotations
 
@@ -12,9 +12,9 @@ from jigo.approximations.evaluation import LogDensity
 _STEP = 1e-3
 
 
-class Gaussian(NamedTuple):
+class GaussianApproximation(NamedTuple):
     mean: np.ndarray
-    #: The standard deviations, or a triangular matrix whose square is the covariance.
+    #: The standard deviations, or a matrix F, usually triangular, with covariance F Fᵀ.
     factor: np.ndarray
 
     @property
@@ -22,16 +22,16 @@ class Gaussian(NamedTuple):
         return self.factor if self.factor.ndim == 1 else self.factor.diagonal()
 
     @property
-    def log_volume(self) -> float:
+    def log_normaliser(self) -> float:
         """Minus the log density at the mean."""
         return np.log(self.diagonal).sum() + len(self.mean) / 2 * math.log(2 * math.pi)
 
-    def place(self, noise: np.ndarray) -> np.ndarray:
-        """The positions that rows of standard normal noise stand for."""
+    def transform(self, noise: np.ndarray) -> np.ndarray:
+        """`mean + F noise` for each row of standard normal noise."""
         return self.mean + (noise * self.factor if self.factor.ndim == 1 else noise @ self.factor.T)
 
     def pull_back(self, gradients: np.ndarray) -> np.ndarray:
-        """Gradients with respect to the noise."""
+        """`Fᵀ gradient` for each row: the gradient with respect to the noise."""
         return gradients * self.factor if self.factor.ndim == 1 else gradients @ self.factor
 
 
@@ -43,13 +43,15 @@ class NotCurved(Exception):
 
 
 def inverse_root(precision: np.ndarray) -> np.ndarray:
-    """The lower triangular factor of the inverse. Raises LinAlgError if there is none."""
+    """The Cholesky factor of the inverse. Raises LinAlgError unless it is positive definite."""
     upper = np.linalg.cholesky(precision[::-1, ::-1])[::-1, ::-1]
     return np.tril(np.linalg.inv(upper).T)
 
 
-def at_mode(density: LogDensity, mode: np.ndarray, widths: np.ndarray) -> Gaussian:
-    """The Gaussian with the density's curvature, from central differences of its gradient.
+def laplace_approximation(
+    density: LogDensity, mode: np.ndarray, widths: np.ndarray
+) -> GaussianApproximation:
+    """The Gaussian whose precision is minus the Hessian, by central differences of gradients.
 
     The differences are taken again along the axes of the estimate so far, until that is the
     identity there. So the result is accurate however ill-conditioned, and a kink never settles.
@@ -70,5 +72,5 @@ def at_mode(density: LogDensity, mode: np.ndarray, widths: np.ndarray) -> Gaussi
             raise NotCurved(np.abs(factor @ np.linalg.eigh(precision)[1][:, 0]) / widths) from None
         errors = np.abs(precision - identity).max(0)
         if errors.max() < 0.01:
-            return Gaussian(mode, factor)
+            return GaussianApproximation(mode, factor)
     raise NotCurved(errors)

@@ -1,4 +1,4 @@
-"""The highest point of a log density, or the reason why there is none."""
+"""The maximum of a log density by restarted BFGS, or the reason why there is none."""
 
 from __future__ import annotations
 
@@ -9,11 +9,17 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from jigo.approximations.evaluation import LogDensity
-from jigo.approximations.lbfgs import LARGEST_DENSE, Function, OptimizeResult, Point, maximise
+from jigo.approximations.lbfgs import (
+    LARGEST_DENSE,
+    OptimizeResult,
+    Point,
+    ValueAndGradient,
+    maximise,
+)
 
 _ROUNDS, _STEPS, _TOLERANCE = 12, 400, 1e-15
-#: A change in the log density that is no change.
-_LEVEL = 1e-7
+#: A change in the log density below this is ignored.
+_NEGLIGIBLE = 1e-7
 #: Longer steps on a log or logit scale could land on the plateau next to a bound.
 _BOUNDED_STEP = 2.0
 #: A number on either side of a kink at 0.
@@ -28,17 +34,17 @@ class Mode(NamedTuple):
     kind: Literal["peak", "spike", "escape", "ridge", "unfinished"]
     #: The distance over which the density changes along each coordinate.
     widths: np.ndarray
-    #: For all but a peak, how much each coordinate has to do with it.
+    #: For all but a peak, how much each coordinate contributes to the failure.
     blame: np.ndarray
 
 
 @dataclass(frozen=True)
-class Objective:
-    """A log density to climb.
+class ModeFinder:
+    """Maximises a log density from several starts, and classifies the result.
 
     Attributes:
         bounded: which coordinates are on a log or logit scale.
-        values: what each row of positions stands for, which tells a bound from infinity.
+        values: the parameters' values at rows of positions, which tells a bound from infinity.
     """
 
     density: LogDensity
@@ -49,53 +55,55 @@ class Objective:
         values, gradients = self.density(position[None])
         return values[0], gradients[0]
 
-    def highest(self, starts: np.ndarray) -> Mode:
+    def best(self, starts: np.ndarray) -> Mode:
         """The best mode that is reached from `starts`. A spike counts only if all end in one."""
-        modes = sorted(map(self._summit, starts), key=lambda m: (m.kind == "spike", -m.value))
+        modes = sorted(map(self._local_mode, starts), key=lambda m: (m.kind == "spike", -m.value))
         best = modes[0]
         if best.kind == "spike":
             return best
-        if (ray := self._escape(best, starts[0])) is not None:
+        if (ray := self._escape_ray(best, starts[0])) is not None:
             return best._replace(kind="escape", blame=np.abs(ray))
         for other in modes[1:]:
             between = self.at((best.position + other.position) / 2)[0]
-            level = max(abs(best.value - other.value), abs(best.value - between)) < _LEVEL
+            level = max(abs(best.value - other.value), abs(best.value - between)) < _NEGLIGIBLE
             here, there = self.values(np.array([best.position, other.position]))
             if level and not np.allclose(here, there, rtol=1e-2, atol=1e-2):
                 return best._replace(kind="ridge", blame=np.abs(best.position - other.position))
         return best
 
-    def _climb(self, function: Function, position: np.ndarray, scale: np.ndarray) -> OptimizeResult:
+    def _maximise(
+        self, function: ValueAndGradient, position: np.ndarray, scale: np.ndarray
+    ) -> OptimizeResult:
         reach = np.where(self.bounded, _BOUNDED_STEP, np.inf) if self.bounded.any() else None
         steps = _STEPS + 10 * min(len(position), LARGEST_DENSE)
         return maximise(function, position, scale, steps=steps, tolerance=_TOLERANCE, reach=reach)
 
-    def _summit(self, position: np.ndarray) -> Mode:
-        """Climb again and again with fresh scales, until that gains nothing."""
+    def _local_mode(self, position: np.ndarray) -> Mode:
+        """Restart BFGS with newly measured scales, until that gains nothing."""
         point, widths = Point(position, *self.at(position)), np.ones(len(position))
         kinked = self._kinks_at_zero(position)
         for count in range(_ROUNDS):
             before = point.value
-            widths, blocked = self._measure(point, widths)
-            if count and (blame := self._spike(point, widths)).any():
+            widths, blocked = self._curvature_widths(point, widths)
+            if count and (blame := self._spike_blame(point, widths)).any():
                 return Mode(point.position, point.value, "spike", widths, blame)
             scale = np.where(blocked, 0.0, widths)
             if kinked.any():
-                point = self._climb_between_kinks(point.position, scale, kinked)
+                point = self._maximise_with_kinks(point.position, scale, kinked)
             else:
-                ascent = self._climb(self.at, point.position, scale)
-                point = ascent.top
-                widths = widths if len(widths) <= LARGEST_DENSE else ascent.scale
+                result = self._maximise(self.at, point.position, scale)
+                point = result.top
+                widths = widths if len(widths) <= LARGEST_DENSE else result.scale
             if point.value == np.inf or np.abs(point.position).max() > 1 / _TINY**0.5:
                 return Mode(point.position, point.value, "spike", widths, np.abs(point.position))
-            point = self._off_the_plateau(point)
-            if count and point.value - before < 0.01 * _LEVEL + 1e-13 * abs(before):
+            point = self._away_from_bounds(point)
+            if count and point.value - before < 0.01 * _NEGLIGIBLE + 1e-13 * abs(before):
                 return Mode(point.position, point.value, "peak", widths, 0 * widths)
         blame = np.abs(point.gradient * widths)
         return Mode(point.position, point.value, "unfinished", widths, blame)
 
-    def _measure(self, point: Point, guess: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The step along each coordinate that costs about 1/2, and whether a wall stops it."""
+    def _curvature_widths(self, point: Point, guess: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The step along each axis that loses about 1/2, and whether a boundary blocks ascent."""
         position, size = point.position, len(guess)
         if size > LARGEST_DENSE:
             return guess, np.zeros(size, bool)
@@ -116,43 +124,43 @@ class Objective:
         nudges = axes * 1e-9 * np.sign(point.gradient) * widths
         return widths, ~np.isfinite(self.density(position + nudges)[0])
 
-    def _spike(self, point: Point, widths: np.ndarray) -> np.ndarray:
-        """The slopes that remain where floating point, and not the density, ended the climb."""
+    def _spike_blame(self, point: Point, widths: np.ndarray) -> np.ndarray:
+        """The slopes that remain where floating point, and not the density, ended the search."""
         size, slopes = np.abs(point.position), np.abs(point.gradient)
         steep = self.bounded & (slopes > 1e-2)
         if (widths < 1e-11 * size).any() and (slopes * widths).max() > 1e-2:
             return steep * size if steep.any() else size / widths
         return steep * size * (size > 30)
 
-    def _off_the_plateau(self, point: Point) -> Point:
+    def _away_from_bounds(self, point: Point) -> Point:
         """Next to a bound the slope is too small to see, so look at points further in."""
         for k in np.flatnonzero(self.bounded & (np.abs(point.position) > 8))[:LARGEST_DENSE]:
             positions = np.tile(point.position, (16, 1))
             positions[:, k] *= np.arange(16) / 16
             values, gradients = self.density(positions)
             best = np.argmax(np.where(np.isfinite(values), values, -np.inf))
-            if values[best] > point.value + 0.01 * _LEVEL:
+            if values[best] > point.value + 0.01 * _NEGLIGIBLE:
                 point = Point(positions[best], values[best], gradients[best])
         return point
 
-    def _sides(self, position: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    def _one_sided_gradients(self, position: np.ndarray, chosen: np.ndarray) -> np.ndarray:
         """The gradients with the chosen coordinates just below 0, and just above it."""
         return self.density(np.where(chosen, [[-_TINY], [_TINY]], position))[1]
 
     def _kinks_at_zero(self, position: np.ndarray) -> np.ndarray:
-        below, above = self._sides(position, ~self.bounded)
+        below, above = self._one_sided_gradients(position, ~self.bounded)
         return below - above > 1e-12 * np.abs(above) + _TINY**0.5
 
-    def _climb_between_kinks(
+    def _maximise_with_kinks(
         self, position: np.ndarray, scale: np.ndarray, kinked: np.ndarray
     ) -> Point:
-        """Climb with each kinked coordinate held to one side of 0, and then choose sides anew.
+        """Maximise with each kinked coordinate held to one side of 0, then choose sides anew.
 
         As a square, `sign * root**2`, such a coordinate has a smooth maximum at the kink.
         """
         for _ in range(_ROUNDS):
             resting = kinked & (position == 0)
-            below, above = self._sides(position, resting)
+            below, above = self._one_sided_gradients(position, resting)
             leaving = resting * np.where(above > 0, above, np.minimum(below, 0))
             position = position + 0.1 * scale * np.tanh(leaving * scale)
             signs = np.sign(position)
@@ -166,18 +174,18 @@ class Objective:
 
             roots = np.where(kinked, np.sqrt(np.abs(position)), position)
             root_scale = np.where(kinked, np.sqrt(np.abs(position) + scale) - roots, scale)
-            position = unfold(self._climb(folded, roots, root_scale).top.position)
+            position = unfold(self._maximise(folded, roots, root_scale).top.position)
             arrived = kinked & (np.abs(position) < 1e-8 * scale)
             position[arrived] = 0.0
-            below, above = self._sides(position, arrived)
+            below, above = self._one_sided_gradients(position, arrived)
             if not (arrived & (np.maximum(above, -below) * scale > 1e-7)).any():
                 break
         return Point(position, *self.at(position))
 
-    def _escape(self, mode: Mode, start: np.ndarray) -> np.ndarray | None:
+    def _escape_ray(self, mode: Mode, start: np.ndarray) -> np.ndarray | None:
         """A direction in which values grow without end and the density never falls, if any.
 
-        A climb that sets out beyond a true peak comes back to it. On a slope that levels off it
+        A search that starts beyond a true peak comes back to it. On a slope that levels off it
         stays out, and the difference between the two ends points down that slope.
         """
         top, size = mode.position, np.abs(self.values(mode.position[None]))
@@ -185,7 +193,7 @@ class Objective:
         rays = [np.where(self.bounded, 0.0, top), travelled]
         beyond = top + np.where(self.bounded, np.clip(travelled, -2, 2), 0.5 * travelled)
         if np.isfinite(self.at(beyond)[0]):
-            rays.append(self._summit(beyond).position - top)
+            rays.append(self._local_mode(beyond).position - top)
         if len(top) <= LARGEST_DENSE:
             rays += list(np.diag(np.sign(top) * np.where(self.bounded, 0.1, np.abs(top))))
         for ray in rays:

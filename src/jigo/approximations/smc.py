@@ -1,8 +1,8 @@
 """Sequential Monte Carlo along the densities `start**(1 - t) * end**t`, as t goes from 0 to 1.
 
-Each step raises t as far as the weights allow, resamples, and moves the particles until they have
-forgotten where they were. The particles live on islands that share the schedule and the tuning but
-never resample from each other, so the islands' disagreement measures the error.
+Each step raises t as far as the effective sample size allows, resamples, and runs MCMC until the
+particles are decorrelated. They form islands, which share the schedule and the tuning but never
+resample from each other, so the islands' disagreement measures the error.
 """
 
 from __future__ import annotations
@@ -14,24 +14,24 @@ import numpy as np
 
 from jigo.approximations.centring import CentringFit
 from jigo.approximations.evaluation import LogDensity, usable
-from jigo.approximations.gaussian import Gaussian
+from jigo.approximations.gaussian import GaussianApproximation
 from jigo.mcmc import fisher_factor
 
 #: The share of the particles that a step leaves effective, and the acceptance that moves aim at.
 _EFFECTIVE_SHARE, _ACCEPTANCE = 0.6, 0.7
-_MOST_STEPS, _USUAL_MOVES, _MOST_MOVES, _MOST_LEAPS = 1000, 12, 50, 24
+_MOST_STEPS, _USUAL_MOVES, _MOST_MOVES, _MOST_LEAPFROGS = 1000, 12, 50, 24
 #: Moves go on until no coordinate, nor the log ratio, is more correlated than this with its past.
-_FORGOTTEN = 0.2
+_DECORRELATED = 0.2
 
 
-class Tempered(NamedTuple):
+class SmcResult(NamedTuple):
     positions: np.ndarray
     temperatures: np.ndarray
     #: The log of the ratio of the two densities' integrals, and its standard error.
     log_evidence: float
     error: float
     #: The largest correlation that the last moves left in the gradient along each coordinate.
-    memory: np.ndarray
+    autocorrelation: np.ndarray
 
 
 class _Particles(NamedTuple):
@@ -43,7 +43,7 @@ class _Particles(NamedTuple):
 
 
 def _standardised(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Columns in units of a spread that heavy tails do not upset, clipped, and that spread."""
+    """Columns standardised by the median and the interdecile range, clipped, and that scale."""
     count = len(columns)
     low, middle, high = np.sort(columns, axis=0)[[count // 10, count // 2, -1 - count // 10]]
     spread = (high - low) / 2.56
@@ -58,7 +58,7 @@ def _correlations(before: np.ndarray, after: np.ndarray) -> np.ndarray:
     return np.nan_to_num(products[0] / np.sqrt(products[1] * products[2]))
 
 
-def _metric(particles: _Particles) -> Gaussian:
+def _metric(particles: _Particles) -> GaussianApproximation:
     """The geometric mean of the positions' covariance and the inverse of the gradients'.
 
     The gradients keep it close to the shape of one mode when the positions span several.
@@ -67,9 +67,11 @@ def _metric(particles: _Particles) -> Gaussian:
     (x, x_spread), (g, g_spread) = map(_standardised, (particles.positions, particles.gradients))
     scale = np.sqrt(x_spread / g_spread)
     if not (sound := (scale > 0) & (scale < np.inf)).all() or count < 40 * size:
-        return Gaussian(np.zeros(size), np.where(sound, scale, np.where(x_spread > 0, x_spread, 1)))
+        return GaussianApproximation(
+            np.zeros(size), np.where(sound, scale, np.where(x_spread > 0, x_spread, 1))
+        )
     x, g = (x - x.mean(0)) * (x_spread / scale), (g - g.mean(0)) * (g_spread * scale)
-    return Gaussian(np.zeros(size), scale[:, None] * fisher_factor(x, g))
+    return GaussianApproximation(np.zeros(size), scale[:, None] * fisher_factor(x, g))
 
 
 def _increment(log_ratios: np.ndarray, most: float) -> float:
@@ -90,16 +92,16 @@ def _increment(log_ratios: np.ndarray, most: float) -> float:
     return math.exp(low)
 
 
-class Tempering:
+class SmcSampler:
     """One run, from draws of `start` with shape (island, particle, coordinate)."""
 
     def __init__(
-        self, start: LogDensity, end: LogDensity, effects: CentringFit, rng: np.random.Generator
+        self, start: LogDensity, end: LogDensity, centring: CentringFit, rng: np.random.Generator
     ) -> None:
-        self.start, self.end, self.effects, self.rng = start, end, effects, rng
+        self.start, self.end, self.centring, self.rng = start, end, centring, rng
         self.temperature, self.step_size = 0.0, 0.5
 
-    def run(self, draws: np.ndarray) -> Tempered | None:
+    def run(self, draws: np.ndarray) -> SmcResult | None:
         """The particles at the end, or None if an island had no point at which `end` is finite."""
         islands, count, size = draws.shape
         particles, temperatures = self._evaluate(draws.reshape(-1, size)), [0.0]
@@ -117,20 +119,20 @@ class Tempering:
             self.temperature = 1.0 if rise == room else self.temperature + rise
             temperatures.append(self.temperature)
             particles = self._evaluate(particles.positions[self._resampled(weights)])
-            if len(self.effects.coordinates):
-                moved = self.effects.refit(particles.positions, particles.gradients)
+            if len(self.centring.coordinates):
+                moved = self.centring.refit(particles.positions, particles.gradients)
                 particles = self._evaluate(moved)
-            particles, memory, drift = self._move(particles)
+            particles, autocorrelation, drift = self._move(particles)
             lag += rise * drift
         evidences = np.exp(log_evidences - log_evidences.max())
         # The weights give the error if the moves mix well. A few islands tell roughly if not.
         between = evidences.var() / evidences.mean() ** 2 / max(1, islands - 1)
-        return Tempered(
+        return SmcResult(
             particles.positions,
             np.array(temperatures),
             float(log_evidences.max() + np.log(evidences.mean())),
             math.sqrt(max(variance, between) + lag**2),
-            memory,
+            autocorrelation,
         )
 
     def _evaluate(self, positions: np.ndarray) -> _Particles:
@@ -150,27 +152,27 @@ class Tempering:
         return np.concatenate(chosen)
 
     def _move(self, particles: _Particles) -> tuple[_Particles, np.ndarray, float]:
-        """The moved particles, their memory, and how far their mean log ratio had lagged.
+        """The particles after MCMC, their autocorrelation, and the drift of their mean log ratio.
 
-        Moves leave the right distribution as it is. So if the mean drifts, the particles had
+        MCMC leaves the right distribution invariant. So if the mean drifts, the particles had
         missed a part of it that has now gained weight, and they need time to fill that in.
         """
 
-        def traits(particles: _Particles) -> np.ndarray:
+        def features(particles: _Particles) -> np.ndarray:
             columns = _standardised(np.column_stack([particles.positions, particles.log_ratios]))[0]
             return np.hstack([columns, np.abs(columns)])
 
-        metric, first, before = _metric(particles), particles, traits(particles)
+        metric, first, before = _metric(particles), particles, features(particles)
         noise, (ratios, spread) = 4 / math.sqrt(len(before)), _standardised(particles.log_ratios)
         middle, levels = np.median(particles.log_ratios), [ratios.mean()]
         for moves in range(1, 1 + _MOST_MOVES):
-            particles = self._jump(self._leap(particles, metric))
+            particles = self._differential_evolution_step(self._hmc_step(particles, metric))
             levels.append(np.clip((particles.log_ratios - middle) / spread, -4, 4).mean())
             if abs(levels[-1] - levels[moves // 2]) > noise:
                 continue
             patient = moves < _USUAL_MOVES or self.temperature == 1
-            if not patient or _correlations(before, traits(particles)).max() < max(
-                _FORGOTTEN, noise
+            if not patient or _correlations(before, features(particles)).max() < max(
+                _DECORRELATED, noise
             ):
                 break
         ends = (_standardised(end.gradients)[0] for end in (first, particles))
@@ -185,23 +187,23 @@ class Tempering:
         mixed = (np.where(taken, a.T, b.T).T for a, b in zip(new, old, strict=True))
         return _Particles(*mixed), float(taken.mean())
 
-    def _leap(self, old: _Particles, metric: Gaussian) -> _Particles:
+    def _hmc_step(self, old: _Particles, metric: GaussianApproximation) -> _Particles:
         """One Hamiltonian trajectory for each particle, of about a quarter of a period."""
         count, size = old.positions.shape
-        leaps = min(math.ceil(2 / self.step_size), _MOST_LEAPS)
+        leapfrogs = min(math.ceil(2 / self.step_size), _MOST_LEAPFROGS)
         # Particles in a narrow part of the density are freed by the occasional short step.
         steps = self.step_size * np.exp(0.2 - 0.6 * self.rng.standard_exponential((count, 1)))
         momenta = self.rng.standard_normal((count, size))
         new, energy = old, np.einsum("ni,ni->n", momenta, momenta) / 2
-        for leap in range(leaps):
-            momenta += (steps if leap else steps / 2) * metric.pull_back(new.gradients)
-            new = self._evaluate(new.positions + metric.place(steps * momenta))
+        for k in range(leapfrogs):
+            momenta += (steps if k else steps / 2) * metric.pull_back(new.gradients)
+            new = self._evaluate(new.positions + metric.transform(steps * momenta))
         momenta += steps / 2 * metric.pull_back(new.gradients)
         new, rate = self._accept(old, new, energy - np.einsum("ni,ni->n", momenta, momenta) / 2)
         self.step_size = min(self.step_size * math.exp(1.5 * (rate - _ACCEPTANCE)), 1.2)
         return new
 
-    def _jump(self, old: _Particles) -> _Particles:
+    def _differential_evolution_step(self, old: _Particles) -> _Particles:
         """Add the difference of two other particles, which carries one from mode to mode."""
         first, second = old.positions[self.rng.integers(len(old.values), size=(2, len(old.values)))]
         return self._accept(old, self._evaluate(old.positions + (first - second)))[0]

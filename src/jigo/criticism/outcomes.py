@@ -88,7 +88,7 @@ def thinned(post: Posterior, count: int) -> Posterior:
     """`count` evenly spaced draws as one chain, repeated if there are fewer."""
     at = np.arange(count) * (post.chains * post.draws) // count
     draws = {name: post[name][np.divmod(at, post.draws)][None] for name in post.parameters}
-    return Posterior(post.model, draws, {}, backend=post.backend, method=post.method)
+    return type(post)(post.model, draws, {}, backend=post.backend, method=post.method)
 
 
 class _StackingBuilder(RowExprBuilder):

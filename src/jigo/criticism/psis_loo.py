@@ -29,7 +29,7 @@ from jigo.diagnostics import ess_mean, psis
 from jigo.errors import ModelError, name_some, printable
 from jigo.ir import Draws, Observation, Program, ancestral_sample, depends, derived
 from jigo.modelling import Model
-from jigo.posterior import APPROXIMATE, Posterior, require_posterior, spelt, verdict
+from jigo.posterior import Posterior, require_posterior, spelt, verdict
 from jigo.runtime import require_memory, usable_cores
 
 _PROBES = 100
@@ -171,7 +171,7 @@ def leave_one_out(
             f"Leave-one-out is not reliable for {len(bad):,} of {len(rows):,} rows, whose Pareto "
             f"k is above {good_k:.2g} (up to {np.nanmax(k):.2f}): {named}. {advice}"
         )
-    if post.method in APPROXIMATE and verdict(post):
+    if post.approximate and verdict(post):
         doubts.append(
             "The draws are a poor approximation to the posterior, and the scores are no better. "
             "Use jg.sample."

@@ -40,7 +40,7 @@ from jigo.ir import (
     nodes_in,
 )
 from jigo.modelling import Model, factor, observe, param
-from jigo.posterior import APPROXIMATE, Posterior, require_posterior, verdict
+from jigo.posterior import Posterior, require_posterior, verdict
 from jigo.runtime import generator
 
 if TYPE_CHECKING:
@@ -165,7 +165,7 @@ def _size(program: Program) -> int:
 
 def _is_worth_refitting(post: Posterior, count: int, size: int) -> bool:
     """Whether the fit is a sound run of a sampler, and this many more would be quick."""
-    if count > _MOST_REFITS or post.method in APPROXIMATE or not post.stats:
+    if count > _MOST_REFITS or post.approximate or not post.stats:
         return False
     steps = np.mean(post.stats.get("n_steps", _USUAL_STEPS)) * _CHAINS * _DRAWS
     return bool(count * steps * size <= _WORK) and not _has_failed(post)
@@ -201,22 +201,22 @@ def _refit(post: Posterior, site: Observation, row: int, cores: int | None) -> L
 def _without(post: Posterior, outcome: Observation, row: int) -> Model:
     """The fitted model with one row of an outcome missing.
 
-    It replays the graph, so whatever the model computed from its data stays as it was.
+    It evaluates the fitted graph, so whatever the model computed from its data stays as it was.
     """
     gappy = np.array(outcome.value)
     gappy[np.unravel_index(row, outcome.batch_shape)] = np.nan
 
     def refitted() -> None:
         values: dict[str, Any] = {}
-        replay = Evaluator(values)
+        evaluator = Evaluator(values)
         for name, site in post.model.program.sites.items():
             if isinstance(site, Parameter):
                 start = None if site.initial is None else post[name][-1, -1]
-                values[name] = param(name, replay(site.distribution), site.shape, initial=start)
+                values[name] = param(name, evaluator(site.distribution), site.shape, initial=start)
             elif isinstance(site, Factor):
-                factor(name, replay(site.value))
+                factor(name, evaluator(site.value))
             elif isinstance(site, Observation) and site.value is not None:
-                value = gappy if site is outcome else replay(site.value)
-                observe(name, replay(site.distribution), value)
+                value = gappy if site is outcome else evaluator(site.value)
+                observe(name, evaluator(site.distribution), value)
 
     return Model(refitted)

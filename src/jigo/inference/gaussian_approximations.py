@@ -7,11 +7,24 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
-from jigo.approximations import BatchEvaluator, Gaussian, NotCurved, Search, at_mode
+from jigo._typing import Array
+from jigo.approximations import (
+    BatchEvaluator,
+    ElboMaximiser,
+    GaussianApproximation,
+    NotCurved,
+    laplace_approximation,
+)
 from jigo.diagnostics import LARGEST_RELIABLE_K, smooth
 from jigo.errors import ModelError, warn_of
 from jigo.gibbs import require_unimodal_priors
-from jigo.inference import common
+from jigo.inference.batch_density import (
+    BatchDensity,
+    differentiated,
+    fitting,
+    require_restarts,
+    require_sizes,
+)
 from jigo.inference.evidence import EvidencePosterior, normalised, refusal
 from jigo.modelling import Model, require_model
 from jigo.passes import Density, DensityPoint, Minibatch
@@ -34,6 +47,8 @@ class LaplacePosterior(EvidencePosterior):
         pareto_k: the weight of the tail of posterior / Gaussian. Above 0.7 the fit is poor.
     """
 
+    approximate, is_mcmc = True, False
+    titles: ClassVar = {"laplace": "Laplace approximation"}
     _RESULTS: ClassVar = {"mode": "mode", "pareto_k": "pareto_k", "evidence": "_evidence"}
 
     mode: dict[str, np.ndarray]
@@ -50,6 +65,11 @@ class VariationalPosterior(Posterior):
         batch_size: the rows in each evaluation, or None if all were used.
     """
 
+    approximate, is_mcmc = True, False
+    titles: ClassVar = {
+        "meanfield": "Mean-field variational fit",
+        "fullrank": "Full-rank variational fit",
+    }
     _RESULTS: ClassVar = {name: name for name in ("elbo", "elbo_error", "pareto_k", "batch_size")}
 
     elbo: np.ndarray
@@ -58,7 +78,7 @@ class VariationalPosterior(Posterior):
     batch_size: int | None
 
 
-class _Check(NamedTuple):
+class _ImportanceCheck(NamedTuple):
     elbo: float
     elbo_error: float
     pareto_k: float
@@ -87,39 +107,37 @@ def laplace(
     """
     model = require_model(model, "laplace")
     require_unimodal_priors(model.program, "a normal approximation")
-    cores = common.require_sizes(model, draws, chains, cores, copies=4)
-    common.require_restarts(model, restarts)
-    with common.fitting(seed) as rng:
+    cores = require_sizes(model, draws, chains, cores, copies=4)
+    require_restarts(model, restarts)
+    with fitting(seed) as rng:
         density = model.density()
         _require_matrix(density, "Use jg.variational or jg.sample.")
-        target, report = BatchEvaluator(density.posterior, cores), BatchEvaluator(density.report)
-        starts = common.starts(density, target, 1 + restarts, rng)
+        batch = BatchDensity(density, cores)
+        target = batch.target
+        starts = batch.starts(1 + restarts, rng)
         if density.effects:
-            effects = common.effects(density, report, target)
-            start = Search(target, rng).rough(starts[0], effects).mean
-            starts = np.vstack([start, common.starts(density, target, 1 + restarts, rng)[1:]])
-        mode = common.objective(density, target, report).highest(starts)
-        common.require_finite(density, mode, "the posterior density")
+            start = ElboMaximiser(target, rng).initialise(starts[0], batch.centring()).mean
+            starts = np.vstack([start, batch.starts(1 + restarts, rng)[1:]])
+        mode = batch.mode(starts, "the posterior density")
         try:
             if mode.kind != "peak":
                 raise NotCurved(mode.blame)
-            fit = at_mode(target, mode.position, mode.widths)
+            fit = laplace_approximation(target, mode.position, mode.widths)
         except NotCurved as error:
             raise ModelError(
                 "No Gaussian matches the posterior, which has no smooth peak along "
-                f"{common.blamed(density, error.direction)}: it has a ridge there, a kink or an "
+                f"{batch.names(error.direction)}: it has a ridge there, a kink or an "
                 "edge. Give tighter priors to parameters that the data cannot tell apart, or use "
                 "jg.variational or jg.sample."
             ) from None
         check = _check(fit, target, rng, "Use jg.sample.")
-        positions = _draw(fit, target, chains * draws, check, rng)
-        values = common.draws_at(density, report, positions, chains, rng)
-        centre = common.draws_at(density, report, mode.position[None], 1, None)
+        values = batch.draws(_draw(fit, target, chains * draws, check, rng), chains, rng)
+        centre = batch.draws(mode.position[None], 1, None)
     posterior = LaplacePosterior(model, values, {}, backend=target.kernel.backend, method="laplace")
     posterior.mode = {name: value[0, 0] for name, value in centre.items()}
     posterior.pareto_k = check.pareto_k
     refused = refusal(site for site in density.parameters if not normalised(site))
-    posterior._evidence = refused or (float(mode.value + fit.log_volume), 0.0)
+    posterior._evidence = refused or (float(mode.value + fit.log_normaliser), 0.0)
     posterior.doubts = check.doubts
     warn_of(check.doubts)
     return posterior
@@ -149,30 +167,31 @@ def variational(
     """
     model = require_model(model, "variational")
     require_unimodal_priors(model.program, "a normal approximation")
-    cores = common.require_sizes(model, draws, chains, cores, copies=4)
+    cores = require_sizes(model, draws, chains, cores, copies=4)
     size = model.program.size
     what = f"The {_FEWEST_CHECKED} draws that check a fit of {size:,} parameters"
     require_memory(4 * _FEWEST_CHECKED * size, what, "Use jg.optimize, or fewer parameters.")
     require_count("batch_size", 1 if batch_size is None else batch_size)
     require_choice("family", family, _FAMILIES)
-    with common.fitting(seed) as rng:
+    with fitting(seed) as rng:
         density, full_rank = model.density(device=accelerator(device)), family == "fullrank"
         if full_rank:
             _require_matrix(density, "Use family='meanfield'.")
-        target, report = BatchEvaluator(density.posterior, cores), BatchEvaluator(density.report)
-        search = (batch_size and _batched(density, batch_size, cores, rng)) or Search(target, rng)
-        effects = common.effects(density, report, target, search.density)
-        rough = search.rough(common.starts(density, target, 1, rng)[0], effects)
+        batch = BatchDensity(density, cores)
+        target = batch.target
+        search = (
+            batch_size and _minibatch_search(density, batch_size, cores, rng)
+        ) or ElboMaximiser(target, rng)
+        rough = search.initialise(batch.starts(1, rng)[0], batch.centring(search.density))
         fit = search.refine(rough, full_rank)
         if not (sizes := np.abs(fit.mean) + fit.diagonal).max() < 1e30:
             raise ModelError(
-                f"The approximation spreads without limit along {common.blamed(density, sizes)}, "
+                f"The approximation spreads without limit along {batch.names(sizes)}, "
                 "so the posterior is improper. Give those variables proper priors."
             )
         remedy = "Use jg.sample." if full_rank else "Try family='fullrank', or use jg.sample."
         check = _check(fit, target, rng, remedy)
-        positions = _draw(fit, target, chains * draws, check, rng)
-        values = common.draws_at(density, report, positions, chains, rng)
+        values = batch.draws(_draw(fit, target, chains * draws, check, rng), chains, rng)
     posterior = VariationalPosterior(
         model, values, {}, backend=target.kernel.backend, method=family
     )
@@ -193,17 +212,19 @@ def _require_matrix(density: Density, remedy: str) -> None:
     require_memory(40 * size**2, f"Fitting the covariance of {size:,} parameters", remedy)
 
 
-def _batched(density: Density, size: int, cores: int, rng: np.random.Generator) -> Search | None:
+def _minibatch_search(
+    density: Density, size: int, cores: int, rng: np.random.Generator
+) -> ElboMaximiser | None:
     """A search on batches of rows, unless they would save nothing."""
     minibatch, whole = Minibatch(density, size), density.posterior
     if size >= minibatch.rows:
         return None
 
-    def estimate(point: DensityPoint, _: Any, batch: Any) -> Any:
-        return point.log_prior + minibatch.log_likelihood(point.replay, batch)
+    def estimate(point: DensityPoint, _: object, rows: Array) -> Array:
+        return point.log_prior + minibatch.log_likelihood(point.replay, rows)
 
     kernel = density.cache.get(
-        ("batch", size), lambda: common.differentiated(density, estimate, [(size,)])
+        ("batch", size), lambda: differentiated(density, estimate, [(size,)])
     )
     if whole.backend == "native" and whole.cost < 2 * kernel.cost:
         return None
@@ -212,14 +233,20 @@ def _batched(density: Density, size: int, cores: int, rng: np.random.Generator) 
         f"Batches of {size:,} of {minibatch.rows:,} rows",
         "Raise batch_size.",
     )
-    return Search(BatchEvaluator(kernel, cores), rng, minibatch.rows, size)
+    return ElboMaximiser(BatchEvaluator(kernel, cores), rng, minibatch.rows, size)
 
 
-def _check(fit: Gaussian, target: BatchEvaluator, rng: np.random.Generator, remedy: str) -> _Check:
-    """What the importance ratios of new draws say of the fit."""
+def _check(
+    fit: GaussianApproximation, target: BatchEvaluator, rng: np.random.Generator, remedy: str
+) -> _ImportanceCheck:
+    """The ELBO and the Pareto k diagnostic, from the importance ratios of new draws."""
     count = int(np.clip(_CHECK_WORK / target.kernel.cost, _FEWEST_CHECKED, _MOST_CHECKED))
     noise = rng.standard_normal((count, len(fit.mean)))
-    ratios = target(fit.place(noise))[0] + np.einsum("ni,ni->n", noise, noise) / 2 + fit.log_volume
+    ratios = (
+        target(fit.transform(noise))[0]
+        + np.einsum("ni,ni->n", noise, noise) / 2
+        + fit.log_normaliser
+    )
     ratios = ratios[np.isfinite(ratios)]
     if 10 * len(ratios) < count:
         raise ModelError(
@@ -240,16 +267,20 @@ def _check(fit: Gaussian, target: BatchEvaluator, rng: np.random.Generator, reme
             "is 0, and was cut off. Declare the bounds that the model needs in its priors."
         )
     bound = ratios.mean() + math.log(len(ratios) / count)
-    return _Check(
+    return _ImportanceCheck(
         bound, ratios.std() / math.sqrt(len(ratios)), float(k), doubts, len(ratios) < count
     )
 
 
 def _draw(
-    fit: Gaussian, target: BatchEvaluator, count: int, check: _Check, rng: np.random.Generator
+    fit: GaussianApproximation,
+    target: BatchEvaluator,
+    count: int,
+    check: _ImportanceCheck,
+    rng: np.random.Generator,
 ) -> np.ndarray:
-    positions = fit.place(rng.standard_normal((count, len(fit.mean))))
+    positions = fit.transform(rng.standard_normal((count, len(fit.mean))))
     pending = np.arange(count if check.cut_off else 0)
     while len(pending := pending[~np.isfinite(target(positions[pending])[0])]):
-        positions[pending] = fit.place(rng.standard_normal((len(pending), len(fit.mean))))
+        positions[pending] = fit.transform(rng.standard_normal((len(pending), len(fit.mean))))
     return positions

@@ -8,19 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from jigo.approximations import BatchEvaluator
+from jigo._typing import Array
 from jigo.errors import ConvergenceWarning, ModelError
-from jigo.inference.common import (
-    blamed,
-    fitting,
-    objective,
-    require_finite,
-    require_restarts,
-    starts,
-)
+from jigo.inference.batch_density import BatchDensity, fitting, require_restarts
 from jigo.ir import Deterministic, Evaluator, Program, depends, inputs_of
 from jigo.modelling import Model, require_model
-from jigo.passes import COORDINATE_PRESERVING_PASSES, Density, DensityPoint
+from jigo.passes import COORDINATE_PRESERVING_PASSES, DensityPoint
 
 
 class Optimum(dict[str, Any]):
@@ -30,7 +23,7 @@ class Optimum(dict[str, Any]):
         log_density: the maximum, with every constant: of the joint density, or of the likelihood.
     """
 
-    def __init__(self, values: Mapping[str, Any], log_density: float) -> None:
+    def __init__(self, values: Mapping[str, np.ndarray], log_density: float) -> None:
         super().__init__({name: np.array(value)[()] for name, value in values.items()})
         self.log_density = log_density
 
@@ -57,21 +50,20 @@ def optimize(
         if not prior:
             _require_likelihood(model.program)
 
-        def log_density(at: DensityPoint) -> Any:
+        def log_density(at: DensityPoint) -> Array:
             return density.log_likelihood(at) + (at.log_prior - at.log_jacobian if prior else 0.0)
 
-        target = BatchEvaluator(
-            density.cache.get(
-                ("optimum", prior), lambda: density.compile(log_density, gradient=True)
-            )
+        kernel = density.cache.get(
+            ("optimum", prior), lambda: density.compile(log_density, gradient=True)
         )
-        found = starts(density, target, 1 + restarts, rng)
-        mode = objective(density, target, BatchEvaluator(density.report)).highest(found)
+        batch = BatchDensity(density, kernel=kernel)
         what = "the posterior density" if prior else "the likelihood"
-        require_finite(density, mode, what)
-        values = _with_derived(density, density.values(mode.position))
+        mode = batch.mode(batch.starts(1 + restarts, rng), what)
+        values = density.values(mode.position)
+        evaluator = Evaluator(values)
+        values |= {site.name: evaluator(site.value) for site in model.program.of(Deterministic)}
     if mode.kind != "peak":
-        names = blamed(density, mode.blame)
+        names = batch.names(mode.blame)
         message = (
             f"The optimum is not unique: {what} is level along {names}. Remove the parameters "
             "that the data cannot tell apart, or give them proper priors."
@@ -93,8 +85,3 @@ def _require_likelihood(program: Program) -> None:
                 f"'{site.name}' does not enter the likelihood, so it has no maximum-likelihood "
                 "value. Replace it by a number, pass the outcome's data, or use prior=True."
             )
-
-
-def _with_derived(density: Density, values: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    replay = Evaluator(values)
-    return values | {site.name: replay(site.value) for site in density.program.of(Deterministic)}

@@ -1,27 +1,34 @@
-"""`jg.smc`."""
+"""`jg.smc`: sequential Monte Carlo from the prior to the posterior."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import jax.numpy as jnp
 import numpy as np
 
-from jigo.approximations import BatchEvaluator, Tempered, Tempering
+from jigo._typing import Array
+from jigo.approximations import BatchEvaluator, SmcResult, SmcSampler
 from jigo.compiler import unpack
 from jigo.distributions import LogNormal, MultivariateNormal, StudentT
 from jigo.errors import ModelError, name_some, warn_of
-from jigo.inference import common
+from jigo.inference.batch_density import (
+    BatchDensity,
+    differentiated,
+    fitting,
+    require_sizes,
+)
 from jigo.inference.evidence import EvidencePosterior, normalised, refusal
 from jigo.ir import Parameter, aligned, depends, in_chunks, no_start
 from jigo.modelling import Model, require_model
-from jigo.passes import ELEMENTWISE_PASSES, Density, DensityPoint
+from jigo.passes import ELEMENTWISE_PASSES, DensityPoint
 from jigo.runtime import require_above, require_count
 
 _FEWEST_DRAWS = 20
 #: The stand-in for an improper prior has these degrees of freedom, and on a log scale this spread.
 _REFERENCE_DF, _LOG_SPREAD = 3.0, 3.0
-_LARGEST_R_HAT, _LARGEST_MEMORY, _LARGEST_ERROR, _LOST = 1.05, 0.5, 0.5, 1e9
+_LARGEST_R_HAT, _LARGEST_CORRELATION, _LARGEST_ERROR, _LOST = 1.05, 0.5, 0.5, 1e9
 
 
 class TemperedPosterior(EvidencePosterior):
@@ -31,6 +38,8 @@ class TemperedPosterior(EvidencePosterior):
         temperatures: the power of the likelihood at each step, from 0 to 1.
     """
 
+    is_mcmc = False
+    titles: ClassVar = {"smc": "Sequential Monte Carlo"}
     _RESULTS: ClassVar = {"temperatures": "temperatures", "evidence": "_evidence"}
 
     temperatures: np.ndarray
@@ -56,18 +65,17 @@ def smc(
             its initial value. Modes many times further away may be missed.
     """
     model = require_model(model, "smc")
-    cores = common.require_sizes(model, draws, chains, cores, copies=20)
+    cores = require_sizes(model, draws, chains, cores, copies=20)
     require_count("draws", draws, _FEWEST_DRAWS)
     require_above("spread", spread)
-    with common.fitting(seed) as rng:
+    with fitting(seed) as rng:
         # A field's coordinates add a Jacobian to the prior, which the first particles would lack.
         density = model.density(ELEMENTWISE_PASSES)
-        start = _Start(density, spread)
-        first, last = BatchEvaluator(start.kernel, cores), BatchEvaluator(density.posterior, cores)
-        report = BatchEvaluator(density.report)
-        effects = common.effects(density, report, first, last)
-        positions = start.draw(report, chains * draws, rng).reshape(chains, draws, -1)
-        result = Tempering(first, last, effects, rng).run(positions)
+        batch = BatchDensity(density, cores)
+        start = _InitialDistribution(batch, spread)
+        first = BatchEvaluator(start.kernel, cores)
+        positions = start.draw(chains * draws, rng).reshape(chains, draws, -1)
+        result = SmcSampler(first, batch.target, batch.centring(first), rng).run(positions)
         if result is None:
             raise no_start(density.program, density.values(positions[0, 0]))
         if result.temperatures[-1] < 1:
@@ -76,20 +84,23 @@ def smc(
                 f"power {result.temperatures[-1]:.3g}. Check that the posterior is proper, and "
                 "give priors on the scale of the data."
             )
-        values = common.draws_at(density, report, result.positions, chains, rng)
-    posterior = TemperedPosterior(model, values, {}, backend=last.kernel.backend, method="smc")
+        values = batch.draws(result.positions, chains, rng)
+    posterior = TemperedPosterior(
+        model, values, {}, backend=density.posterior.backend, method="smc"
+    )
     posterior.temperatures = result.temperatures
     posterior._evidence = refusal(start.replaced) or (result.log_evidence, result.error)
-    posterior.doubts = _doubts(density, posterior, result, spread)
+    posterior.doubts = _doubts(batch, posterior, result, spread)
     warn_of(posterior.doubts)
     return posterior
 
 
-class _Start:
+class _InitialDistribution:
     """The prior, with a wide Student t in place of each part that cannot be drawn from."""
 
-    def __init__(self, density: Density, spread: float) -> None:
-        self.density = density
+    def __init__(self, batch: BatchDensity, spread: float) -> None:
+        self.batch = batch
+        self.density = density = batch.density
         # A prior that lacks only a constant factor is drawn from as it is, which normalises it.
         self.replaced = [
             site
@@ -98,16 +109,16 @@ class _Start:
         ]
         self._references: dict[Parameter, StudentT] = {}
         if self.replaced:
-            spreads = np.where(common.bounded(density), min(spread, _LOG_SPREAD), spread)
+            spreads = np.where(batch.bounded(), min(spread, _LOG_SPREAD), spread)
             parts = unpack(np.stack([density.region[0], spreads]), density.shapes)
             for site, (centre, scale) in zip(density.parameters, parts, strict=True):
                 if site in self.replaced:
                     self._references[site] = StudentT(_REFERENCE_DF, centre, scale)
         self.kernel = density.cache.get(
-            ("start", spread), lambda: common.differentiated(density, self._log_density)
+            ("start", spread), lambda: differentiated(density, self._log_density)
         )
 
-    def _log_density(self, point: DensityPoint, free: Any) -> Any:
+    def _log_density(self, point: DensityPoint, free: Sequence[Array]) -> Array:
         total = point.log_prior
         for site, u in zip(self.density.parameters, free, strict=True):
             if site in self._references:
@@ -115,7 +126,7 @@ class _Start:
                 total += jnp.sum(self._references[site].log_density(u)) - own
         return total
 
-    def draw(self, report: BatchEvaluator, count: int, rng: np.random.Generator) -> np.ndarray:
+    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """Positions, with every effect non-centred."""
         density = self.density
         positions = np.tile(density.region[0], (count, 1))
@@ -128,7 +139,7 @@ class _Start:
             if site in self._references:
                 draws = self._references[site].sample(count, rng)
             else:
-                known = discrete | density.split(common.reported(density, report, positions))
+                known = discrete | density.split(self.batch.values(positions))
                 draws = np.empty((count, *(site.free_shape or site.shape)), site.node.dtype)
                 for rows, prior in in_chunks(site.distribution, known, count, site.node.size):
                     draws[rows] = self._draw(site, prior, rows.stop - rows.start, rng)
@@ -140,7 +151,9 @@ class _Start:
             positions[:, density.owners == density.parameters.index(site)] = free
         return positions
 
-    def _draw(self, site: Parameter, prior: Any, count: int, rng: np.random.Generator) -> Any:
+    def _draw(
+        self, site: Parameter, prior: Any, count: int, rng: np.random.Generator
+    ) -> np.ndarray:
         """Draws, unconstrained unless discrete, from a prior with a leading axis for them."""
         prior, shape = aligned(site, prior), (count, *site.batch_shape)
         try:
@@ -156,17 +169,19 @@ class _Start:
 
 
 def _doubts(
-    density: Density, posterior: TemperedPosterior, result: Tempered, spread: float
+    batch: BatchDensity, posterior: TemperedPosterior, result: SmcResult, spread: float
 ) -> list[str]:
-    messages = []
+    messages, density = [], batch.density
     improper = np.array([not site.distribution.proper for site in density.parameters])
     if (lost := improper[density.owners] & (np.ptp(result.positions, 0) > _LOST * spread)).any():
         messages.append(
-            f"The particles spread without limit along {common.blamed(density, 1.0 * lost)}, so "
+            f"The particles spread without limit along {batch.names(1.0 * lost)}, so "
             "the posterior is probably improper. Give those variables proper priors."
         )
-    if result.memory.max() > _LARGEST_MEMORY:
-        stuck = common.blamed(density, result.memory * (result.memory > _LARGEST_MEMORY))
+    if result.autocorrelation.max() > _LARGEST_CORRELATION:
+        stuck = batch.names(
+            result.autocorrelation * (result.autocorrelation > _LARGEST_CORRELATION)
+        )
         messages.append(
             f"The particles hardly move along {stuck}, so many are copies of each other. Give "
             "those variables tighter priors, or use jg.sample."

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import itertools
@@ -84,23 +85,31 @@ def interval_of(value: Value, program: Program | None = None) -> tuple[float, fl
 
 
 def starting_values(
-    program: Program, rng: np.random.Generator, labels: dict[str, Any] | None = None
+    program: Program,
+    rng: np.random.Generator,
+    fixed: dict[str, Any] | None = None,
+    width: float | None = 1.0,
 ) -> dict[str, np.ndarray]:
-    """A value for each parameter but these `labels`, on the scale of its prior given the others."""
+    """A random value for each parameter that is not `fixed`, given those before it.
+
+    A discrete one is drawn from its prior. A continuous one is drawn from `width` times its
+    `start_region`, or with None from its prior if that has draws.
+    """
     values: dict[str, Any] = {}
     evaluator = Evaluator(values)
     with float64(), np.errstate(all="ignore"):
         for site in program.parameters:
             prior = evaluator(site.distribution)
-            if site.discrete:
-                try:
-                    given = (labels or {}).get(site.name, site.initial)
-                    value = prior.draw(rng, site.batch_shape) if given is None else given
-                except ValueError:
-                    value = prior.support.interior(prior.event_shape)
-            else:
+            value = (fixed or {}).get(site.name, site.initial if site.discrete else None)
+            if value is None and (site.discrete or width is None):
+                # An improper prior has no draws, nor has one whose arguments are invalid here.
+                with contextlib.suppress(ValueError, NotImplementedError):
+                    value = prior.draw(rng, site.batch_shape)
+            if value is None and site.discrete:
+                value = prior.support.interior(prior.event_shape)
+            elif value is None:
                 centre, reach = start_region([dataclasses.replace(site, distribution=prior)], ())
-                free = centre + reach * rng.uniform(-1, 1, len(centre))
+                free = centre + (width or 1.0) * reach * rng.uniform(-1, 1, len(centre))
                 value = prior.support.constrain(free.reshape(site.free_shape or ()))[0]
             values[site.name] = np.broadcast_to(value, site.shape).astype(site.node.dtype)
     return values

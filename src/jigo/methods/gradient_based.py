@@ -1,4 +1,4 @@
-"""The methods that use gradients, which become steps of a Gibbs sweep if the model needs one."""
+"""NUTS, HMC and Gibbs sampling. NUTS and HMC run within Gibbs if the model needs that."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from jigo.approximations import find_starts
 from jigo.compiler import Runner
 from jigo.errors import ModelError
 from jigo.gibbs import FEW_VALUES, NutsStep, Sweep, Update, UserUpdate, needs_gibbs
@@ -20,7 +21,7 @@ from jigo.runtime import require_above, require_count
 
 Conditionals = Mapping[str, Callable[[dict[str, Any], np.random.Generator], Any]]
 #: A start is drawn this many times, and each gets this many sweeps to become possible.
-_ATTEMPTS, _REPAIRS = 20, 50
+_ATTEMPTS, _REPAIRS = 50, 50
 #: A sweep of fewer instructions spends its time in Python, where threads only hinder each other.
 _WORK_FOR_THREADS = 500_000
 
@@ -132,7 +133,7 @@ def within_gibbs(
         model.program.parameters,
         STATS if density else np.dtype([("lp", np.float64)]),
         generators,
-        ThreadedGroup.of(_Chain, sweep, updates, settings, threads=threads),
+        ThreadedGroup.of(_GibbsChain, sweep, updates, settings, threads=threads),
         warmup,
         "native" if all(kernel.backend == "native" for kernel in kernels) else "xla",
         functools.partial(check_trajectories, density, settings) if density else lambda x: (x, []),
@@ -142,7 +143,7 @@ def within_gibbs(
 def _dispersed(
     program: Program, labels: list[Parameter], rng: np.random.Generator
 ) -> dict[str, np.ndarray]:
-    """Values that differ from chain to chain, so that R-hat shows any label that stays put."""
+    """Labels that differ from chain to chain, so that R-hat shows any that never changes."""
     chain: int = rng.bit_generator.seed_seq.spawn_key[-1]  # type: ignore[attr-defined]
     values = {}
     for site in labels:
@@ -153,8 +154,8 @@ def _dispersed(
     return values
 
 
-class _Chain(PythonChain):
-    """One chain. Its budget counts sweeps."""
+class _GibbsChain(PythonChain):
+    """A Gibbs chain. Its budget counts sweeps."""
 
     def __init__(
         self,
@@ -185,17 +186,20 @@ class _Chain(PythonChain):
             for update, step in self._steps.items()
             if update.parameters[0].discrete and not isinstance(update, UserUpdate)
         ]
-        for attempt in range(_ATTEMPTS):
+
+        def valid(attempt: int, width: float) -> list[ParameterState]:
             labels = {} if attempt else _dispersed(self._program, coupled, rng)
-            start = starting_values(self._program, rng, labels)
-            for name, value in start.items():
+            for name, value in starting_values(self._program, rng, labels, width).items():
                 self._current.values[name][...] = value
             for _ in range(_REPAIRS if repairs else 1):
                 if np.isfinite(self._joint()[0]):
-                    return
+                    return [self._current]
                 for step in repairs:
                     step(1.0)
-        raise no_start(self._program, start)
+            return []
+
+        if not find_starts(valid, 1, _ATTEMPTS):
+            raise no_start(self._program, starting_values(self._program, rng))
 
     def _own_state(self) -> NamedArrays:
         yield "values", self._current.packed
@@ -232,7 +236,7 @@ class _Chain(PythonChain):
                 log_densities[kept] = log_density
                 state["kept"] = kept = kept + 1
 
-    def _sweep(self, gain: float) -> Any:
+    def _sweep(self, gain: float) -> np.ndarray:
         """Take every step but that of NUTS, and return the log density."""
         for step in self._steps.values():
             step(gain)

@@ -5,14 +5,14 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from jigo.approximations import BatchEvaluator
+from jigo.approximations import BatchEvaluator, find_starts
 from jigo.errors import ModelError
-from jigo.ir import Evaluator, Parameter, compile_joint, no_start
+from jigo.ir import Parameter, compile_joint, no_start, starting_values
 from jigo.modelling import BlackBox, Model
 from jigo.runtime import float64
 
@@ -23,8 +23,8 @@ _INTERFACE = (
     "Write proposal(values, rng) to return ({name: new value}, correction), where the correction "
     "is log q(old | new) - log q(new | old), or 0.0 for a symmetric proposal."
 )
-#: A chain starts at the best of this many tries, or at the first possible one after them.
-_COMPARED, _MOST_TRIES = 10, 200
+#: A chain starts at the best of this many possible points, since nothing adapts.
+_COMPARED = 10
 
 
 class Proposer:
@@ -75,34 +75,21 @@ class Proposer:
 
     def start(self, rng: np.random.Generator) -> np.ndarray:
         """A position with a finite density. Any `initial` of a parameter is used as it is."""
-        best, height = None, -math.inf
-        with float64(), np.errstate(all="ignore"):
-            for attempt in range(_MOST_TRIES):
-                values: dict[str, Any] = {}
-                replay = Evaluator(values)
-                for site in self._program.parameters:
-                    guess = _guess(site, replay(site.distribution), rng, attempt % 2 == 1)
-                    values[site.name] = np.broadcast_to(guess, site.shape).astype(site.node.dtype)
+        program = self._program
+        initial = {site.name: site.initial for site in program.parameters}
+
+        def valid(attempt: int, width: float) -> Iterator[tuple[float, np.ndarray]]:
+            # Values of ordinary size suit a vague prior, and its draws reach a distant support.
+            for values in (starting_values(program, rng, initial, x) for x in (width, None)):
                 position = np.concatenate([x.ravel() for x in values.values()], dtype=float)
-                if height < (found := self.log_density(position.copy())) < math.inf:
-                    best, height = position, found
-                if best is not None and attempt + 1 >= _COMPARED:
-                    return best
-        raise no_start(self._program, values)
+                if math.isfinite(log_density := self.log_density(position.copy())):
+                    yield log_density, position
 
-
-def _guess(site: Parameter, prior: Any, rng: np.random.Generator, from_prior: bool) -> Any:
-    """A draw from the prior, or a value of ordinary size, which is better under a vague one."""
-    if site.initial is not None:
-        return site.initial
-    if from_prior or site.free_shape is None:
-        try:
-            return prior.draw(rng, site.batch_shape)
-        except (ValueError, NotImplementedError):
-            # An improper prior has no draws, and neither has one whose arguments are invalid here.
-            if site.free_shape is None:
-                return 0
-    return prior.support.constrain(rng.uniform(-2, 2, site.free_shape))[0]
+        with float64(), np.errstate(all="ignore"):
+            found = find_starts(valid, _COMPARED, attempts=100)
+        if not found:
+            raise no_start(program, starting_values(program, rng, initial))
+        return max(found, key=lambda start: start[0])[1]
 
 
 def _checked(site: Parameter, value: Any) -> np.ndarray:
@@ -112,7 +99,7 @@ def _checked(site: Parameter, value: Any) -> np.ndarray:
             f"The proposal's value of '{site.name}' has shape {array.shape}, but it is declared "
             f"with shape {site.shape}. Return the whole of each parameter that changes."
         )
-    kind, whole = array.dtype.kind, site.free_shape is None
+    kind, whole = array.dtype.kind, site.discrete
     if kind not in "biuf" or (whole and kind == "f" and (array % 1 != 0).any()):
         raise ModelError(
             f"The proposal's value of '{site.name}' is {value!r:.60}. Propose "

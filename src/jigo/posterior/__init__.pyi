@@ -1,4 +1,3 @@
-from .convergence import APPROXIMATE as APPROXIMATE
 from .convergence import doubts as doubts
 from .convergence import limits as limits
 from .convergence import verdict as verdict

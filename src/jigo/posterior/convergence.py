@@ -10,8 +10,6 @@ from jigo.posterior.posterior import Posterior
 
 #: The thresholds of Vehtari et al. (2021).
 _LARGEST_R_HAT, _ESS_PER_CHAIN = 1.01, 100
-#: The methods whose draws come from an approximation, and not from chains.
-APPROXIMATE = ("laplace", "meanfield", "fullrank")
 
 
 def verdict(posterior: Posterior) -> list[str]:
@@ -19,7 +17,7 @@ def verdict(posterior: Posterior) -> list[str]:
 
     It is what the fit warned of. Chains that bring no such record are checked again.
     """
-    if posterior.doubts or posterior.method in (*APPROXIMATE, "smc"):
+    if posterior.doubts or not posterior.is_mcmc:
         return list(posterior.doubts)
     messages = []
     if diverged := np.count_nonzero(posterior.stats.get("diverging", 0)):

@@ -61,6 +61,11 @@ class Posterior(Mapping[str, np.ndarray], storage.Storable):
         doubts: the messages of the `ConvergenceWarning` that the fit gave, if any.
     """
 
+    #: Whether the draws are from a fitted approximation, and whether they form Markov chains.
+    approximate: ClassVar[bool] = False
+    is_mcmc: ClassVar[bool] = True
+    #: What a report calls each value of `method` that a subclass has.
+    titles: ClassVar[Mapping[str, str]] = {}
     #: The attributes that a subclass adds to a file, by their names there.
     _RESULTS: ClassVar[Mapping[str, str]] = {}
 

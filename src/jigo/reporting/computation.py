@@ -9,7 +9,7 @@ import numpy as np
 
 from jigo.diagnostics import LARGEST_RELIABLE_K, finite_range, padded
 from jigo.errors import ModelError
-from jigo.posterior import APPROXIMATE, Posterior, limits, verdict
+from jigo.posterior import Posterior, limits, verdict
 from jigo.reporting.charts import Chart
 from jigo.reporting.findings import Finding, number
 from jigo.wording import shortened
@@ -32,7 +32,7 @@ class Computation(NamedTuple):
 
 
 def computation(post: Posterior) -> Computation:
-    doubts, approximate = verdict(post), post.method in APPROXIMATE
+    doubts, approximate = verdict(post), post.approximate
     passed = "The chains agree with one another, and hold enough effective draws."
     if approximate:
         passed = "The Gaussian approximation passed its check against the exact density."
@@ -65,7 +65,7 @@ def computation(post: Posterior) -> Computation:
         )
     figures += _approximation_figures(post, bool(doubts))
     # Particles have no order, so they have no path to draw.
-    traces = [] if post.method == "smc" else _traces(post, names, diverged)
+    traces = _traces(post, names, diverged) if post.is_mcmc else []
     figures = [each._replace(doubtful=each.doubtful and bool(doubts)) for each in figures]
     return Computation(finding, figures, traces, diverged.size > 0)
 

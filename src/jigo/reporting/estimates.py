@@ -19,7 +19,7 @@ from jigo.diagnostics import (
     padded,
     plot_range,
 )
-from jigo.posterior import APPROXIMATE, LARGEST_DERIVED, Posterior, limits, spelt
+from jigo.posterior import LARGEST_DERIVED, Posterior, limits, spelt
 from jigo.reporting.charts import Chart
 from jigo.reporting.findings import number
 from jigo.wording import counted, shortened
@@ -122,7 +122,7 @@ def _with_zero(chart: Chart) -> Chart:
 def estimates(post: Posterior, doubted: bool, prob: float) -> Estimates:
     """With `doubted`, the elements that mixed badly are marked."""
     sizes = {name: math.prod(post.model.program.sites[name].shape) for name in post}
-    diagnosed, passing = post.method not in APPROXIMATE, (math.inf, 0)
+    diagnosed, passing = not post.approximate, (math.inf, 0)
     if doubted and diagnosed:
         passing = limits(post, sum(sizes[name] for name in post.parameters))
     # A formula says which of its variables people read.

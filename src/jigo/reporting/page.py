@@ -25,14 +25,6 @@ from jigo.reporting.findings import Finding
 from jigo.runtime import require_probability
 from jigo.wording import counted
 
-_METHODS = {
-    **{name: method.title for name, method in METHODS.items()},
-    "smc": "Sequential Monte Carlo",
-    "laplace": "Laplace approximation",
-    "meanfield": "Mean-field variational fit",
-    "fullrank": "Full-rank variational fit",
-}
-
 
 def report(
     post: Posterior, path: storage.FilePath, *, title: str | None = None, prob: float = 0.95
@@ -89,12 +81,13 @@ def _visible(value: Any) -> Any:
 
 
 def _facts(post: Posterior) -> list[str]:
+    titles = post.titles or {name: method.title for name, method in METHODS.items()}
     rows = sum(len(present_rows(site)) for site in post.model.program.outcomes.values())
     size = sum(math.prod(post[name].shape[2:]) for name in post.parameters)
     return [
         *([counted(rows, "observation")] if rows else []),
         counted(size, "parameter"),
-        _METHODS.get(post.method, post.method),
+        titles.get(post.method, post.method),
         f"{counted(post.chains, 'chain')} of {counted(post.draws, 'draw')}",
     ]
 

@@ -1,9 +1,9 @@
-"""The Gaussian with the highest evidence lower bound, found without a learning rate.
+"""Gaussian variational inference by sample average approximation, with no learning rate.
 
-With its random draws held fixed, the bound is an ordinary function that a quasi-Newton method can
-climb (Giordano, Ingram and Broderick, 2024). The climb is repeated on four times as many new draws
-until that gains next to nothing (Burroni, Domke and Sheldon, 2024). The draws come in opposite
-pairs and have exactly the right covariance, which makes the bound exact for a Gaussian target.
+With its random draws held fixed, the evidence lower bound (ELBO) is a deterministic function that
+BFGS can maximise (Giordano, Ingram and Broderick, 2024). That is repeated on four times as many new
+draws until the gain is negligible (Burroni, Domke and Sheldon, 2024). The draws are antithetic and
+have exactly the right covariance, which makes the ELBO exact for a Gaussian target.
 """
 
 from __future__ import annotations
@@ -19,16 +19,16 @@ from scipy.special import ndtri
 
 from jigo.approximations.centring import CentringFit
 from jigo.approximations.evaluation import BatchEvaluator, LogDensity, usable
-from jigo.approximations.gaussian import Gaussian, inverse_root
+from jigo.approximations.gaussian import GaussianApproximation, inverse_root
 from jigo.approximations.lbfgs import maximise
 
 _FEWEST_PAIRS, _MOST_PAIRS, _GROWTH = 8, 8192, 4
 #: No round is started whose draws hold more numbers than this.
 _MOST_NUMBERS = 20_000_000
-_CLIMBS, _FIRST_STEPS = 8, 25
+_RESTARTS, _FIRST_STEPS = 8, 25
 
 
-class Sample(NamedTuple):
+class FixedDraws(NamedTuple):
     """Fixed standard normal draws, and the log density to use at the positions they stand for."""
 
     noise: np.ndarray
@@ -37,7 +37,7 @@ class Sample(NamedTuple):
     complete: bool
 
 
-def balanced_noise(pairs: int, dimension: int, rng: np.random.Generator) -> np.ndarray:
+def antithetic_noise(pairs: int, dimension: int, rng: np.random.Generator) -> np.ndarray:
     """Stratified draws and then their opposites, uncorrelated if there are enough of them."""
     strata = ndtri(0.5 + (np.arange(pairs) + 0.5) / (2 * pairs))
     strata /= math.sqrt(np.mean(strata**2))
@@ -51,13 +51,13 @@ def balanced_noise(pairs: int, dimension: int, rng: np.random.Generator) -> np.n
 
 
 @dataclass
-class Search:
-    """One fit.
+class ElboMaximiser:
+    """One variational fit.
 
     Attributes:
         rows, batch_size: for a density that takes a batch of row numbers with each position.
-        path: the bound after each step, on the draws of that step.
-        finished: whether every part of the search that matters came to rest.
+        path: the ELBO after each step, on the draws of that step.
+        finished: whether the last optimisation converged.
     """
 
     density: BatchEvaluator
@@ -67,116 +67,123 @@ class Search:
     path: list[float] = field(default_factory=list)
     finished: bool = True
 
-    def rough(self, start: np.ndarray, effects: CentringFit) -> Gaussian:
-        """A quick mean-field fit, in the course of which the effects get their centring."""
+    def initialise(self, start: np.ndarray, centring: CentringFit) -> GaussianApproximation:
+        """A quick mean-field fit, alternating with fits of the hierarchical effects' centring."""
         size = len(start)
         enough_rows = math.ceil(min(self.rows, 100 * size) / max(1, self.batch_size))
-        sample = self._sample(max(_FEWEST_PAIRS, enough_rows), size)
-        fit = self._improve(Gaussian(start, np.full(size, 0.1)), sample, 1e-4 * size)
-        for _ in range(3 if len(effects.coordinates) else 0):
-            cloud = self._sample(max(64, self._batches), size)
-            positions = fit.place(cloud.noise)
+        draws = self._draw(max(_FEWEST_PAIRS, enough_rows), size)
+        fit = self._maximise(GaussianApproximation(start, np.full(size, 0.1)), draws, 1e-4 * size)
+        for _ in range(3 if len(centring.coordinates) else 0):
+            cloud = self._draw(max(64, self._batches), size)
+            positions = fit.transform(cloud.noise)
             values, gradients = cloud.density(positions)
             if not (valid := usable(values, gradients)).any():
                 break
-            positions = effects.refit(positions[valid], gradients[valid])
-            fit = self._improve(Gaussian(positions.mean(0), positions.std(0)), sample, 1e-4 * size)
+            positions = centring.refit(positions[valid], gradients[valid])
+            fit = self._maximise(
+                GaussianApproximation(positions.mean(0), positions.std(0)), draws, 1e-4 * size
+            )
         return fit
 
-    def refine(self, fit: Gaussian, full_rank: bool) -> Gaussian:
+    def refine(self, fit: GaussianApproximation, full_rank: bool) -> GaussianApproximation:
+        """Maximise on ever more draws, until the Monte Carlo error of the optimum is small."""
         size = len(fit.mean)
         pairs = max(_FEWEST_PAIRS * _GROWTH, self._batches // _GROWTH**2)
         # In nats. Each standard deviation is then within about 2% of the best.
         allowed = 0.002 + 0.0005 * size
         if full_rank:
-            fit, pairs = Gaussian(fit.mean, np.diag(fit.factor)), max(pairs, 2 * size)
+            fit, pairs = GaussianApproximation(fit.mean, np.diag(fit.factor)), max(pairs, 2 * size)
             allowed += 0.0001 * size**2
         while True:
-            sample, first = self._sample(pairs, size), len(self.path)
-            fit = self._improve(fit, sample, 1e-5 * allowed)
+            draws, first = self._draw(pairs, size), len(self.path)
+            fit = self._maximise(fit, draws, 1e-5 * allowed)
             # The gain is the last fit's error plus this one's, and errors fall as 1 / draws.
             error = (self.path[-1] - self.path[first]) / (1 + _GROWTH)
-            pairs = _GROWTH * len(sample.noise) // 2
+            pairs = _GROWTH * len(draws.noise) // 2
             spent = pairs > max(_MOST_PAIRS, 16 * self._batches) or pairs * size > _MOST_NUMBERS
-            if not self.finished or (sample.complete and (error < allowed or spent)):
+            if not self.finished or (draws.complete and (error < allowed or spent)):
                 return fit
 
     @property
     def _batches(self) -> int:
         return -(-self.rows // self.batch_size) if self.batch_size else 1
 
-    def _sample(self, pairs: int, size: int) -> Sample:
+    def _draw(self, pairs: int, size: int) -> FixedDraws:
         if not self.batch_size:
-            return Sample(balanced_noise(pairs, size, self.rng), self.density, True)
+            return FixedDraws(antithetic_noise(pairs, size, self.rng), self.density, True)
         # Whole passes count every row equally, and a pair shares a batch so that its noise cancels.
         batches, passes = self._batches, -(-pairs // self._batches)
         pairs = passes * batches if 2 * pairs > batches else pairs
         order = np.tile(np.arange(batches * self.batch_size, dtype=float), (passes, 1))
         rows = self.rng.permuted(order, axis=1).reshape(-1, self.batch_size)[:pairs]
         density = functools.partial(self.density, extras=np.vstack([rows, rows]))
-        return Sample(balanced_noise(pairs, size, self.rng), density, pairs >= batches)
+        return FixedDraws(antithetic_noise(pairs, size, self.rng), density, pairs >= batches)
 
-    def _improve(self, fit: Gaussian, sample: Sample, tolerance: float) -> Gaussian:
-        """Climb in coordinates that `fit` makes standard, and again in those of the result."""
+    def _maximise(
+        self, fit: GaussianApproximation, draws: FixedDraws, tolerance: float
+    ) -> GaussianApproximation:
+        """Run BFGS in coordinates whitened by `fit`, and again in those of each result."""
         for _ in range(40):
-            if math.isfinite(value := _bound(fit, sample)[0]):
+            if math.isfinite(value := _elbo(fit, draws)[0]):
                 break
-            fit = Gaussian(fit.mean, fit.factor / 2)
+            fit = GaussianApproximation(fit.mean, fit.factor / 2)
         self.path.append(value)
         self.finished = False
-        for count in range(_CLIMBS):
+        for count in range(_RESTARTS):
             if fit.factor.ndim == 2:
-                fit = _matched(fit, sample)
-            function, moved, scale, reach = _objective(fit, sample)
+                fit = _stein_update(fit, draws)
+            function, moved, scale, reach = _objective(fit, draws)
             steps = _FIRST_STEPS * 2 ** min(count, 5)
-            ascent = maximise(
+            result = maximise(
                 function, 0 * scale, scale, steps=steps, tolerance=tolerance, reach=reach
             )
-            self.path += ascent.values or [ascent.top.value]
-            old, fit = fit, moved(ascent.top.position)
-            if ascent.finished and np.abs(np.log(fit.diagonal / old.diagonal)).max() < 1:
+            self.path += result.values or [result.top.value]
+            old, fit = fit, moved(result.top.position)
+            if result.finished and np.abs(np.log(fit.diagonal / old.diagonal)).max() < 1:
                 self.finished = math.isfinite(self.path[-1])
                 break
         return fit
 
 
-def _bound(fit: Gaussian, sample: Sample) -> tuple[float, np.ndarray]:
-    values, gradients = sample.density(fit.place(sample.noise))
-    return values.mean() + fit.log_volume + len(fit.mean) / 2, gradients
+def _elbo(fit: GaussianApproximation, draws: FixedDraws) -> tuple[float, np.ndarray]:
+    values, gradients = draws.density(fit.transform(draws.noise))
+    return values.mean() + fit.log_normaliser + len(fit.mean) / 2, gradients
 
 
-def _matched(fit: Gaussian, sample: Sample) -> Gaussian:
+def _stein_update(fit: GaussianApproximation, draws: FixedDraws) -> GaussianApproximation:
     """The covariance that the mean curvature implies (Stein's identity), if that is better."""
-    value, gradients = _bound(fit, sample)
-    precision = -fit.pull_back(sample.noise.T @ gradients) / len(gradients)
+    value, gradients = _elbo(fit, draws)
+    precision = -fit.pull_back(draws.noise.T @ gradients) / len(gradients)
     try:
-        new = Gaussian(fit.mean, fit.factor @ inverse_root((precision + precision.T) / 2))
+        new = GaussianApproximation(
+            fit.mean, fit.factor @ inverse_root((precision + precision.T) / 2)
+        )
     except np.linalg.LinAlgError:
         return fit
-    return new if _bound(new, sample)[0] > value else fit
+    return new if _elbo(new, draws)[0] > value else fit
 
 
 def _objective(
-    base: Gaussian, sample: Sample
-) -> tuple[Callable, Callable[[np.ndarray], Gaussian], np.ndarray, np.ndarray]:
-    """The bound as a function of a change to `base`, and the Gaussian after such a change.
+    base: GaussianApproximation, draws: FixedDraws
+) -> tuple[Callable, Callable[[np.ndarray], GaussianApproximation], np.ndarray, np.ndarray]:
+    """The ELBO as a function of a change to `base`, and the Gaussian after such a change.
 
     A change is a shift, a log stretch of each axis, and for a full rank the shears. Their scales
     and the longest steps to take in them come last.
     """
-    size, noise, full_rank = len(base.mean), sample.noise, base.factor.ndim == 2
+    size, noise, full_rank = len(base.mean), draws.noise, base.factor.ndim == 2
     below = np.tril_indices(size if full_rank else 0, -1)
 
-    def moved(change: np.ndarray) -> Gaussian:
-        mean, stretch = base.place(change[:size]), np.exp(change[size : 2 * size])
+    def moved(change: np.ndarray) -> GaussianApproximation:
+        mean, stretch = base.transform(change[:size]), np.exp(change[size : 2 * size])
         if not full_rank:
-            return Gaussian(mean, base.factor * stretch)
+            return GaussianApproximation(mean, base.factor * stretch)
         triangle = np.diag(stretch)
         triangle[below] = change[2 * size :]
-        return Gaussian(mean, base.factor @ triangle)
+        return GaussianApproximation(mean, base.factor @ triangle)
 
     def function(change: np.ndarray) -> tuple[float, np.ndarray]:
-        value, gradients = _bound(moved(change), sample)
+        value, gradients = _elbo(moved(change), draws)
         if full_rank:
             products = base.pull_back(noise.T @ gradients).T / len(noise)
             own, shears = products.diagonal(), products[below]
