@@ -14,7 +14,7 @@ from benchmarks.gp import data
 from benchmarks.gp.timing import table
 from jigo import ConvergenceWarning
 from jigo.nn import BayesianRegressor, calibration
-from jigo.nn.methods import METHODS
+from jigo.nn.bnn.methods import METHODS
 
 HEADER = ["method", "data", "splits", "RMSE", "log-likelihood", "95% coverage"]
 HEADER += ["log-likelihood as a normal", "coverage as a normal", "CPU seconds a fit"]

@@ -16,7 +16,7 @@ from sklearn.model_selection import train_test_split
 from benchmarks.gp.data import FOLDER
 from benchmarks.gp.timing import table
 from jigo.nn import BayesianClassifier, BayesianRegressor, calibration
-from jigo.nn.methods import METHODS
+from jigo.nn.bnn.methods import METHODS
 
 
 def csv(name):

@@ -9,8 +9,8 @@ from sklearn.datasets import load_wine, make_classification, make_friedman1
 
 import jigo as jg
 from jigo.nn import BayesianClassifier, BayesianRegressor, calibration
-from jigo.nn.domain import Domain
-from jigo.nn.predictive import calibrate_noise, entropies, log_probabilities
+from jigo.nn.bnn.domain import TrainingDomain
+from jigo.nn.bnn.predictive import calibrate_noise, entropies, log_probabilities
 
 
 @pytest.mark.parametrize("classes", [2, 5])
@@ -45,7 +45,7 @@ def test_the_domain_excludes_gaps_and_broken_correlations():
     rng = np.random.default_rng(0)
     along = rng.normal(rng.choice([-1, 1], 2000), 0.05)
     X = np.c_[along, along + rng.normal(0, 0.05, 2000), np.zeros(2000)]
-    domain = Domain.of(X[:1000], rng)
+    domain = TrainingDomain.of(X[:1000], rng)
     assert np.mean(domain.variance(X[1000:]) > 0) < 0.05
     assert domain.variance(np.array([[0, 0, 0], [1, -1, 0], [1, 1, 3]])).min() > 0.5
     whiten = (np.eye(3) - domain.axes.T * domain.shrinkage @ domain.axes) / domain.scale

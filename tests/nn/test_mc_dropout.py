@@ -13,7 +13,7 @@ from scipy import stats
 
 from jigo.errors import ModelError
 from jigo.nn import mc_dropout
-from jigo.nn.hashed_keys import hashed_key
+from jigo.nn.training.prng import hashed_key
 
 KEY = jax.random.key(0)
 ONES = np.ones((3, 4), np.float32)

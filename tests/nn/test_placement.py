@@ -37,8 +37,9 @@ def watched(function, **options):
     return call
 
 eqx.filter_jit = watched
-from jigo.nn import VAE, BayesianRegressor, engines, mc_dropout
-engines._MOST_PRODUCTS = 0
+from jigo.nn import VAE, BayesianRegressor, mc_dropout
+from jigo.nn.training import backends
+backends._MOST_PRODUCTS = 0
 X = np.random.default_rng(0).random((4, 2), np.float32)
 BayesianRegressor(network=(), epochs=1, device=second).fit(X, X[:, 0]).predict(X)
 VAE(1, (), epochs=1, device=second).fit(X).transform(X)

@@ -11,11 +11,11 @@ from sklearn.metrics import brier_score_loss, log_loss
 import jigo as jg
 from jigo.diagnostics.ess_rhat import mcse
 from jigo.nn import calibration, module_param, plot_reliability, reliability, train
-from jigo.nn.laplace import best_precision, linearised
-from jigo.nn.likelihoods import Categorical, Gaussian, noise_sd
-from jigo.nn.mean_field import MeanField
-from jigo.nn.networks import adapted, random_mlp
-from jigo.nn.predictive import calibrate_noise, calibrate_temperature
+from jigo.nn.bnn.laplace import best_precision, linearised
+from jigo.nn.bnn.likelihoods import CategoricalLikelihood, GaussianLikelihood, noise_sd
+from jigo.nn.bnn.mean_field import MeanField
+from jigo.nn.bnn.networks import adapt_module, random_mlp
+from jigo.nn.bnn.predictive import calibrate_noise, calibrate_temperature
 
 KEY = jax.random.key(0)
 
@@ -27,7 +27,7 @@ class Bias(eqx.Module):
         return self.bias[0]
 
 
-def surprise(network, y, key, fraction):
+def nll(network, y, key, fraction):
     return 0.5 * (y - jax.vmap(network)(y, jax.random.split(key, len(y)))) ** 2
 
 
@@ -40,7 +40,7 @@ def test_the_kl_term_is_scaled_for_any_batch(batch_size):
     y = np.random.default_rng(0).normal(size=1000)
     network = MeanField(Bias(np.zeros(1, np.float32)))
     settings = {"epochs": 3 * batch_size, "batch_size": batch_size, "learning_rate": 0.01}
-    found = train(network, surprise, y - y.mean() + 2, penalty=kl, **settings).model
+    found = train(network, nll, y - y.mean() + 2, penalty=kl, **settings).model
     assert found.mean.bias[0] == pytest.approx(1.998001998, abs=1e-3)
     assert found.sd.bias[0] == pytest.approx(0.03160697706, rel=0.1)
 
@@ -62,7 +62,9 @@ def test_laplace_is_exact_for_a_linear_network():
     rng, count = np.random.default_rng(0), 4000
     X, new = np.float32(rng.normal(size=(300, 2))), np.array([[3.0, -1.0]])
     layer = eqx.nn.Linear(2, 1, use_bias=False, key=KEY)
-    draws, precision = linearised(adapted(layer, 2, 2, False), Gaussian(), X, count, rng)
+    draws, precision = linearised(
+        adapt_module(layer, 2, 2, False), GaussianLikelihood(), X, count, rng
+    )
     covariance = np.linalg.inv(X.T @ X / noise_sd(np.zeros(2), np) ** 2 + precision * np.eye(2))
     found = draws(new)[:, 0, 0]
     assert found.mean() == pytest.approx((np.asarray(layer.weight) @ new.T).item(), abs=1e-5)
@@ -77,9 +79,9 @@ def test_the_prior_precision_is_mackays_fixed_point():
 
 
 def test_the_curvature_of_classes_is_the_hessian():
-    logits, likelihood = np.float32([0.3, -1, 2]), Categorical(3)
+    logits, likelihood = np.float32([0.3, -1, 2]), CategoricalLikelihood(3)
     root = jax.jit(likelihood.curvature_root)(logits)
-    hessian = jax.jit(jax.hessian(likelihood.surprise))(logits, 1)
+    hessian = jax.jit(jax.hessian(likelihood.nll))(logits, 1)
     np.testing.assert_allclose(root.T @ root, hessian, atol=1e-6)
 
 
@@ -87,7 +89,7 @@ def test_the_stopping_score_is_the_crps():
     outputs = np.float32([[0.5, -0.3]])
     cdf = stats.norm(0.5, noise_sd(outputs[0], np)).cdf
     exact = integrate.quad(lambda t: (cdf(t) - (t > 1.2)) ** 2, -9, 9, points=[1.2])[0]
-    assert jax.jit(Gaussian().score)(outputs, 1.2)[0] == pytest.approx(exact, rel=1e-5)
+    assert jax.jit(GaussianLikelihood().score)(outputs, 1.2)[0] == pytest.approx(exact, rel=1e-5)
 
 
 def test_calibration_recovers_a_known_distortion():

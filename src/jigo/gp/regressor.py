@@ -1,6 +1,7 @@
 """Gaussian-process regression as a scikit-learn estimator."""
 
 import math
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -51,6 +52,7 @@ class LeaveOneOut(NamedTuple):
     log_predictive: np.ndarray
 
 
+@dataclass(eq=False, repr=False)
 class GPRegressor(RegressorMixin, StorableEstimator):
     """y = mean + f(X) + noise, where f is a Gaussian process. Nothing needs scaling first.
 
@@ -81,24 +83,14 @@ class GPRegressor(RegressorMixin, StorableEstimator):
     )
     _CATALOGUE = CATALOGUE
 
-    def __init__(
-        self,
-        kernel: Kernel | None = None,
-        *,
-        noise_variance: Any = None,
-        mean: float | None = None,
-        optimize: bool = True,
-        restarts: int = 3,
-        solver: str | Solver = "auto",
-        random_state: Any = 0,
-    ) -> None:
-        self.kernel = kernel
-        self.noise_variance = noise_variance
-        self.mean = mean
-        self.optimize = optimize
-        self.restarts = restarts
-        self.solver = solver
-        self.random_state = random_state
+    kernel: Kernel | None = None
+    _: KW_ONLY
+    noise_variance: Any = None
+    mean: float | None = None
+    optimize: bool = True
+    restarts: int = 3
+    solver: str | Solver = "auto"
+    random_state: Any = 0
 
     @atomic
     def fit(self, X: Any, y: Any, known_noise: Any = None) -> Self:

@@ -1,5 +1,6 @@
 """A mixture of normal distributions."""
 
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ _PLENTY = 200
 _SLACK = 1e-3
 
 
+@dataclass(eq=False, repr=False)
 class GaussianMixture(Mixture):
     """A Bayesian mixture of normals, in which the components that the data do not need empty out.
 
@@ -68,31 +70,21 @@ class GaussianMixture(Mixture):
         *("means", "covariances"),
     )
 
-    def __init__(
-        self,
-        n_components: int = 10,
-        *,
-        covariance_type: str = "full",
-        method: str = "variational",
-        weight_concentration_prior: float = 0.001,
-        mean_prior: Any = None,
-        mean_precision_prior: float | None = None,
-        degrees_of_freedom_prior: float | None = None,
-        covariance_prior: Any = None,
-        tol: float = 1e-6,
-        max_iter: int = 1000,
-        n_init: int = 1,
-        n_draws: int = 1000,
-        n_warmup: int = 200,
-        random_state: Any = None,
-    ) -> None:
-        self.n_components, self.covariance_type, self.method = n_components, covariance_type, method
-        self.weight_concentration_prior = weight_concentration_prior
-        self.mean_prior, self.mean_precision_prior = mean_prior, mean_precision_prior
-        self.degrees_of_freedom_prior = degrees_of_freedom_prior
-        self.covariance_prior = covariance_prior
-        self.tol, self.max_iter, self.n_init = tol, max_iter, n_init
-        self.n_draws, self.n_warmup, self.random_state = n_draws, n_warmup, random_state
+    n_components: int = 10
+    _: KW_ONLY
+    covariance_type: str = "full"
+    method: str = "variational"
+    weight_concentration_prior: float = 0.001
+    mean_prior: Any = None
+    mean_precision_prior: float | None = None
+    degrees_of_freedom_prior: float | None = None
+    covariance_prior: Any = None
+    tol: float = 1e-6
+    max_iter: int = 1000
+    n_init: int = 1
+    n_draws: int = 1000
+    n_warmup: int = 200
+    random_state: Any = None
 
     def _to_record(self) -> Record:
         record = super()._to_record()

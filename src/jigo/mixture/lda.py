@@ -1,6 +1,7 @@
 """Latent Dirichlet allocation."""
 
 import warnings
+from dataclasses import KW_ONLY, dataclass
 from itertools import islice
 from typing import Any, Self
 
@@ -31,6 +32,7 @@ _WEIGHT = REAL._replace(
 )
 
 
+@dataclass(eq=False, repr=False)
 class LDA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StorableEstimator):
     """Topics in a matrix of counts, (documents, words), by mean-field coordinate ascent.
 
@@ -58,19 +60,13 @@ class LDA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StorableEstimator):
         *("doc_topic_prior", "topic_word_prior", "components"),
     )
 
-    def __init__(
-        self,
-        n_components: int = 10,
-        *,
-        doc_topic_prior: float | None = None,
-        topic_word_prior: float | None = None,
-        tol: float = 3e-4,
-        max_iter: int = 500,
-        random_state: Any = None,
-    ) -> None:
-        self.n_components = n_components
-        self.doc_topic_prior, self.topic_word_prior = doc_topic_prior, topic_word_prior
-        self.tol, self.max_iter, self.random_state = tol, max_iter, random_state
+    n_components: int = 10
+    _: KW_ONLY
+    doc_topic_prior: float | None = None
+    topic_word_prior: float | None = None
+    tol: float = 3e-4
+    max_iter: int = 500
+    random_state: Any = None
 
     @atomic
     def fit(self, X: Any, y: Any = None) -> Self:

@@ -1,5 +1,6 @@
 """A mixture of Poisson distributions."""
 
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
@@ -51,6 +52,7 @@ class Poissons(Family):
         return {"rates": state.shape / state.rate}
 
 
+@dataclass(eq=False, repr=False)
 class PoissonMixture(Mixture):
     """A Bayesian mixture for counts, in which the components that the data do not need empty out.
 
@@ -73,26 +75,18 @@ class PoissonMixture(Mixture):
     _DOMAIN = COUNT._replace(remedy="Correct it, or drop the row.")
     _FITTED = (*Mixture._FITTED, "shape_prior", "rate_prior", "rates")
 
-    def __init__(
-        self,
-        n_components: int = 10,
-        *,
-        method: str = "variational",
-        weight_concentration_prior: float = 0.001,
-        shape_prior: float | None = None,
-        rate_prior: Any = None,
-        tol: float = 1e-6,
-        max_iter: int = 1000,
-        n_init: int = 1,
-        n_draws: int = 1000,
-        n_warmup: int = 200,
-        random_state: Any = None,
-    ) -> None:
-        self.n_components, self.method = n_components, method
-        self.weight_concentration_prior = weight_concentration_prior
-        self.shape_prior, self.rate_prior = shape_prior, rate_prior
-        self.tol, self.max_iter, self.n_init = tol, max_iter, n_init
-        self.n_draws, self.n_warmup, self.random_state = n_draws, n_warmup, random_state
+    n_components: int = 10
+    _: KW_ONLY
+    method: str = "variational"
+    weight_concentration_prior: float = 0.001
+    shape_prior: float | None = None
+    rate_prior: Any = None
+    tol: float = 1e-6
+    max_iter: int = 1000
+    n_init: int = 1
+    n_draws: int = 1000
+    n_warmup: int = 200
+    random_state: Any = None
 
     def _set_prior(self, X: Array) -> Any:
         shape, rate, start = self.shape_prior, self.rate_prior, None

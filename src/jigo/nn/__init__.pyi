@@ -1,10 +1,10 @@
-from .estimators import BayesianClassifier as BayesianClassifier
-from .estimators import BayesianRegressor as BayesianRegressor
-from .mc_dropout_api import mc_dropout as mc_dropout
-from .predictive import Uncertainty as Uncertainty
-from .priors import module_param as module_param
+from .bnn.estimators import BayesianClassifier as BayesianClassifier
+from .bnn.estimators import BayesianRegressor as BayesianRegressor
+from .bnn.predictive import Uncertainty as Uncertainty
+from .bnn.priors import module_param as module_param
+from .dropout.sampling import mc_dropout as mc_dropout
 from .scores import calibration as calibration
 from .scores import plot_reliability as plot_reliability
 from .scores import reliability as reliability
-from .training import train as train
-from .vae import VAE as VAE
+from .training.loop import train as train
+from .vae.estimator import VAE as VAE

@@ -1,4 +1,4 @@
-"""Whether stated probabilities come true, for any estimator with `cdf` or `predict_proba`."""
+"""Calibration scores and reliability diagrams, for any estimator with `cdf` or `predict_proba`."""
 
 from typing import Any, NamedTuple
 

@@ -6,8 +6,8 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from jigo.nn import draws, laplace, mean_field, networks
-from jigo.nn.likelihoods import Categorical, Likelihood
+from jigo.nn.bnn import draws, laplace, mean_field, networks
+from jigo.nn.bnn.likelihoods import CategoricalLikelihood, Likelihood
 from jigo.nn.stored_modules import numbers_in, pack_own, probe_input, require_same_outputs
 from jigo.storage import Catalogue, Codec, Record, choose
 
@@ -27,7 +27,7 @@ def _mlp(layers: list[tuple[np.ndarray, np.ndarray]], dropout_rate: Any) -> netw
 CATALOGUE = Catalogue({"SiLUNetwork": Codec(networks.MLP, _mlp_fields, _mlp)}, pack_own)
 
 
-def to_record(functions: draws.Draws, width: int) -> Record:
+def to_record(functions: draws.NetworkDraws, width: int) -> Record:
     evaluate, shared, varying = functions.evaluate, functions.shared, functions.varying
     record: Record
     if evaluate is draws.with_weights:
@@ -37,11 +37,14 @@ def to_record(functions: draws.Draws, width: int) -> Record:
         chosen = [key in free for key in numbers_in(eqx.filter(network, eqx.is_inexact_array))]
         record = {"form": "linearised", "changes": varying, "free": chosen}
     elif isinstance(shared, mean_field.MeanField):
-        logs = [mean_field.PACE * np.asarray(x, float) for x in jax.tree.leaves(shared.spread)]
+        logs = [
+            mean_field.LOG_SD_SCALE * np.asarray(x, float)
+            for x in jax.tree.leaves(shared.scaled_log_sd)
+        ]
         network, record = shared.mean, {"form": "mean_field", "seeds": varying, "log_sd": logs}
     else:
         network, record = shared, {"form": "dropout", "seeds": varying}
-    if isinstance(network, networks.Adapted):
+    if isinstance(network, networks.ModuleAdapter):
         one = networks.member(network, 0) if record["form"] == "members" else network
         record["added_outputs"] = network.before, network.after
         record["probe"] = np.asarray(one(probe_input(width)))
@@ -49,7 +52,9 @@ def to_record(functions: draws.Draws, width: int) -> Record:
     return record | {"network": CATALOGUE.pack(network)}
 
 
-def from_record(record: Record, network: Any, likelihood: Likelihood, width: int) -> draws.Draws:
+def from_record(
+    record: Record, network: Any, likelihood: Likelihood, width: int
+) -> draws.NetworkDraws:
     """The inverse of `to_record`, given its unpacked `network`."""
     form = record["form"]
 
@@ -57,10 +62,12 @@ def from_record(record: Record, network: Any, likelihood: Likelihood, width: int
         return networks.member(network, 0) if form == "members" else network
 
     if "added_outputs" in record:
-        classes = isinstance(likelihood, Categorical)
-        takes_key = networks.adapted(first(network), width, likelihood.outputs, classes).takes_key
+        classes = isinstance(likelihood, CategoricalLikelihood)
+        takes_key = networks.adapt_module(
+            first(network), width, likelihood.outputs, classes
+        ).takes_key
         before, after = record["added_outputs"]
-        network = networks.Adapted(network, before, after, takes_key)
+        network = networks.ModuleAdapter(network, before, after, takes_key)
         require_same_outputs(np.asarray(first(network)(probe_input(width))), record["probe"])
     if form == "members":
         return draws.of_members(network)
@@ -68,9 +75,9 @@ def from_record(record: Record, network: Any, likelihood: Likelihood, width: int
         marks = iter(record["free"])
         free = jax.tree.map(lambda x: eqx.is_inexact_array(x) and next(marks), network)
         shared = *eqx.partition(network, free), likelihood
-        return draws.Draws(laplace.linear, shared, record["changes"])
+        return draws.NetworkDraws(laplace.linear, shared, record["changes"])
     if choose({"dropout": False, "mean_field": True}, form):
-        spread = [np.float32(x / mean_field.PACE) for x in record["log_sd"]]
+        scaled = [np.float32(x / mean_field.LOG_SD_SCALE) for x in record["log_sd"]]
         network = mean_field.MeanField(network)
-        network = eqx.tree_at(lambda q: jax.tree.leaves(q.spread), network, spread)
-    return draws.Draws(draws.with_seed, network, record["seeds"])
+        network = eqx.tree_at(lambda q: jax.tree.leaves(q.scaled_log_sd), network, scaled)
+    return draws.NetworkDraws(draws.with_seed, network, record["seeds"])

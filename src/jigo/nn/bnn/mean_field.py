@@ -1,4 +1,4 @@
-"""A factorised Gaussian over the weights of any network."""
+"""Mean-field variational inference: a factorised Gaussian over the weights of any network."""
 
 import math
 from typing import Any
@@ -8,12 +8,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jigo.nn.priors import prior_sd
+from jigo.nn.bnn.priors import prior_sd
 
 #: Each sd starts at this fraction of the prior's, so the means are learned before noise hides them.
 _START = 0.01
-#: Adam moves a number by about the learning rate a step, and a log sd has far to go.
-PACE = 3.0
+#: Each log sd is this multiple of a trained number, which raises its effective learning rate.
+LOG_SD_SCALE = 3.0
 
 
 class MeanField(eqx.Module):
@@ -24,18 +24,22 @@ class MeanField(eqx.Module):
     """
 
     mean: Any
-    spread: Any
+    scaled_log_sd: Any
 
     def __init__(self, network: Any) -> None:
         self.mean = network
-        self.spread = jax.tree.map(
-            lambda w: np.full(w.shape, math.log(_START * prior_sd(w.shape)) / PACE, np.float32),
+        self.scaled_log_sd = jax.tree.map(
+            lambda w: np.full(
+                w.shape, math.log(_START * prior_sd(w.shape)) / LOG_SD_SCALE, np.float32
+            ),
             eqx.filter(network, eqx.is_inexact_array),
         )
 
     @property
     def sd(self) -> Any:
-        return jax.tree.map(lambda spread: jnp.exp(PACE * spread), self.spread)
+        return jax.tree.map(
+            lambda scaled_log_sd: jnp.exp(LOG_SD_SCALE * scaled_log_sd), self.scaled_log_sd
+        )
 
     def __call__(self, x: jax.Array, key: jax.Array | None = None) -> jax.Array:
         if key is None:
@@ -46,7 +50,7 @@ class MeanField(eqx.Module):
         sizes = [
             len(p.weight) if _is_linear(p) else 0 if sd is None else sd.size for p, sd in pairs
         ]
-        real = jax.tree.leaves(self.spread)[0].dtype
+        real = jax.tree.leaves(self.scaled_log_sd)[0].dtype
         noise = jnp.split(jax.random.normal(key, (sum(sizes),), real), np.cumsum(sizes)[:-1])
         drawn = [_drawn(*pair, z) for pair, z in zip(pairs, noise, strict=True)]
         return jax.tree.unflatten(structure, drawn)(x)

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jigo.errors import ModelError
-from jigo.nn.plain_keys import seeded_key
+from jigo.nn.training.prng import seeded_key
 
 
 class MLP(eqx.Module):
@@ -45,7 +45,7 @@ def random_mlp(sizes: Sequence[int], rng: np.random.Generator) -> MLP:
     return MLP((*(layer(*pair, math.sqrt(2), 0.5) for pair in hidden), layer(*last, 0.1, 0.0)))
 
 
-class Adapted(eqx.Module):
+class ModuleAdapter(eqx.Module):
     """A user's module with the call of `MLP`, and any output that it lacks as a constant."""
 
     module: Any
@@ -60,7 +60,7 @@ class Adapted(eqx.Module):
         return jnp.concatenate([part for part in parts if part is not None])
 
 
-def adapted(module: Any, inputs: int, outputs: int, classes: bool) -> Adapted:
+def adapt_module(module: Any, inputs: int, outputs: int, classes: bool) -> ModuleAdapter:
     """Check `module` on one row. One output will do for a mean, or for two classes."""
     if not isinstance(module, eqx.Module) or not callable(module):
         raise ModelError(
@@ -71,7 +71,7 @@ def adapted(module: Any, inputs: int, outputs: int, classes: bool) -> Adapted:
     module = eqx.nn.inference_mode(module, value=False)
     row = jax.ShapeDtypeStruct((inputs,), np.float32)
     try:
-        found = eqx.filter_eval_shape(Adapted(module, None, None, takes_key), row).size
+        found = eqx.filter_eval_shape(ModuleAdapter(module, None, None, takes_key), row).size
     except (AttributeError, TypeError, ValueError) as error:
         raise ModelError(
             f"network fails on one row of X, of shape ({inputs},): {error}\n"
@@ -82,11 +82,11 @@ def adapted(module: Any, inputs: int, outputs: int, classes: bool) -> Adapted:
         raise ModelError(f"network has {found} outputs, but it must give {wanted}.")
     extra = None if found == outputs else np.zeros(1, np.float32)
     before, after = (extra, None) if classes else (None, extra)
-    return Adapted(module, before, after, takes_key)
+    return ModuleAdapter(module, before, after, takes_key)
 
 
-def redrawn(network: Any, rng: np.random.Generator) -> Any:
-    """Another start of the same kind: the entries of each weight array, shuffled."""
+def reinitialised(network: Any, rng: np.random.Generator) -> Any:
+    """A new initialisation with the same distribution, by shuffling each weight array."""
     weights, skeleton = eqx.partition(network, eqx.is_inexact_array)
     shuffled = jax.tree.map(lambda w: rng.permutation(np.ravel(w)).reshape(w.shape), weights)
     return eqx.combine(shuffled, skeleton)

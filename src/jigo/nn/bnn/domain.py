@@ -25,7 +25,7 @@ _INSIDE = 0.97
 _LEAST_LENGTH, _LEAST_LENGTH_OF_MANY = 0.25, 0.5
 
 
-class Domain(NamedTuple):
+class TrainingDomain(NamedTuple):
     """The rows within `radius` of a cluster centre, by a regularised Mahalanobis distance."""
 
     #: Divisors of the standardised columns, (columns,).

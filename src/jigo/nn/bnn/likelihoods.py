@@ -1,4 +1,4 @@
-"""What a network's outputs mean. Outputs have shape (rows, outputs), and y is (rows,)."""
+"""The likelihoods of a network's outputs. Outputs have shape (rows, outputs), and y is (rows,)."""
 
 import math
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ def noise_sd(outputs: Any, xp: Any = jnp) -> Any:
 
 
 @dataclass(frozen=True)
-class Gaussian:
+class GaussianLikelihood:
     """The outputs are the mean and, through a softplus, the sd of a standardised outcome."""
 
     outputs = 2
@@ -27,21 +27,18 @@ class Gaussian:
     def distribution(self, outputs: Any) -> Any:
         return distributions.Normal(outputs[:, 0], noise_sd(outputs))
 
-    def surprise(self, outputs: Any, y: Any) -> Any:
+    def nll(self, outputs: Any, y: Any) -> Any:
         """The negative log-likelihood, less a constant."""
         sd = noise_sd(outputs)
         return 0.5 * jnp.square((y - outputs[:, 0]) / sd) + jnp.log(sd)
 
     def loss(self, outputs: Any, y: Any) -> Any:
-        """Weighted by the sd, so a row that is fitted badly is not written off as noise.
-
-        This is β-NLL with β = 1/2 (Seitzer et al., 2022).
-        """
+        """β-NLL with β = 1/2 (Seitzer et al., 2022), so badly fitted rows keep their gradient."""
         weight = jax.lax.stop_gradient(noise_sd(outputs))
-        return self.surprise(outputs, y) * weight / weight.mean()
+        return self.nll(outputs, y) * weight / weight.mean()
 
     def score(self, outputs: Any, y: Any) -> Any:
-        """The continuous ranked probability score, which one overconfident row cannot swamp."""
+        """The continuous ranked probability score, which is robust to overconfident rows."""
         sd = noise_sd(outputs)
         z = (y - outputs[:, 0]) / sd
         bell = math.sqrt(2 / math.pi) * jnp.exp(-0.5 * z * z)
@@ -57,7 +54,7 @@ class Gaussian:
 
 
 @dataclass(frozen=True)
-class Categorical:
+class CategoricalLikelihood:
     """The outputs are logits."""
 
     outputs: int
@@ -65,10 +62,10 @@ class Categorical:
     def distribution(self, outputs: Any) -> Any:
         return distributions.Categorical(logits=outputs)
 
-    def surprise(self, outputs: Any, y: Any) -> Any:
+    def nll(self, outputs: Any, y: Any) -> Any:
         return -(jax.nn.log_softmax(outputs) * jax.nn.one_hot(y, self.outputs)).sum(axis=-1)
 
-    loss = score = surprise
+    loss = score = nll
 
     def curvature_root(self, output: Any) -> Any:
         """RᵀR = diag(p) − ppᵀ."""
@@ -79,4 +76,4 @@ class Categorical:
         return output + change
 
 
-Likelihood = Gaussian | Categorical
+Likelihood = GaussianLikelihood | CategoricalLikelihood

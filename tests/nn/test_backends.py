@@ -7,8 +7,11 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from jigo.nn import BayesianRegressor, backends, draws, train, training
-from jigo.nn.plain_keys import in_doubles, seeded_key
+from jigo.nn import BayesianRegressor, train
+from jigo.nn.bnn import draws
+from jigo.nn.training import backends, loop
+from jigo.nn.training.native_prng import in_doubles
+from jigo.nn.training.prng import seeded_key
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(200, 3))
@@ -33,7 +36,7 @@ def test_both_engines_give_the_same_fit(method, monkeypatch):
         return net.details_["loss"], *net.predict(X, return_std=True)
 
     with monkeypatch.context() as patch:
-        patch.setattr(training, "advance", forbid)
+        patch.setattr(loop, "advance", forbid)
         patch.setattr(draws, "_through_xla", forbid)
         native = fit()
     monkeypatch.setattr(backends, "_MOST_PRODUCTS", 0)
@@ -43,7 +46,7 @@ def test_both_engines_give_the_same_fit(method, monkeypatch):
 
 def test_doubles_give_the_draws_that_integers_do():
     seeds = RNG.integers(2**31, size=3, dtype=np.int32)
-    found = backends.natively(in_doubles(samples), [(np.asarray(seed),) for seed in seeds])
+    found = backends.run_native(in_doubles(samples), [(np.asarray(seed),) for seed in seeds])
     for seed, native in zip(seeds, found, strict=True):
         for ours, theirs in zip(native, jax.jit(samples)(seed), strict=True):
             np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-6)
@@ -70,6 +73,14 @@ def test_integers_from_folded_keys_are_uniform():
     assert stats.chisquare(counts).pvalue > 1e-3
 
 
+@pytest.mark.parametrize("use", [lambda x: x, lambda x: (x >> 3 | 1 << 30).view(jnp.float32)])
+def test_raw_bits_have_no_native_form(use):
+    def draw(seed):
+        return use(jax.random.bits(seeded_key(seed), (3,), jnp.uint32))
+
+    assert backends.run_native(in_doubles(draw), [(np.array(1, np.int32),)]) is None
+
+
 def with_integer_noise(model, y, key, fraction):
     return (y + jax.random.randint(key, y.shape, 0, 3) - model) ** 2
 
@@ -86,7 +97,7 @@ def test_what_has_no_native_form_runs_through_xla(loss):
 
 
 def test_a_users_dropout_is_native(monkeypatch):
-    monkeypatch.setattr(training, "advance", forbid)
+    monkeypatch.setattr(loop, "advance", forbid)
     layers = [eqx.nn.Dropout(0.1), eqx.nn.Linear(3, 1, key=jax.random.key(0))]
     net = BayesianRegressor("dropout", network=eqx.nn.Sequential(layers), epochs=100).fit(X, Y)
     assert net.score(X, Y) > 0.6
@@ -94,4 +105,4 @@ def test_a_users_dropout_is_native(monkeypatch):
 
 def test_an_option_that_xla_lacks_is_left_out(monkeypatch):
     monkeypatch.setattr(backends, "_WIDE_VECTORS", {"xla_cpu_no_such_option": 1})
-    assert backends.through_xla(jnp.sum)(np.ones(3)) == 3
+    assert backends.xla_jit(jnp.sum)(np.ones(3)) == 3

@@ -10,9 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Literal
 
+from jigo.compiler import nested
 from jigo.errors import ModelError
-from jigo.nn.backends import placed, through_xla
-from jigo.nn.hashed_keys import hashed_key
+from jigo.nn.training.backends import to_device, xla_jit
+from jigo.nn.training.prng import hashed_key, is_key
 from jigo.runtime import find_device, require_memory
 
 #: Rows that pass through the network together: enough for fast products, few enough for the cache.
@@ -27,7 +28,7 @@ def draw(
     if not callable(net):
         raise ModelError(f"net is a {type(net).__name__}. Give an Equinox or a PyTorch module.")
     if device is not None:
-        net, state, x = placed((net, state, x), find_device(device))
+        net, state, x = to_device((net, state, x), find_device(device))
     total = samples * len(x)
     require_memory(total, f"{samples:,} samples of {len(x):,} rows", _REMEDY)
     blocks = -(-total // _BLOCK)
@@ -41,7 +42,7 @@ def draw(
     return jax.tree.map(unblock, outputs)
 
 
-@through_xla
+@xla_jit
 def _draw(net: Any, state: Any, x: Any, words: Any, size: int) -> Any:
     """Outputs of shape (blocks, size, ...), cycling through the rows of x."""
     net = _with_only_dropout(net, state, x[0], hashed_key(words[0]))
@@ -84,7 +85,7 @@ def _with_only_dropout(net: Any, state: Any, row: jax.Array, key: jax.Array) -> 
             f"The network failed on one row of x, which has shape {row.shape}: {error}\n"
             "x needs its rows along the first axis, each as wide as the network's input."
         ) from error
-    # A user's own flag may govern dropout or anything else. It is dropout's if it adds a mask.
+    # The flag of a user's module counts as dropout's if turning it off adds a mask.
     for position, module in enumerate(modules):
         if isinstance(module, eqx.nn.Dropout | eqx.nn.BatchNorm | eqx.nn.SpectralNorm):
             continue
@@ -97,7 +98,7 @@ def _with_only_dropout(net: Any, state: Any, row: jax.Array, key: jax.Array) -> 
             ) from error
         if _masks(trial) > _masks(program):
             chosen, program = [*chosen, position], trial
-    if not _uses_its_input(program):
+    if not _depends_on_key(program):
         raise ModelError(
             "The network has no active dropout, so every sample would be the same. It needs an "
             "equinox.nn.Dropout with p > 0 that is given the call's key and not inference=True."
@@ -137,10 +138,14 @@ def _switchable(tree: Any) -> Iterator[Any]:
 
 
 def _masks(program: Any) -> int:
-    return str(program).count("name=_bernoulli")
+    """How many calls turn a key into booleans, as `jax.random.bernoulli` does."""
+    return sum(
+        any(map(is_key, call.invars)) and {x.aval.dtype for x in call.outvars} == {np.dtype(bool)}
+        for call in nested(program.eqns)
+    )
 
 
-def _uses_its_input(program: Any) -> bool:
+def _depends_on_key(program: Any) -> bool:
     reached = set(program.invars)
 
     def any_reached(variables: Any) -> bool:
@@ -149,4 +154,5 @@ def _uses_its_input(program: Any) -> bool:
     for equation in program.eqns:
         if any_reached(equation.invars):
             reached.update(equation.outvars)
-    return any_reached(program.outvars) and "random_bits" in str(program)
+    draws = any(equation.primitive.name == "random_bits" for equation in nested(program.eqns))
+    return draws and any_reached(program.outvars)

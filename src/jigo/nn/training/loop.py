@@ -1,4 +1,4 @@
-"""The one training loop: compiled epochs of Adam, for one network or several at once."""
+"""Minibatch training with AdamW and early stopping, for one network or a stack of them."""
 
 import math
 from typing import Any, NamedTuple
@@ -8,11 +8,20 @@ import jax
 import numpy as np
 
 from jigo.errors import ModelError
-from jigo.nn.backends import is_small, placed
-from jigo.nn.epochs import Draw, Loss, Penalty, Plan, Task, advance, advance_natively, start
+from jigo.nn.training.backends import is_small, to_device
+from jigo.nn.training.epochs import (
+    EpochRange,
+    Loss,
+    Minibatches,
+    Penalty,
+    TrainingTask,
+    advance,
+    advance_native,
+    initial_state,
+)
 from jigo.runtime import find_device, generator, progress_bar, require_above, require_count
 
-#: Between compiled calls Python moves the bar, hears Ctrl-C and looks for divergence.
+#: Between compiled calls Python updates the bar, handles Ctrl-C and checks for divergence.
 _STEPS_PER_CALL = 256
 
 
@@ -86,8 +95,8 @@ def train(
     per_call = math.ceil(_STEPS_PER_CALL / steps)
 
     weights, skeleton = eqx.partition(model, eqx.is_inexact_array)
-    task = Task(skeleton, loss, score or loss, penalty, float(weight_decay), anneal)
-    state = start(weights, members)
+    task = TrainingTask(skeleton, loss, score or loss, penalty, float(weight_decay), anneal)
+    state = initial_state(weights, members)
     # Native members run side by side, which on two cores makes each count for half.
     size = sum(leaf.size for leaf in jax.tree.leaves(weights)) / min(math.prod(members), 2)
     native = is_small(size * count * epochs, (model, data), device)
@@ -99,12 +108,14 @@ def train(
             ahead = min(per_call, epochs - done)
             order = rng.permuted(np.repeat(rows[..., None, :], per_call, axis=-2), axis=-1)
             seeds = rng.integers(2**31, size=(*members, per_call, steps), dtype=np.int32)
-            draw = Draw(order[..., slots].astype(np.int32), seeds, held_out, held_out_seed)
-            plan = Plan(np.int32(done), np.int32(ahead), *constants)
-            found = native and advance_natively(task, data, plan, state, draw)
+            batches = Minibatches(
+                order[..., slots].astype(np.int32), seeds, held_out, held_out_seed
+            )
+            span = EpochRange(np.int32(done), np.int32(ahead), *constants)
+            found = native and advance_native(task, data, span, state, batches)
             if not found:
-                native, (task, data, state) = False, placed((task, data, state), device)
-                found = advance(task, data, plan, state, draw)
+                native, (task, data, state) = False, to_device((task, data, state), device)
+                found = advance(task, data, span, state, batches)
             state, losses = found
             history.append(np.asarray(losses)[..., :ahead, :])
             _require_finite(history[-1][..., 0], done, learning_rate)
@@ -120,7 +131,7 @@ def train(
         _require_finite(np.array([np.nan]), done - 1, learning_rate)
     losses, scores = np.moveaxis(np.concatenate(history, axis=-2), -1, 0)
     return Trained(
-        placed(eqx.combine(weights, skeleton), device), losses, scores, best_epoch, batch_size
+        to_device(eqx.combine(weights, skeleton), device), losses, scores, best_epoch, batch_size
     )
 
 

@@ -5,6 +5,7 @@ import math
 import numbers
 import zlib
 from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any, NamedTuple, Self
 
@@ -16,10 +17,10 @@ from sklearn.utils.validation import check_array, check_is_fitted
 
 from jigo.data import atomic, read_inputs, varies
 from jigo.errors import ModelError
-from jigo.nn import vae_network as network
-from jigo.nn.backends import placed
 from jigo.nn.stored_modules import pack_own, probe_input, require_same_outputs, unpack_module
-from jigo.nn.training import train
+from jigo.nn.training.backends import to_device
+from jigo.nn.training.loop import train
+from jigo.nn.vae import network
 from jigo.runtime import find_device, generator, require_count, require_memory
 from jigo.storage import Catalogue, Codec, Record, StorableEstimator, Tree
 
@@ -42,6 +43,7 @@ class Elbo(NamedTuple):
     kl: np.ndarray
 
 
+@dataclass(eq=False, repr=False)
 class VAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StorableEstimator):
     """z ~ N(0, I) and x ~ likelihood(decoder(z)), with an encoder that approximates p(z | x).
 
@@ -78,42 +80,23 @@ class VAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StorableEstimator):
     )
     _CATALOGUE = Catalogue({"ReLUNetwork": _DENSE}, pack_own)
 
-    def __init__(
-        self,
-        latent: int = 20,
-        hidden: tuple[int, ...] = (400,),
-        *,
-        likelihood: str = "bernoulli",
-        noise: str | float = "shared",
-        encoder: Any = None,
-        decoder: Any = None,
-        kl_weight: float = 1.0,
-        warmup: float = 0.1,
-        epochs: int | None = None,
-        batch_size: int = 128,
-        learning_rate: float = 2e-3,
-        validation_fraction: float = 0.1,
-        patience: int | None = 20,
-        random_state: Any = 0,
-        progress: bool | None = None,
-        device: Any = None,
-    ) -> None:
-        self.latent = latent
-        self.hidden = hidden
-        self.likelihood = likelihood
-        self.noise = noise
-        self.encoder = encoder
-        self.decoder = decoder
-        self.kl_weight = kl_weight
-        self.warmup = warmup
-        self.epochs = epochs
-        self.batch_size = batch_size
-        self.learning_rate = learning_rate
-        self.validation_fraction = validation_fraction
-        self.patience = patience
-        self.random_state = random_state
-        self.progress = progress
-        self.device = device
+    latent: int = 20
+    hidden: tuple[int, ...] = (400,)
+    _: KW_ONLY
+    likelihood: str = "bernoulli"
+    noise: str | float = "shared"
+    encoder: Any = None
+    decoder: Any = None
+    kl_weight: float = 1.0
+    warmup: float = 0.1
+    epochs: int | None = None
+    batch_size: int = 128
+    learning_rate: float = 2e-3
+    validation_fraction: float = 0.1
+    patience: int | None = 20
+    random_state: Any = 0
+    progress: bool | None = None
+    device: Any = None
 
     @atomic
     def fit(self, X: Any, y: Any = None) -> Self:
@@ -185,7 +168,7 @@ class VAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StorableEstimator):
         means = self.inverse_transform(rng.standard_normal((draws, self._n_features_out)))
         if not noise:
             return means
-        if isinstance(self.network_.likelihood, network.Bernoulli):
+        if isinstance(self.network_.likelihood, network.BernoulliOutput):
             return (rng.random(means.shape) < means).astype(means.dtype)
         return rng.normal(means, self.noise_sd_.reshape(self.row_shape_))
 
@@ -207,26 +190,26 @@ class VAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StorableEstimator):
 
     def plot_reconstructions(self, X: Any, count: int = 12, *, shape: Any = None) -> Any:
         """A figure of the first rows above their reconstructions. `shape` is that of one image."""
-        from jigo.nn.vae_plots import plot_reconstructions
+        from jigo.nn.vae.plots import plot_reconstructions
 
         return plot_reconstructions(self, X, count, shape)
 
     def plot_samples(self, count: int = 36, *, shape: Any = None, random_state: Any = 0) -> Any:
         """A figure of images decoded from the prior."""
-        from jigo.nn.vae_plots import plot_samples
+        from jigo.nn.vae.plots import plot_samples
 
         return plot_samples(self, count, shape, random_state)
 
     def plot_latent(self, X: Any, labels: Any = None, *, ax: Any = None) -> Any:
         """A figure of the rows along the two latent dimensions in which they vary most."""
-        from jigo.nn.vae_plots import plot_latent
+        from jigo.nn.vae.plots import plot_latent
 
         return plot_latent(self._encode(X)[0], labels, ax)
 
     def _to_record(self) -> Record:
         record, net, noise = super()._to_record(), self.network_, None
-        if isinstance(net.likelihood, network.Gaussian):
-            log_excess = network.NOISE_PACE * np.asarray(net.likelihood.free, float)
+        if isinstance(net.likelihood, network.GaussianOutput):
+            log_excess = network.LOG_NOISE_SCALE * np.asarray(net.likelihood.free, float)
             noise = {"log_excess": log_excess, "known": net.likelihood.known}
         built_in = type(net.encoder) is type(net.decoder) is network.Dense
         return record | {
@@ -246,10 +229,10 @@ class VAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StorableEstimator):
         return unpack_module(cls._CATALOGUE, tree, model, setting)
 
     def _restore(self, record: Record, model: Any) -> None:
-        likelihood: network.Bernoulli | network.Gaussian = network.Bernoulli()
+        likelihood: network.BernoulliOutput | network.GaussianOutput = network.BernoulliOutput()
         if (noise := record["noise"]) is not None:
-            free = np.float32(noise["log_excess"] / network.NOISE_PACE)
-            likelihood = network.Gaussian(free, noise["known"])
+            free = np.float32(noise["log_excess"] / network.LOG_NOISE_SCALE)
+            likelihood = network.GaussianOutput(free, noise["known"])
         self.encoder_ = self._unpack("encoder", record["encoder"], model)
         self.decoder_ = self._unpack("decoder", record["decoder"], model)
         settings = self.row_shape_, float(self.kl_weight), float(self.warmup)
@@ -275,7 +258,7 @@ class VAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StorableEstimator):
 
     def _evaluate(self, function: Callable[..., Any], *arrays: np.ndarray) -> list[np.ndarray]:
         device = find_device(self.device)
-        return _in_blocks(partial(function, placed(self.network_, device)), *arrays)
+        return _in_blocks(partial(function, to_device(self.network_, device)), *arrays)
 
     def _bounds(self, X: Any, samples: int, random_state: Any) -> tuple[np.ndarray, ...]:
         require_count("samples", samples)
@@ -331,15 +314,15 @@ class VAE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StorableEstimator):
 
     def _untrained(self, X: np.ndarray, rng: np.random.Generator) -> network.Autoencoder:
         width, hidden = X.shape[1], self._hidden()
-        likelihood: network.Bernoulli | network.Gaussian
+        likelihood: network.BernoulliOutput | network.GaussianOutput
         if self.likelihood == "bernoulli":
             # The decoder starts at each column's frequency, by Laplace's rule so as to be finite.
             ones = X.sum(axis=0, dtype=float)
-            likelihood, start = network.Bernoulli(), np.log((ones + 1) / (len(X) - ones + 1))
+            likelihood, start = network.BernoulliOutput(), np.log((ones + 1) / (len(X) - ones + 1))
         else:
             free = np.zeros(width if self.noise == "per_column" else 1, np.float32)
             known = None if isinstance(self.noise, str) else float(self.noise / self.scale_[0])
-            likelihood, start = network.Gaussian(free, known), np.zeros(width)
+            likelihood, start = network.GaussianOutput(free, known), np.zeros(width)
         encoder, decoder = self.encoder, self.decoder
         weights = sum(a * b for a, b in itertools.pairwise((width, *hidden, int(self.latent))))
         weights *= (encoder is None) + (decoder is None)

@@ -1,4 +1,4 @@
-"""From draws of the outputs, (draws, rows, outputs), to a calibrated prediction."""
+"""The predictive distribution from outputs of shape (draws, rows, outputs), and its calibration."""
 
 import math
 from typing import Any, NamedTuple
@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import optimize, special
 
-from jigo.nn.likelihoods import noise_sd
+from jigo.nn.bnn.likelihoods import noise_sd
 
 #: The level of the intervals that conformal calibration checks.
 _LEVEL = 0.95
@@ -47,7 +47,7 @@ class NoiseCalibration(NamedTuple):
         mean, (epistemic, noise) = _moments(outputs)
         return mean, Uncertainty(self.spread * epistemic, self.scale * noise**self.power)
 
-    def reach(self, prob: float) -> float:
+    def half_width(self, prob: float) -> float:
         """Half the width of a central interval, in standard deviations."""
         return np.sqrt(1 - 2 / self.df) * special.stdtrit(self.df, (1 + prob) / 2)
 
@@ -93,7 +93,7 @@ def calibrate_noise(
     found = calibration(optimize.minimize(cost, np.array(prior_mean), bounds=bounds).x)
     if not perturbed:
         return found
-    factor = _widening(residual**2 / (variance(found) * found.reach(_LEVEL) ** 2))
+    factor = _widening(residual**2 / (variance(found) * found.half_width(_LEVEL) ** 2))
     return found._replace(scale=factor * found.scale, spread=factor * found.spread)
 
 
@@ -133,7 +133,7 @@ def entropies(outputs: np.ndarray, temperature: float, odds: Any = 0.0) -> Uncer
 
 
 def calibrate_temperature(outputs: np.ndarray, y: np.ndarray) -> float:
-    """The divisor of the logits that held-out rows favour, under a prior around 1."""
+    """Temperature scaling: the MAP divisor of the logits, under a log-normal prior about 1."""
 
     def cost(log_temperature: float) -> float:
         fit = log_probabilities(outputs, np.exp(log_temperature))[np.arange(len(y)), y].sum()

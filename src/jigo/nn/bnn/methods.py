@@ -1,4 +1,4 @@
-"""Five ways from standardised data to draws of a network."""
+"""The inference methods of a Bayesian network, each from standardised data to posterior draws."""
 
 import math
 import warnings
@@ -11,15 +11,15 @@ import numpy as np
 
 from jigo.errors import ConvergenceWarning, ModelError
 from jigo.modelling import model, observe
-from jigo.nn import draws
-from jigo.nn.draws import Draws
-from jigo.nn.laplace import linearised
-from jigo.nn.likelihoods import Categorical, Likelihood
-from jigo.nn.mean_field import MeanField
-from jigo.nn.networks import MLP, member, stacked
-from jigo.nn.predictive import calibrate_spread
-from jigo.nn.priors import module_param, weight_names
-from jigo.nn.training import Trained, train
+from jigo.nn.bnn import draws
+from jigo.nn.bnn.draws import NetworkDraws
+from jigo.nn.bnn.laplace import linearised
+from jigo.nn.bnn.likelihoods import CategoricalLikelihood, Likelihood
+from jigo.nn.bnn.mean_field import MeanField
+from jigo.nn.bnn.networks import MLP, member, stacked
+from jigo.nn.bnn.predictive import calibrate_spread
+from jigo.nn.bnn.priors import module_param, weight_names
+from jigo.nn.training.loop import Trained, train
 
 _DROPOUT_RATES = (0.005, 0.02, 0.08, 0.25)
 #: The share of the steps over which the KL term's weight rises to 1.
@@ -30,7 +30,7 @@ _DECAY = 0.02
 _STEPS = 3000
 
 
-class Problem(NamedTuple):
+class TrainingProblem(NamedTuple):
     """The standardised data, and the estimator's settings."""
 
     X: np.ndarray
@@ -47,8 +47,8 @@ class Problem(NamedTuple):
     progress: bool | None
 
 
-class Fit(NamedTuple):
-    draws: Draws
+class MethodResult(NamedTuple):
+    draws: NetworkDraws
     #: Some rows, and draws (draws, rows, outputs) at them from networks that never saw them.
     held_out: np.ndarray
     held_out_outputs: np.ndarray | None
@@ -58,10 +58,10 @@ class Fit(NamedTuple):
     perturbed: bool = False
 
 
-def ensemble(problem: Problem) -> Fit:
-    """Each pair of members holds out other rows, so every row is learned from.
+def ensemble(problem: TrainingProblem) -> MethodResult:
+    """A deep ensemble. Each pair of members holds out different rows.
 
-    A pair gives its rows both a prediction and a spread, which is what calibration needs.
+    A pair gives its held-out rows both a mean and a variance, which calibration needs.
     """
     pairs = np.arange(problem.members) // 2
     rows, held_out = _split(problem, pairs)
@@ -69,14 +69,16 @@ def ensemble(problem: Problem) -> Fit:
     trained = _train(problem, networks, rows, held_out, weight_decay=_DECAY)
     found = draws.of_members(trained.model)
     if not held_out.size:
-        return Fit(found, held_out[0], None, _history(trained))
+        return MethodResult(found, held_out[0], None, _history(trained))
     whole = range(0, problem.members - 1, 2)
     outputs = [found(problem.X[held_out[first]])[first : first + 2] for first in whole]
-    return Fit(found, held_out[whole].ravel(), np.concatenate(outputs, axis=1), _history(trained))
+    return MethodResult(
+        found, held_out[whole].ravel(), np.concatenate(outputs, axis=1), _history(trained)
+    )
 
 
-def dropout(problem: Problem) -> Fit:
-    """Unless one is given, several rates are trained together, and the held-out rows choose one."""
+def dropout(problem: TrainingProblem) -> MethodResult:
+    """Monte Carlo dropout. Without a given rate, the best of several on held-out rows is used."""
     network = problem.new_network()
     candidates = [network]
     rates = _DROPOUT_RATES if problem.dropout_rate is None else (problem.dropout_rate,)
@@ -101,18 +103,18 @@ def dropout(problem: Problem) -> Fit:
     )
 
 
-def variational(problem: Problem) -> Fit:
-    """Maximises the ELBO. That does not overfit, so the held-out rows only calibrate."""
+def variational(problem: TrainingProblem) -> MethodResult:
+    """Mean-field variational inference. It needs no early stopping, so held-out rows calibrate."""
     (rows,), (held_out,) = _split(problem, np.zeros(1, int))
-    loss = _PerRow(problem.likelihood, "surprise", noisy=True)
+    loss = _PerRow(problem.likelihood, "nll", noisy=True)
     trained = _train(problem, MeanField(problem.new_network()), rows, None, loss=loss, penalty=_kl)
     found = draws.of_noise(trained.model, problem.draws, problem.rng)
     details = {"loss": trained.loss, "batch_size": trained.batch_size}
     return _single(problem, found, held_out, details)._replace(perturbed=False)
 
 
-def laplace(problem: Problem) -> Fit:
-    """The evidence chooses the prior. For classes, held-out rows then temper the posterior.
+def laplace(problem: TrainingProblem) -> MethodResult:
+    """The linearised Laplace approximation. For classes, it is tempered on held-out rows.
 
     A confident softmax has almost no curvature, so the approximation is nearly as wide as the
     prior, and its draws would misclassify even the training rows.
@@ -124,15 +126,15 @@ def laplace(problem: Problem) -> Fit:
         trained.model, problem.likelihood, problem.X[rows], problem.draws, problem.rng
     )
     details = _history(trained) | {"prior_precision": precision}
-    if isinstance(problem.likelihood, Categorical) and held_out.size:
+    if isinstance(problem.likelihood, CategoricalLikelihood) and held_out.size:
         spread = calibrate_spread(found(problem.X[held_out]), problem.y[held_out])
-        found = Draws(found.evaluate, found.shared, spread * found.varying)
+        found = NetworkDraws(found.evaluate, found.shared, spread * found.varying)
         details["spread"] = spread
     return _single(problem, found, held_out, details)
 
 
-def nuts(problem: Problem) -> Fit:
-    """The weights as an ordinary model. No rows are held out, so nothing is recalibrated."""
+def nuts(problem: TrainingProblem) -> MethodResult:
+    """NUTS over the weights. No rows are held out, so nothing is recalibrated."""
     from jigo.diagnostics import diagnose
     from jigo.inference import sample_unwarned
 
@@ -170,11 +172,13 @@ def nuts(problem: Problem) -> Fit:
             ConvergenceWarning,
             stacklevel=5,
         )
-    return Fit(functions, np.zeros(0, int), None, {"r_hat": typical, "diverging": diverging})
+    return MethodResult(
+        functions, np.zeros(0, int), None, {"r_hat": typical, "diverging": diverging}
+    )
 
 
 #: Each method, with its default hidden layers.
-METHODS: dict[str, tuple[Callable[[Problem], Fit], tuple[int, ...]]] = {
+METHODS: dict[str, tuple[Callable[[TrainingProblem], MethodResult], tuple[int, ...]]] = {
     "ensemble": (ensemble, (64, 64, 64)),
     "dropout": (dropout, (64, 64, 64)),
     "variational": (variational, (32, 32)),
@@ -200,7 +204,7 @@ def _kl(network: MeanField, fraction: jax.Array) -> jax.Array:
     return (fraction / _KL_WARM_UP).clip(max=1) * network.kl()
 
 
-def _split(problem: Problem, folds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _split(problem: TrainingProblem, folds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For each fold number, the rows to train on and the rows to hold out."""
     count = len(problem.y)
     # A tenth; up to a fifth where that is too few to judge by; no more than is needed.
@@ -210,7 +214,9 @@ def _split(problem: Problem, folds: np.ndarray) -> tuple[np.ndarray, np.ndarray]
     return rolled[:, size:], rolled[:, :size]
 
 
-def _train(problem: Problem, network: Any, rows: Any, held_out: Any, **options: Any) -> Trained:
+def _train(
+    problem: TrainingProblem, network: Any, rows: Any, held_out: Any, **options: Any
+) -> Trained:
     """By default the batch and the number of steps both grow as the root of the rows."""
     growth = math.sqrt(max(rows.shape[-1] / 1000, 1))
     batch_size = min(round(64 * growth), 256) if problem.batch_size is None else problem.batch_size
@@ -231,9 +237,11 @@ def _train(problem: Problem, network: Any, rows: Any, held_out: Any, **options: 
     )
 
 
-def _single(problem: Problem, found: Draws, held_out: np.ndarray, details: Any) -> Fit:
+def _single(
+    problem: TrainingProblem, found: NetworkDraws, held_out: np.ndarray, details: Any
+) -> MethodResult:
     outputs = found(problem.X[held_out]) if held_out.size else None
-    return Fit(found, held_out, outputs, details, perturbed=True)
+    return MethodResult(found, held_out, outputs, details, perturbed=True)
 
 
 def _history(trained: Trained) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import itertools
 import numbers
 from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import equinox as eqx
@@ -15,12 +16,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from jigo.data import atomic, read_inputs, read_outcomes, varies
 from jigo.errors import ModelError
-from jigo.nn import predictive, records
-from jigo.nn.domain import Domain
-from jigo.nn.likelihoods import Categorical, Gaussian, Likelihood
-from jigo.nn.methods import METHODS, Fit, Problem
-from jigo.nn.networks import adapted, random_mlp, redrawn
-from jigo.nn.predictive import NoiseCalibration, Uncertainty
+from jigo.nn.bnn import predictive, records
+from jigo.nn.bnn.domain import TrainingDomain
+from jigo.nn.bnn.likelihoods import CategoricalLikelihood, GaussianLikelihood, Likelihood
+from jigo.nn.bnn.methods import METHODS, MethodResult, TrainingProblem
+from jigo.nn.bnn.networks import adapt_module, random_mlp, reinitialised
+from jigo.nn.bnn.predictive import NoiseCalibration, Uncertainty
 from jigo.nn.scores import true_classes
 from jigo.nn.stored_modules import unpack_module
 from jigo.runtime import (
@@ -34,35 +35,22 @@ from jigo.runtime import (
 from jigo.storage import Record, StorableEstimator, Tree
 
 
+@dataclass(eq=False, repr=False)
 class _BayesianNetwork(StorableEstimator):
     _CATALOGUE = records.CATALOGUE
 
-    def __init__(
-        self,
-        method: str = "ensemble",
-        *,
-        network: Any = None,
-        members: int = 8,
-        draws: int = 200,
-        dropout_rate: float | None = None,
-        epochs: int | None = None,
-        batch_size: int | None = None,
-        learning_rate: float = 0.01,
-        progress: bool | None = None,
-        random_state: Any = 0,
-        device: Any = None,
-    ) -> None:
-        self.method = method
-        self.network = network
-        self.members = members
-        self.draws = draws
-        self.dropout_rate = dropout_rate
-        self.epochs = epochs
-        self.batch_size = batch_size
-        self.learning_rate = learning_rate
-        self.progress = progress
-        self.random_state = random_state
-        self.device = device
+    method: str = "ensemble"
+    _: KW_ONLY
+    network: Any = None
+    members: int = 8
+    draws: int = 200
+    dropout_rate: float | None = None
+    epochs: int | None = None
+    batch_size: int | None = None
+    learning_rate: float = 0.01
+    progress: bool | None = None
+    random_state: Any = 0
+    device: Any = None
 
     def _likelihood(self) -> Likelihood:
         raise NotImplementedError
@@ -77,11 +65,11 @@ class _BayesianNetwork(StorableEstimator):
         return unpack_module(cls._CATALOGUE, tree, module, "network")
 
     def _restore(self, record: Record, model: Any) -> None:
-        self.domain_ = Domain(**record["domain"]) if "domain" in record else None
+        self.domain_ = TrainingDomain(**record["domain"]) if "domain" in record else None
         network = self._unpack("network", record["network"], model)
         self.draws_ = records.from_record(record, network, self._likelihood(), self.n_features_in_)
 
-    def _fit(self, X: np.ndarray, y: np.ndarray) -> Fit:
+    def _fit(self, X: np.ndarray, y: np.ndarray) -> MethodResult:
         require_choice("method", self.method, METHODS)
         require_count("members", self.members, 2)
         require_count("draws", self.draws, 2)
@@ -95,7 +83,7 @@ class _BayesianNetwork(StorableEstimator):
             )
         rng = generator(self.random_state, "random_state")
         likelihood, (centre, scale) = self._likelihood(), _centre_and_scale(X)
-        problem = Problem(
+        problem = TrainingProblem(
             ((X - centre) / scale).astype(np.float32),
             y,
             likelihood,
@@ -113,7 +101,7 @@ class _BayesianNetwork(StorableEstimator):
             fit = METHODS[self.method][0](problem)
         self.X_centre_, self.X_scale_, self.details_ = centre, scale, fit.details
         self.draws_ = jax.tree.map(lambda a: np.asarray(a) if eqx.is_array(a) else a, fit.draws)
-        self.domain_ = Domain.of(problem.X, rng)
+        self.domain_ = TrainingDomain.of(problem.X, rng)
         return fit
 
     def _network_maker(self, likelihood: Likelihood, rng: np.random.Generator) -> Callable[[], Any]:
@@ -132,9 +120,9 @@ class _BayesianNetwork(StorableEstimator):
                 "Make the layers narrower, or lower members or draws.",
             )
             return lambda: random_mlp(sizes, rng)
-        classes = isinstance(likelihood, Categorical)
-        network = adapted(given, self.n_features_in_, likelihood.outputs, classes)
-        return lambda: redrawn(network, rng) if self.method == "ensemble" else network
+        classes = isinstance(likelihood, CategoricalLikelihood)
+        network = adapt_module(given, self.n_features_in_, likelihood.outputs, classes)
+        return lambda: reinitialised(network, rng) if self.method == "ensemble" else network
 
     def _outputs(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
         """The draws' outputs, and each row's variance from its distance to the training data."""
@@ -213,8 +201,8 @@ class BayesianRegressor(RegressorMixin, _BayesianNetwork):
         """The ends of the central interval that holds a new observation with this probability."""
         require_probability("prob", prob)
         mean, sd = self.predict(X, return_std=True)
-        reach = sd * self.calibration_.reach(prob)
-        return mean - reach, mean + reach
+        half_width = sd * self.calibration_.half_width(prob)
+        return mean - half_width, mean + half_width
 
     def cdf(self, X: Any, y: Any) -> np.ndarray:
         """The predicted probability of an outcome below each y. Uniform if well calibrated."""
@@ -230,7 +218,7 @@ class BayesianRegressor(RegressorMixin, _BayesianNetwork):
         return predictive.log_student(residual, variance.total, self.calibration_.df)
 
     def _likelihood(self) -> Likelihood:
-        return Gaussian()
+        return GaussianLikelihood()
 
     def _to_record(self) -> Record:
         return super()._to_record() | {"calibration": self.calibration_._asdict()}
@@ -301,7 +289,7 @@ class BayesianClassifier(ClassifierMixin, _BayesianNetwork):
         return found[true_classes(self.classes_, read_outcomes(self, y, len(found), labels=True))]
 
     def _likelihood(self) -> Likelihood:
-        return Categorical(len(self.classes_))
+        return CategoricalLikelihood(len(self.classes_))
 
 
 def _centre_and_scale(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

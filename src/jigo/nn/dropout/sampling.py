@@ -42,16 +42,16 @@ def mc_dropout(
     # Whoever holds a PyTorch module has imported PyTorch.
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(net, torch.nn.Module):
-        from jigo.nn import mc_dropout_torch
+        from jigo.nn.dropout import torch_backend
 
         if state is not None:
             raise ModelError("state= is for Equinox. A PyTorch module holds its own, so omit it.")
-        _check_inputs(mc_dropout_torch.to_numpy(x) if torch.is_tensor(x) else x)
-        outputs = mc_dropout_torch.draw(net, x, int(samples), rng, device)
+        _check_inputs(torch_backend.to_numpy(x) if torch.is_tensor(x) else x)
+        outputs = torch_backend.draw(net, x, int(samples), rng, device)
     else:
-        from jigo.nn import mc_dropout_equinox
+        from jigo.nn.dropout import equinox_backend
 
-        outputs = mc_dropout_equinox.draw(net, _check_inputs(x), int(samples), rng, state, device)
+        outputs = equinox_backend.draw(net, _check_inputs(x), int(samples), rng, state, device)
     _check_outputs(outputs)
     return outputs
 

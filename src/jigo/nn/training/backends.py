@@ -1,4 +1,4 @@
-"""Two ways to compile one JAX function.
+"""Compiling a JAX function with XLA or with jigo's native compiler.
 
 XLA takes about a second to compile a training loop. jigo's own compiler takes a quarter of that,
 but it works in doubles, so its large products take twice as long. Short jobs on a CPU use it, and
@@ -17,7 +17,7 @@ from jigo.compiler import Kernel, trace
 from jigo.runtime import parallel_map, single_threaded_blas
 
 #: Weights times the rows that pass through them, over a whole job. Beyond this, XLA's single
-#: precision repays its compilation.
+#: precision makes up for its compile time.
 _MOST_PRODUCTS = 8e9
 #: Native code copies its arguments into doubles at each call.
 _MOST_ARGUMENTS = 2**22
@@ -25,7 +25,7 @@ _MOST_ARGUMENTS = 2**22
 _WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}
 
 
-def through_xla(function: Callable[..., Any]) -> Callable[..., Any]:
+def xla_jit(function: Callable[..., Any]) -> Callable[..., Any]:
     """`eqx.filter_jit`, with wide vectors if this release of XLA has that option."""
     options: Any = {"compiler_options": _WIDE_VECTORS}
     compiled = eqx.filter_jit(function, **options)
@@ -57,8 +57,8 @@ def is_small(products: float, arguments: Any, device: jax.Device) -> bool:
     )
 
 
-def natively(function: Callable[..., Any], calls: Sequence[tuple[Any, ...]]) -> list[Any] | None:
-    """`function` of each tuple of like arguments, side by side, or None if it has no native form.
+def run_native(function: Callable[..., Any], calls: Sequence[tuple[Any, ...]]) -> list[Any] | None:
+    """`function` of each tuple of arguments, in threads, or None if it has no native form.
 
     The arguments are any pytrees. The results are NumPy arrays, with floats rounded to float32.
     That also keeps a decaying moment of Adam from ever becoming a slow denormal double.
@@ -109,7 +109,7 @@ def _narrowed(doubles: np.ndarray, kind: Any) -> np.ndarray:
     return doubles.astype(np.float32 if kind.dtype.kind == "f" else kind.dtype)
 
 
-def placed(tree: Any, device: jax.Device) -> Any:
+def to_device(tree: Any, device: jax.Device) -> Any:
     """`tree` with its arrays on `device`."""
     arrays, rest = eqx.partition(tree, eqx.is_array)
     return eqx.combine(jax.device_put(arrays, device), rest)

@@ -1,4 +1,4 @@
-"""The compiled part of training: some epochs of Adam, traced once for either engine."""
+"""The compiled part of training: several epochs of AdamW, traced once for either backend."""
 
 import math
 from collections.abc import Callable
@@ -13,8 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from jigo.nn.backends import natively, through_xla
-from jigo.nn.plain_keys import in_doubles, seeded_key
+from jigo.nn.training.backends import run_native, xla_jit
+from jigo.nn.training.native_prng import in_doubles
+from jigo.nn.training.prng import seeded_key
 
 #: (model, batch, key, fraction of the steps done) -> a loss for each row of the batch.
 Loss = Callable[[Any, Any, jax.Array, jax.Array], jax.Array]
@@ -26,7 +27,7 @@ _RAMP = 0.02
 _ADAM = optax.scale_by_adam(b2=0.99)
 
 
-class Task(NamedTuple):
+class TrainingTask(NamedTuple):
     """What the compiled code depends on. Equal tasks and shapes share one compilation."""
 
     skeleton: Any
@@ -37,8 +38,8 @@ class Task(NamedTuple):
     anneal: bool
 
 
-class Plan(NamedTuple):
-    """What all members share in one call."""
+class EpochRange(NamedTuple):
+    """The epochs of one compiled call, and the constants of the learning-rate schedule."""
 
     first_epoch: Any
     epochs_now: Any
@@ -47,17 +48,17 @@ class Plan(NamedTuple):
     learning_rate: Any
 
 
-class Draw(NamedTuple):
-    """What chance gives one member in one call."""
+class Minibatches(NamedTuple):
+    """The shuffled rows and the random seeds of one member, for one compiled call."""
 
     #: Row numbers, (epochs, steps, batch), and a seed for each step, (epochs, steps).
-    batches: Any
+    rows: Any
     seeds: Any
     held_out: Any
     held_out_seed: Any
 
 
-class State(NamedTuple):
+class TrainState(NamedTuple):
     weights: Any
     moments: Any
     best_weights: Any
@@ -65,43 +66,47 @@ class State(NamedTuple):
     best_epoch: Any
 
 
-def start(weights: Any, members: tuple[int, ...]) -> State:
-    """Made by NumPy, so that nothing is compiled."""
+def initial_state(weights: Any, members: tuple[int, ...]) -> TrainState:
+    """Zero moments, made by NumPy so that nothing is compiled."""
     zeros = jax.tree.map(lambda w: np.zeros(w.shape, w.dtype), weights)
     moments = optax.ScaleByAdamState(np.zeros(members, np.int32), zeros, zeros)
     never = np.full(members, np.inf, np.float32), np.full(members, -1, np.int32)
-    return State(weights, moments, weights, *never)
+    return TrainState(weights, moments, weights, *never)
 
 
-def advance_natively(task: Task, data: Any, plan: Plan, state: State, draw: Draw) -> Any:
+def advance_native(
+    task: TrainingTask, data: Any, span: EpochRange, state: TrainState, batches: Minibatches
+) -> Any:
     """The state and the losses after some epochs, or None if the task has no native form.
 
     The weights go in as one vector, which makes the optimiser one loop to compile.
     """
-    members = draw.seeds.shape[:-2]
+    members = batches.seeds.shape[:-2]
     leaves, structure = jax.tree.flatten(state.weights)
-    layout = _Layout(structure, tuple(leaf.shape[len(members) :] for leaf in leaves))
-    own = _converted(state, partial(_ravel, members)), draw
+    layout = _FlatWeights(structure, tuple(leaf.shape[len(members) :] for leaf in leaves))
+    own = _converted(state, partial(_ravel, members)), batches
     calls = [
-        (layout, task, data, plan, *jax.tree.map(itemgetter(index), own))
+        (layout, task, data, span, *jax.tree.map(itemgetter(index), own))
         for index in np.ndindex(members)
     ]
-    found = natively(_flat_epochs, calls)
+    found = run_native(_flat_epochs, calls)
     if found is None:
         return None
     state, losses = jax.tree.map(lambda *a: np.reshape(a, members + a[0].shape), *found)
     return _converted(state, partial(layout.unravel, split=np.split)), losses
 
 
-@through_xla
-def advance(task: Task, data: Any, plan: Plan, state: State, draw: Draw) -> Any:
-    """The same, through XLA."""
-    run = partial(_epochs, lambda function: function, task, data, plan)
-    return (run if draw.seeds.ndim == 2 else jax.vmap(run))(state, draw)
+@xla_jit
+def advance(
+    task: TrainingTask, data: Any, span: EpochRange, state: TrainState, batches: Minibatches
+) -> Any:
+    """The state and the losses after some epochs, compiled by XLA."""
+    run = partial(_epochs, lambda function: function, task, data, span)
+    return (run if batches.seeds.ndim == 2 else jax.vmap(run))(state, batches)
 
 
 @dataclass(frozen=True)
-class _Layout:
+class _FlatWeights:
     structure: Any
     shapes: tuple[tuple[int, ...], ...]
 
@@ -116,21 +121,28 @@ def _ravel(members: tuple[int, ...], tree: Any) -> np.ndarray:
     return np.concatenate(parts, axis=-1)
 
 
-def _converted(state: State, convert: Callable[[Any], Any]) -> State:
+def _converted(state: TrainState, convert: Callable[[Any], Any]) -> TrainState:
     moments = state.moments._replace(mu=convert(state.moments.mu), nu=convert(state.moments.nu))
-    return State(convert(state.weights), moments, convert(state.best_weights), *state[3:])
+    return TrainState(convert(state.weights), moments, convert(state.best_weights), *state[3:])
 
 
-def _flat_epochs(layout: _Layout, *arguments: Any) -> Any:
+def _flat_epochs(layout: _FlatWeights, *arguments: Any) -> Any:
     def adapt(function: Any) -> Any:
         return lambda vector, *others: in_doubles(function)(layout.unravel(vector), *others)
 
     return _epochs(adapt, *arguments)
 
 
-def _epochs(adapt: Any, task: Task, data: Any, plan: Plan, state: State, draw: Draw) -> Any:
-    """`adapt` fits a function of the weights to the engine."""
-    steps, real = draw.seeds.shape[1], plan.learning_rate.dtype
+def _epochs(
+    adapt: Any,
+    task: TrainingTask,
+    data: Any,
+    span: EpochRange,
+    state: TrainState,
+    batches: Minibatches,
+) -> Any:
+    """`adapt` wraps each function of the weights for the backend."""
+    steps, real = batches.seeds.shape[1], span.learning_rate.dtype
 
     def take(indices: jax.Array) -> Any:
         unchecked = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
@@ -140,19 +152,21 @@ def _epochs(adapt: Any, task: Task, data: Any, plan: Plan, state: State, draw: D
     def objective(weights: Any, batch: Any, seed: Any, fraction: Any) -> jax.Array:
         model = eqx.combine(weights, task.skeleton)
         value = task.loss(model, batch, seeded_key(seed), fraction).mean()
-        return value if task.penalty is None else value + task.penalty(model, fraction) / plan.rows
+        return value if task.penalty is None else value + task.penalty(model, fraction) / span.rows
 
     @adapt
     def held_out_score(weights: Any) -> jax.Array:
-        model, key = eqx.combine(weights, task.skeleton), seeded_key(draw.held_out_seed)
-        return task.score(model, take(draw.held_out), key, jnp.ones((), real)).mean().astype(real)
+        model, key = eqx.combine(weights, task.skeleton), seeded_key(batches.held_out_seed)
+        return (
+            task.score(model, take(batches.held_out), key, jnp.ones((), real)).mean().astype(real)
+        )
 
     def step(carry: Any, given: Any) -> Any:
         (weights, moments), (indices, seed) = carry, given
-        fraction = (moments.count.astype(real) + 0.5) / (plan.epochs * steps)
+        fraction = (moments.count.astype(real) + 0.5) / (span.epochs * steps)
         value, gradient = jax.value_and_grad(objective)(weights, take(indices), seed, fraction)
         direction, moments = _ADAM.update(gradient, moments)
-        size = plan.learning_rate
+        size = span.learning_rate
         if task.anneal:
             size *= jnp.minimum(fraction / _RAMP, 1) * jnp.cos(math.pi / 2 * fraction) ** 2
 
@@ -164,10 +178,10 @@ def _epochs(adapt: Any, task: Task, data: Any, plan: Plan, state: State, draw: D
 
     def epoch(index: jax.Array, carry: Any) -> Any:
         state, history = carry
-        number = (plan.first_epoch + index).astype(jnp.int32)
-        given = draw.batches[index], draw.seeds[index]
+        number = (span.first_epoch + index).astype(jnp.int32)
+        given = batches.rows[index], batches.seeds[index]
         (weights, moments), values = jax.lax.scan(step, state[:2], given)
-        if draw.held_out is None:
+        if batches.held_out is None:
             score, best = jnp.full((), jnp.nan, real), (*state[2:4], number)
         else:
             score = held_out_score(weights)
@@ -175,7 +189,7 @@ def _epochs(adapt: Any, task: Task, data: Any, plan: Plan, state: State, draw: D
             best = jax.tree.map(keep, (weights, score, number), state[2:])
         record = jnp.stack([values.mean().astype(real), score])
         now = jnp.arange(len(history))[:, None] == index
-        return State(weights, moments, *best), jnp.where(now, record, history)
+        return TrainState(weights, moments, *best), jnp.where(now, record, history)
 
-    history = jnp.zeros((len(draw.seeds), 2), real)
-    return jax.lax.fori_loop(0, plan.epochs_now, epoch, (state, history))
+    history = jnp.zeros((len(batches.seeds), 2), real)
+    return jax.lax.fori_loop(0, span.epochs_now, epoch, (state, history))

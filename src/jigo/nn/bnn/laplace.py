@@ -10,8 +10,8 @@ from jax.flatten_util import ravel_pytree
 from scipy import linalg, optimize
 
 from jigo.errors import ModelError
-from jigo.nn.draws import Draws
-from jigo.nn.likelihoods import Likelihood
+from jigo.nn.bnn.draws import NetworkDraws
+from jigo.nn.bnn.likelihoods import Likelihood
 
 #: The curvature is a full matrix. A larger network keeps its first layers at their trained values.
 _MOST_WEIGHTS = 3000
@@ -20,7 +20,7 @@ _BLOCK = 256
 
 def linearised(
     network: Any, likelihood: Likelihood, X: np.ndarray, count: int, rng: np.random.Generator
-) -> tuple[Draws, float]:
+) -> tuple[NetworkDraws, float]:
     """Draws of f(x) + J(x) δ with δ ~ N(0, (Σ JᵀΛJ + αI)⁻¹), and the α of the highest evidence."""
     free, fixed = _last_layers(network)
     weights = np.concatenate([np.ravel(w) for w in jax.tree.leaves(free)], dtype=np.float64)
@@ -28,7 +28,9 @@ def linearised(
     for start in range(0, len(X), _BLOCK):
         block = X[start : start + _BLOCK]
         padded = np.pad(block, ((0, _BLOCK - len(block)), (0, 0)))
-        roots = np.asarray(_roots(free, fixed, likelihood, padded), np.float64)[: len(block)]
+        roots = np.asarray(_scaled_jacobians(free, fixed, likelihood, padded), np.float64)[
+            : len(block)
+        ]
         roots = roots.reshape(-1, len(weights))
         curvature += roots.T @ roots
     values, vectors = linalg.eigh(curvature, driver="evd")
@@ -38,7 +40,7 @@ def linearised(
     noise = rng.standard_normal(((count + 1) // 2, len(weights)))
     changes = (noise / np.sqrt(values + precision)) @ vectors.T
     changes = np.concatenate([changes, -changes], dtype=np.float32)
-    return Draws(linear, (free, fixed, likelihood), changes), precision
+    return NetworkDraws(linear, (free, fixed, likelihood), changes), precision
 
 
 def best_precision(eigenvalues: np.ndarray, squared_norm: float) -> float:
@@ -65,7 +67,7 @@ def _last_layers(network: Any) -> tuple[Any, Any]:
 
 
 @eqx.filter_jit
-def _roots(free: Any, fixed: Any, likelihood: Likelihood, X: Any) -> jax.Array:
+def _scaled_jacobians(free: Any, fixed: Any, likelihood: Likelihood, X: Any) -> jax.Array:
     """Λ^½ J for each row."""
 
     def one(x: jax.Array) -> jax.Array:

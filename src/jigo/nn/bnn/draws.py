@@ -1,4 +1,4 @@
-"""What every method returns: a finite set of functions."""
+"""Posterior draws of a network, as a finite set of functions. Every method returns these."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,15 +7,16 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from jigo.nn.backends import is_small, natively, placed, through_xla
-from jigo.nn.plain_keys import in_doubles, seeded_key
+from jigo.nn.training.backends import is_small, run_native, to_device, xla_jit
+from jigo.nn.training.native_prng import in_doubles
+from jigo.nn.training.prng import seeded_key
 from jigo.runtime import find_device, require_memory
 
 #: Rows go through in blocks of one size, so that predicting compiles once.
 _BLOCK = 128
 
 
-class Draws(eqx.Module):
+class NetworkDraws(eqx.Module):
     """Draw s maps a row x to `evaluate(shared, varying[s], x)`."""
 
     evaluate: Callable[[Any, Any, jax.Array], jax.Array]
@@ -33,37 +34,37 @@ class Draws(eqx.Module):
         weights = _count(self.shared) * self.count + _count(self.varying)
         found, device = None, find_device()
         if is_small(weights * len(X), self, device):
-            found = natively(_outputs, [(self, block, in_doubles) for block in blocks])
+            found = run_native(_outputs, [(self, block, in_doubles) for block in blocks])
         if found is None:
-            draws = placed(self, device)
+            draws = to_device(self, device)
             found = [_through_xla(draws, block) for block in blocks]
         return np.concatenate(found, axis=1, dtype=np.float64)[:, : len(X)]
 
 
-def _outputs(draws: Draws, X: Any, adapt: Any = lambda function: function) -> jax.Array:
+def _outputs(draws: NetworkDraws, X: Any, adapt: Any = lambda function: function) -> jax.Array:
     def one(varying: Any) -> jax.Array:
         return jax.vmap(lambda x: draws.evaluate(draws.shared, varying, x))(X)
 
     return jax.lax.map(adapt(one), draws.varying)
 
 
-_through_xla = through_xla(_outputs)
+_through_xla = xla_jit(_outputs)
 
 
 def _count(tree: Any) -> int:
     return sum(leaf.size for leaf in jax.tree.leaves(tree) if eqx.is_array(leaf))
 
 
-def of_members(networks: Any) -> Draws:
-    """A draw for each of some stacked networks."""
+def of_members(networks: Any) -> NetworkDraws:
+    """One draw for each member of an ensemble, whose weights are stacked on the first axis."""
     weights, skeleton = eqx.partition(networks, eqx.is_inexact_array)
-    return Draws(with_weights, skeleton, weights)
+    return NetworkDraws(with_weights, skeleton, weights)
 
 
-def of_noise(network: Any, count: int, rng: np.random.Generator) -> Draws:
+def of_noise(network: Any, count: int, rng: np.random.Generator) -> NetworkDraws:
     """Passes of a random network. Rows share a pass's key, so no row affects another's result."""
     require_memory(count, f"{count:,} draws", "Lower draws.")
-    return Draws(with_seed, network, rng.integers(2**31, size=count, dtype=np.int32))
+    return NetworkDraws(with_seed, network, rng.integers(2**31, size=count, dtype=np.int32))
 
 
 def with_weights(skeleton: Any, weights: Any, x: jax.Array) -> jax.Array:

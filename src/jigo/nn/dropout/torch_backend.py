@@ -24,8 +24,8 @@ _SIGNATURES = {
     for name in (*_NAMES, "feature_alpha_dropout", "multi_head_attention_forward")
     for function in [getattr(functional, name)]
 }
-#: A module's modes and PyTorch's generator are shared by all threads, so calls take turns.
-_TURN = threading.RLock()
+#: A module's modes and PyTorch's generator are shared by all threads, so calls are serialised.
+_LOCK = threading.RLock()
 
 
 class _ForceDropout(TorchFunctionMode):
@@ -54,7 +54,7 @@ def draw(net: Any, x: Any, samples: int, rng: np.random.Generator, device: Any) 
     device_type = x.device.type if devices else None
     forced = _ForceDropout()
     # Dropout draws from the global generator, which is put back afterwards.
-    with _TURN, torch.random.fork_rng(devices, device_type=device_type), torch.no_grad():
+    with _LOCK, torch.random.fork_rng(devices, device_type=device_type), torch.no_grad():
         start = torch.Generator(x.device).manual_seed(int(rng.integers(2**63))).get_state()
         _set_generator_state(start, x.device)
         with _with_only_dropout(net) as switched, forced:
@@ -131,7 +131,7 @@ def _with_only_dropout(net: Any) -> Iterator[bool]:
 
 
 def _is_dropout_layer(module: Any) -> bool:
-    """Recurrent and scripted layers, and those like DropPath, call no function that is seen."""
+    """By type or name, since `_ForceDropout` cannot see recurrent, scripted or DropPath layers."""
     if isinstance(module, torch.nn.RNNBase):
         return module.dropout > 0
     name = getattr(module, "original_name", type(module).__name__).lower()

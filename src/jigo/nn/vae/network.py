@@ -10,13 +10,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jigo.nn.backends import through_xla
-from jigo.nn.hashed_keys import hashed_key
+from jigo.nn.training.backends import xla_jit
+from jigo.nn.training.prng import hashed_key
 
 #: In standardised units. Without a floor, a column that can be fitted exactly has infinite density.
 _LEAST_NOISE = 1e-3
-#: Adam moves every weight at one pace, and the log of the noise has much further to go than they.
-NOISE_PACE = 10.0
+#: The log noise is this multiple of a trained number, which raises its effective learning rate.
+LOG_NOISE_SCALE = 10.0
 _HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
 
 
@@ -51,7 +51,7 @@ def _softplus(x: jax.Array) -> jax.Array:
 _softplus.defjvps(lambda tangent, _, x: tangent * jax.nn.sigmoid(x))
 
 
-class Bernoulli(eqx.Module):
+class BernoulliOutput(eqx.Module):
     """The decoder gives logits."""
 
     def log_density(self, x: jax.Array, output: jax.Array) -> jax.Array:
@@ -61,7 +61,7 @@ class Bernoulli(eqx.Module):
         return jax.nn.sigmoid(output)
 
 
-class Gaussian(eqx.Module):
+class GaussianOutput(eqx.Module):
     """The decoder gives means. The noise's sd is known, or learned for all columns or each."""
 
     free: Any
@@ -69,7 +69,7 @@ class Gaussian(eqx.Module):
 
     @property
     def sd(self) -> Any:
-        return self.known or _LEAST_NOISE + jnp.exp(NOISE_PACE * self.free)
+        return self.known or _LEAST_NOISE + jnp.exp(LOG_NOISE_SCALE * self.free)
 
     def log_density(self, x: jax.Array, output: jax.Array) -> jax.Array:
         return jnp.sum(-0.5 * jnp.square((x - output) / self.sd) - jnp.log(self.sd) - _HALF_LOG_2PI)
@@ -83,7 +83,7 @@ class Autoencoder(eqx.Module):
 
     encoder: Any
     decoder: Any
-    likelihood: Bernoulli | Gaussian
+    likelihood: BernoulliOutput | GaussianOutput
     row_shape: tuple[int, ...]
     kl_weight: float
     warmup: float
@@ -102,40 +102,40 @@ def call(module: Any, x: jax.Array, key: jax.Array) -> Any:
     return module(x, key=key) if "key" in inspect.signature(module).parameters else module(x)
 
 
-def divergence(mean: jax.Array, log_variance: jax.Array) -> jax.Array:
+def kl_divergence(mean: jax.Array, log_variance: jax.Array) -> jax.Array:
     """KL(q || N(0, I)), summed over the latent dimensions."""
     return 0.5 * jnp.sum(jnp.square(mean) + jnp.expm1(log_variance) - log_variance)
 
 
 def loss(net: Autoencoder, batch: jax.Array, key: jax.Array, fraction: jax.Array) -> jax.Array:
-    """Minus the bound of each row, from one draw of z, with the KL weight of this moment."""
+    """The negative ELBO of each row, from one draw of z, with the KL term annealed."""
     weight = net.kl_weight * (jnp.minimum(fraction / net.warmup, 1) if net.warmup else 1)
     keys = jax.random.split(key, (2, len(batch)))
     mean, log_variance = jax.vmap(net.encode)(batch, keys[0])
     noise = jax.random.normal(key, mean.shape, mean.dtype)
     outputs = jax.vmap(net.decode)(mean + jnp.exp(0.5 * log_variance) * noise, keys[1])
     fit = jax.vmap(net.likelihood.log_density)(batch, outputs)
-    return weight * jax.vmap(divergence)(mean, log_variance) - fit
+    return weight * jax.vmap(kl_divergence)(mean, log_variance) - fit
 
 
 def held_out_loss(net: Autoencoder, *arguments: Any) -> jax.Array:
     return loss(eqx.nn.inference_mode(net), *arguments)
 
 
-@through_xla
+@xla_jit
 def encode(net: Autoencoder, X: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The mean and the sd of q(z | x) for each row."""
     mean, log_variance = jax.vmap(net.encode, (0, None))(X, jax.random.key(0))
     return mean, jnp.exp(0.5 * log_variance)
 
 
-@through_xla
+@xla_jit
 def decode(net: Autoencoder, Z: jax.Array) -> tuple[jax.Array]:
     """The mean of x given each row of Z."""
     return (net.likelihood.mean(jax.vmap(net.decode, (0, None))(Z, jax.random.key(0))),)
 
 
-@through_xla
+@xla_jit
 def bounds(net: Autoencoder, X: jax.Array, seeds: jax.Array, samples: Any) -> tuple[jax.Array, ...]:
     """For each row: E log p(x | z), the KL term, and log mean p(x, z) / q(z | x), over z ~ q."""
 
@@ -151,6 +151,6 @@ def bounds(net: Autoencoder, X: jax.Array, seeds: jax.Array, samples: Any) -> tu
             return totals[0] + (fit - totals[0]) / (index + 1), jnp.logaddexp(totals[1], log_weight)
 
         fit, total = jax.lax.fori_loop(0, samples, add, (0.0, -jnp.inf))
-        return fit, divergence(mean, log_variance), total - jnp.log(samples)
+        return fit, kl_divergence(mean, log_variance), total - jnp.log(samples)
 
     return jax.vmap(one)(X, seeds)

@@ -1,0 +1,1 @@
+"""Monte Carlo dropout for trained Equinox and PyTorch networks."""

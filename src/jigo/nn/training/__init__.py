@@ -1,0 +1,1 @@
+"""The training loop, its two compilers and its random number generators."""
