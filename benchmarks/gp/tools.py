@@ -54,10 +54,10 @@ class Jigo:
 
     def _objective(self, kernel, X, y, solver):
         """What one step of `fit` calls."""
-        space = self.space.Space(kernel, NOISE, 0.0, X, y)
+        space = self.space.SearchSpace(kernel, NOISE, 0.0, X, y)
         point = np.zeros(len(space.bounds))
-        data = self.fitting.Data(X, y, np.zeros(len(y)))
-        objective = self.fitting.Objective(space, data, solver, point)
+        data = self.fitting.TrainingData(X, y, np.zeros(len(y)))
+        objective = self.fitting.MarginalLikelihood(space, data, solver, point)
         return lambda: objective(point)[0]
 
 

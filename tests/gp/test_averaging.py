@@ -10,7 +10,7 @@ from sklearn.datasets import make_friedman1
 import jigo as jg
 from jigo.gp import RBF, Bounded, Fixed, GPRegressor, Linear, Matern, Periodic, averaging
 from jigo.gp.hyperprior import log_hyperprior
-from jigo.gp.search_space import Space
+from jigo.gp.search_space import SearchSpace
 
 X, Y = make_friedman1(600, noise=1.0, random_state=3)
 
@@ -69,7 +69,9 @@ def test_draws_follow_the_posterior_by_quadrature(monkeypatch):
 
 def test_the_hyperpriors_gradient_agrees_with_differences():
     kernel = Matern() + Linear() + RBF(jg.LogNormal(0, 1)) * Periodic(jg.Gamma(2, 2), columns=0)
-    space = Space((kernel + Periodic(columns=1)).for_columns(2), None, None, X[:30, :2], Y[:30])
+    space = SearchSpace(
+        (kernel + Periodic(columns=1)).for_columns(2), None, None, X[:30, :2], Y[:30]
+    )
     point = np.random.default_rng(0).normal(0, 0.3, len(space.bounds))
     expected = approx_fprime(point, lambda at: log_hyperprior(space, at)[0])
     assert_allclose(log_hyperprior(space, point)[1], expected, atol=1e-5)

@@ -4,7 +4,8 @@ import numpy as np
 import threadpoolctl
 from scipy.linalg import lapack
 
-from jigo.gp import GPRegressor, threads
+from jigo.gp import GPRegressor
+from jigo.gp.solvers import base
 
 
 def test_only_large_matrices_are_factored_on_several_threads(monkeypatch):
@@ -17,7 +18,7 @@ def test_only_large_matrices_are_factored_on_several_threads(monkeypatch):
         return factor(matrix, **options)
 
     monkeypatch.setattr(lapack, "dpotrf", watched)
-    monkeypatch.setattr(threads, "_SMALL_MATRIX", 40)
+    monkeypatch.setattr(base, "_SMALL_MATRIX", 40)
     X = np.random.default_rng(0).normal(size=(50, 2))
     with blas.limit(limits=2):
         GPRegressor(restarts=1).fit(X[:30], X[:30, 0])

@@ -10,7 +10,7 @@ from sklearn.metrics import adjusted_rand_score
 import jigo as jg
 from jigo import conjugate
 from jigo.mixture import GaussianMixture, PoissonMixture
-from jigo.mixture.columns import Columns
+from jigo.mixture.columns import ColumnDependence
 from jigo.mixture.normal_priors import log_evidence
 from jigo.mixture.normals import DiagonalNormals, FullNormals
 
@@ -115,8 +115,10 @@ def test_repeated_points_are_clusters():
 
 def test_chance_and_distant_clusters_are_not_collinearity():
     rng = np.random.default_rng(0)
-    assert not Columns.of(rng.normal(size=(6, 15))).dropped.size
-    assert not Columns.of(rng.normal(1e8 * (np.arange(100) % 2), size=(2, 100)).T).dropped.size
+    assert not ColumnDependence.of(rng.normal(size=(6, 15))).dropped.size
+    assert not ColumnDependence.of(
+        rng.normal(1e8 * (np.arange(100) % 2), size=(2, 100)).T
+    ).dropped.size
 
 
 @each_kind

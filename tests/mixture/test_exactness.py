@@ -11,7 +11,7 @@ from jigo import conjugate
 from jigo.mixture import GaussianMixture, PoissonMixture
 from jigo.mixture.e_step import sweep
 from jigo.mixture.family import sizes
-from jigo.mixture.solvers import Problem
+from jigo.mixture.fitting import MixtureProblem
 
 rng = np.random.default_rng(0)
 PLANE = np.array([[-1.2, 0.3], [-0.9, -0.4], [0.1, 0.0], [1.0, 1.4], [1.6, 0.7], [1.1, 1.0]])
@@ -72,8 +72,8 @@ def test_the_elbo_has_every_constant_and_is_below_the_evidence(name):
     model = estimator(name, n_components=2, weight_concentration_prior=2, tol=0).fit(X)
     assert model.elbo_ < special.logsumexp(enumerate_labels(prior, X, 2)[1])
 
-    family, x = model._family(), model._working(X.astype(float))
-    state = Problem(family, 2, x).step(model._predictive()[0]).state
+    family, x = model._family(), model._standardised(X.astype(float))
+    state = MixtureProblem(family, 2, x).step(model._predictive()[0]).state
     alpha = 2 + sizes(state.statistics)
     shares = special.softmax(family.expected(state).direct(x).T + special.digamma(alpha), axis=1)
     posteriors = [prior.absorb(weighted(prior, X, r)) for r in shares.T]
@@ -90,7 +90,7 @@ def weighted(prior, X, weights):
 def test_the_expected_likelihood_is_the_average_of_scipys_over_draws(name):
     X = CASES[name][1]
     model = estimator(name, n_components=1).fit(X)
-    family, x = model._family(), model._working(X.astype(float))
+    family, x = model._family(), model._standardised(X.astype(float))
     state = model._predictive()[0]
     parameters, likelihood = family.draw(state[np.zeros(30_000, int)], np.random.default_rng(0))
     values = likelihood.direct(x)
@@ -120,7 +120,7 @@ def test_gibbs_matches_enumeration(name):
     extended = enumerate_labels(prior, np.r_[X, new], 0.7)[1]
     exact = np.exp(special.logsumexp(extended) - special.logsumexp(joint))
     state, weights = fit._predictive()
-    parts = fit._family().log_predictive(state, fit._working(new.astype(float)))[:, 0]
+    parts = fit._family().log_predictive(state, fit._standardised(new.astype(float)))[:, 0]
     each = (np.exp(parts + fit._log_jacobian()) * weights).reshape(200, 2).sum(axis=1) * 200
     assert_allclose(np.exp(fit.score_samples(new)), each.mean())
     assert abs(each.mean() - exact) < 4 * standard_error(each, 20)
@@ -131,7 +131,7 @@ def test_gibbs_matches_enumeration(name):
 def test_the_sweep_on_features_equals_the_direct_one(name, seed):
     X = rng.poisson([[2, 9], [8, 4]], (5000, 2, 2)).reshape(-1, 2).astype(float)
     model = estimator(name, n_components=3, tol=1e-2).fit(X)
-    family, x = model._family(), model._working(X)
+    family, x = model._family(), model._standardised(X)
     fast = family.expected(model._predictive()[0])
     assert fast.coefficients is not None
     one, other = (

@@ -191,8 +191,8 @@ class RoundingPoissonMixture(PoissonMixture):
 
     _DOMAIN = PoissonMixture._DOMAIN._replace(whole=False)
 
-    def _working(self, X):
-        return super()._working(np.round(X))
+    def _standardised(self, X):
+        return super()._standardised(np.round(X))
 
 
 @parametrize_with_checks(

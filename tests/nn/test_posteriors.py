@@ -49,7 +49,7 @@ def test_local_reparameterisation_agrees_with_drawing_the_weights():
     rng, count = np.random.default_rng(0), 5000
     network = MeanField(random_mlp([2, 3, 1], rng))
     network = eqx.tree_at(
-        lambda n: n.spread, network, jax.tree.map(lambda s: s / 4, network.spread)
+        lambda n: n.scaled_log_sd, network, jax.tree.map(lambda s: s / 4, network.scaled_log_sd)
     )
     x = np.float32([1, -2])
     local = jax.jit(jax.vmap(lambda key: network(x, key)))(jax.random.split(KEY, count))

@@ -22,10 +22,9 @@ from jigo.gp import hmc
 from jigo.gp.hyperprior import log_hyperprior
 from jigo.gp.kernel import Constant, Kernel, Sum
 from jigo.gp.lbfgs import curvature, maximise
-from jigo.gp.objective import Data, Objective, problem
-from jigo.gp.search_space import Process, Space
-from jigo.gp.solvers import Conditioned, Exact, with_jitter
-from jigo.gp.threads import blas_threads
+from jigo.gp.objective import MarginalLikelihood, TrainingData, problem
+from jigo.gp.search_space import GPParameters, SearchSpace
+from jigo.gp.solvers import Conditioned, Exact, blas_threads, with_jitter
 
 #: With more rows than this for each hyperparameter, or in all, the maximum is used alone.
 _ROWS_FOR_EACH, _MOST_ROWS = 40, 1000
@@ -38,7 +37,7 @@ _LEAST_POWER = 0.85
 _MEAN_VARIANCE = 10.0
 
 
-class Draws(NamedTuple):
+class HyperparameterDraws(NamedTuple):
     """Kernels and noise variances from the posterior, and the normal prior of the mean."""
 
     kernels: Sequence[Kernel]
@@ -47,7 +46,7 @@ class Draws(NamedTuple):
     mean_variance: float
 
 
-def draw_count(space: Space, y: np.ndarray) -> int:
+def draw_count(space: SearchSpace, y: np.ndarray) -> int:
     """How many draws to average over: fewer as the rows grow, and then none."""
     limit = min(_ROWS_FOR_EACH * len(space.bounds), _MOST_ROWS)
     if not space.coordinates or len(y) > limit or not varies(y):
@@ -57,10 +56,14 @@ def draw_count(space: Space, y: np.ndarray) -> int:
 
 
 def draw(
-    space: Space, data: Data, maximum: np.ndarray, count: int, rng: np.random.Generator
-) -> Draws:
+    space: SearchSpace,
+    data: TrainingData,
+    maximum: np.ndarray,
+    count: int,
+    rng: np.random.Generator,
+) -> HyperparameterDraws:
     """Sample the posterior, given the point at which the marginal likelihood is highest."""
-    objective, size = Objective(space, data, Exact(), maximum), len(space.neutral)
+    objective, size = MarginalLikelihood(space, data, Exact(), maximum), len(space.neutral)
     mean_variance = _MEAN_VARIANCE * space.y_scale**2 * space.fits_mean
     rows, inputs = len(data.y), max(varies(data.X).sum(), 1)
     power = max(rows / (rows + inputs - 1), _LEAST_POWER)
@@ -89,18 +92,22 @@ def draw(
     starts = maximum[:size], space.with_periods_of(maximum)[:size]
     with objective.threads():
         modes = [maximise(log_posterior, start, free, 1e-3) for start in starts]
-        mode = max(modes, key=lambda summit: summit.value).point
+        mode = max(modes, key=lambda found: found.value).point
         chain = hmc.sample(log_posterior, mode, curvature(log_posterior, mode, free), count, rng)
     kernels, noise_variances, means = zip(*(space.process(bounded(x)) for x in chain), strict=True)
-    return Draws(kernels, np.array(noise_variances), means[0], mean_variance)
+    return HyperparameterDraws(kernels, np.array(noise_variances), means[0], mean_variance)
 
 
-def condition(draws: Draws, data: Data, mean: float, log_evidence: float) -> "Averaged":
+def condition(
+    draws: HyperparameterDraws, data: TrainingData, mean: float, log_evidence: float
+) -> "Averaged":
     """The average over `draws`, as a process about `mean`."""
     members, solver = [], Exact()
     with blas_threads(len(data.y)):
         for kernel, noise_variance in zip(draws.kernels, draws.noise_variances, strict=True):
-            process = Process(_with_mean(kernel, draws.mean_variance), noise_variance, draws.mean)
+            process = GPParameters(
+                _with_mean(kernel, draws.mean_variance), noise_variance, draws.mean
+            )
             plan = solver.plan(kernel, data.X, np.random.default_rng(0))
             members.append(with_jitter(solver.condition, plan, *problem(process, data))[0])
     return Averaged(draws, members, draws.mean - mean, data.y - draws.mean, log_evidence)
@@ -110,7 +117,7 @@ def condition(draws: Draws, data: Data, mean: float, log_evidence: float) -> "Av
 class Averaged(Conditioned):
     """The moments of an equal mixture of `members`, whose prior mean is `offset`."""
 
-    draws: Draws
+    draws: HyperparameterDraws
     members: Sequence[Conditioned]
     offset: float
     residual: np.ndarray

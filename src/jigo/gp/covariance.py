@@ -14,14 +14,26 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jigo import compiler
 from jigo.compiler import Runner
 from jigo.distributions.ops import Array, Shape
-from jigo.gp.jit import compiled, fill
 from jigo.gp.kernel import Kernel, Structure
 from jigo.runtime import ranges
 
 #: Rows along one side of a tile, and in one strip of a diagonal.
 TILE, STRIP = 96, 1024
+
+
+def compiled(function: Callable[..., Any], *shapes: tuple[int, ...]) -> compiler.Kernel:
+    return compiler.Kernel(compiler.trace(function, shapes), len(shapes))
+
+
+def fill(target: np.ndarray, values: np.ndarray, padding: float | None = None) -> None:
+    """Copy `values`, and make up the last axis with `padding` or else with their last entry."""
+    count = values.shape[-1]
+    target[..., :count] = values
+    if count < target.shape[-1]:
+        target[..., count:] = values[..., -1:] if padding is None else padding
 
 
 def _tile(kernel: Kernel, a: Array, b: Array) -> Array:

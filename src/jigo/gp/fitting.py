@@ -1,8 +1,7 @@
 """Maximising the marginal likelihood, and choosing the solver.
 
-Restarts are what find the best mode, and they would multiply the cost. So they run on a few
-hundred rows, and only the best of them climbs a ladder of larger subsets to the whole data. Each
-rung hands its curvature to the next, which then needs few of its costlier steps.
+The search runs in stages on growing subsets of the rows. Restarts use only the first, of a few
+hundred rows. Each later stage starts at the last maximum, preconditioned by the Hessian there.
 """
 
 import itertools
@@ -12,11 +11,11 @@ from collections.abc import Iterable
 import numpy as np
 
 from jigo.errors import ConvergenceWarning, ModelError
-from jigo.gp import averaging, periods
+from jigo.gp import averaging, period_search
 from jigo.gp.kernel import Kernel
 from jigo.gp.lbfgs import MOST_STEPS, Maximum, curvature
-from jigo.gp.objective import Data, Fit, Objective
-from jigo.gp.search_space import Space
+from jigo.gp.objective import FittedGP, MarginalLikelihood, TrainingData
+from jigo.gp.search_space import SearchSpace
 from jigo.gp.solvers import SGPR, BlockKalman, Exact, Solver, StateSpace, Vecchia
 from jigo.runtime import require_memory
 
@@ -31,20 +30,24 @@ _MOST_STATES = 500
 MOST_FITTED_ROWS = 100_000
 #: The rows that restarts use, with the exact and with the state-space solver.
 _RESTART_ROWS, _RESTART_ROWS_IN_ONE_DIMENSION = 300, 10_000
-#: The last rung of the ladder has this many times the rows of the one before.
-_RUNG = 5
+#: The last stage has this many times the rows of the one before.
+_GROWTH = 5
 _CLUSTERS = 5
-#: An input or a term that fewer rows than this show no sign of gets another chance on more.
+#: After a stage with fewer rows than this, inputs and terms that vanished are restarted.
 _FEW_ROWS = 2_000
 #: Tolerances on the log likelihood, on the way and at the end.
 _ROUGH, _FINE = 3e-2, 1e-4
 #: Differences of log likelihood within which two maxima are one, and beyond which one is dropped.
-_SAME, _HOPELESS = 0.1, 20.0
+_SAME, _FAR_BEHIND = 0.1, 20.0
 
 
 def fit(
-    space: Space, data: Data, solver: Solver | None, restarts: int | None, rng: np.random.Generator
-) -> Fit:
+    space: SearchSpace,
+    data: TrainingData,
+    solver: Solver | None,
+    restarts: int | None,
+    rng: np.random.Generator,
+) -> FittedGP:
     """Condition on the data, after a search unless `restarts` is None. No solver means "auto"."""
     point, seed = np.zeros(len(space.bounds)), int(rng.integers(2**32))
     chosen = solver or _first_choice(space.process(point).kernel, data.X)
@@ -58,22 +61,22 @@ def fit(
         # A kernel that it cannot take is refused before the search.
         solver.plan(space.process(point).kernel, data.X, rng)
 
-    def on(rows: int, solver: Solver) -> Objective:
-        return Objective(space, _subset(data, rows, rng), solver, point, seed)
+    def on(rows: int, solver: Solver) -> MarginalLikelihood:
+        return MarginalLikelihood(space, _subset(data, rows, rng), solver, point, seed)
 
-    def best_for_all_rows() -> Objective:
+    def best_for_all_rows() -> MarginalLikelihood:
         whole = on(len(data.y), chosen)
         if solver is not None or not chosen.approximate:
             return whole
-        # Both fall short of the exact likelihood, so the higher is the closer.
-        rivals = whole, on(len(data.y), SGPR())
-        return max(rivals, key=lambda rival: rival.condition(point).conditioned.log_evidence)
+        # Both tend to underestimate the exact likelihood, so the higher is the closer.
+        candidates = whole, on(len(data.y), SGPR())
+        return max(candidates, key=lambda one: one.condition(point).conditioned.log_evidence)
 
     # One row says nothing about a variance, and its likelihood has no maximum.
     if restarts is None or not len(point) or len(data.y) == 1:
         return best_for_all_rows().condition(point)
 
-    sizes = _ladder(len(data.y), chosen)
+    sizes = _stage_sizes(len(data.y), chosen)
     objective = on(sizes[0], chosen if isinstance(chosen, StateSpace) else Exact())
     with objective.threads():
         gradient = objective(point)[1]
@@ -83,14 +86,17 @@ def fit(
             "A square root of a distance has none at zero: use Stationary.distance for it."
         )
     with objective.threads():
-        summit = _search(objective, data, restarts, rng)
-    point, rival = summit.point, _rival(objective, summit) if sizes[0] < len(data.y) else None
+        maximum = _search(objective, data, restarts, rng)
+    point, other_mode = (
+        maximum.point,
+        _second_mode(objective, maximum) if sizes[0] < len(data.y) else None,
+    )
     # A periodic kernel's number of states depends on its fitted length scale.
     chosen = solver or _first_choice(space.process(point).kernel, data.X)
-    sizes = _ladder(len(data.y), chosen)
-    for rung, (below, rows) in enumerate(itertools.pairwise(sizes), start=2):
-        last = rung == len(sizes)
-        point = space.revived(point) if below < min(rows, _FEW_ROWS) else point
+    sizes = _stage_sizes(len(data.y), chosen)
+    for stage, (below, rows) in enumerate(itertools.pairwise(sizes), start=2):
+        last = stage == len(sizes)
+        point = space.off_plateaus(point) if below < min(rows, _FEW_ROWS) else point
         with objective.threads():
             guess = curvature(objective, point, space.bounds) * (rows / below)
         if last:
@@ -98,15 +104,18 @@ def fit(
             chosen = objective.solver
         if len(objective.data.y) != rows or objective.solver is not chosen:
             objective = on(rows, chosen)
-        summit = objective.maximise(point, _FINE if last else _ROUGH, guess)
-        if rival is not None:
-            other = objective.maximise(space.revived(rival), _FINE if last else _ROUGH)
-            summit, rival = max(summit, other, key=lambda found: found.value), None
-            objective.replan(summit.point)
-        if rows > below and (longer := periods.try_subharmonics(objective, summit)) is not summit:
-            summit = objective.maximise(longer.point, _FINE if last else _ROUGH)
-        point = summit.point
-    if not summit.converged:
+        maximum = objective.maximise(point, _FINE if last else _ROUGH, guess)
+        if other_mode is not None:
+            other = objective.maximise(space.off_plateaus(other_mode), _FINE if last else _ROUGH)
+            maximum, other_mode = max(maximum, other, key=lambda found: found.value), None
+            objective.replan(maximum.point)
+        if (
+            rows > below
+            and (longer := period_search.try_subharmonics(objective, maximum)) is not maximum
+        ):
+            maximum = objective.maximise(longer.point, _FINE if last else _ROUGH)
+        point = maximum.point
+    if not maximum.converged:
         warnings.warn(
             f"The marginal likelihood was still rising after {MOST_STEPS} steps, at "
             f"{space.process(point).kernel}. Fit again from that kernel, or hold some of its "
@@ -122,34 +131,39 @@ def fit(
     return best._replace(conditioned=averaging.condition(draws, data, mean, log_evidence))
 
 
-def _search(objective: Objective, data: Data, restarts: int, rng: np.random.Generator) -> Maximum:
+def _search(
+    objective: MarginalLikelihood, data: TrainingData, restarts: int, rng: np.random.Generator
+) -> Maximum:
     """The best of the first start, the restarts and the candidates for each period."""
     space = objective.space
 
     def highest(starts: Iterable[np.ndarray], *found: Maximum) -> Maximum:
-        summits = (objective.maximise(start, _ROUGH) for start in starts)
-        return max((*found, *summits), key=lambda summit: summit.value)
+        maxima = (objective.maximise(start, _ROUGH) for start in starts)
+        return max((*found, *maxima), key=lambda maximum: maximum.value)
 
     best = highest(space.first_starts(np.zeros(len(space.bounds))))
-    best = periods.try_peaks(objective, best, data)
+    best = period_search.try_peaks(objective, best, data)
     best = highest(space.restarts(restarts, best.point, rng), best)
-    best = periods.try_multiples(objective, best)
+    best = period_search.try_multiples(objective, best)
     # Once one period is right, the periodogram without it may show another.
-    if len(space.periods) > 1 and (found := periods.try_peaks(objective, best, data)) is not best:
-        return periods.try_multiples(objective, found)
+    if (
+        len(space.periods) > 1
+        and (found := period_search.try_peaks(objective, best, data)) is not best
+    ):
+        return period_search.try_multiples(objective, found)
     return best
 
 
-def _rival(objective: Objective, best: Maximum) -> np.ndarray | None:
+def _second_mode(objective: MarginalLikelihood, best: Maximum) -> np.ndarray | None:
     """The first start's maximum, if it is not the best and terms can trade their length scales.
 
-    A subset may rank two such maxima the other way from all the rows, so both go up a rung.
+    A subset may rank two such maxima the other way from all the rows, so both go to the next stage.
     """
     space = objective.space
     if sum(entry.role == "length" for entry, _ in space.coordinates) < 2:
         return None
     first = objective.maximise(space.with_periods_of(best.point), _ROUGH)
-    return first.point if _SAME < best.value - first.value < _HOPELESS else None
+    return first.point if _SAME < best.value - first.value < _FAR_BEHIND else None
 
 
 def _first_choice(kernel: Kernel, X: np.ndarray) -> Solver:
@@ -162,16 +176,16 @@ def _first_choice(kernel: Kernel, X: np.ndarray) -> Solver:
     return Exact() if few else Vecchia()
 
 
-def _ladder(rows: int, solver: Solver) -> list[int]:
-    """The rows on each rung, from that of the restarts to the last. There are at least two."""
+def _stage_sizes(rows: int, solver: Solver) -> list[int]:
+    """The number of rows in each stage. There are at least two stages."""
     least = _RESTART_ROWS_IN_ONE_DIMENSION if isinstance(solver, StateSpace) else _RESTART_ROWS
     rows = rows if isinstance(solver, Exact | StateSpace) else min(rows, MOST_FITTED_ROWS)
     if rows <= 1.5 * least:
         return [rows, rows]
-    return [least, rows // _RUNG, rows] if rows // _RUNG >= 2 * least else [least, rows]
+    return [least, rows // _GROWTH, rows] if rows // _GROWTH >= 2 * least else [least, rows]
 
 
-def _subset(data: Data, size: int, rng: np.random.Generator) -> Data:
+def _subset(data: TrainingData, size: int, rng: np.random.Generator) -> TrainingData:
     """Half in a few tight clusters, which show short length scales, and half at random."""
     if size >= len(data.y):
         return data
@@ -181,4 +195,4 @@ def _subset(data: Data, size: int, rng: np.random.Generator) -> Data:
     for centre in scaled[rng.choice(len(scaled), _CLUSTERS)]:
         priority[np.argpartition(np.square(scaled - centre).sum(axis=1), each)[:each]] = -1
     rows = np.sort(np.argpartition(priority, size)[:size])
-    return Data(*(array[rows] for array in data))
+    return TrainingData(*(array[rows] for array in data))

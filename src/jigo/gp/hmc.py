@@ -1,4 +1,7 @@
-"""Hamiltonian Monte Carlo for a density that Python evaluates, started at its mode."""
+"""Hamiltonian Monte Carlo for a few dozen draws of a density that Python evaluates.
+
+It starts at the mode with the Hessian as its metric, and so needs almost no warm-up.
+"""
 
 import math
 
@@ -31,18 +34,18 @@ def sample(
     for iteration in range(_WARM_UP + draws):
         momentum, size = rng.standard_normal(len(mode)), step * rng.uniform(0.6, 1.2)
         energy = 0.5 * momentum @ momentum - value
-        position, slope, acceptance = point, gradient, 0.0
+        position, new_gradient, acceptance = point, gradient, 0.0
         for _ in range(min(math.ceil(_TRAJECTORY / step), _MOST_STEPS)):
-            momentum = momentum + 0.5 * size * root @ slope
+            momentum = momentum + 0.5 * size * root @ new_gradient
             position = position + size * root @ momentum
             if (found := attempt(log_density, position)) is None:
                 break
-            height, slope = found
-            momentum = momentum + 0.5 * size * root @ slope
+            new_value, new_gradient = found
+            momentum = momentum + 0.5 * size * root @ new_gradient
         else:
-            acceptance = math.exp(min(float(energy + height - 0.5 * momentum @ momentum), 0.0))
+            acceptance = math.exp(min(float(energy + new_value - 0.5 * momentum @ momentum), 0.0))
         if rng.random() < acceptance:
-            point, value, gradient = position, height, slope
+            point, value, gradient = position, new_value, new_gradient
         if iteration < _WARM_UP:
             step *= math.exp((acceptance - _TARGET_ACCEPTANCE) * 1.5 / math.sqrt(iteration + 2))
         else:

@@ -7,7 +7,7 @@ tails let clear data overrule it. A hyperparameter with a prior of the user's ke
 import numpy as np
 from scipy.special import expit
 
-from jigo.gp.search_space import Space
+from jigo.gp.search_space import SearchSpace
 
 _DEGREES = 4.0
 #: By role, the centre and scale of the mean of u over the inputs.
@@ -21,7 +21,7 @@ _PERIOD_SCALE = 10.0
 _NOISE_POWER, _NOISE_KNEE, _NOISE_TAIL = 0.7, 3.0, 2.0
 
 
-def log_hyperprior(space: Space, point: np.ndarray) -> tuple[float, np.ndarray]:
+def log_hyperprior(space: SearchSpace, point: np.ndarray) -> tuple[float, np.ndarray]:
     """The log density, up to a constant, and its gradient, at a point of `space`."""
     total, gradient = 0.0, np.zeros(len(point))
     values, slopes = space.values(point), space.slopes(point)

@@ -22,7 +22,7 @@ from jigo.runtime import float64
 
 
 class Structure(NamedTuple):
-    """All that there is to a kernel but the values of its hyperparameters. It is hashable."""
+    """A kernel without the values of its hyperparameters: a hashable pytree definition."""
 
     tree: Any
     shapes: tuple[tuple[int, ...], ...]
@@ -89,7 +89,7 @@ class Kernel(_Declared):
         """The covariance matrix of the rows of X, or between them and the rows of `other`."""
         points = as_points(X, "X")
         columns = points if other is None else as_points(other, "other", width=points.shape[1])
-        kernel = ready(self, X, points.shape[1])
+        kernel = with_values(self, X, points.shape[1])
         with float64():
             matrix = kernel.matrix(points, columns)
             if other is None and kernel.has_white:
@@ -123,7 +123,7 @@ class Kernel(_Declared):
         return jax.vmap(lambda row: jnp.asarray(self.white(row), float))(X)
 
     def white(self, a: Array) -> Array:
-        """The variance at a row that no other row shares, not even an equal one."""
+        """The white-noise variance at a row, which is independent even between equal rows."""
         return 0.0
 
     @property
@@ -235,7 +235,7 @@ def require_kernel(kernel: Any) -> Kernel:
     return kernel
 
 
-def ready(kernel: Any, X: Any, width: int) -> Kernel:
+def with_values(kernel: Any, X: Any, width: int) -> Kernel:
     """`kernel` with plain values throughout, for inputs like X where nothing is to be fitted."""
     # A model sees a data frame as an array with its columns in `by_name`.
     names = getattr(X, "by_name", None) or getattr(X, "columns", None)

@@ -12,7 +12,7 @@ from jigo.distributions import Normal, ops
 from jigo.distributions.ops import Array
 from jigo.errors import ModelError
 from jigo.gp.inputs import as_points
-from jigo.gp.kernel import Constant, Kernel, Product, Sum, ready
+from jigo.gp.kernel import Constant, Kernel, Product, Sum, with_values
 from jigo.gp.kernels import RBF, Matern
 from jigo.modelling import deterministic, group, param, recording
 from jigo.runtime import require_count, require_memory
@@ -42,7 +42,7 @@ def latent(
             or two away from them. The default is the range of X, with half as much on each side.
     """
     points = as_points(X, f"'{name}': X", known=True)
-    kernel = ready(kernel, X, points.shape[1])
+    kernel = with_values(kernel, X, points.shape[1])
     if kernel.has_white:
         raise ModelError(
             f"'{name}' has a White kernel, but noise is no part of a latent function. "

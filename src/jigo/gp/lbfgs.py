@@ -1,4 +1,7 @@
-"""L-BFGS within bounds, in coordinates that an estimate of the curvature makes round."""
+"""SciPy's L-BFGS-B, preconditioned by an estimate of the Hessian.
+
+`approximations.maximise` cannot serve here, since hyperparameters often end on a bound.
+"""
 
 import contextlib
 from collections.abc import Callable
@@ -28,7 +31,7 @@ class Maximum(NamedTuple):
 
 
 def curvature(function: Function, point: np.ndarray, bounds: np.ndarray) -> np.ndarray:
-    """Minus the Hessian, by differences of gradients taken away from the upper bounds."""
+    """The negative Hessian, by one-sided differences of gradients within the bounds."""
     steps = np.where(point + _DIFFERENCE > bounds[:, 1], -_DIFFERENCE, _DIFFERENCE)
     found = [attempt(function, point + move) for move in (0, *np.diag(steps))]
     gradients = np.array([entry[1] for entry in found if entry is not None])
@@ -47,7 +50,7 @@ def maximise(
 ) -> Maximum:
     """The highest point found from `start`. `function` gives a value and its gradient."""
     if curvature is None:
-        return _ascend(
+        return _minimize_in_basis(
             function, start, bounds, tolerance, np.eye(len(start)), bounds - start[:, None]
         )
     room = bounds - start[:, None]
@@ -57,11 +60,11 @@ def maximise(
     basis[np.ix_(~near, ~near)] = vectors * np.maximum(np.abs(values), 1) ** -0.5
     box = np.full_like(room, np.inf) * [-1, 1]
     box[near] = room[near] / basis.diagonal()[near, None]
-    summit = _ascend(function, start, bounds, tolerance, basis, box)
-    if (summit.point[:, None] == bounds)[~near].any():
-        # It has met a bound that it did not know of, and may have stalled on the edge.
-        return maximise(function, summit.point, bounds, tolerance, curvature)
-    return summit
+    maximum = _minimize_in_basis(function, start, bounds, tolerance, basis, box)
+    if (maximum.point[:, None] == bounds)[~near].any():
+        # It has reached a bound that the rotated basis hid from L-BFGS-B, and may have stalled.
+        return maximise(function, maximum.point, bounds, tolerance, curvature)
+    return maximum
 
 
 def attempt(function: Function, point: np.ndarray) -> tuple[float, np.ndarray] | None:
@@ -73,7 +76,7 @@ def attempt(function: Function, point: np.ndarray) -> tuple[float, np.ndarray] |
     return None
 
 
-def _ascend(
+def _minimize_in_basis(
     function: Function,
     start: np.ndarray,
     bounds: np.ndarray,
@@ -96,20 +99,20 @@ def _ascend(
         point = np.clip(wanted, *bounds.T)
         found = attempt(function, point) if move.any() else first
         if found is None:
-            # A finite wall, from which the line search steps back.
+            # A finite penalty, so that the line search backtracks.
             return 1.0, np.zeros(len(move))
         if found[0] > best.value:
             best = Maximum(found[0], point)
         gradient = np.where(np.abs(point - wanted) > 1e-9, 0.0, found[1])
         return (level - found[0]) / scale, -gradient @ basis / scale
 
-    def stop_when_level(intermediate_result: Any) -> None:
+    def stop_when_flat(intermediate_result: Any) -> None:
         history.append(best.value)
         if len(history) > _PATIENCE and history[-1] - history[-1 - _PATIENCE] < tolerance:
             raise StopIteration
 
     flat = min(tolerance, _FLAT) / scale
     limits = {"maxiter": MOST_STEPS, "maxcor": 40, "maxls": 8, "ftol": 0, "gtol": flat}
-    options = {"bounds": box, "callback": stop_when_level, "options": limits}
+    options = {"bounds": box, "callback": stop_when_flat, "options": limits}
     minimize(loss, np.zeros(len(start)), jac=True, method="L-BFGS-B", **options)
     return best._replace(converged=len(history) <= MOST_STEPS)

@@ -15,17 +15,17 @@ from jigo.distributions.parameters import parameter, setting
 from jigo.errors import ModelError
 from jigo.gp.covariance import Covariance
 from jigo.gp.inputs import as_points, as_variances
-from jigo.gp.kernel import Kernel, Structure, ready
+from jigo.gp.kernel import Kernel, Structure, with_values
 from jigo.gp.solvers.base import Observations, with_jitter
 from jigo.gp.solvers.exact import Exact
-from jigo.gp.solvers.kalman import System
+from jigo.gp.solvers.matern_filter import MaternSystem
 from jigo.gp.solvers.state_space import Ordering, StateSpace
 from jigo.runtime import require_memory
 
 
 @dataclass(frozen=True, eq=False)
-class Design:
-    """What is known beforehand: the inputs, of which the first have the outcomes `seen`."""
+class MarginalDesign:
+    """The static part of a `Marginal`. It is conditioned on `seen`, at the first rows of X."""
 
     structure: Structure
     X: np.ndarray
@@ -61,7 +61,7 @@ class Marginal(Distribution):
 
     def __init__(self, kernel: Kernel, X: Any, noise_variance: Any = 0.0, mean: Any = 0.0) -> None:
         points = as_points(X, "Marginal: X", known=True)
-        kernel = ready(kernel, X, points.shape[1])
+        kernel = with_values(kernel, X, points.shape[1])
         structure, vector = kernel.flatten()
         positive = [
             role != "origin"
@@ -70,7 +70,7 @@ class Marginal(Distribution):
             for _ in range(np.size(value))
         ]
         self.initialise(
-            design=Design(structure, points, np.zeros(0), np.flatnonzero(positive)),
+            design=MarginalDesign(structure, points, np.zeros(0), np.flatnonzero(positive)),
             hyperparameters=vector,
             noise_variance=_per_row(noise_variance, len(points), "noise_variance"),
             loc=_per_row(mean, len(points), "mean"),
@@ -150,7 +150,7 @@ class Marginal(Distribution):
         return jnp.vectorize(self._given_seen, signature="(p),(a),(b),(n),(n)->()")(*arguments)
 
     def draw(self, rng: np.random.Generator, shape: Shape) -> np.ndarray:
-        """A draw from the prior, moved by the mean of what it misses the seen outcomes by."""
+        """Matheron's rule: a prior draw, plus the posterior mean given its residuals at `seen`."""
         design, count = self.design, len(self.design.seen)
         draws = rng.standard_normal((*shape, len(design.X)))
         plan: Any = None
@@ -164,7 +164,7 @@ class Marginal(Distribution):
         return draws[..., count:]
 
     def draw_gaps(self, rng: np.random.Generator, shape: Shape, value: np.ndarray) -> np.ndarray:
-        """Matheron's rule: a free draw, moved by the mean of what it misses the outcomes by."""
+        """Draws of the missing elements of `value` given the others, by Matheron's rule."""
         design, draws, count = self.design, self.draw(rng, shape), len(self.design.seen)
         value, X = np.broadcast_to(value, draws.shape), design.X[count:]
         for index, covariance, noise, _ in self._members(shape):
@@ -228,12 +228,12 @@ class Marginal(Distribution):
 
 
 def _log_likelihood(
-    design: Design, kernel: Kernel, noise: Array, residual: Array, present: Array
+    design: MarginalDesign, kernel: Kernel, noise: Array, residual: Array, present: Array
 ) -> Array:
     X = design.X
     noise = ops.broadcast_to(noise, (len(X),))
     if isinstance(design.solver, StateSpace):
-        system, ordering = System(kernel), Ordering.of(X[:, 0])
+        system, ordering = MaternSystem(kernel), Ordering.of(X[:, 0])
         # An absent row may repeat an input, and must not leave a variance of zero.
         series = residual, ops.where(present, noise, 1.0), present.astype(float)
         y, noise, present = (array[ordering.order] for array in series)

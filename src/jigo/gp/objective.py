@@ -1,4 +1,4 @@
-"""The marginal likelihood as a function of a point in the space of hyperparameters."""
+"""The log marginal likelihood and its gradient, at a point of the search space."""
 
 from contextlib import AbstractContextManager
 from typing import NamedTuple
@@ -7,15 +7,14 @@ import numpy as np
 
 from jigo.gp.covariance import Covariance
 from jigo.gp.lbfgs import Maximum, maximise
-from jigo.gp.search_space import Process, Space
-from jigo.gp.solvers import Conditioned, Observations, Solver, with_jitter
-from jigo.gp.threads import blas_threads
+from jigo.gp.search_space import GPParameters, SearchSpace
+from jigo.gp.solvers import Conditioned, Observations, Solver, blas_threads, with_jitter
 
 #: Neighbours or inducing points are chosen again for as long as that gains this much for each row.
 _STALE, _MOST_PLANS = 5e-3, 4
 
 
-class Data(NamedTuple):
+class TrainingData(NamedTuple):
     """Inputs, outcomes, and the part of each row's noise variance that is known."""
 
     X: np.ndarray
@@ -23,25 +22,30 @@ class Data(NamedTuple):
     known_noise: np.ndarray
 
 
-class Fit(NamedTuple):
-    process: Process
+class FittedGP(NamedTuple):
+    process: GPParameters
     solver: Solver
     conditioned: Conditioned
     jitter: float
 
 
-def problem(process: Process, data: Data) -> tuple[Covariance, Observations]:
-    """What a solver takes."""
+def problem(process: GPParameters, data: TrainingData) -> tuple[Covariance, Observations]:
+    """The covariance function, and the centred outcomes with their noise variances."""
     covariance = Covariance(process.kernel)
     noise = data.known_noise + (process.noise_variance + covariance.white(data.X))
     return covariance, Observations(data.X, data.y - process.mean, noise)
 
 
-class Objective:
+class MarginalLikelihood:
     """The log marginal likelihood plus log prior, with its gradient, at a point of `space`."""
 
     def __init__(
-        self, space: Space, data: Data, solver: Solver, near: np.ndarray, seed: int = 0
+        self,
+        space: SearchSpace,
+        data: TrainingData,
+        solver: Solver,
+        near: np.ndarray,
+        seed: int = 0,
     ) -> None:
         self.space, self.data, self.solver, self._seed = space, data, solver, seed
         self.replan(near)
@@ -56,21 +60,21 @@ class Objective:
         return self.at(point, self.space.process(point))
 
     def at(
-        self, point: np.ndarray, process: Process, power: float = 1.0
+        self, point: np.ndarray, process: GPParameters, power: float = 1.0
     ) -> tuple[float, np.ndarray]:
-        """The same with the likelihood to a power. The kernel may end in further, fixed terms."""
+        """The value and gradient, tempered by `power`. The kernel may end in extra fixed terms."""
         covariance, observations = problem(process, self.data)
         found, _ = with_jitter(self.solver.evidence, self._plan, covariance, observations)
         by_kernel = found.kernel + covariance.white(self.data.X, found.noise)
         terms = found.value, by_kernel[: self.space.structure.size], found.noise.sum(), found.mean
         return self.space.pull_back(point, *(power * term for term in terms))
 
-    def condition(self, point: np.ndarray) -> Fit:
-        """The result. It may take over the plan's memory, so nothing is evaluated afterwards."""
+    def condition(self, point: np.ndarray) -> FittedGP:
+        """The posterior at `point`. It may reuse the plan's memory, so it must be the last call."""
         process = self.space.process(point)
         with self.threads():
             found = with_jitter(self.solver.condition, self._plan, *problem(process, self.data))
-        return Fit(process, self.solver, *found)
+        return FittedGP(process, self.solver, *found)
 
     def threads(self) -> AbstractContextManager[None]:
         return blas_threads(self.solver.order(len(self.data.y)))
@@ -79,14 +83,14 @@ class Objective:
         self, start: np.ndarray, tolerance: float, curvature: np.ndarray | None = None
     ) -> Maximum:
         rows = len(self.data.y)
-        # A sum over more rows pins its maximum as closely with a larger absolute error.
+        # The log likelihood grows with the rows, and so does the tolerance.
         tolerance *= max(1.0, rows / 1000)
         with self.threads():
             if not self.solver.approximate:
                 return maximise(self, start, self.space.bounds, tolerance, curvature)
             for _ in range(_MOST_PLANS):
-                summit = maximise(self, start, self.space.bounds, _STALE * rows / 50, curvature)
-                self.replan(start := summit.point)
-                if self(start)[0] - summit.value < _STALE * rows:
+                maximum = maximise(self, start, self.space.bounds, _STALE * rows / 50, curvature)
+                self.replan(start := maximum.point)
+                if self(start)[0] - maximum.value < _STALE * rows:
                     break
-        return summit
+        return maximum

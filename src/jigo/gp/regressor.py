@@ -20,17 +20,17 @@ from jigo.gp.hyperparameters import Fixed, checked
 from jigo.gp.inputs import as_variances
 from jigo.gp.kernel import Kernel, require_kernel
 from jigo.gp.kernels import Matern
-from jigo.gp.objective import Data, problem
-from jigo.gp.search_space import Process, Space
+from jigo.gp.objective import TrainingData, problem
+from jigo.gp.search_space import GPParameters, SearchSpace
 from jigo.gp.solvers import (
     SOLVERS,
     Conditioned,
     Solver,
     StateSpace,
+    blas_threads,
     state_space_solver,
 )
 from jigo.gp.stored_kernels import CATALOGUE, own_parts, unpack_kernel
-from jigo.gp.threads import blas_threads
 from jigo.runtime import (
     generator,
     require_choice,
@@ -44,7 +44,7 @@ from jigo.storage import Record, StorableEstimator, Tree, choose
 _PROBE_ROWS = 8
 
 
-class LeaveOneOut(NamedTuple):
+class LeftOutPredictions(NamedTuple):
     """For each training row, the prediction from all the others and its log density there."""
 
     mean: np.ndarray
@@ -107,10 +107,12 @@ class GPRegressor(RegressorMixin, StorableEstimator):
             noise = checked(noise, "variance", "noise_variance")
         kernel = self._kernel()
         with blas_threads(len(y)):
-            space = Space(kernel, noise, self._mean(), X, y)
+            space = SearchSpace(kernel, noise, self._mean(), X, y)
         restarts = self.restarts if self.optimize else None
         rng = generator(self.random_state, "random_state")
-        result = fit(space, Data(X, y, known), self._solver(space.start.kernel, X), restarts, rng)
+        result = fit(
+            space, TrainingData(X, y, known), self._solver(space.start.kernel, X), restarts, rng
+        )
 
         self.kernel_, self.noise_variance_, self.mean_ = result.process
         self.solver_, self.jitter_ = result.solver.name, result.jitter
@@ -152,8 +154,8 @@ class GPRegressor(RegressorMixin, StorableEstimator):
         """The ends of the central interval that holds a new observation with this probability."""
         require_probability("prob", prob)
         mean, sd = self.predict(X, return_std=True, noise=noise)
-        reach = sd * special.ndtri((1 + prob) / 2)
-        return mean - reach, mean + reach
+        half_width = sd * special.ndtri((1 + prob) / 2)
+        return mean - half_width, mean + half_width
 
     def cdf(self, X: Any, y: Any, *, noise: Any = True) -> np.ndarray:
         """The predicted probability of an outcome below each y. Uniform if well calibrated."""
@@ -183,13 +185,13 @@ class GPRegressor(RegressorMixin, StorableEstimator):
         rng = generator(random_state, "random_state")
         return mean + rng.standard_normal((draws, rank)) @ root.T
 
-    def leave_one_out(self) -> LeaveOneOut:
+    def leave_one_out(self) -> LeftOutPredictions:
         """Predict each training row from the others, in closed form and without refitting."""
         check_is_fitted(self, "conditioned_")
         with blas_threads(len(self.y_train_)):
             mean, variance = self.conditioned_.leave_one_out()
         mean, sd = mean + self.mean_, np.sqrt(variance)
-        return LeaveOneOut(mean, sd, _log_normal(self.y_train_, mean, sd))
+        return LeftOutPredictions(mean, sd, _log_normal(self.y_train_, mean, sd))
 
     def plot(self, X: Any = None, *, column: Any = 0, draws: int = 3, ax: Any = None) -> Any:
         """Draw the data, the mean, the 95% bands and some functions, and return the figure.
@@ -227,13 +229,18 @@ class GPRegressor(RegressorMixin, StorableEstimator):
 
     def _recondition(self, record: Record) -> Conditioned:
         X, remedy = self.X_train_, "Load it on a larger machine."
-        what, data = f"The covariance of {len(X):,} rows", Data(X, self.y_train_, self.known_noise_)
+        what, data = (
+            f"The covariance of {len(X):,} rows",
+            TrainingData(X, self.y_train_, self.known_noise_),
+        )
         if stored := record.get("draws"):
             require_memory(len(stored["kernels"]) * len(X) ** 2, what, remedy)
             kernels = tuple(map(self.kernel_.flatten()[0].build, stored["kernels"]))
-            draws = averaging.Draws(**stored | {"kernels": kernels})
+            draws = averaging.HyperparameterDraws(**stored | {"kernels": kernels})
             return averaging.condition(draws, data, self.mean_, self.log_marginal_likelihood_)
-        covariance, seen = problem(Process(self.kernel_, self.noise_variance_, self.mean_), data)
+        covariance, seen = problem(
+            GPParameters(self.kernel_, self.noise_variance_, self.mean_), data
+        )
         if self.jitter_:
             seen = seen._replace(noise=seen.noise + self.jitter_ * np.mean(covariance.diagonal(X)))
         solver = choose(SOLVERS, self.solver_)()

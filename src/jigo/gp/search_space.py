@@ -1,8 +1,7 @@
-"""The space that a fit searches: starts and limits scaled to the data, on a log scale.
+"""The search space of the hyperparameters: data-scaled starts and bounds, on a log scale.
 
-Nothing is standardised. Instead each coordinate is the log of a hyperparameter over its own
-data-scaled start, so the search takes the same path in any units. A period's coordinate is linear
-in its frequency, where every peak of the likelihood has about the same width.
+Each coordinate is log(value / start), so the search takes the same path in any units. A period's
+coordinate is linear in its frequency, where all peaks of the likelihood have about the same width.
 """
 
 import itertools
@@ -19,8 +18,8 @@ from jigo.compiler import Runner
 from jigo.data import varies
 from jigo.distributions import Distribution
 from jigo.errors import ModelError
+from jigo.gp.covariance import compiled
 from jigo.gp.hyperparameters import Bounded, Fixed
-from jigo.gp.jit import compiled
 from jigo.gp.kernel import Kernel, Pair, Product, Sum
 from jigo.gp.kernels import White
 from jigo.gp.periodogram import Periodogram
@@ -35,13 +34,13 @@ _RANGES = {
     "slope": (1e-9, 1e4),
     "noise": (1e-7, 1e3),
 }
-#: The share of the variance of y that is first put down to noise.
+#: The starting noise variance, as a share of the variance of y.
 _NOISE_SHARE = 0.1
 #: In a sum, each length scale starts at this fraction of the one before, to tell the terms apart.
 _STAGGER = 0.25
 
 
-class Process(NamedTuple):
+class GPParameters(NamedTuple):
     """The hyperparameters of a regression, in the data's units."""
 
     kernel: Kernel
@@ -50,7 +49,7 @@ class Process(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Entry:
+class SearchRange:
     """One hyperparameter. The arrays have its shape."""
 
     role: str
@@ -71,7 +70,7 @@ class Entry:
     given: Any = None
 
 
-class Period(NamedTuple):
+class FittedPeriod(NamedTuple):
     """A period that is fitted."""
 
     coordinate: int
@@ -84,8 +83,8 @@ class Period(NamedTuple):
     detail: list[int]
 
 
-class Space:
-    """Maps a vector of the free coordinates to a `Process`, and gradients the other way."""
+class SearchSpace:
+    """Maps a vector of the free coordinates to a `GPParameters`, and gradients the other way."""
 
     def __init__(
         self, kernel: Kernel, noise: Any, mean: float | None, X: np.ndarray, y: np.ndarray
@@ -122,14 +121,14 @@ class Space:
         self.periods = [p for e, at in self.coordinates for p in self._periods(e, at, X)]
 
     @property
-    def start(self) -> Process:
+    def start(self) -> GPParameters:
         return self.process(np.zeros(len(self.bounds)))
 
-    def process(self, point: np.ndarray) -> Process:
+    def process(self, point: np.ndarray) -> GPParameters:
         *vector, noise = self._natural(point).tolist()
         mean = self._mean + (point[-1] * self.y_scale if self.fits_mean else 0.0)
         kernel = self.structure.build(np.array(vector))
-        return Process(kernel, noise, float(mean))
+        return GPParameters(kernel, noise, float(mean))
 
     def pull_back(
         self, point: np.ndarray, value: float, by_kernel: Any, by_noise: float, by_mean: float
@@ -158,7 +157,7 @@ class Space:
     def first_starts(self, point: np.ndarray) -> Iterator[np.ndarray]:
         """The first start with the periods of `point`, then with each length scale short in turn.
 
-        Unless some other term can take up fast variation, a periodic one drops its season for that.
+        Without a short length scale elsewhere, a periodic term would fit the fast variation.
         A length scale whose start the user gave is left alone.
         """
         yield (start := self.with_periods_of(point))
@@ -172,7 +171,7 @@ class Space:
                     yield np.clip(start + shift, *self.bounds.T)
 
     def with_period(
-        self, point: np.ndarray, period: Period, value: float, ratio: float = 1.0
+        self, point: np.ndarray, period: FittedPeriod, value: float, ratio: float = 1.0
     ) -> np.ndarray:
         """`point` with another period, and the detail to hold one that is `ratio` times shorter."""
         values = self.values(point)
@@ -180,7 +179,7 @@ class Space:
         values[period.detail] = np.minimum(values[period.detail], 1.5) / ratio
         return np.append(self._coordinates(np.clip(values, *self._limits)), point[len(values) :])
 
-    def other_periods(self, point: np.ndarray, period: Period) -> list[tuple[int, float]]:
+    def other_periods(self, point: np.ndarray, period: FittedPeriod) -> list[tuple[int, float]]:
         """The column and the value of every period at `point`, fixed or not, but this one."""
         periods = _stated_periods(self.process(point).kernel, self._width)
         periods.remove((period.column, self.values(point)[period.coordinate]))
@@ -204,10 +203,10 @@ class Space:
             shift = np.where(self._cyclic, best[: len(shift)], shift)
             yield np.clip(np.append(shift, [0.0] * self.fits_mean), *self.bounds.T)
 
-    def revived(self, point: np.ndarray) -> np.ndarray:
-        """`point`, drawn back from the plateaus where an input, a term or the noise has vanished.
+    def off_plateaus(self, point: np.ndarray) -> np.ndarray:
+        """`point`, with huge length scales and tiny variances moved back towards typical values.
 
-        What a few rows show no sign of may be plain in many, but on a plateau no gradient says so.
+        More rows may show that such an input or term matters, but its gradient there is zero.
         """
         ratios = self._natural(point)[self._free] / self._typical
         unseen = (self._roles == "length") & (ratios > 10)
@@ -222,7 +221,7 @@ class Space:
         shorter = 0.2 ** (width**-0.5)
         return shorter, min(shorter**2, (30 / rows) ** (1 / width))
 
-    def _siblings(self, entry: Entry, role: str) -> list[int]:
+    def _siblings(self, entry: SearchRange, role: str) -> list[int]:
         """The coordinates with that role in the same part of the kernel."""
         found = (at for e, at in self._entries if e.part is entry.part and e.role == role)
         return [int(k) for at in found for k in at]
@@ -242,7 +241,9 @@ class Space:
     def _slopes(self, values: np.ndarray) -> np.ndarray:
         return values * np.where(self._cyclic, values * self._step, 1.0)
 
-    def _periods(self, entry: Entry, where: np.ndarray, X: np.ndarray) -> Iterator[Period]:
+    def _periods(
+        self, entry: SearchRange, where: np.ndarray, X: np.ndarray
+    ) -> Iterator[FittedPeriod]:
         if entry.role != "period":
             return
         detail = self._siblings(entry, "number")
@@ -250,7 +251,7 @@ class Space:
         for k, column in zip(where, entry.columns, strict=False):
             limits = self._limits[0][k], self._limits[1][k]
             if span := float(np.ptp(X[:, column])):
-                yield Period(k, int(column), span, limits, _has_start(entry), detail)
+                yield FittedPeriod(k, int(column), span, limits, _has_start(entry), detail)
 
 
 def _spread(values: np.ndarray) -> np.ndarray:
@@ -266,7 +267,7 @@ def _entries(
     variance: float | None,
     terms: Iterator[int],
     periods: list[tuple[int, float]],
-) -> Iterator[Entry]:
+) -> Iterator[SearchRange]:
     """Each hyperparameter in order. A `variance` of None means that another factor has it."""
     if isinstance(kernel, Pair):
         yield from _entries(kernel.left, X, y, variance, terms, periods)
@@ -284,7 +285,7 @@ def _entries(
         if role == "length":
             stagger = _STAGGER ** next(terms)
             scale = spread * math.sqrt(width) * stagger
-            # Below the spacing of the inputs, a function is only noise under another name.
+            # Below the spacing of the inputs, a function cannot be told from noise.
             if width == 1 and len(gaps := np.diff(np.unique(inputs[:, varying]))):
                 floor = float(np.median(gaps)) / 2
         elif role == "variance":
@@ -317,13 +318,13 @@ def _entries(
 
 def _entry(
     role: str, given: Any, scale: Any, label: str, step: Any = 1.0, floor: float = 0.0
-) -> Entry:
+) -> SearchRange:
     prior, limits, start = None, (0.0, np.inf), given
     if isinstance(given, Fixed) or role == "origin":
         value = getattr(given, "value", given)
         if not isinstance(value, float | np.ndarray):
             raise ModelError(f"{label} is {given!r}, but it is never fitted. Give a number.")
-        return Entry(role, None, *np.broadcast_arrays(value, value, value, 1.0, value))
+        return SearchRange(role, None, *np.broadcast_arrays(value, value, value, 1.0, value))
     if isinstance(given, Bounded):
         limits, start = (given.low, given.high), given.start
     elif isinstance(given, Distribution):
@@ -338,7 +339,7 @@ def _entry(
     low = np.where(limits[0] > 0, limits[0], low)
     high = np.where(limits[1] < np.inf, limits[1], np.maximum(above * most, start * room))
     step = step if np.shape(step) == start.shape else np.min(step)
-    return Entry(role, prior, *np.broadcast_arrays(start, low, high, step, most))
+    return SearchRange(role, prior, *np.broadcast_arrays(start, low, high, step, most))
 
 
 def _from_prior(prior: Distribution, scale: Any, role: str, label: str) -> tuple[Any, Any]:
@@ -363,7 +364,7 @@ def _from_prior(prior: Distribution, scale: Any, role: str, label: str) -> tuple
     return limits, start
 
 
-def _log_prior(entries: list[Entry]) -> Runner | None:
+def _log_prior(entries: list[SearchRange]) -> Runner | None:
     """The log density of the priors and its gradient, from the values of all the entries."""
     if all(entry.prior is None for entry in entries):
         return None
@@ -397,7 +398,7 @@ def _stated_periods(kernel: Kernel, width: int) -> list[tuple[int, float]]:
     ]
 
 
-def _has_start(entry: Entry) -> bool:
+def _has_start(entry: SearchRange) -> bool:
     return isinstance(_stated(entry.given), float | np.ndarray)
 
 

@@ -1,9 +1,10 @@
-"""The estimator that the mixtures share."""
+"""The base class of the mixture estimators."""
 
 import copy
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from dataclasses import KW_ONLY, dataclass, field
 from itertools import islice
 from typing import Any, ClassVar, Self
 
@@ -13,17 +14,17 @@ from sklearn.base import DensityMixin
 from sklearn.utils.validation import check_is_fitted
 
 from jigo.conjugate.data import Domain
-from jigo.conjugate.statistics import Array, combine
+from jigo.conjugate.statistics import combine
 from jigo.data import atomic
 from jigo.errors import ConvergenceWarning
 from jigo.mixture.births import birth
-from jigo.mixture.columns import Columns
+from jigo.mixture.columns import ColumnDependence
 from jigo.mixture.e_step import blocks
-from jigo.mixture.empirical_bayes import Choice, Prior, choose_prior
-from jigo.mixture.family import Family, sizes
+from jigo.mixture.empirical_bayes import CandidatePrior, PriorChoice, choose_prior
+from jigo.mixture.family import ComponentFamily, sizes
+from jigo.mixture.fitting import GibbsDraw, MixtureProblem, VariationalFit, reordered
 from jigo.mixture.inputs import read_table
-from jigo.mixture.kmeans_init import MOST_ROWS, partition, some_rows
-from jigo.mixture.solvers import Draw, Fit, Problem, reordered
+from jigo.mixture.kmeans_init import MOST_ROWS, partition, subsample
 from jigo.runtime import (
     generator,
     require_above,
@@ -40,10 +41,11 @@ _PREDICTIVE_DRAWS = 200
 _TIE = 0.1
 
 
-class Mixture(DensityMixin, StorableEstimator, ABC):
+@dataclass(eq=False, repr=False)
+class MixtureEstimator(DensityMixin, StorableEstimator, ABC):
     """A finite mixture whose surplus components empty out.
 
-    What is learnt is a few partitions of the rows, each kept as its components' sufficient
+    A fit is a few partitions of the rows, each kept as its components' sufficient
     statistics: one soft partition from coordinate ascent, or many hard ones from Gibbs sampling.
     Predictions average the exact posterior predictive of each.
     """
@@ -54,68 +56,67 @@ class Mixture(DensityMixin, StorableEstimator, ABC):
         *("weights", "counts", "n_active", "draws"),
     )
 
-    n_components: int
-    method: str
-    weight_concentration_prior: float
-    tol: float
-    max_iter: int
-    n_init: int
-    n_draws: int
-    n_warmup: int
-    random_state: Any
-    _columns: Columns
+    n_components: int = 10
+    _: KW_ONLY
+    method: str = "variational"
+    weight_concentration_prior: float = 0.001
+    tol: float = 1e-6
+    max_iter: int = 1000
+    n_init: int = 1
+    n_draws: int = 1000
+    n_warmup: int = 200
+    random_state: Any = None
+    _columns: ColumnDependence = field(init=False)
 
     @abstractmethod
-    def _set_prior(self, X: Array) -> Any:
+    def _set_prior(self, X: np.ndarray) -> Any:
         """Check the prior's settings, and fill in `_columns` and those that the data decide.
 
         Returns the statistics of the partition at which they were chosen, or None.
         """
 
     @abstractmethod
-    def _log_dropped(self, values: Array, implied: Array) -> Array:
+    def _log_dropped(self, values: np.ndarray, implied: np.ndarray) -> np.ndarray:
         """The log density of each value in the dropped columns, which all components share."""
 
     @abstractmethod
-    def _family(self) -> Family:
-        """The components, with their prior in working units."""
+    def _family(self) -> ComponentFamily:
+        """The components, with their prior in standardised units."""
 
     def _size(self, columns: int) -> int:
         """Roughly how many numbers describe one component."""
         return columns
 
-    def _working(self, X: Array) -> Array:
-        """The kept columns in working units, as (columns, rows)."""
+    def _standardised(self, X: np.ndarray) -> np.ndarray:
+        """The kept columns in standardised units, as (columns, rows)."""
         return np.ascontiguousarray(self._columns.select(X).T)
 
-    def _original(self, name: str, values: Array) -> Array:
+    def _in_data_units(self, name: str, values: np.ndarray) -> np.ndarray:
         """A parameter, or "rows", in the units and columns of the data."""
         return values if name == "weights" else self._columns.expand(values)
 
     def _log_jacobian(self) -> float:
-        """What a row's log density gains in going from working units to those of the data."""
+        """The log Jacobian of the standardisation."""
         return 0.0
 
-    def _even(self, x: Array) -> Array:
-        """Working rows on a scale on which plain distance compares them fairly."""
+    def _kmeans_scale(self, x: np.ndarray) -> np.ndarray:
+        """Standardised rows, transformed so that Euclidean distance suits them."""
         return x
 
-    def _log_shared(self, X: Array) -> Array:
-        """What each row's log density gains in going from `_working(X)` to X."""
+    def _log_shared(self, X: np.ndarray) -> np.ndarray:
+        """The part of each row's log density that no component affects."""
         columns = self._columns
         if not len(columns.dropped):
             return np.full(len(X), self._log_jacobian())
         each = self._log_dropped(X[:, columns.dropped], columns.implied(columns.select(X)))
         return each.sum(axis=1) + self._log_jacobian()
 
-    # Learning.
-
     @atomic
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn from X, of the shape (rows, columns). `y` is ignored."""
         with single_threaded_blas():
             path, draws = self._run(X)
-            self._keep(path, draws, _by_size(path[-1]))
+            self._set_fitted(path, draws, _by_size(path[-1]))
         if not self.converged_ and not draws:
             warnings.warn(
                 f"{type(self).__name__} was still improving after max_iter={self.max_iter} "
@@ -135,7 +136,7 @@ class Mixture(DensityMixin, StorableEstimator, ABC):
             path, draws = template._run(X)
             stages = [(path, [draw]) for draw in draws]
             stages = stages or [(path[: k + 1], []) for k in range(len(path))]
-            return [copy.copy(template)._keep(*stage, _by_size(path[-1])) for stage in stages]
+            return [copy.copy(template)._set_fitted(*stage, _by_size(path[-1])) for stage in stages]
 
     def _to_record(self) -> Record:
         record = super()._to_record()
@@ -146,10 +147,12 @@ class Mixture(DensityMixin, StorableEstimator, ABC):
         # Format version 1 has neither the fitted concentration nor dropped columns.
         vars(self).setdefault("weight_concentration_prior_", self.weight_concentration_prior)
         stored = record.get("columns")
-        self._columns = Columns(**stored) if stored else Columns.every(self.n_features_in_)
+        self._columns = (
+            ColumnDependence(**stored) if stored else ColumnDependence.every(self.n_features_in_)
+        )
         self._partitions = type(self._family().prior.statistics)(**record["partitions"])
 
-    def _run(self, X: Any) -> tuple[list[Fit], list[Draw]]:
+    def _run(self, X: Any) -> tuple[list[VariationalFit], list[GibbsDraw]]:
         for name in ("n_components", "max_iter", "n_init", "n_draws"):
             require_count(name, getattr(self, name))
         require_count("n_warmup", self.n_warmup, 0)
@@ -160,10 +163,10 @@ class Mixture(DensityMixin, StorableEstimator, ABC):
         self._require_memory(*X.shape)
         self.weight_concentration_prior_ = alpha
         known = self._set_prior(X)
-        problem = Problem(self._family(), alpha, self._working(X))
+        problem = MixtureProblem(self._family(), alpha, self._standardised(X))
         rng = generator(self.random_state, "random_state")
 
-        def ascend(state: Any) -> list[Fit]:
+        def ascend(state: Any) -> list[VariationalFit]:
             return list(islice(self._ascend(problem, state, tolerance, rng), self.max_iter))
 
         paths = (ascend(self._start(problem, rng)) for _ in range(self.n_init))
@@ -192,28 +195,32 @@ class Mixture(DensityMixin, StorableEstimator, ABC):
         )
 
     def _ascend(
-        self, problem: Problem, state: Any, tolerance: float, rng: np.random.Generator
-    ) -> Iterator[Fit]:
+        self, problem: MixtureProblem, state: Any, tolerance: float, rng: np.random.Generator
+    ) -> Iterator[VariationalFit]:
         """Coordinate ascent, with births if the start saw only some of the rows."""
         while True:
             for fit in problem.ascend(state, tolerance):
                 yield fit
             if problem.x.shape[1] <= MOST_ROWS or not (
-                born := birth(problem, fit, self._even, rng)
+                born := birth(problem, fit, self._kmeans_scale, rng)
             ):
                 return
             state = born.state
 
-    def _choose_prior(self, family: Family, x: Array, estimate: Callable[[Any], Prior]) -> Choice:
-        problem = Problem(family, self.weight_concentration_prior_, x)
-        return choose_prior(problem, estimate, self._even, self.n_components)
+    def _choose_prior(
+        self, family: ComponentFamily, x: np.ndarray, estimate: Callable[[Any], CandidatePrior]
+    ) -> PriorChoice:
+        problem = MixtureProblem(family, self.weight_concentration_prior_, x)
+        return choose_prior(problem, estimate, self._kmeans_scale, self.n_components)
 
-    def _start(self, problem: Problem, rng: np.random.Generator) -> Any:
-        x = some_rows(problem.x, rng)
-        members = partition(self._even(x), self.n_components, rng)
+    def _start(self, problem: MixtureProblem, rng: np.random.Generator) -> Any:
+        x = subsample(problem.x, rng)
+        members = partition(self._kmeans_scale(x), self.n_components, rng)
         return problem.family.prior.absorb(problem.family.summarise(members, x))
 
-    def _keep(self, path: list[Fit], draws: list[Draw], order: Array) -> Self:
+    def _set_fitted(
+        self, path: list[VariationalFit], draws: list[GibbsDraw], order: np.ndarray
+    ) -> Self:
         self.elbo_path_ = np.array([fit.elbo for fit in path])
         self.elbo_, self.n_iter_, self.converged_ = path[-1].elbo, len(path), path[-1].converged
         partitions = [draw.statistics for draw in draws] or [path[-1].state.statistics]
@@ -225,43 +232,43 @@ class Mixture(DensityMixin, StorableEstimator, ABC):
         shares = (counts + 1e-100) / (counts + 1e-100).sum(axis=0)
         for name, values in family.estimates(family.prior.absorb(statistics)).items():
             average = np.einsum("sk,sk...->k...", shares, values)
-            setattr(self, f"{name}_", self._original(name, average))
+            setattr(self, f"{name}_", self._in_data_units(name, average))
         kept = np.unique(np.arange(_PREDICTIVE_DRAWS) * len(counts) // _PREDICTIVE_DRAWS)
         self._partitions = reordered(statistics, kept)
         self.__dict__.pop("draws_", None)
         if draws:
             self.draws_ = {
-                name: self._original(name, np.stack([d.parameters[name][order] for d in draws]))
+                name: self._in_data_units(
+                    name, np.stack([d.parameters[name][order] for d in draws])
+                )
                 for name in draws[0].parameters
             }
         return self
 
-    def _weights(self, counts: Array) -> Array:
+    def _weights(self, counts: np.ndarray) -> np.ndarray:
         alpha = counts + self.weight_concentration_prior_
         return alpha / alpha.sum(axis=-1, keepdims=True)
 
-    # Predicting.
-
-    def _predictive(self) -> tuple[Any, Array]:
+    def _predictive(self) -> tuple[Any, np.ndarray]:
         """The components of all partitions along one axis, and weights that sum to one."""
         check_is_fitted(self, "weights_")
         weights = self._weights(sizes(self._partitions, 2))
         flat = combine(lambda x: x.reshape(weights.size, *x.shape[2:]), self._partitions)
         return self._family().prior.absorb(flat), weights.ravel() / len(weights)
 
-    def log_joint(self, X: Any) -> Array:
+    def log_joint(self, X: Any) -> np.ndarray:
         """The log predictive density of each row jointly with each label: (rows, components)."""
         X = self._read(X)
         return self._log_kept(X) + self._log_shared(X)[:, None]
 
-    def _read(self, X: Any) -> Array:
+    def _read(self, X: Any) -> np.ndarray:
         check_is_fitted(self, "weights_")
         return read_table(self, X, self._DOMAIN, reset=False)
 
-    def _log_kept(self, X: Array) -> Array:
+    def _log_kept(self, X: np.ndarray) -> np.ndarray:
         """`log_joint` without the part that components share, which could swamp its digits."""
         (state, weights), family = self._predictive(), self._family()
-        x = self._working(X)
+        x = self._standardised(X)
         what = f"{len(self.weights_):,} components for each of {x.shape[1]:,} rows"
         require_memory(
             4 * len(self.weights_) * x.shape[1], what, "Pass some of the rows at a time."
@@ -274,7 +281,7 @@ class Mixture(DensityMixin, StorableEstimator, ABC):
                 result[:, rows] = joint[0] if len(joint) == 1 else special.logsumexp(joint, 0)
         return result.T
 
-    def score_samples(self, X: Any) -> Array:
+    def score_samples(self, X: Any) -> np.ndarray:
         """The log posterior predictive density of each row, which integrates to one."""
         return special.logsumexp(self.log_joint(X), axis=1)
 
@@ -282,20 +289,20 @@ class Mixture(DensityMixin, StorableEstimator, ABC):
         """The mean of `score_samples`."""
         return float(self.score_samples(X).mean())
 
-    def predict_proba(self, X: Any) -> Array:
+    def predict_proba(self, X: Any) -> np.ndarray:
         """The probability that each new row comes from each component."""
         return special.softmax(self._log_kept(self._read(X)), axis=1)
 
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: Any) -> np.ndarray:
         """The likeliest component of each row, among those that hold data."""
         joint = self._log_kept(self._read(X))
         occupied = self.counts_ >= min(0.5, self.counts_.max())
         return np.where(occupied, joint, -np.inf).argmax(axis=1)
 
-    def fit_predict(self, X: Any, y: Any = None) -> Array:
+    def fit_predict(self, X: Any, y: Any = None) -> np.ndarray:
         return self.fit(X).predict(X)
 
-    def sample(self, n_samples: int = 1, random_state: Any = None) -> tuple[Array, Array]:
+    def sample(self, n_samples: int = 1, random_state: Any = None) -> tuple[np.ndarray, np.ndarray]:
         """New rows from the posterior predictive, and their components.
 
         `random_state` defaults to the estimator's.
@@ -309,8 +316,8 @@ class Mixture(DensityMixin, StorableEstimator, ABC):
         rows = np.empty((n_samples, len(self._columns.kept)))
         for k, count in zip(*np.unique(chosen, return_counts=True), strict=True):
             rows[chosen == k] = state[k].predict().sample(int(count), seed=int(rng.integers(2**31)))
-        return self._original("rows", rows), chosen % len(self.weights_)
+        return self._in_data_units("rows", rows), chosen % len(self.weights_)
 
 
-def _by_size(fit: Fit) -> Array:
+def _by_size(fit: VariationalFit) -> np.ndarray:
     return np.argsort(-sizes(fit.state.statistics), kind="stable")

@@ -9,18 +9,21 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from jigo.conjugate.statistics import Array, combine
+from jigo.conjugate.statistics import combine
 from jigo.mixture.e_step import blocks
 from jigo.mixture.family import sizes
+from jigo.mixture.fitting import MixtureProblem, VariationalFit
 from jigo.mixture.kmeans_init import partition
-from jigo.mixture.solvers import Fit, Problem
 
 _WORST_ROWS, _CANDIDATES, _SWEEPS = 100, 8, 5
 
 
 def birth(
-    problem: Problem, fit: Fit, even: Callable[[Array], Array], rng: np.random.Generator
-) -> Fit | None:
+    problem: MixtureProblem,
+    fit: VariationalFit,
+    kmeans_scale: Callable[[np.ndarray], np.ndarray],
+    rng: np.random.Generator,
+) -> VariationalFit | None:
     """The fit with an empty component put to use, or None if that does not raise the ELBO.
 
     Each candidate is fitted to the worst rows alone, with the other components held fixed.
@@ -31,7 +34,7 @@ def birth(
     densities = _log_densities(problem, fit.state[np.flatnonzero(counts > 0.5)])
     worst = np.argpartition(densities, _WORST_ROWS)[:_WORST_ROWS]
     x, background = problem.x[:, worst], densities[worst]
-    shares = partition(even(x), _CANDIDATES, rng)
+    shares = partition(kmeans_scale(x), _CANDIDATES, rng)
     state = family.prior.absorb(family.summarise(shares, x))
     for _ in range(_SWEEPS):
         log_weights = special.digamma(alpha + shares.sum(axis=1, keepdims=True))
@@ -48,7 +51,7 @@ def birth(
     return trial if trial.elbo > fit.elbo else None
 
 
-def _log_densities(problem: Problem, state: Any) -> Array:
+def _log_densities(problem: MixtureProblem, state: Any) -> np.ndarray:
     """Each row's log normaliser in the update of its label."""
     family, x = problem.family, problem.x
     log_weights = special.digamma(problem.concentration + sizes(state.statistics))[:, None]

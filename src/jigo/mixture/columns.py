@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from jigo.conjugate.statistics import Array, upper
+from jigo.conjugate.statistics import upper
 from jigo.data import varies
 
 #: A residual is rounding if it is this small beside a column's local spread, or beside its values.
@@ -16,20 +16,20 @@ _OF_SPREAD, _OF_VALUES = 1e-5, 1e-14
 _FIRST_ROWS = 1000
 
 
-class Columns(NamedTuple):
+class ColumnDependence(NamedTuple):
     """X[:, dropped] = centre[dropped] + (X[:, kept] - centre[kept]) @ slopes."""
 
-    kept: Array
-    dropped: Array
-    centre: Array
-    slopes: Array
+    kept: np.ndarray
+    dropped: np.ndarray
+    centre: np.ndarray
+    slopes: np.ndarray
 
     @classmethod
     def every(cls, count: int) -> Self:
         return cls(np.arange(count), np.arange(0), np.zeros(count), np.zeros((count, 0)))
 
     @classmethod
-    def of(cls, X: Array, sums_only: bool = False) -> Self:
+    def of(cls, X: np.ndarray, sums_only: bool = False) -> Self:
         """Keep the first of dependent columns or, with `sums_only`, the parts of a total."""
         count = X.shape[1]
         order = np.argsort(X.sum(axis=0), kind="stable") if sums_only else np.arange(count)
@@ -50,29 +50,29 @@ class Columns(NamedTuple):
             slopes[np.searchsorted(kept, sources), position] = values
         return cls(kept, dropped, _centre(X), slopes)
 
-    def select(self, X: Array) -> Array:
+    def select(self, X: np.ndarray) -> np.ndarray:
         return X[..., self.kept] if len(self.dropped) else X
 
-    def implied(self, values: Array) -> Array:
+    def implied(self, values: np.ndarray) -> np.ndarray:
         """The dropped columns, from the kept ones on the last axis."""
         return self.centre[self.dropped] + (values - self.centre[self.kept]) @ self.slopes
 
-    def expand(self, values: Array) -> Array:
+    def expand(self, values: np.ndarray) -> np.ndarray:
         """Every column, from the kept ones on the last axis."""
         return self.join(values, self.implied(values)) if len(self.dropped) else values
 
-    def join(self, kept: Array, dropped: Array) -> Array:
+    def join(self, kept: np.ndarray, dropped: np.ndarray) -> np.ndarray:
         result = np.empty((*kept.shape[:-1], len(self.centre)))
         result[..., self.kept], result[..., self.dropped] = kept, dropped
         return result
 
 
-def _centre(X: Array) -> Array:
+def _centre(X: np.ndarray) -> np.ndarray:
     """The mean, which is exact in a constant column."""
     return X[0] + (X - X[0]).mean(axis=0)
 
 
-def _relations(X: Array, order: Array) -> dict[int, tuple[Array, Array]]:
+def _relations(X: np.ndarray, order: np.ndarray) -> dict[int, tuple[np.ndarray, np.ndarray]]:
     """For each column that depends on earlier ones in `order`, those columns and its slopes.
 
     This is Gram-Schmidt on the triangular factor of the standardised columns.
@@ -101,7 +101,7 @@ def _relations(X: Array, order: Array) -> dict[int, tuple[Array, Array]]:
     return found
 
 
-def _local_share(column: Array) -> float:
+def _local_share(column: np.ndarray) -> float:
     """Roughly the share of a column's range that is left without the gaps between clusters."""
     gaps = np.diff(np.unique(column))
     return float(np.median(gaps) / gaps.mean())

@@ -1,7 +1,6 @@
-"""One pass over the rows: assign each to the components, and summarise what each received.
+"""The E step: assign the rows to components, and sum each component's sufficient statistics.
 
-Coordinate ascent shares a row out by its probabilities, and Gibbs sampling draws one component
-from them. Nothing else differs.
+Coordinate ascent weights a row by its responsibilities. Gibbs sampling draws a label from them.
 """
 
 from functools import reduce
@@ -9,8 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jigo.conjugate.statistics import Array
-from jigo.mixture.family import Family, Likelihood
+from jigo.mixture.family import ComponentFamily, RowLikelihood
 from jigo.runtime import ranges
 
 #: Numbers in the arrays of one block of rows, so that they stay in a core's own cache.
@@ -25,7 +23,7 @@ class Assignment(NamedTuple):
     #: The entropy of the labels' distribution.
     entropy: float
     #: At [j, k], the weight of the rows that component j shares with k of the reference.
-    overlap: Array
+    overlap: np.ndarray
 
 
 def blocks(rows: int, width: int) -> list[slice]:
@@ -34,12 +32,12 @@ def blocks(rows: int, width: int) -> list[slice]:
 
 
 def sweep(
-    family: Family,
-    x: Array,
-    likelihood: Likelihood,
-    log_weights: Array,
+    family: ComponentFamily,
+    x: np.ndarray,
+    likelihood: RowLikelihood,
+    log_weights: np.ndarray,
     rng: np.random.Generator | None = None,
-    reference: Array | None = None,
+    reference: np.ndarray | None = None,
 ) -> Assignment:
     """Assign the rows of `x`, at random if there is an `rng`.
 

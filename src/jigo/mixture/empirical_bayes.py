@@ -1,7 +1,6 @@
-"""Choosing the components' prior by its evidence, where rows are too few for a vague one.
+"""Empirical Bayes for the components' prior, for tables with few rows.
 
-A vague prior charges each component for all of its parameters, so on few rows it finds one
-cluster. The prior that fits the components best charges only for how they differ.
+A vague prior has a large Occam penalty for each component, so on few rows it finds one cluster.
 """
 
 from collections.abc import Callable
@@ -10,10 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from jigo.conjugate.statistics import Array
-from jigo.mixture.family import Family, sizes
-from jigo.mixture.kmeans_init import partition, some_rows
-from jigo.mixture.solvers import Problem, joined, reordered
+from jigo.mixture.family import ComponentFamily, sizes
+from jigo.mixture.fitting import MixtureProblem, joined, reordered
+from jigo.mixture.kmeans_init import partition, subsample
 
 #: Each number of components gets at most so many sweeps, or until one gains under so many nats.
 _SWEEPS, _GAIN = 20, 0.3
@@ -23,24 +21,27 @@ _SMALL = 20_000
 _FEWEST, _MOST = 10, 30
 
 
-class Prior(NamedTuple):
-    family: Family
+class CandidatePrior(NamedTuple):
+    family: ComponentFamily
     #: The arguments that made it.
     settings: Any
     #: The Occam factor of those that were fitted, in nats, to take off the ELBO.
     penalty: float = 0.0
 
 
-class Choice(NamedTuple):
+class PriorChoice(NamedTuple):
     score: float
-    prior: Prior
+    prior: CandidatePrior
     #: Of the partition at which the prior was chosen.
     statistics: Any
 
 
 def choose_prior(
-    problem: Problem, estimate: Callable[[Any], Prior], even: Callable[[Array], Array], count: int
-) -> Choice:
+    problem: MixtureProblem,
+    estimate: Callable[[Any], CandidatePrior],
+    kmeans_scale: Callable[[np.ndarray], np.ndarray],
+    count: int,
+) -> PriorChoice:
     """Variational EM for each number of components, from many down to one by greedy merges.
 
     The seed is fixed, which keeps the prior the same for every `random_state`.
@@ -50,10 +51,10 @@ def choose_prior(
         even: Puts rows on the scale for k-means.
     """
     rng = np.random.default_rng(0)
-    x, found = some_rows(problem.x, rng), []
+    x, found = subsample(problem.x, rng), []
     count = min(int(np.clip(count, _FEWEST, _MOST)), x.shape[1] // 5 + 1)
     for _ in range(2 if x.size <= _SMALL else 1):
-        statistics = problem.family.summarise(partition(even(x), count, rng), x)
+        statistics = problem.family.summarise(partition(kmeans_scale(x), count, rng), x)
         while True:
             found.append(_maximise(problem.concentration, x, statistics, estimate))
             if len(sizes(found[-1].statistics)) == 1:
@@ -62,23 +63,25 @@ def choose_prior(
     return max(found, key=lambda choice: choice.score)
 
 
-def _maximise(alpha: float, x: Array, statistics: Any, estimate: Callable[[Any], Prior]) -> Choice:
+def _maximise(
+    alpha: float, x: np.ndarray, statistics: Any, estimate: Callable[[Any], CandidatePrior]
+) -> PriorChoice:
     score, statistics = -np.inf, _occupied(statistics)
     for _ in range(_SWEEPS):
         prior = estimate(statistics)
-        fit = Problem(prior.family, alpha, x).step(prior.family.prior.absorb(statistics))
+        fit = MixtureProblem(prior.family, alpha, x).step(prior.family.prior.absorb(statistics))
         last, score, statistics = score, fit.elbo - prior.penalty, _occupied(fit.state.statistics)
         if score - last < _GAIN:
             break
-    return Choice(score, prior, statistics)
+    return PriorChoice(score, prior, statistics)
 
 
 def _occupied(statistics: Any) -> Any:
     return reordered(statistics, np.flatnonzero(sizes(statistics) > 0.5))
 
 
-def _cheapest_merge(family: Family, statistics: Any) -> Any:
-    def evidence(statistics: Any) -> Array:
+def _cheapest_merge(family: ComponentFamily, statistics: Any) -> Any:
+    def evidence(statistics: Any) -> np.ndarray:
         counts = sizes(statistics)
         each = family.prior.absorb(statistics).log_evidence.reshape(len(counts), -1).sum(axis=1)
         return each + special.gammaln(counts)

@@ -6,13 +6,12 @@ from typing import Any
 import numpy as np
 
 from jigo.conjugate.data import REAL
-from jigo.conjugate.statistics import Array
 from jigo.data import varies
 from jigo.errors import ModelError
-from jigo.mixture.base import Mixture
-from jigo.mixture.columns import Columns
-from jigo.mixture.empirical_bayes import Prior
-from jigo.mixture.family import Family, sizes
+from jigo.mixture.base import MixtureEstimator
+from jigo.mixture.columns import ColumnDependence
+from jigo.mixture.empirical_bayes import CandidatePrior
+from jigo.mixture.family import ComponentFamily, sizes
 from jigo.mixture.inputs import shaped
 from jigo.mixture.normal_priors import NormalPrior, fitted, limited, rounding_variances, vague
 from jigo.mixture.normals import DiagonalNormals, FullNormals
@@ -20,13 +19,13 @@ from jigo.runtime import require_above, require_choice
 from jigo.storage import Record
 
 #: With this many rows for each entry of a full covariance, the vague prior is enough.
-_PLENTY = 200
+_ROWS_FOR_VAGUE = 200
 #: The sd of a dropped column about its implied value, in its own sds. It keeps the density finite.
 _SLACK = 1e-3
 
 
 @dataclass(eq=False, repr=False)
-class GaussianMixture(Mixture):
+class GaussianMixture(MixtureEstimator):
     """A Bayesian mixture of normals, in which the components that the data do not need empty out.
 
     weights ~ Dirichlet(α, ..., α),  Σₖ ~ InverseWishart(ν, Ψ),  μₖ ~ Normal(m, Σₖ / κ).
@@ -65,26 +64,17 @@ class GaussianMixture(Mixture):
 
     _DOMAIN = REAL._replace(remedy="Fill it in, or drop the row.")
     _FITTED = (
-        *Mixture._FITTED,
+        *MixtureEstimator._FITTED,
         *("mean_prior", "mean_precision_prior", "degrees_of_freedom_prior", "covariance_prior"),
         *("means", "covariances"),
     )
 
-    n_components: int = 10
     _: KW_ONLY
     covariance_type: str = "full"
-    method: str = "variational"
-    weight_concentration_prior: float = 0.001
     mean_prior: Any = None
     mean_precision_prior: float | None = None
     degrees_of_freedom_prior: float | None = None
     covariance_prior: Any = None
-    tol: float = 1e-6
-    max_iter: int = 1000
-    n_init: int = 1
-    n_draws: int = 1000
-    n_warmup: int = 200
-    random_state: Any = None
 
     def _to_record(self) -> Record:
         record = super()._to_record()
@@ -96,20 +86,20 @@ class GaussianMixture(Mixture):
         self._rounding = record.get("rounding", np.zeros(len(self._scale)))
         super()._restore(record, model)
 
-    def _set_prior(self, X: Array) -> Any:
+    def _set_prior(self, X: np.ndarray) -> Any:
         require_choice("covariance_type", self.covariance_type, ["full", "diag"])
         full, d = self.covariance_type == "full", X.shape[1]
         given, df = self.covariance_prior, self.degrees_of_freedom_prior
-        self._columns = Columns.of(X) if given is None else Columns.every(d)
+        self._columns = ColumnDependence.of(X) if given is None else ColumnDependence.every(d)
         # Working from the first row makes the spread of a constant column exactly zero.
         x = np.subtract(X.T, X[0][:, None], order="C")
         self._centre, spread = X[0] + x.mean(axis=1), x.std(axis=1)
         self._scale = np.where(varies(X) & (spread > 0), spread, 1.0)
-        x = self._working(X)
+        x = self._standardised(X)
         self._rounding = rounding_variances(x) if given is None else np.zeros(d)
 
         default, start = vague(x, full), None
-        if full and given is None and df is None and len(X) < _PLENTY * len(x) ** 2:
+        if full and given is None and df is None and len(X) < _ROWS_FOR_VAGUE * len(x) ** 2:
             default, start = self._learn_prior(x, default)
         mean = self._centre if self.mean_prior is None else self.mean_prior
         self.mean_prior_ = np.full(d, shaped("mean_prior", mean, (), (d,)))
@@ -124,17 +114,16 @@ class GaussianMixture(Mixture):
         )
         return start
 
-    def _learn_prior(self, x: Array, fallback: NormalPrior) -> tuple[NormalPrior, Any]:
-        def estimate(statistics: Any) -> Prior:
+    def _learn_prior(self, x: np.ndarray, fallback: NormalPrior) -> tuple[NormalPrior, Any]:
+        def estimate(statistics: Any) -> CandidatePrior:
             prior, penalty = fitted(statistics, fallback)
-            return Prior(self._normals(np.zeros(len(x)), prior), prior, penalty)
+            return CandidatePrior(self._normals(np.zeros(len(x)), prior), prior, penalty)
 
         choice = self._choose_prior(self._normals(np.zeros(len(x)), fallback), x, estimate)
-        return limited(
-            choice.prior.settings, sizes(choice.statistics), fallback.df
-        ), choice.statistics
+        prior = limited(choice.prior.settings, sizes(choice.statistics), fallback.df)
+        return prior, choice.statistics
 
-    def _given_scatter(self, full: bool) -> Array:
+    def _given_scatter(self, full: bool) -> np.ndarray:
         given, d = self.covariance_prior, len(self._scale)
         scatter = shaped("covariance_prior", given, (), (d,), *[(d, d)] * full)
         scatter = scatter if scatter.ndim == 2 else np.diag(np.full(d, scatter))
@@ -146,17 +135,14 @@ class GaussianMixture(Mixture):
             )
         return scatter if full else np.diagonal(scatter).copy()
 
-    def _normals(self, mean: Array, prior: NormalPrior) -> Family:
+    def _normals(self, mean: np.ndarray, prior: NormalPrior) -> ComponentFamily:
         kind = FullNormals if prior.scatter.ndim == 2 else DiagonalNormals
         return kind(mean, *prior, self._rounding)
 
-    def _family(self) -> Family:
+    def _family(self) -> ComponentFamily:
         # The marginal of the prior over the kept columns.
-        kept, df, scatter = (
-            self._columns.kept,
-            self.degrees_of_freedom_prior_,
-            self.covariance_prior_,
-        )
+        kept, df = self._columns.kept, self.degrees_of_freedom_prior_
+        scatter = self.covariance_prior_
         scale = self._scale[kept]
         if scatter.ndim == 2:
             df -= len(self._columns.dropped)
@@ -169,11 +155,11 @@ class GaussianMixture(Mixture):
     def _size(self, columns: int) -> int:
         return columns**2 if self.covariance_type == "full" else 2 * columns
 
-    def _working(self, X: Array) -> Array:
+    def _standardised(self, X: np.ndarray) -> np.ndarray:
         X, centre, scale = map(self._columns.select, (X, self._centre, self._scale))
         return np.subtract(X.T, centre[:, None], order="C") / scale[:, None]
 
-    def _original(self, name: str, values: Array) -> Array:
+    def _in_data_units(self, name: str, values: np.ndarray) -> np.ndarray:
         if name == "weights":
             return values
         if name == "covariances":
@@ -181,8 +167,8 @@ class GaussianMixture(Mixture):
         centre, scale = map(self._columns.select, (self._centre, self._scale))
         return self._columns.expand(centre + scale * values)
 
-    def _covariances(self, values: Array, full: bool) -> Array:
-        """From the kept columns in working units to all columns in those of the data."""
+    def _covariances(self, values: np.ndarray, full: bool) -> np.ndarray:
+        """From the kept columns in standardised units to all columns in those of the data."""
         columns, scale = self._columns, self._columns.select(self._scale)
         slack = (_SLACK * self._scale[columns.dropped]) ** 2
         if not full:
@@ -197,7 +183,7 @@ class GaussianMixture(Mixture):
     def _log_jacobian(self) -> float:
         return -float(np.log(self._columns.select(self._scale)).sum())
 
-    def _log_dropped(self, values: Array, implied: Array) -> Array:
+    def _log_dropped(self, values: np.ndarray, implied: np.ndarray) -> np.ndarray:
         sd = _SLACK * self._scale[self._columns.dropped]
         # Student's t with 3 degrees of freedom, so one row off the pattern cannot swamp a score.
         return np.log(2 / (np.pi * sd)) - 2 * np.log1p(((values - implied) / sd) ** 2)

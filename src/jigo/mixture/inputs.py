@@ -6,12 +6,13 @@ import numpy as np
 from scipy import sparse
 
 from jigo.conjugate.data import Domain, refuse
-from jigo.conjugate.statistics import Array
 from jigo.data import first_true, read_inputs
 from jigo.errors import ModelError
 
 
-def read_table(estimator: Any, X: Any, domain: Domain, *, reset: bool, **options: Any) -> Array:
+def read_table(
+    estimator: Any, X: Any, domain: Domain, *, reset: bool, **options: Any
+) -> np.ndarray:
     """X as float64 within `domain`, after scikit-learn's checks of its shape and names."""
     X = read_inputs(estimator, X, reset=reset, finite=False, **options)
     values = X.data if sparse.issparse(X) else X
@@ -29,7 +30,7 @@ def read_table(estimator: Any, X: Any, domain: Domain, *, reset: bool, **options
     return X
 
 
-def shaped(name: str, value: Any, *shapes: tuple[int, ...]) -> Array:
+def shaped(name: str, value: Any, *shapes: tuple[int, ...]) -> np.ndarray:
     """A setting as an array of finite numbers, with one of `shapes`."""
     try:
         array = np.asarray(value, float)

@@ -4,18 +4,18 @@ import numpy as np
 from scipy.cluster.vq import vq
 from sklearn.cluster import kmeans_plusplus
 
-from jigo.conjugate.statistics import Array, ratio
+from jigo.conjugate.statistics import ratio
 
 MOST_ROWS, _LLOYD_STEPS = 5000, 10
 
 
-def some_rows(x: Array, rng: np.random.Generator) -> Array:
+def subsample(x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """As many of the rows of `x`, (columns, rows), as k-means needs."""
     rows = x.shape[1]
     return x if rows <= MOST_ROWS else x[:, rng.choice(rows, MOST_ROWS, replace=False)]
 
 
-def partition(x: Array, count: int, rng: np.random.Generator) -> Array:
+def partition(x: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
     """Ones where a row is in a cluster, (count, rows). Some clusters may be empty."""
     # Rounding keeps a change of units from breaking ties between distances differently.
     points = np.ascontiguousarray(x.T).round(9)

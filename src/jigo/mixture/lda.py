@@ -11,7 +11,6 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from jigo.conjugate.data import REAL
-from jigo.conjugate.statistics import Array
 from jigo.data import atomic
 from jigo.errors import ConvergenceWarning, ModelError
 from jigo.mixture.inputs import read_table
@@ -105,7 +104,7 @@ class LDA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StorableEstimator):
             )
         return self
 
-    def transform(self, X: Any) -> Array:
+    def transform(self, X: Any) -> np.ndarray:
         """The expected share of each topic in each document. An empty one gets even shares."""
         return self._infer(X)[0].mean()
 
@@ -117,7 +116,7 @@ class LDA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StorableEstimator):
         """exp(-score / tokens): at most this many equally likely words would be as surprising."""
         return float(np.exp(-self.score(X) / _tokens(self._read(X, reset=False))))
 
-    def top_words(self, count: int = 10, vocabulary: Any = None) -> Array:
+    def top_words(self, count: int = 10, vocabulary: Any = None) -> np.ndarray:
         """Each topic's likeliest words, (topics, count), by name if the columns have names."""
         check_is_fitted(self, "components_")
         require_count("count", count)

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from jigo.conjugate.statistics import Array, Triangle, ratio
-from jigo.mixture.kmeans_init import partition, some_rows
+from jigo.conjugate.statistics import Triangle, ratio
+from jigo.mixture.kmeans_init import partition, subsample
 
 #: Under the vague prior a component is expected to have at most this share of a column's variance.
 _VARIANCE_SHARE = 0.1
@@ -26,10 +26,10 @@ class NormalPrior(NamedTuple):
 
     kappa: float
     df: float
-    scatter: Array
+    scatter: np.ndarray
 
 
-def rounding_variances(x: Array) -> Array:
+def rounding_variances(x: np.ndarray) -> np.ndarray:
     """step² / 12 for each column that takes few values, and 0 for the others.
 
     Without it, a component would have no variance in a column where its rows happen to agree, and
@@ -44,7 +44,7 @@ def rounding_variances(x: Array) -> Array:
     return np.zeros(len(x)) if few_points else found
 
 
-def vague(x: Array, full: bool) -> NormalPrior:
+def vague(x: np.ndarray, full: bool) -> NormalPrior:
     """The weakest prior that has a mean.
 
     A fixed share of the variance would inflate clusters that are tiny beside the gaps between
@@ -52,7 +52,7 @@ def vague(x: Array, full: bool) -> NormalPrior:
     within k-means clusters. The seed is fixed, which keeps it the same for every `random_state`.
     """
     rng = np.random.default_rng(0)
-    x = some_rows(x, rng)
+    x = subsample(x, rng)
     members = partition(x, int(np.clip(x.shape[1] // 10, 1, _CLUSTERS)), rng)
     residuals = x - ratio(x @ members.T, members.sum(axis=1)) @ members
     within = np.mean(residuals**2, axis=1)
@@ -99,7 +99,7 @@ def fitted(statistics: Triangle, fallback: NormalPrior) -> tuple[NormalPrior, fl
     return max(found, key=lambda entry: entry[0])[1:]
 
 
-def limited(prior: NormalPrior, counts: Array, least_df: float) -> NormalPrior:
+def limited(prior: NormalPrior, counts: np.ndarray, least_df: float) -> NormalPrior:
     """The fitted `prior`, worth no more rows than one component can borrow from the others.
 
     Any more would count its own rows twice, and make the posterior too narrow.
@@ -109,14 +109,14 @@ def limited(prior: NormalPrior, counts: Array, least_df: float) -> NormalPrior:
 
 
 def log_evidence(
-    n: Array,
-    means: Array,
-    scatters: Array,
+    n: np.ndarray,
+    means: np.ndarray,
+    scatters: np.ndarray,
     kappa: float,
-    df: Array,
-    multiples: Array,
-    target: Array,
-) -> Array:
+    df: np.ndarray,
+    multiples: np.ndarray,
+    target: np.ndarray,
+) -> np.ndarray:
     """The components' total, for each scatter multiples[i, j] · target with its df[i]."""
     d = len(target)
     pull = (kappa * n / (kappa + n))[:, None, None] * means[:, :, None] * means[:, None]

@@ -11,13 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from jigo.conjugate.statistics import Array
 from jigo.runtime import cached
 
 #: Weights are kept above this, so that no product of two is subnormal or zero.
 _LOG_FLOOR = -300.0
-#: The opening steps go this many times as far as a plain update would, in the logarithm.
-_STRIDE = 1.8
+#: The over-relaxation factor of the warm-up's updates, on the log scale.
+_RELAXATION = 1.8
 #: Gains are small at first too, while the topics are still alike.
 _FEWEST_STEPS = 10
 #: A new document is done when no topic's share of it moves by more than this.
@@ -25,9 +24,14 @@ _SETTLED, _MOST_STEPS = 1e-5, 500
 
 
 @cached(fastmath={"reassoc", "contract"})
-def _share_out(
-    starts: Array, words: Array, counts: Array, documents: Array, theta: Array, beta: Array
-) -> tuple[Array, Array, Array]:
+def _expected_counts(
+    starts: np.ndarray,
+    words: np.ndarray,
+    counts: np.ndarray,
+    documents: np.ndarray,
+    theta: np.ndarray,
+    beta: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     by_document, by_word = np.zeros_like(theta), np.zeros_like(beta)
     totals = np.ones(len(counts))
     topics = theta.shape[1]
@@ -45,26 +49,26 @@ def _share_out(
     return by_document * theta, by_word * beta, totals
 
 
-def share_out(
-    X: Any, theta: Array, beta: Array, documents: Array = None
-) -> tuple[Array, Array, Array]:
+def expected_counts(
+    X: Any, theta: np.ndarray, beta: np.ndarray, documents: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Expected counts (documents, topics) and (words, topics), and Σₖ θ β for each entry of X."""
     documents = np.arange(X.shape[0]) if documents is None else documents
-    return _share_out(X.indptr, X.indices, X.data, documents, theta, beta)
+    return _expected_counts(X.indptr, X.indices, X.data, documents, theta, beta)
 
 
 class Dirichlets(NamedTuple):
     """Dirichlet posteriors along `axis`, from a symmetric `prior` and expected `counts`."""
 
-    counts: Array
+    counts: np.ndarray
     prior: float
     axis: int
 
-    def mean(self) -> Array:
+    def mean(self) -> np.ndarray:
         alpha = self.counts + self.prior
         return alpha / alpha.sum(self.axis, keepdims=True)
 
-    def log_weights(self) -> Array:
+    def log_weights(self) -> np.ndarray:
         """E[log p], raised to the floor."""
         alpha = self.counts + self.prior
         logs = special.digamma(alpha) - special.digamma(alpha.sum(self.axis, keepdims=True))
@@ -81,33 +85,33 @@ class Topics(NamedTuple):
     documents: Dirichlets
     words: Dirichlets
 
+    def with_counts(self, documents: np.ndarray, words: np.ndarray) -> "Topics":
+        return Topics(self.documents._replace(counts=documents), self.words._replace(counts=words))
+
 
 def warm_up(X: Any, topics: Topics, tolerance: float, steps: int) -> tuple[Topics, int]:
-    """Updates that weigh by posterior means, until the log likelihood a token gains `tolerance`.
+    """Over-relaxed EM with posterior means, until it gains under `tolerance` for each token.
 
-    Coordinate ascent weighs by exp E[log p], which is nearly zero for a count below one, so from a
-    random start it shuts words out of topics before it has any evidence. These updates do not.
-    Also returns how many of `steps` they took.
+    Coordinate ascent uses exp E[log p], which is nearly zero for a count below one, so from a
+    random start it excludes words from topics too early. Also returns the number of steps taken.
     """
     fits, enough = [-np.inf], tolerance * X.data.sum()
     theta, beta = topics.documents.mean(), topics.words.mean()
     for _ in range(steps):
-        by_document, by_word, totals = share_out(X, theta, beta)
-        topics = Topics(
-            topics.documents._replace(counts=by_document), topics.words._replace(counts=by_word)
-        )
+        by_document, by_word, totals = expected_counts(X, theta, beta)
+        topics = topics.with_counts(by_document, by_word)
         fits.append(X.data @ np.log(totals))
         gains = np.diff(fits[-3:])
         if len(fits) > _FEWEST_STEPS and 0 <= gains[-1] <= min(gains[0], enough):
             break
-        stride = _STRIDE if gains[-1] > 0 else 1
-        theta = _beyond(theta, topics.documents.mean(), stride, 1)
-        beta = _beyond(beta, topics.words.mean(), stride, 0)
+        relaxation = _RELAXATION if gains[-1] > 0 else 1
+        theta = _over_relaxed(theta, topics.documents.mean(), relaxation, 1)
+        beta = _over_relaxed(beta, topics.words.mean(), relaxation, 0)
     return topics, len(fits) - 1
 
 
-def _beyond(old: Array, new: Array, stride: float, axis: int) -> Array:
-    further = new * (new / old) ** (stride - 1)
+def _over_relaxed(old: np.ndarray, new: np.ndarray, relaxation: float, axis: int) -> np.ndarray:
+    further = new * (new / old) ** (relaxation - 1)
     return further / further.sum(axis, keepdims=True)
 
 
@@ -115,16 +119,14 @@ def ascend(X: Any, topics: Topics) -> Iterator[tuple[Topics, float]]:
     """Endless coordinate ascent. The ELBO is the Dirichlets' evidence plus the labels' entropy."""
     while True:
         log_theta, log_beta = (part.log_weights() for part in topics)
-        by_document, by_word, totals = share_out(X, np.exp(log_theta), np.exp(log_beta))
-        topics = Topics(
-            topics.documents._replace(counts=by_document), topics.words._replace(counts=by_word)
-        )
+        by_document, by_word, totals = expected_counts(X, np.exp(log_theta), np.exp(log_beta))
+        topics = topics.with_counts(by_document, by_word)
         entropy = X.data @ np.log(totals) - np.vdot(by_document, log_theta)
         entropy -= np.vdot(by_word, log_beta)
         yield topics, entropy + sum(part.log_evidence() for part in topics)
 
 
-def infer(X: Any, beta: Array, prior: float) -> tuple[Dirichlets, float]:
+def infer(X: Any, beta: np.ndarray, prior: float) -> tuple[Dirichlets, float]:
     """Each document's topics when the words' probabilities are `beta`, and a bound on log p(X)."""
     lengths = np.asarray(X.sum(axis=1)).reshape(-1, 1)
     found = Dirichlets(np.tile(lengths / beta.shape[1], beta.shape[1]), prior, 1)
@@ -134,9 +136,9 @@ def infer(X: Any, beta: Array, prior: float) -> tuple[Dirichlets, float]:
             break
         before = found.counts[moving]
         theta = np.exp(Dirichlets(before, prior, 1).log_weights())
-        found.counts[moving] = after = share_out(X, theta, beta, moving)[0]
+        found.counts[moving] = after = expected_counts(X, theta, beta, moving)[0]
         moving = moving[np.abs(after - before).max(axis=1) > _SETTLED * lengths[moving, 0]]
     log_theta = found.log_weights()
-    counts, _, totals = share_out(X, np.exp(log_theta), beta)
+    counts, _, totals = expected_counts(X, np.exp(log_theta), beta)
     found = found._replace(counts=counts)
     return found, X.data @ np.log(totals) - np.vdot(counts, log_theta) + found.log_evidence()

@@ -1,6 +1,13 @@
 """The linear algebra of a Gaussian process, several ways behind one interface."""
 
-from jigo.gp.solvers.base import Conditioned, Observations, SingularError, Solver, with_jitter
+from jigo.gp.solvers.base import (
+    Conditioned,
+    Observations,
+    SingularError,
+    Solver,
+    blas_threads,
+    with_jitter,
+)
 from jigo.gp.solvers.block_kalman import BlockKalman, state_space_solver
 from jigo.gp.solvers.exact import Exact
 from jigo.gp.solvers.sgpr import SGPR
@@ -20,6 +27,7 @@ __all__ = [
     "Solver",
     "StateSpace",
     "Vecchia",
+    "blas_threads",
     "state_space_solver",
     "with_jitter",
 ]

@@ -1,5 +1,6 @@
-"""What every solver does, and the jitter that all of them share."""
+"""The interface of the solvers, and the jitter and thread limit that they share."""
 
+import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, TypeVar
@@ -9,6 +10,7 @@ import numpy as np
 from jigo.errors import ModelError
 from jigo.gp.covariance import Covariance
 from jigo.gp.kernel import Kernel
+from jigo.runtime import single_threaded_blas
 
 #: Fractions of the mean prior variance that are added to the noise, in turn, until one works.
 JITTERS = (0.0, 1e-10, 1e-8, 1e-6)
@@ -16,6 +18,8 @@ JITTERS = (0.0, 1e-10, 1e-8, 1e-6)
 SMALLEST_PIVOT = 1e-13
 #: Predictions are made for so many rows at a time that a working array has about this many numbers.
 BLOCK = 2**21
+#: Up to this order, threads gain little, and on a busy machine each call waits for the slowest.
+_SMALL_MATRIX = 1000
 
 Result = TypeVar("Result")
 
@@ -33,7 +37,7 @@ class Observations(NamedTuple):
 
 
 class Evidence(NamedTuple):
-    """A log marginal likelihood, and its gradients with respect to three things."""
+    """The log marginal likelihood, and its gradients for the kernel, each noise and the mean."""
 
     value: float
     kernel: np.ndarray
@@ -84,11 +88,11 @@ class Solver(ABC):
 
     @abstractmethod
     def plan(self, kernel: Kernel, X: np.ndarray, rng: np.random.Generator) -> Any:
-        """What stays the same while the hyperparameters move from those of `kernel`."""
+        """What evaluations near `kernel` reuse: a workspace, a sort order or the neighbours."""
 
     @abstractmethod
     def evidence(self, plan: Any, covariance: Covariance, data: Observations) -> Evidence:
-        """The objective of the fit. Raises SingularError if it needs jitter."""
+        """The log marginal likelihood. Raises SingularError if it needs jitter."""
 
     @abstractmethod
     def condition(self, plan: Any, covariance: Covariance, data: Observations) -> Conditioned:
@@ -128,3 +132,8 @@ def require_pivots(pivots: np.ndarray, variances: Any) -> None:
     """Raise SingularError unless each conditional variance stands clear of rounding error."""
     if not np.all(pivots > SMALLEST_PIVOT * np.abs(variances)):
         raise SingularError
+
+
+def blas_threads(order: int) -> contextlib.AbstractContextManager[None]:
+    """Holds BLAS to one thread, unless the matrices to be factored have a large `order`."""
+    return single_threaded_blas() if order <= _SMALL_MATRIX else contextlib.nullcontext()

@@ -1,6 +1,6 @@
 """The exact solver in O(n) for one input and any kernel with a form in `semiseparable`.
 
-Those forms have too many states for the unrolled filter of `markov`. This Kalman filter observes
+Those forms have too many states for the unrolled `matern_filter`. This Kalman filter observes
 a block of rows at once, so that its work is in BLAS. With m the states' mean given the earlier
 blocks, and D their prior covariance less that given those blocks, a block's rows have
 
@@ -29,19 +29,19 @@ from jigo.gp.solvers.base import (
     Observations,
     SingularError,
     Solver,
+    blas_threads,
     require_pivots,
 )
 from jigo.gp.solvers.exact import whiten
-from jigo.gp.solvers.semiseparable import Block, form, states
+from jigo.gp.solvers.semiseparable import InputBlock, form, states
 from jigo.gp.solvers.state_space import Ordering, StateSpace
-from jigo.gp.threads import blas_threads
 from jigo.runtime import ranges, require_memory
 
 #: Time and memory grow with the square of the states, so no more than this are taken on.
 MOST_STATES = 1000
 
 
-class Moments(NamedTuple):
+class FilterMoments(NamedTuple):
     """m and D, or r and N."""
 
     vector: np.ndarray
@@ -71,10 +71,10 @@ class BlockKalman(Solver):
         return Ordering.of(X[:, 0])
 
     def evidence(self, plan: Ordering, covariance: Covariance, data: Observations) -> Evidence:
-        series = Series(covariance, _sorted(plan, data))
-        value, forward = series.forward()
+        blocked = BlockFilter(covariance, _sorted(plan, data))
+        value, forward = blocked.forward()
         kernel, noise, mean = np.zeros(len(covariance.vector)), np.empty(len(plan.x)), 0.0
-        for step, later in series.backward(forward):
+        for step, later in blocked.backward(forward):
             m, (r, N) = step.earlier.vector, later
             alpha, precision, gain = step.solve(later)
             W = np.outer(alpha, alpha) - precision
@@ -90,12 +90,12 @@ class BlockKalman(Solver):
     def condition(
         self, plan: Ordering, covariance: Covariance, data: Observations
     ) -> "BlockKalmanConditioned":
-        series = Series(covariance, _sorted(plan, data))
-        value, forward = series.forward()
-        backward = [later for _, later in series.backward(forward)][::-1]
+        blocked = BlockFilter(covariance, _sorted(plan, data))
+        value, forward = blocked.forward()
+        backward = [later for _, later in blocked.backward(forward)][::-1]
         rank = np.arange(len(plan.x))[plan.rank]
         return BlockKalmanConditioned(
-            covariance.kernel, series.data, rank, forward, backward, value
+            covariance.kernel, blocked.data, rank, forward, backward, value
         )
 
 
@@ -104,7 +104,7 @@ def state_space_solver(kernel: Kernel, X: np.ndarray) -> Solver:
     return StateSpace() if StateSpace.suits(kernel, X) else BlockKalman()
 
 
-class Series:
+class BlockFilter:
     """Sorted observations in blocks."""
 
     def __init__(self, covariance: Covariance, data: Observations) -> None:
@@ -115,40 +115,44 @@ class Series:
         # A block about as long as the state balances the cost of the two.
         self.blocks = ranges(len(data.X), TILE * max(round(self.size / TILE), 1))
 
-    def forward(self) -> tuple[float, list[Moments]]:
+    def forward(self) -> tuple[float, list[FilterMoments]]:
         """The log likelihood, and the moments before each block."""
         what = f"The {self.size} states of {self.covariance.kernel} at {len(self.data.X):,} rows"
         require_memory(2 * len(self.blocks) * self.size**2, what, "Use fewer rows.")
         value, history = 0.0, [self._zeros()]
         for rows in self.blocks:
-            step = Step(self, rows, history[-1])
+            step = BlockUpdate(self, rows, history[-1])
             A, w, Y = step.form.A, step.w, step.Y
             value -= 0.5 * (w @ w + np.log(2 * math.pi * step.L.diagonal() ** 2).sum())
             D = step.AD @ A.T + Y.T @ Y
-            history.append(Moments(A @ step.earlier.vector + w @ Y, 0.5 * (D + D.T)))
+            history.append(FilterMoments(A @ step.earlier.vector + w @ Y, 0.5 * (D + D.T)))
         return value, history[:-1]
 
-    def backward(self, forward: list[Moments]) -> Iterator[tuple["Step", Moments]]:
-        """Each block from the last, with what the blocks after it say."""
+    def backward(
+        self, forward: list[FilterMoments]
+    ) -> Iterator[tuple["BlockUpdate", FilterMoments]]:
+        """Each block from the last, with the r and N of the blocks after it."""
         later = self._zeros()
         for rows, earlier in zip(self.blocks[::-1], forward[::-1], strict=True):
-            step = Step(self, rows, earlier)
+            step = BlockUpdate(self, rows, earlier)
             yield step, later
             Z, T = step.transfer()
-            later = Moments(step.w @ Z + later.vector @ T, Z.T @ Z + T.T @ later.matrix @ T)
+            later = FilterMoments(step.w @ Z + later.vector @ T, Z.T @ Z + T.T @ later.matrix @ T)
 
-    def _zeros(self) -> Moments:
-        return Moments(np.zeros(self.size), np.zeros((self.size, self.size)))
+    def _zeros(self) -> FilterMoments:
+        return FilterMoments(np.zeros(self.size), np.zeros((self.size, self.size)))
 
 
-class Step:
+class BlockUpdate:
     """One block's factorisation, given the moments before it."""
 
-    def __init__(self, series: Series, rows: slice, earlier: Moments) -> None:
-        self.covariance, self.rows, self.earlier = series.covariance, rows, earlier
-        self.X, residual, noise = (array[rows] for array in series.data)
-        x = series.data.X[:, 0]
-        self.block = Block(x[rows], x[max(rows.start - 1, 0)], x[rows.stop - 1], x[len(x) // 2])
+    def __init__(self, blocked: BlockFilter, rows: slice, earlier: FilterMoments) -> None:
+        self.covariance, self.rows, self.earlier = blocked.covariance, rows, earlier
+        self.X, residual, noise = (array[rows] for array in blocked.data)
+        x = blocked.data.X[:, 0]
+        self.block = InputBlock(
+            x[rows], x[max(rows.start - 1, 0)], x[rows.stop - 1], x[len(x) // 2]
+        )
         H, A, G, _ = self.form = form(self.covariance.kernel, self.block)
         self.HD, self.AD = H @ earlier.matrix, A @ earlier.matrix
         prior = self.covariance.matrix(self.X, self.X) + np.diag(noise)
@@ -164,7 +168,7 @@ class Step:
         Z = self._whiten(self.form.H)
         return Z, self.form.A - self.Y.T @ Z
 
-    def solve(self, later: Moments) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def solve(self, later: FilterMoments) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The block's part of K⁻¹y and of K⁻¹, for the K of all rows, and the gain L⁻ᵀ Y."""
         inverse, _ = lapack.dtrtri(self.L, lower=True)
         gain = inverse.T @ self.Y
@@ -191,16 +195,16 @@ class BlockKalmanConditioned(Conditioned):
     kernel: Kernel
     data: Observations
     rank: np.ndarray
-    forward: list[Moments]
-    backward: list[Moments]
+    forward: list[FilterMoments]
+    backward: list[FilterMoments]
     log_evidence: float
 
     def moments(self, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        series = Series(Covariance(self.kernel), self.data)
-        mean, variance = np.empty(len(X)), series.covariance.diagonal(X)
+        blocked = BlockFilter(Covariance(self.kernel), self.data)
+        mean, variance = np.empty(len(X)), blocked.covariance.diagonal(X)
         with blas_threads(TILE):
-            for index, members in self._members(series, X).items():
-                step = Step(series, series.blocks[index], self.forward[index])
+            for index, members in self._members(blocked, X).items():
+                step = BlockUpdate(blocked, blocked.blocks[index], self.forward[index])
                 (m, D), (r, N) = step.earlier, self.backward[index]
                 for rows in (members[s] for s in ranges(len(members), BLOCK // (8 * len(step.X)))):
                     H, seen, left = step.at(X[rows])
@@ -211,12 +215,12 @@ class BlockKalmanConditioned(Conditioned):
 
     def covariance(self, X: np.ndarray) -> np.ndarray:
         """Carries each point's covariance with the states on to the blocks of the later points."""
-        series = Series(Covariance(self.kernel), self.data)
-        members, matrix = self._members(series, X), series.covariance.matrix(X, X)
-        done, carried = np.zeros(0, int), np.zeros((0, series.size))
+        blocked = BlockFilter(Covariance(self.kernel), self.data)
+        members, matrix = self._members(blocked, X), blocked.covariance.matrix(X, X)
+        done, carried = np.zeros(0, int), np.zeros((0, blocked.size))
         with blas_threads(len(X)):
             for index in range(min(members), max(members) + 1):
-                step = Step(series, series.blocks[index], self.forward[index])
+                step = BlockUpdate(blocked, blocked.blocks[index], self.forward[index])
                 (Z, T), N = step.transfer(), self.backward[index].matrix
                 if (rows := members.get(index)) is None:
                     carried = carried @ T.T
@@ -230,17 +234,17 @@ class BlockKalmanConditioned(Conditioned):
         return matrix
 
     def leave_one_out(self) -> tuple[np.ndarray, np.ndarray]:
-        series = Series(Covariance(self.kernel), self.data)
+        blocked = BlockFilter(Covariance(self.kernel), self.data)
         weights, variance = np.empty((2, len(self.rank)))
         with blas_threads(TILE):
-            for step, later in series.backward(self.forward):
+            for step, later in blocked.backward(self.forward):
                 weights[step.rows], precision, _ = step.solve(later)
                 variance[step.rows] = 1 / precision.diagonal()
         return (self.data.residual - weights * variance)[self.rank], variance[self.rank]
 
-    def _members(self, series: Series, X: np.ndarray) -> dict[int, np.ndarray]:
+    def _members(self, blocked: BlockFilter, X: np.ndarray) -> dict[int, np.ndarray]:
         """For each block in which some rows of X fall, those rows."""
-        ends = self.data.X[[rows.stop - 1 for rows in series.blocks[:-1]], 0]
+        ends = self.data.X[[rows.stop - 1 for rows in blocked.blocks[:-1]], 0]
         places = np.searchsorted(ends, X[:, 0])
         order = np.argsort(places, kind="stable")
         used, starts = np.unique(places[order], return_index=True)

@@ -17,8 +17,8 @@ _GROWTH = 1.25
 _THINNINGS = 4
 
 
-def stretch(kernel: Kernel, X: np.ndarray) -> np.ndarray:
-    """For each column, the factor under which distance says how little two rows covary.
+def distance_scales(kernel: Kernel, X: np.ndarray) -> np.ndarray:
+    """The scale of each column in the metric of the neighbour search.
 
     It is the inverse of the column's shortest length scale. Where no kernel has one, a column
     that some kernel sees is measured in standard deviations.
@@ -40,7 +40,7 @@ def single_scale(kernel: Kernel) -> bool:
     return len(parts) <= 1 and all(isinstance(part, Stationary) for part in parts)
 
 
-class Search:
+class NeighbourSearch:
     """Finds the rows of X from which to predict at a point: the `count` nearest.
 
     With `distant`, they are followed by the nearest in ever thinner samples of the rows, which
@@ -48,7 +48,7 @@ class Search:
     """
 
     def __init__(self, kernel: Kernel, X: np.ndarray, count: int, distant: bool) -> None:
-        factors, every = stretch(kernel, X), np.arange(len(X))
+        factors, every = distance_scales(kernel, X), np.arange(len(X))
 
         def plain(points: np.ndarray) -> np.ndarray:
             return points * factors

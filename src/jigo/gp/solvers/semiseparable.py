@@ -3,7 +3,7 @@
 For times s ≤ t and inputs a ≤ s and b ≥ t, each form gives k(b, a) = H(b, t) A(t − s) G(a, s)ᵀ.
 G is the covariance of the function with the states, A carries them over a gap, and H reads them.
 
-- `Matern` has the states of `markov`.
+- `Matern` has the states of `matern_filter`.
 - `Periodic` has the weights of its Fourier series (Solin and Särkkä, 2014): for z = 1/lengthscale²,
   harmonic j > 0 has the variance 2 exp(−z) I_j(z). The series is cut at rounding error.
 - `Linear` has its slope and `Constant` its level. Like those weights, they never change.
@@ -21,13 +21,13 @@ from scipy.special import ive
 
 from jigo.gp.kernel import Constant, Kernel, Pair, Product, Sum
 from jigo.gp.kernels import RBF, Linear, Matern, Periodic, White
-from jigo.gp.solvers.kalman import STATIONARY
+from jigo.gp.solvers.matern_filter import STATIONARY
 
 #: An RBF's bumps in one length scale, and on each side of a time. Both leave errors near 1e-16.
 _DENSITY, _REACH = 2.7, 17
 
 
-class Block(NamedTuple):
+class InputBlock(NamedTuple):
     """Sorted inputs, the times on either side of them, and the input at which phases are zero."""
 
     x: np.ndarray
@@ -36,7 +36,7 @@ class Block(NamedTuple):
     origin: float
 
 
-class Form(NamedTuple):
+class Generators(NamedTuple):
     """H (rows, states) from `before`, A from `before` to `after`, and G (rows, states) to `after`.
 
     `pull_back` turns gradients with respect to the three into that for `kernel.flatten()`.
@@ -48,7 +48,7 @@ class Form(NamedTuple):
     pull_back: Callable[[np.ndarray, np.ndarray, np.ndarray], list[float]]
 
 
-def form(kernel: Kernel, block: Block) -> Form:
+def form(kernel: Kernel, block: InputBlock) -> Generators:
     return _FORMS[type(kernel)](kernel, block)
 
 
@@ -70,7 +70,7 @@ def _number(value: Any) -> float:
     return np.asarray(value).item()
 
 
-def _matern(kernel: Matern, block: Block) -> Form:
+def _matern(kernel: Matern, block: InputBlock) -> Generators:
     size, lengthscale = int(states(kernel)), _number(kernel.lengthscale)
     rate, orders = math.sqrt(2 * kernel.nu) / lengthscale, np.arange(size)
     x = block.x
@@ -91,10 +91,10 @@ def _matern(kernel: Matern, block: Block) -> Form:
         slopes = matrices(decays * (steps - orders) / lengthscale)
         return [sum(map(np.vdot, by, slopes)), np.vdot(by[2], G) / kernel.variance]
 
-    return Form(H, A, G, pull_back)
+    return Generators(H, A, G, pull_back)
 
 
-def _rbf(kernel: RBF, block: Block) -> Form:
+def _rbf(kernel: RBF, block: InputBlock) -> Generators:
     lengthscale, grid = _number(kernel.lengthscale), np.arange(-_REACH, _REACH + 1)
     per_step = _DENSITY / lengthscale
     first, last = (round((time - block.origin) * per_step) for time in (block.before, block.after))
@@ -108,7 +108,7 @@ def _rbf(kernel: RBF, block: Block) -> Form:
         by_length = np.vdot(by_H, 2 * before * H) + np.vdot(by_G, (2 * after - 1) * G)
         return [by_length / lengthscale, np.vdot(by_G, G) / kernel.variance]
 
-    return Form(H, np.eye(len(grid), k=min(last - first, len(grid))), G, pull_back)
+    return Generators(H, np.eye(len(grid), k=min(last - first, len(grid))), G, pull_back)
 
 
 def _harmonics(kernel: Periodic) -> int:
@@ -117,7 +117,7 @@ def _harmonics(kernel: Periodic) -> int:
     return math.ceil(8 * inverse + 7 * min(inverse, 1) ** 0.25)
 
 
-def _periodic(kernel: Periodic, block: Block) -> Form:
+def _periodic(kernel: Periodic, block: InputBlock) -> Generators:
     period, lengthscale = _number(kernel.period), _number(kernel.lengthscale)
     count, z = _harmonics(kernel), lengthscale**-2
     bessel, orders = ive(np.arange(-1, count + 2), z), np.arange(1, count + 1)
@@ -138,29 +138,29 @@ def _periodic(kernel: Periodic, block: Block) -> Form:
         by_variance = by_weights @ weights / kernel.variance
         return [-by_phase @ phase / period, -2 * z / lengthscale * by_z, by_variance]
 
-    return Form(H, np.eye(len(weights)), H * weights, pull_back)
+    return Generators(H, np.eye(len(weights)), H * weights, pull_back)
 
 
-def _linear(kernel: Linear, block: Block) -> Form:
+def _linear(kernel: Linear, block: InputBlock) -> Generators:
     H, variance = block.x[:, None] - kernel.origin, _number(kernel.variance)
 
     def pull_back(by_H: np.ndarray, _: np.ndarray, by_G: np.ndarray) -> list[float]:
         return [np.vdot(by_G, H), -by_H.sum() - variance * by_G.sum()]
 
-    return Form(H, np.eye(1), variance * H, pull_back)
+    return Generators(H, np.eye(1), variance * H, pull_back)
 
 
-def _constant(kernel: Constant, block: Block) -> Form:
+def _constant(kernel: Constant, block: InputBlock) -> Generators:
     H = np.ones((len(block.x), 1))
-    return Form(H, np.eye(1), kernel.variance * H, lambda *by: [by[2].sum()])
+    return Generators(H, np.eye(1), kernel.variance * H, lambda *by: [by[2].sum()])
 
 
-def _white(kernel: White, block: Block) -> Form:
+def _white(kernel: White, block: InputBlock) -> Generators:
     H = np.ones((len(block.x), 0))
-    return Form(H, np.eye(0), H, lambda *_: [0.0])
+    return Generators(H, np.eye(0), H, lambda *_: [0.0])
 
 
-def _sum(kernel: Pair, block: Block) -> Form:
+def _sum(kernel: Pair, block: InputBlock) -> Generators:
     left, right = form(kernel.left, block), form(kernel.right, block)
     first, second = slice(len(left.A)), slice(len(left.A), None)
     A = np.zeros((len(left.A) + len(right.A),) * 2)
@@ -173,10 +173,10 @@ def _sum(kernel: Pair, block: Block) -> Form:
             for slope in term.pull_back(by_H[:, own], by_A[own, own], by_G[:, own])
         ]
 
-    return Form(np.hstack([left.H, right.H]), A, np.hstack([left.G, right.G]), pull_back)
+    return Generators(np.hstack([left.H, right.H]), A, np.hstack([left.G, right.G]), pull_back)
 
 
-def _product(kernel: Pair, block: Block) -> Form:
+def _product(kernel: Pair, block: InputBlock) -> Generators:
     left, right = form(kernel.left, block), form(kernel.right, block)
     rows, sizes = len(block.x), (len(left.A), len(right.A))
 
@@ -197,10 +197,10 @@ def _product(kernel: Pair, block: Block) -> Form:
         )
 
     A = np.kron(left.A, right.A)
-    return Form(by_row(left.H, right.H), A, by_row(left.G, right.G), pull_back)
+    return Generators(by_row(left.H, right.H), A, by_row(left.G, right.G), pull_back)
 
 
-_FORMS: dict[type, Callable[[Any, Block], Form]] = {
+_FORMS: dict[type, Callable[[Any, InputBlock], Generators]] = {
     Matern: _matern,
     RBF: _rbf,
     Periodic: _periodic,

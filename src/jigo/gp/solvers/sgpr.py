@@ -33,7 +33,7 @@ from jigo.runtime import ranges, require_count, require_memory
 
 #: Inducing points are chosen among this many rows at most.
 _CANDIDATES = 10_000
-#: The inducing values carry this fraction of their variance as noise, which keeps a bound a bound.
+#: The inducing values carry this fraction of their variance as noise, so the bound stays valid.
 _NUGGET = 1e-10
 #: A candidate is of no more use once the chosen points leave this fraction of its variance.
 _EXPLAINED = 1e-9

@@ -1,8 +1,8 @@
-"""The exact solver in O(n) for one input and sums of Matérn kernels.
+"""The exact solver in O(n) for one input and sums of Matérn kernels: a compiled Kalman filter.
 
-The filter is compiled for one chunk of rows. The gradient goes back through the chunks from the
-carries that the forward pass kept. A Matérn process looks the same run backwards, so the same
-filter gives what the rows to the right of a point say, and a prediction joins the two sides.
+The filter is compiled for one chunk of rows, and the gradient is checkpointed at each chunk. A
+Matérn process is time-reversible, so predictions use the two-filter smoother, with the same filter
+run in each direction. `block_kalman` takes more kernels, but is much slower on these.
 """
 
 import functools
@@ -16,11 +16,10 @@ import numpy as np
 
 from jigo.compiler import Runner
 from jigo.distributions.ops import Array
-from jigo.gp.covariance import Covariance
-from jigo.gp.jit import compiled, fill
+from jigo.gp.covariance import Covariance, compiled, fill
 from jigo.gp.kernel import Kernel, Structure
 from jigo.gp.solvers.base import BLOCK, Conditioned, Evidence, Observations, Solver, require_pivots
-from jigo.gp.solvers.kalman import System, components
+from jigo.gp.solvers.matern_filter import MaternSystem, components
 from jigo.runtime import ranges
 
 #: Not a power of two, for which the arrays of one chunk would compete for the same cache lines.
@@ -115,14 +114,14 @@ class StateSpaceConditioned(Conditioned):
 
     def covariance(self, X: np.ndarray) -> np.ndarray:
         """Carries each point's covariance with the state through the filter to the later points."""
-        system = System(self.kernel)
+        system = MaternSystem(self.kernel)
         x, inverse = np.unique(X[:, 0], return_inverse=True)
         split = np.searchsorted(self.x, x, side="right")
         _, _, carried, towards = self._join(system, x, split, split)
         matrix = np.empty((len(x), len(x)))
         for k in range(len(x)):
             if k:
-                passage = self._passage(system, x[k - 1], x[k], split[k - 1], split[k])
+                passage = self._error_transition(system, x[k - 1], x[k], split[k - 1], split[k])
                 carried[:k] = carried[:k] @ passage.T
             matrix[k, : k + 1] = matrix[: k + 1, k] = carried[: k + 1] @ towards[k]
         return matrix[np.ix_(inverse, inverse)]
@@ -130,14 +129,14 @@ class StateSpaceConditioned(Conditioned):
     def _moments(
         self, x: np.ndarray, before: np.ndarray, after: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        system = System(self.kernel)
+        system = MaternSystem(self.kernel)
         mean, variance = np.empty((2, len(x)))
         for rows in ranges(len(x), BLOCK // (8 * system.size**2)):
             mean[rows], variance[rows], *_ = self._join(system, x[rows], before[rows], after[rows])
         return mean, variance
 
     def _join(
-        self, system: System, x: np.ndarray, before: np.ndarray, after: np.ndarray
+        self, system: MaternSystem, x: np.ndarray, before: np.ndarray, after: np.ndarray
     ) -> tuple[np.ndarray, ...]:
         """The function at x, given the first `before` rows and those from `after` on.
 
@@ -158,8 +157,8 @@ class StateSpaceConditioned(Conditioned):
         mean = np.vecdot(towards, left_mean) + np.vecdot(away, right_mean)
         return mean, np.vecdot(carried, towards), carried, towards
 
-    def _passage(
-        self, system: System, start: float, stop: float, first: int, last: int
+    def _error_transition(
+        self, system: MaternSystem, start: float, stop: float, first: int, last: int
     ) -> np.ndarray:
         """How an error of the state at `start` shows at `stop`, after the rows between them."""
         identity = np.eye(system.size)
@@ -176,7 +175,7 @@ class StateSpaceConditioned(Conditioned):
 
 
 def _carry(
-    system: System, carries: np.ndarray, gaps: np.ndarray, basis: np.ndarray
+    system: MaternSystem, carries: np.ndarray, gaps: np.ndarray, basis: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     # A gap is negative only where no row lies on that side, and then the carry is zero.
     steps = basis @ system.transitions(np.abs(gaps))
@@ -187,7 +186,7 @@ def _carry(
 @functools.lru_cache(maxsize=64)
 def _code(structure: Structure, task: str) -> Any:
     def run(vector: Array, carry: Array, *rows: Any) -> tuple[Array, ...]:
-        system = System(structure.build(vector))
+        system = MaternSystem(structure.build(vector))
         carry, value, variances, history = system.filter(carry, *rows, drawing=task == "draw")
         least = jnp.min(variances) / system.variance
         return carry, value, least, *(history if task in ("history", "draw") else [])
@@ -203,7 +202,7 @@ def _code(structure: Structure, task: str) -> Any:
 
         return jax.grad(total, range(4))(vector, carry, 0.0, noise)
 
-    carry = (System(structure.build(np.ones(structure.size))).carried,)
+    carry = (MaternSystem(structure.build(np.ones(structure.size))).carried,)
     shapes = (structure.size,), carry, *itertools.repeat((_CHUNK,), 4)
     return compiled(gradient, *shapes, carry) if task == "gradient" else compiled(run, *shapes)
 
@@ -230,7 +229,7 @@ def _forward(
 ) -> tuple[float, list[Any], np.ndarray]:
     """The log likelihood, the carry into each chunk, and any history after a row of zeros."""
     runner = _runner(covariance, task)
-    system, count = System(covariance.kernel), len(rows[0])
+    system, count = MaternSystem(covariance.kernel), len(rows[0])
     kept = {"value": 0, "draw": 1, "history": system.carried + system.size}[task]
     history = np.zeros((kept, count + 1))
     total, least, carries = 0.0, [], [np.zeros(system.carried)]

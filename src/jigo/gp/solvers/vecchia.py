@@ -33,7 +33,7 @@ from jigo.runtime import available_cores, parallel_map, ranges, require_count
 _MOST_THREADS = 4
 
 
-class Graph(NamedTuple):
+class ConditioningSets(NamedTuple):
     """The first rows of the order, which are exact, and each later row after its neighbours."""
 
     first: np.ndarray
@@ -71,12 +71,14 @@ class Vecchia(Solver):
         near, nearer = (min(int(n), rows) for n in (self.neighbours, self.prediction_neighbours))
         return 3 * (rows - near) * near + 4 * LANES * max(near, nearer) ** 2
 
-    def plan(self, kernel: Kernel, X: np.ndarray, rng: np.random.Generator) -> Graph:
+    def plan(self, kernel: Kernel, X: np.ndarray, rng: np.random.Generator) -> ConditioningSets:
         order, count = rng.permutation(len(X)).astype(np.int32), min(self.neighbours, len(X))
-        found = neighbours.predecessors(X[order] * neighbours.stretch(kernel, X), count)
-        return Graph(order[:count], np.column_stack([order[found], order[count:]]))
+        found = neighbours.predecessors(X[order] * neighbours.distance_scales(kernel, X), count)
+        return ConditioningSets(order[:count], np.column_stack([order[found], order[count:]]))
 
-    def evidence(self, plan: Graph, covariance: Covariance, data: Observations) -> Evidence:
+    def evidence(
+        self, plan: ConditioningSets, covariance: Covariance, data: Observations
+    ) -> Evidence:
         head = Observations(*(array[plan.first] for array in data))
         matrix = np.zeros((len(plan.first),) * 2, order="F")
         value, kernel, head_noise, mean = Exact().evidence(matrix, covariance, head)
@@ -94,7 +96,7 @@ class Vecchia(Solver):
         return Evidence(float(value), kernel, noise, mean)
 
     def condition(
-        self, plan: Graph, covariance: Covariance, data: Observations
+        self, plan: ConditioningSets, covariance: Covariance, data: Observations
     ) -> "VecchiaConditioned":
         value = self.evidence(plan, covariance, data).value
         count = min(self.prediction_neighbours, len(data.X))
@@ -159,8 +161,8 @@ class VecchiaConditioned(Conditioned):
         return {"prediction_neighbours": self.count, "distant_neighbours": self.distant}
 
     @functools.cached_property
-    def _search(self) -> neighbours.Search:
-        return neighbours.Search(self.kernel, self.X, self.count, self.distant)
+    def _search(self) -> neighbours.NeighbourSearch:
+        return neighbours.NeighbourSearch(self.kernel, self.X, self.count, self.distant)
 
     def __getstate__(self) -> dict[str, Any]:
         # The search holds closures, and is quick to build again.
@@ -195,7 +197,7 @@ def _laid_out(sets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _terms(rows: np.ndarray, covariance: Covariance, data: Observations) -> Evidence:
-    """What some rows of `Graph.sets` add to the evidence, with a noise gradient in their shape."""
+    """The terms of some conditioning sets, with a noise gradient in the shape of `rows`."""
     sets, live = _laid_out(rows)
     found = _regress(sets, covariance, data)
     require_pivots(found.variance, found.prior)

@@ -1,8 +1,7 @@
 """Rewrites the draws of `prng.seeded_key` in doubles, for the native compiler."""
 
-import copy
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -27,31 +26,38 @@ def in_doubles(function: Callable[..., Any]) -> Callable[..., Any]:
     return translated
 
 
-class _Bits:
+class _Bits(NamedTuple):
     """Random bits, held as the uniform draw that they will become.
 
     `jax.random.uniform` shifts them into a float's mantissa, sets the exponent to that of 1, and
     reinterprets the result, a number from 1 to 2. No other use of the bits can be followed.
     """
 
-    def __init__(self, uniform: Any, width: int) -> None:
+    uniform: Any
+    #: The primitives still to come, each with its constant.
+    steps: tuple[tuple[str, Any], ...]
+
+    @classmethod
+    def of(cls, uniform: Any, width: int) -> "_Bits":
         if width not in (32, 64):
             raise NotImplementedError(f"{width} random bits")
         one = np.ones((), f"float{width}")
-        shift, exponent = width - np.finfo(one.dtype).nmant, one.view(f"uint{width}")
-        self.uniform, self.steps = uniform, [("shift_right_logical", shift), ("or", exponent)]
+        shift = "shift_right_logical", width - np.finfo(one.dtype).nmant
+        exponent, cast = ("or", one.view(f"uint{width}")), ("bitcast_convert_type", one.dtype)
+        return cls(uniform, (shift, exponent, cast))
 
     def after(self, equation: Any, *others: Any) -> Any:
-        primitive = equation.primitive.name
-        if not self.steps and primitive == "bitcast_convert_type":
-            if np.dtype(equation.params["new_dtype"]).kind == "f":
+        primitive, (wanted, constant) = equation.primitive.name, self.steps[0]
+        if primitive == wanted == "bitcast_convert_type":
+            if equation.params["new_dtype"] == constant:
                 return self.uniform + 1.0
-        elif self.steps and primitive == self.steps[0][0]:
-            if isinstance(others[0], np.ndarray) and np.all(others[0] == self.steps[0][1]):
-                following = copy.copy(self)
-                following.steps = self.steps[1:]
-                return following
+        elif primitive == wanted and _equals(others[0], constant):
+            return self._replace(steps=self.steps[1:])
         raise NotImplementedError(f"`{primitive}` of random bits")
+
+
+def _equals(operand: Any, constant: Any) -> bool:
+    return isinstance(operand, np.ndarray) and bool(np.all(operand == constant))
 
 
 def _evaluate(program: Any, arguments: Sequence[Any], sampling: bool = False) -> list[Any]:
@@ -86,7 +92,7 @@ def _of_keys(equation: Any, operands: list[Any]) -> list[Any]:
         return _evaluate(parameters["jaxpr"], operands, sampling=True)
     if primitive == "random_bits":
         uniform = _fraction(_products(operands[0], DRAW, parameters["shape"]))
-        return [_Bits(uniform, parameters["bit_width"])]
+        return [_Bits.of(uniform, parameters["bit_width"])]
     if primitive == "random_split":
         shifts = 2 * table(SHIFT, parameters["shape"]) / PERIOD
         return [_fraction(_products(operands[0], SPLIT, parameters["shape"]) + shifts)]

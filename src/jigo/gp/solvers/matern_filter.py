@@ -33,20 +33,20 @@ STATIONARY = {
 _REVERSAL = np.array([[1.0, 0, 0], [2, -1, 0], [4, -4, 1]])
 
 
-class Component(NamedTuple):
+class MaternTerm(NamedTuple):
     states: int
     rate: Any
     variance: Any
 
 
-def components(kernel: Kernel) -> list[Component] | None:
+def components(kernel: Kernel) -> list[MaternTerm] | None:
     """The Matérn processes whose sum is `kernel`, or None if it is no such sum."""
     # Exact types, since a subclass may have another formula.
     if type(kernel) is Matern:
         rate = math.sqrt(2 * kernel.nu) / ops.reshape(kernel.lengthscale, ())
-        return [Component(round(kernel.nu + 0.5), rate, kernel.variance)]
+        return [MaternTerm(round(kernel.nu + 0.5), rate, kernel.variance)]
     if type(kernel) is Constant:
-        return [Component(1, 0.0, kernel.variance)]
+        return [MaternTerm(1, 0.0, kernel.variance)]
     if type(kernel) is White:
         return []
     if type(kernel) is Sum:
@@ -59,7 +59,7 @@ def components(kernel: Kernel) -> list[Component] | None:
     return None
 
 
-class System:
+class MaternSystem:
     """The stacked states of a kernel for which `components` is not empty."""
 
     def __init__(self, kernel: Kernel) -> None:

@@ -7,53 +7,53 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import optimize, special
 
-from jigo.conjugate.statistics import Array, combine
+from jigo.conjugate.statistics import combine
 from jigo.distributions.special import draw_log_gamma
 from jigo.mixture.e_step import blocks, sweep
-from jigo.mixture.family import Family, sizes
+from jigo.mixture.family import ComponentFamily, sizes
 
 #: Merges are first tried when a sweep gains less than this for each row.
 _SLOW = 1e-4
-#: A merge gets so many sweeps to overtake the fit without it.
+#: A merge is rejected unless it raises the ELBO within this many sweeps.
 _PATIENCE = 4
-#: It gets none if it starts this far behind for each row that moves, and a few more.
-_HOPELESS, _FEW_ROWS = 0.25, 200
+#: It is not tried if it loses this many nats for each row that moves, plus so many rows.
+_FAR_BEHIND, _FEW_ROWS = 0.25, 200
 
 
-class Fit(NamedTuple):
+class VariationalFit(NamedTuple):
     """A mean-field posterior, of which `state` is the components' part."""
 
     state: Any
     elbo: float
-    overlap: Array
+    overlap: np.ndarray
     converged: bool = False
 
 
-class Draw(NamedTuple):
+class GibbsDraw(NamedTuple):
     """One state of the chain: the statistics of the labels, and parameters drawn given them."""
 
     statistics: Any
-    parameters: dict[str, Array]
+    parameters: dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)
-class Problem:
+class MixtureProblem:
     """Rows `x` of the shape (columns, rows), and weights ~ Dirichlet(concentration, ...)."""
 
-    family: Family
+    family: ComponentFamily
     concentration: float
-    x: Array
+    x: np.ndarray
 
-    def step(self, state: Any) -> Fit:
+    def step(self, state: Any) -> VariationalFit:
         """Update the labels' factor, then those of the weights and components.
 
-        The last two are then exact posteriors for the shared-out rows, so the ELBO is the sum of
+        The last two are then exact posteriors for the weighted rows, so the ELBO is the sum of
         their log evidences and the labels' entropy.
         """
         log_weights = special.digamma(self.concentration + sizes(state.statistics))
         found = sweep(self.family, self.x, self.family.expected(state), log_weights)
         state = self.family.prior.absorb(found.statistics)
-        return Fit(state, self._log_evidence(state) + found.entropy, found.overlap)
+        return VariationalFit(state, self._log_evidence(state) + found.entropy, found.overlap)
 
     def _log_evidence(self, state: Any) -> float:
         counts, alpha = sizes(state.statistics), self.concentration
@@ -61,7 +61,7 @@ class Problem:
         weights -= special.gammaln(np.sum(alpha + counts)) - special.gammaln(alpha * len(counts))
         return float(state.log_evidence.sum() + weights)
 
-    def ascend(self, state: Any, tolerance: float) -> Iterator[Fit]:
+    def ascend(self, state: Any, tolerance: float) -> Iterator[VariationalFit]:
         """Fits whose ELBO never falls, until neither a sweep nor a merge gains `tolerance` a row.
 
         Sweeps alone take thousands of steps to empty one of two components that share a large
@@ -78,14 +78,14 @@ class Problem:
             yield from (fit, *merges)
             fit = merges[-1] if merges else fit
 
-    def _merges(self, fit: Fit) -> Iterator[Fit]:
+    def _merges(self, fit: VariationalFit) -> Iterator[VariationalFit]:
         """Try joining each component to the one it overlaps most, and keep what raises the ELBO."""
         tried: set[tuple[int, int]] = set()
         while pairs := [pair for pair in _neighbours(fit) if pair not in tried]:
             tried.add(pairs[0])
             merged = self.family.prior.absorb(joined(fit.state.statistics, *pairs[0]))
             loss = self._log_evidence(fit.state) - self._log_evidence(merged)
-            if loss > _HOPELESS * (sizes(fit.state.statistics)[pairs[0][1]] + _FEW_ROWS):
+            if loss > _FAR_BEHIND * (sizes(fit.state.statistics)[pairs[0][1]] + _FEW_ROWS):
                 continue
             trial = self.step(merged)
             for _ in range(_PATIENCE):
@@ -97,7 +97,7 @@ class Problem:
             if trial.elbo > fit.elbo:
                 yield (fit := trial)
 
-    def gibbs(self, state: Any, rng: np.random.Generator) -> Iterator[Draw]:
+    def gibbs(self, state: Any, rng: np.random.Generator) -> Iterator[GibbsDraw]:
         """An endless chain that starts from the mean-field `state`, and follows its labelling.
 
         Each draw is renumbered so that its labels agree on as many rows as possible with the
@@ -113,7 +113,7 @@ class Problem:
             log_weights = draw_log_gamma(rng, self.concentration + sizes(state.statistics))
             parameters, likelihood = family.draw(state, rng)
             parameters["weights"] = special.softmax(log_weights)
-            yield Draw(
+            yield GibbsDraw(
                 reordered(state.statistics, order), {n: p[order] for n, p in parameters.items()}
             )
             found = sweep(family, self.x, likelihood, log_weights, rng, pivot)
@@ -124,11 +124,11 @@ class Problem:
             order = optimize.linear_sum_assignment(ties - found.overlap.T)[1]
 
 
-def reordered(statistics: Any, order: Array) -> Any:
+def reordered(statistics: Any, order: np.ndarray) -> Any:
     return combine(lambda field: field[order], statistics)
 
 
-def _neighbours(fit: Fit) -> list[tuple[int, int]]:
+def _neighbours(fit: VariationalFit) -> list[tuple[int, int]]:
     """Each occupied component with its nearest, the larger first, the likeliest merges first."""
     counts = sizes(fit.state.statistics)
     occupied = np.flatnonzero(counts > 0.5)

@@ -10,9 +10,9 @@ from collections.abc import Iterable
 import numpy as np
 
 from jigo.gp.lbfgs import Maximum
-from jigo.gp.objective import Data, Objective
+from jigo.gp.objective import MarginalLikelihood, TrainingData
 from jigo.gp.periodogram import FEWEST_CYCLES, Periodogram
-from jigo.gp.search_space import Period, Space
+from jigo.gp.search_space import FittedPeriod, SearchSpace
 
 #: Repeated, these lead from any low harmonic or multiple to the period.
 _RATIOS = (2, 3, 5, 7, 1 / 2, 1 / 3)
@@ -21,7 +21,7 @@ _TOLERANCE, _GAIN = 0.1, 0.3
 _MOST_ROUNDS = 4
 
 
-def try_peaks(objective: Objective, best: Maximum, data: Data) -> Maximum:
+def try_peaks(objective: MarginalLikelihood, best: Maximum, data: TrainingData) -> Maximum:
     """`best`, or a better fit at another peak of the periodogram of all the `data`."""
     space = objective.space
     for period in space.periods:
@@ -37,7 +37,7 @@ def try_peaks(objective: Objective, best: Maximum, data: Data) -> Maximum:
     return best
 
 
-def try_multiples(objective: Objective, best: Maximum) -> Maximum:
+def try_multiples(objective: MarginalLikelihood, best: Maximum) -> Maximum:
     """`best`, or a better fit at a multiple or a fraction of one of its periods."""
     space = objective.space
     for period in space.periods:
@@ -45,7 +45,7 @@ def try_multiples(objective: Objective, best: Maximum) -> Maximum:
             last = best
             for ratio in _RATIOS:
                 # Another term may have absorbed what the period missed, so one start is fresh.
-                points = space.revived(last.point), space.with_periods_of(last.point)
+                points = space.off_plateaus(last.point), space.with_periods_of(last.point)
                 value = ratio * _value(space, period, last)
                 if _allowed(period, value):
                     starts = [space.with_period(point, period, value, ratio) for point in points]
@@ -55,8 +55,8 @@ def try_multiples(objective: Objective, best: Maximum) -> Maximum:
     return best
 
 
-def try_subharmonics(objective: Objective, best: Maximum) -> Maximum:
-    """As `try_multiples` where ascents are costly: only those that the periodogram supports."""
+def try_subharmonics(objective: MarginalLikelihood, best: Maximum) -> Maximum:
+    """A cheaper `try_multiples` for many rows, of only those that the periodogram supports."""
     space = objective.space
     for period in space.periods:
         periodogram = _periodogram(space, period, best.point, objective.data)
@@ -64,30 +64,32 @@ def try_subharmonics(objective: Objective, best: Maximum) -> Maximum:
             value = ratio * _value(space, period, best)
             harmonics = (value / k for k in range(1, 2 * ratio) if k != ratio)
             if _allowed(period, value) and any(map(periodogram.shows, harmonics)):
-                start = space.with_period(space.revived(best.point), period, value, ratio)
+                start = space.with_period(space.off_plateaus(best.point), period, value, ratio)
                 best = _better(objective, period, best, [start])
     return best
 
 
 def _better(
-    objective: Objective, period: Period, best: Maximum, starts: Iterable[np.ndarray]
+    objective: MarginalLikelihood, period: FittedPeriod, best: Maximum, starts: Iterable[np.ndarray]
 ) -> Maximum:
-    def score(summit: Maximum) -> float:
+    def score(maximum: Maximum) -> float:
         # On a grid, P and P/k may sort the rows into the same phases. The tie goes to P.
-        value = _value(objective.space, period, summit)
-        return summit.value + math.log(min(value, period.span / FEWEST_CYCLES))
+        value = _value(objective.space, period, maximum)
+        return maximum.value + math.log(min(value, period.span / FEWEST_CYCLES))
 
     found = max((objective.maximise(start, _TOLERANCE) for start in starts), key=score)
     return found if score(found) > score(best) + _GAIN else best
 
 
-def _allowed(period: Period, value: float) -> bool:
+def _allowed(period: FittedPeriod, value: float) -> bool:
     return period.limits[0] <= value <= min(period.limits[1], period.span / FEWEST_CYCLES)
 
 
-def _value(space: Space, period: Period, summit: Maximum) -> float:
-    return float(space.values(summit.point)[period.coordinate])
+def _value(space: SearchSpace, period: FittedPeriod, maximum: Maximum) -> float:
+    return float(space.values(maximum.point)[period.coordinate])
 
 
-def _periodogram(space: Space, period: Period, point: np.ndarray, data: Data) -> Periodogram:
+def _periodogram(
+    space: SearchSpace, period: FittedPeriod, point: np.ndarray, data: TrainingData
+) -> Periodogram:
     return Periodogram(data.X, data.y, period.column, space.other_periods(point, period))
