@@ -120,7 +120,7 @@ class Distribution:
         """Whether a continuous distribution also gives some single value a probability."""
         return any(inner.has_point_mass for inner in self._nested())
 
-    def is_point_mass(self, x: Array) -> Array:
+    def is_point_mass(self, x: Array) -> Array | np.bool_:
         """Whether ``log_density`` is a log probability at x, though the support is continuous."""
         if self.has_point_mass:
             raise self._lacks("stated place for its point mass", "is_point_mass(x)")
@@ -139,7 +139,7 @@ class Distribution:
             x = np.asarray(self.invert_tails(log_cdf, np.log(-np.expm1(log_cdf))))
         return as_counts(x) if self.support.discrete else x
 
-    def moments(self) -> tuple[Array, Array]:
+    def moments(self) -> tuple[Any, Any]:
         """The mean and the variance of each element."""
         raise self._lacks("mean or variance", "moments()")
 
@@ -251,13 +251,13 @@ class Distribution:
             if not ops.traced(value) and support.fixed:
                 check_values(value, support, f"{type(self).__name__}: {name.lstrip('_')}")
 
-    def valid(self) -> Array:
+    def valid(self) -> Array | bool:
         """Whether the traced parameters meet their constraints. Known ones were checked already."""
         tests = [inner.valid() for inner in self._nested()]
         for _, value, support in self._constraints():
             if ops.traced(value) or not support.fixed:
                 tests.append(support.admits(value))
-        result: Array = True
+        result: Array | bool = True
         for test in tests:
             if test is not True:
                 result = ops.all(test) if result is True else result & ops.all(test)
@@ -289,7 +289,7 @@ class Distribution:
             ops.where(below, 0.0, ops.where(above, -np.inf, log_sf)),
         )
 
-    def map_batch(self, function: Callable[[Array, int], Array]) -> Self:
+    def map_batch(self, function: Callable[[Any, int], Any]) -> Self:
         """A copy with ``function(leaf, trailing)`` for each leaf, unchecked.
 
         The last ``trailing`` axes of the leaf are not batch axes of this distribution.
@@ -354,7 +354,7 @@ class Distribution:
                     f"The traits of {cls.__name__} need a parameter '{name}'. Declare it with "
                     "parameter(), or remove the trait."
                 )
-        if cls.is_location_scale and cls.support is not real:  # type: ignore[comparison-overlap]
+        if cls.is_location_scale and cls.support is not real:
             raise TypeError(
                 f"{cls.__name__}: is_location_scale needs `support = supports.real`. Remove the "
                 "trait if the values are bounded."
@@ -442,7 +442,7 @@ class Distribution:
                 shape = value.batch_shape if field.kind == "nested" else tuple(value.shape)
                 yield name.lstrip("_"), shape[: max(len(shape) - field.axes, 0)]
 
-    def _argument(self, value: Any, name: str) -> Array:
+    def _argument(self, value: Any, name: str) -> Any:
         if isinstance(value, float | int | np.integer):
             return np.float64(value)
         return as_floats(value, f"{type(self).__name__}: {name}").astype(float, copy=False)
@@ -487,7 +487,7 @@ class Distribution:
         shape = self.batch_shape + self.event_shape
         return value + (np.zeros(shape) if shape else _ZERO)
 
-    def _run(self, compute: Callable[..., Array], *arguments: Array) -> Array:
+    def _run(self, compute: Callable[..., Array], *arguments: Array) -> Any:
         """Known values give NumPy in float64. Traced ones keep the precision of their trace."""
         known = self.recall(_in_numpy)
         if ops.traced(*arguments) or (known is None and self.is_traced):
@@ -538,7 +538,7 @@ def _in_numpy(dist: Distribution) -> Distribution | None:
 def _tabulated(function: Callable[[np.ndarray], Any], x: np.ndarray) -> np.ndarray:
     """``function(x)``, looked up in a table if x is whole numbers in a narrow range."""
     low, high = x.min(), x.max()
-    if high - low < x.size / 2 and abs(low) < 2**52:
+    if high - low < x.size / 2 and ops.abs(low) < 2**52:
         places = (x - low).astype(np.intp)
         if (places + low == x).all():
             return np.asarray(function(low + np.arange(high - low + 1)))[places]

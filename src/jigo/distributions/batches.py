@@ -45,7 +45,7 @@ def masked(dist: Family, mask: np.ndarray) -> Family:
     return dist.map_batch(take)
 
 
-def draw_categories(rng: np.random.Generator, probs: np.ndarray, shape: Shape) -> np.ndarray:
+def draw_categories(rng: np.random.Generator, probs: Array, shape: Shape) -> np.ndarray:
     """Indices into the last axis of ``probs``. A category of probability 0 is never drawn."""
     cumulative = np.cumsum(probs, axis=-1)
     level = rng.random((*shape, 1)) * cumulative[..., -1:]
@@ -101,7 +101,7 @@ def _cover(support: Any, axis: int) -> tuple[Support, bool]:
     return cover, max(sizes) > 1
 
 
-def log_density_beside(dist: Distribution, x: Array, massive: Array) -> Array:
+def log_density_beside(dist: Distribution, x: Array, massive: Array | np.bool_) -> Array:
     """``safe_log_density`` in a mixture that has a point mass at x wherever ``massive``.
 
     Beside a probability, a mere density counts for nothing.

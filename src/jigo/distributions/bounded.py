@@ -181,7 +181,7 @@ class VonMises(BuiltinDistribution):
         return complete_tails(self._log_mass(-math.pi, x), self._log_mass(x, math.pi))
 
     def draw(self, rng: np.random.Generator, shape: Shape) -> np.ndarray:
-        return _wrap(rng.vonmises(self.loc, self.concentration, shape))
+        return np.asarray(_wrap(rng.vonmises(self.loc, self.concentration, shape)))
 
     def moments(self) -> tuple[Array, Array]:
         log_length = log_scaled_bessel(1, self.concentration) - log_scaled_bessel(

@@ -94,7 +94,8 @@ class Categorical(BuiltinDistribution):
 def _draw_counts(rng: np.random.Generator, total: Array, probs: Array, shape: Shape) -> np.ndarray:
     if np.max(total, initial=0) <= LARGEST_EXACT:
         return rng.multinomial(total.astype(np.int64), probs / probs.sum(-1, keepdims=True), shape)
-    counts, later = [], np.cumsum(probs[..., ::-1], -1)[..., ::-1]
+    counts: list[np.ndarray] = []
+    later = np.cumsum(probs[..., ::-1], -1)[..., ::-1]
     for k in range(probs.shape[-1]):
         share = probs[..., k] / np.where(later[..., k] > 0, later[..., k], 1.0)
         counts.append(draw_binomial(rng, total - sum(counts), share, shape))
@@ -193,7 +194,7 @@ class OrderedLogistic(_Ordinal):
         lower, upper = self._edges()
         log_gap = _pick(safe_log(-ops.expm1(lower - upper)), x)
         under, over = _pick(lower, x) - self.predictor, self.predictor - _pick(upper, x)
-        first, second = ops.exp(-abs(under)), ops.exp(-abs(over))
+        first, second = ops.exp(-ops.abs(under)), ops.exp(-ops.abs(over))
         outside = ops.where(under >= 0, under, 0.0) + ops.where(over >= 0, over, 0.0)
         return log_gap - outside - ops.log1p(first + second + first * second)
 

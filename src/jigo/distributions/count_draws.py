@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from jigo.distributions.ops import Shape
+from jigo.distributions.ops import Array, Shape
 
 #: Past this, NumPy's generators lose digits, and the skewness of a count is below 1e-6.
 LARGEST_EXACT = 1e12
@@ -26,16 +26,14 @@ def _rounded_normal(rng: np.random.Generator, mean: Any, variance: Any, shape: S
     return np.rint(mean + np.sqrt(np.minimum(variance, 1e308)) * rng.standard_normal(shape))
 
 
-def draw_poisson(rng: np.random.Generator, rate: np.ndarray, shape: Shape) -> np.ndarray:
+def draw_poisson(rng: np.random.Generator, rate: Array, shape: Shape) -> np.ndarray:
     if not np.any(large := rate > LARGEST_EXACT):
         return rng.poisson(rate, shape)
     small = rng.poisson(np.where(large, 0.0, rate), shape)
     return as_counts(np.where(large, _rounded_normal(rng, rate, rate, shape), small))
 
 
-def draw_binomial(
-    rng: np.random.Generator, total: np.ndarray, probs: np.ndarray, shape: Shape
-) -> np.ndarray:
+def draw_binomial(rng: np.random.Generator, total: Array, probs: Array, shape: Shape) -> np.ndarray:
     if not np.any(large := total > LARGEST_EXACT):
         return rng.binomial(total.astype(np.int64), probs, shape)
     small = rng.binomial(np.where(large, 0, total).astype(np.int64), probs, shape)

@@ -44,13 +44,13 @@ def chances(dist: Any) -> tuple[Array, Array]:
     return dist.probs, 1 - dist.probs
 
 
-def _log_sequence(dist: Any, successes: Array, failures: Array) -> Array:
+def _log_sequence(dist: Any, successes: Array | float, failures: Array) -> Array:
     """The log probability of one sequence of trials."""
     if dist.probs is not None:
         return xlogy(successes, dist.probs) + xlog1my(failures, dist.probs)
     logits = dist.logits
     unlikely = ops.where(logits >= 0, failures, successes)
-    falling = -abs(logits)
+    falling = -ops.abs(logits)
     return times(unlikely, falling) - (successes + failures) * ops.log1p(ops.exp(falling))
 
 
@@ -280,7 +280,9 @@ class Geometric(BuiltinDistribution):
 
     def draw(self, rng: np.random.Generator, shape: Shape) -> np.ndarray:
         with np.errstate(divide="ignore", over="ignore"):
-            return as_counts(np.floor(rng.standard_exponential(shape) / abs(_log_chances(self)[1])))
+            return as_counts(
+                np.floor(rng.standard_exponential(shape) / ops.abs(_log_chances(self)[1]))
+            )
 
     def moments(self) -> tuple[Array, Array]:
         success, failure = chances(self)

@@ -6,7 +6,8 @@ which is several times faster than the fraction in NumPy.
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -35,18 +36,25 @@ def _evaluate(terms: Terms, first: Array, *args: Array) -> Array:
 
     def unfinished(state: tuple[Array, ...]) -> Array:
         m, total, _, _, _, bound = state
-        return (m < _MAX_TERMS) & ops.any(bound > 1e-17 * abs(total))
+        return (m < _MAX_TERMS) & ops.any(bound > 1e-17 * ops.abs(total))
 
     def extend(state: tuple[Array, ...]) -> tuple[Array, ...]:
         m, total, ratio, carry, reach, _ = state
         c, k, b = terms(m, *args)
         ratio = 1 / (b + c * k * ratio)
         change = -c * k * ratio * carry
-        bound = ops.constant(abs(c * ratio) * ops.maximum(abs(k), 1.0) * reach)
-        return m + 1, total + change, ratio, change * ratio, bound * abs(ops.constant(ratio)), bound
+        bound = ops.constant(ops.abs(c * ratio) * ops.maximum(ops.abs(k), 1.0) * reach)
+        return (
+            m + 1,
+            total + change,
+            ratio,
+            change * ratio,
+            bound * ops.abs(ops.constant(ratio)),
+            bound,
+        )
 
     one = ops.ones_like(first)
-    state: tuple[Array, ...] = (1.0, first, 0 * one, -one, one, np.inf * one)
+    state: tuple[Any, ...] = (1.0, first, 0 * one, -one, one, np.inf * one)
     if ops.traced(first, *args):
         return lax.while_loop(unfinished, extend, state)[1]
     with np.errstate(all="ignore"):
@@ -55,7 +63,9 @@ def _evaluate(terms: Terms, first: Array, *args: Array) -> Array:
     return state[1]
 
 
-def _elementwise_jvp(function: Callable[..., Array], primals: Array, tangents: Array) -> Array:
+def _elementwise_jvp(
+    function: Callable[..., Array], primals: Sequence[Array], tangents: Sequence[Array]
+) -> tuple[Array, Array]:
     """Take every partial derivative in forward mode, since a while loop has no reverse mode."""
     count = len(primals)
     seeds = [
@@ -63,7 +73,7 @@ def _elementwise_jvp(function: Callable[..., Array], primals: Array, tangents: A
     ]
     along = functools.partial(jax.jvp, function, tuple(primals))
     value, partials = jax.vmap(along, out_axes=(None, 0))(tuple(seeds))
-    return value, sum(partials[i] * tangent for i, tangent in enumerate(tangents))
+    return value, ops.add_all(partials[i] * tangent for i, tangent in enumerate(tangents))
 
 
 def _fraction(function: Callable[..., Array]) -> Callable[..., Array]:
@@ -116,7 +126,7 @@ def gamma_tails(a: Array, x: Array) -> tuple[Array, Array]:
     return _both(lower, xlogy(a, x) - x - ops.lgamma(a) - ops.log(_gamma_fraction(a, x)))
 
 
-def beta_tails(a: Array, b: Array, log_x: Array, log_y: Array) -> tuple[Array, Array]:
+def beta_tails(a: Array | float, b: Array, log_x: Array, log_y: Array) -> tuple[Array, Array]:
     """log Iₓ(a, b) and its complement. Taking y = 1 - x as well keeps the digits of both."""
     x, y = ops.exp(log_x), ops.exp(log_y)
     excess = a * y - b * x

@@ -63,14 +63,14 @@ class Independent(BuiltinDistribution):
 
     def log_density(self, x: Array) -> Array:
         if self._listed:
-            return sum(self._each("log_density", x))
+            return ops.add_all(self._each("log_density", x))
         return ops.sum(self.dist.log_density(x), axis=-1)
 
     def log_density_with_gaps(self, x: Array, present: Array) -> Array:
         """The log density of the elements of x where ``present`` is true."""
         if self._listed:
             terms = enumerate(self._each("safe_log_density", x))
-            return sum(ops.where(present[..., d], term, 0.0) for d, term in terms)
+            return ops.add_all(ops.where(present[..., d], term, 0.0) for d, term in terms)
         return ops.sum(ops.where(present, self.dist.safe_log_density(x), 0.0), axis=-1)
 
     def draw(self, rng: np.random.Generator, shape: Shape) -> np.ndarray:

@@ -25,7 +25,7 @@ def _unrank(rank: np.ndarray) -> np.ndarray:
     return np.copysign(np.asarray(np.abs(rank)).view(np.float64), rank)
 
 
-def _bisect(dist: Any, log_cdf: np.ndarray, log_sf: np.ndarray) -> np.ndarray:
+def _bisect(dist: Any, log_cdf: Array, log_sf: Array) -> np.ndarray:
     """The least x whose CDF reaches the target. Halving the floats takes 64 steps."""
     support = dist.support
     shape = np.broadcast_shapes(np.shape(log_cdf), dist.batch_shape)
@@ -52,10 +52,10 @@ def _table(length: int, dist: Any) -> tuple[np.ndarray, np.ndarray]:
 _TABLES = [functools.partial(_table, length) for length in (32, 256, 2048)]
 
 
-def _look_up(dist: Any, log_cdf: np.ndarray, log_sf: np.ndarray) -> np.ndarray | None:
+def _look_up(dist: Any, log_cdf: Array, log_sf: Array) -> np.ndarray | None:
     """What `_bisect` finds for one distribution of counts, if a short table of it holds that."""
     support = dist.support
-    if not support.discrete or dist.batch_shape or not abs(low := support.limits()[0]) < 2**52:
+    if not support.discrete or dist.batch_shape or not ops.abs(low := support.limits()[0]) < 2**52:
         return None
     for table in _TABLES:
         cdf, sf = dist.recall(table)
@@ -92,7 +92,7 @@ def solve_quantile(dist: Any, log_cdf: Array, log_sf: Array) -> Array:
     return root + (miss - ops.constant(miss)) * ops.constant(ops.where(usable, slope, 0.0))
 
 
-def unit_quadrature(ndim: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def unit_quadrature(ndim: int) -> tuple[Array, Array, np.ndarray]:
     """log p, log(1 - p) and weights of the tanh-sinh rule on (0, 1), with ``ndim`` axes after them.
 
     The nodes crowd towards both ends, so the integrand may be steep or unbounded there.

@@ -56,7 +56,9 @@ def _log_kernel(covariance: Array, residual: Array) -> Array:
     return -0.5 * squared_distance(factor, residual) - log_determinant(factor)
 
 
-def _log_kernel_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> Array:
+def _log_kernel_jvp(
+    primals: tuple[Array, Array], tangents: tuple[Array, Array]
+) -> tuple[Array, Array]:
     """With α = K⁻¹ r the gradient in K is ½ (α αᵀ - K⁻¹), far cheaper than Cholesky's own rule."""
     (covariance, residual), (d_covariance, d_residual) = primals, tangents
     # Symmetrising gives second derivatives the same convention as the first.

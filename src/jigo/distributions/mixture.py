@@ -68,7 +68,8 @@ def _mix(weights: Sequence[Array], log_terms: Sequence[Array]) -> Array:
         return _mix_pair(*weights, *log_terms)
     pairs = list(zip(weights, log_terms, strict=True))
     shift = functools.reduce(ops.maximum, (_contender(*pair) for pair in pairs))
-    return shift + safe_log(sum(w * ops.exp(ops.minimum(term - shift, _CAP)) for w, term in pairs))
+    terms = (w * ops.exp(ops.minimum(term - shift, _CAP)) for w, term in pairs)
+    return shift + safe_log(ops.add_all(terms))
 
 
 def _mix_along(weights: Array, log_terms: Array) -> Array:
@@ -133,7 +134,7 @@ class Mixture(BuiltinDistribution):
             return self.replace(components=tuple(part.sized(shape) for part in self.components))
         return self.replace(components=self.components.sized(shape))
 
-    def is_point_mass(self, x: Array) -> Array:
+    def is_point_mass(self, x: Array) -> Array | np.bool_:
         return functools.reduce(operator.or_, (part.is_point_mass(x) for part in self.members()))
 
     def log_density(self, x: Array) -> Array:
@@ -196,13 +197,13 @@ class Mixture(BuiltinDistribution):
         return _pooled(weights, [part.moments() for part in self.members()])
 
 
-def _pooled(weights: Sequence[Array], moments: Sequence[Array]) -> tuple[Array, Array]:
+def _pooled(weights: Sequence[Array], moments: Sequence[tuple[Any, Any]]) -> tuple[Array, Array]:
     """The law of total variance. A part of weight 0 counts for nothing, even if it is infinite."""
     parts = [
         (w, ops.where(w > 0, mean, 0.0), ops.where(w > 0, variance, 0.0))
         for w, (mean, variance) in zip(weights, moments, strict=True)
     ]
-    mean = sum(w * part_mean for w, part_mean, _ in parts)
+    mean = ops.add_all(w * part_mean for w, part_mean, _ in parts)
     within = sum(w * variance for w, _, variance in parts)
     between = sum(w * (part_mean - mean) ** 2 for w, part_mean, _ in parts)
     return mean, ops.where(within == np.inf, np.inf, within + between)

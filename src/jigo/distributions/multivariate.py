@@ -290,7 +290,9 @@ class LKJCholesky(BuiltinDistribution):
     def draw(self, rng: np.random.Generator, shape: Shape) -> np.ndarray:
         shapes = self._beta_shapes(np.tril_indices(self.dimension, -1)[1])
         log_gamma = draw_log_gamma(rng, shapes, (2, *shape, shapes.shape[-1]))
-        return supports.correlation_cholesky.factor((log_gamma[0] - log_gamma[1]) / 2)[0]
+        return np.asarray(
+            supports.correlation_cholesky.factor((log_gamma[0] - log_gamma[1]) / 2)[0]
+        )
 
     def moments(self) -> tuple[Array, Array]:
         # Row i is a unit vector whose squares are Dirichlet(½, ..., ½, last), with i halves.
@@ -345,7 +347,7 @@ class Wishart(BuiltinDistribution):
         chi = np.sqrt(rng.chisquare(self.df[..., None] - np.arange(size), (*shape, size)))
         bartlett = np.tril(rng.standard_normal((*shape, size, size)), -1)
         factor = self._root() @ (bartlett + chi[..., None] * np.eye(size))
-        return factor @ transpose(factor)
+        return np.matmul(factor, transpose(factor))
 
     def moments(self) -> tuple[Array, Array]:
         df, root = self.df[..., None, None], self._root()

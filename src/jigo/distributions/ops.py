@@ -5,21 +5,21 @@ serves twice: on its own it runs at once with nothing to compile, and inside a m
 depend on no parameter become constants before the compiler sees them.
 """
 
+import builtins
 import functools
 import math
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jigo._typing import Array as Array
+from jigo._typing import Shape as Shape
 from jigo.runtime import float64
-
-Array: TypeAlias = Any
-Shape: TypeAlias = tuple[int, ...]
 
 # Up to this size, a Python loop over `math` is quicker than importing SciPy.
 _SMALL = 20_000
@@ -32,6 +32,11 @@ _TRUTHS = frozenset({np.bool_, bool})
 # On one number, silencing NumPy costs several times as much as the function that it silences.
 _silenced = ContextVar("silenced", default=False)
 
+#: The builtin is the quickest on numbers, but type checkers lose a union through it.
+abs: Callable[[Any], Any] = builtins.abs
+#: The sum of a list of arrays, which is never the empty sum 0.
+add_all: Callable[[Any], Any] = builtins.sum
+
 
 def traced(*values: Any) -> bool:
     """Whether any of the values, or of the items of a list among them, belongs to JAX."""
@@ -43,7 +48,7 @@ def traced(*values: Any) -> bool:
     return False
 
 
-def __getattr__(name: str) -> Callable[..., Array]:
+def __getattr__(name: str) -> Callable[..., Any]:
     if name.startswith("_"):
         raise AttributeError(name)
     # `any`, `max`, `sum` and others land here too, so this module must not use those builtins.
@@ -65,7 +70,7 @@ def _dispatcher(name: str) -> Callable[..., Array]:
 
 
 @np.errstate(all="ignore")
-def silently(function: Callable[..., Array], *args: Any) -> Array:
+def silently(function: Callable[..., Any], *args: Any) -> Any:
     """``function(*args)`` with none of NumPy's floating-point warnings."""
     token = _silenced.set(True)
     try:
@@ -74,7 +79,7 @@ def silently(function: Callable[..., Array], *args: Any) -> Array:
         _silenced.reset(token)
 
 
-def where(condition: Array, if_so: Array, if_not: Array) -> Array:
+def where(condition: Any, if_so: Any, if_not: Any) -> Any:
     # NumPy would give an array of no axes, on which arithmetic is ten times slower.
     if type(condition) in _TRUTHS and type(if_so) in _NUMBERS and type(if_not) in _NUMBERS:
         return np.float64(if_so if condition else if_not)
@@ -111,7 +116,7 @@ def _single(x: Array) -> bool:
     return type(x) in _NUMBERS or not np.ndim(x)
 
 
-def lgamma(x: Array) -> Array:
+def lgamma(x: Any) -> Any:
     if traced(x):
         return lax.lgamma(x.astype(float))
     if _single(x) and 0 < x < 1e300:
@@ -121,7 +126,7 @@ def lgamma(x: Array) -> Array:
     return scipy_special().gammaln(x)
 
 
-def erfc(x: Array) -> Array:
+def erfc(x: Any) -> Any:
     if traced(x):
         return lax.erfc(x)
     if _single(x):
@@ -142,7 +147,7 @@ def transpose(x: Array) -> Array:
     return x.swapaxes(-1, -2)
 
 
-def cholesky(x: Array) -> Array:
+def cholesky(x: Any) -> Any:
     """The lower Cholesky factor, or NaN for a matrix that is not positive definite."""
     if traced(x):
         return lax.linalg.cholesky(x, symmetrize_input=False)
@@ -152,7 +157,7 @@ def cholesky(x: Array) -> Array:
         return np.full_like(x, np.nan) if x.ndim == 2 else np.stack([cholesky(one) for one in x])
 
 
-def traceable(x: Array) -> Array:
+def traceable(x: Array) -> jax.Array:
     """A float array of JAX's own, as its ``lax`` functions and traced indices need."""
     return jnp.asarray(x, float)
 
@@ -186,14 +191,14 @@ def constant(x: Array) -> Array:
     return lax.stop_gradient(x) if traced(x) else x
 
 
-def never(condition: Array) -> bool:
+def never(condition: Array | np.bool_ | bool) -> bool:
     """Whether a condition is known, before tracing, to hold nowhere."""
     if type(condition) in _TRUTHS:
         return not condition
     return not traced(condition) and not np.count_nonzero(condition)
 
 
-def always(condition: Array) -> bool:
+def always(condition: Array | np.bool_ | bool) -> bool:
     """Whether a condition is known, before tracing, to hold everywhere."""
     if type(condition) in _TRUTHS:
         return bool(condition)

@@ -27,7 +27,7 @@ def _alike(dist: Distribution) -> bool:
         axis = -1 - trailing
         if leaf.shape[axis] == 1:
             return True
-        return not ops.traced(leaf) and bool(np.all(leaf == leaf.take([0], axis)))
+        return not ops.traced(leaf) and bool(np.all(leaf == np.take(leaf, [0], axis)))
 
     return all(jax.tree.leaves(dist.map_batch(constant_along)))
 

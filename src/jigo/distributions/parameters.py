@@ -67,7 +67,7 @@ def check_axes(value: Array, axes: int, label: str) -> None:
         )
 
 
-def check_values(value: np.ndarray, support: Support, label: str) -> None:
+def check_values(value: Array, support: Support, label: str) -> None:
     """Refuse a known parameter that breaks its constraint, naming the first element at fault."""
     inside = np.asarray(support.contains(value))
     if inside.all():

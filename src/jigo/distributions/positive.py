@@ -1,6 +1,7 @@
 """Families on a half line."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -31,11 +32,11 @@ from jigo.distributions.special import (
 from jigo.distributions.traits import ConjugatePrior, Grouping
 
 
-def _unfold(whole: Distribution, log_cdf: Array, log_sf: Array, log_peak: Array) -> Array:
+def _unfold(whole: Distribution, log_cdf: Array, log_sf: Array, half: Any) -> Array:
     """A quantile of |X| from those of a symmetric X. Near 0, where ½ + p rounds, it is linear."""
     upper = log_sf - LOG_2
     x = whole.invert_tails(log1mexp(upper), upper)
-    return ops.where(log_cdf < -14, ops.exp(log_cdf - log_peak), x)
+    return ops.where(log_cdf < -14, ops.exp(log_cdf - half.log_density(0.0)), x)
 
 
 class HalfNormal(BuiltinDistribution):
@@ -60,7 +61,7 @@ class HalfNormal(BuiltinDistribution):
         return ops.where(near, ops.log(cdf), log1mexp(log_sf)), log_sf
 
     def invert_tails(self, log_cdf: Array, log_sf: Array) -> Array:
-        return _unfold(Normal(0, self.scale), log_cdf, log_sf, self.log_density(0.0))
+        return _unfold(Normal(0, self.scale), log_cdf, log_sf, self)
 
     def draw(self, rng: np.random.Generator, shape: Shape) -> np.ndarray:
         return self.scale * np.abs(rng.standard_normal(shape))
@@ -87,12 +88,12 @@ class HalfCauchy(BuiltinDistribution):
         return ops.where(left, small, large), ops.where(left, large, small)
 
     def invert_tails(self, log_cdf: Array, log_sf: Array) -> Array:
-        return _unfold(Cauchy(0, self.scale), log_cdf, log_sf, self.log_density(0.0))
+        return _unfold(Cauchy(0, self.scale), log_cdf, log_sf, self)
 
     def draw(self, rng: np.random.Generator, shape: Shape) -> np.ndarray:
         return self.scale * np.abs(rng.standard_cauchy(shape))
 
-    def moments(self) -> tuple[Array, Array]:
+    def moments(self) -> tuple[float, float]:
         return np.inf, np.inf
 
 
@@ -111,7 +112,7 @@ class HalfStudentT(BuiltinDistribution):
         return student_tails(self.df, x / self.scale)
 
     def invert_tails(self, log_cdf: Array, log_sf: Array) -> Array:
-        return _unfold(StudentT(self.df, 0, self.scale), log_cdf, log_sf, self.log_density(0.0))
+        return _unfold(StudentT(self.df, 0, self.scale), log_cdf, log_sf, self)
 
     def draw(self, rng: np.random.Generator, shape: Shape) -> np.ndarray:
         return self.scale * np.abs(rng.standard_t(self.df, shape))

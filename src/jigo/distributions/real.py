@@ -99,10 +99,10 @@ class StudentT(BuiltinDistribution):
     def log_tails(self, x: Array) -> tuple[Array, Array]:
         z = standardise(self, x)
         # The beta form has log |z| in it, so the tangent line covers the centre.
-        central = abs(z) < 1e-8 * ops.minimum(ops.sqrt(self.df), 1.0)
-        small = student_tails(self.df, ops.where(central, 1.0, abs(z)))[1] - LOG_2
+        central = ops.abs(z) < 1e-8 * ops.minimum(ops.sqrt(self.df), 1.0)
+        small = student_tails(self.df, ops.where(central, 1.0, ops.abs(z)))[1] - LOG_2
         if not ops.never(central):
-            drop = ops.where(central, abs(z), 0.0) * ops.exp(student_log_peak(self.df))
+            drop = ops.where(central, ops.abs(z), 0.0) * ops.exp(student_log_peak(self.df))
             small = ops.where(central, ops.log(0.5 - drop), small)
         return mirror(z, small, ops.log1p(-ops.exp(small)))
 
@@ -135,7 +135,7 @@ class Cauchy(BuiltinDistribution):
 
     def log_tails(self, x: Array) -> tuple[Array, Array]:
         z = standardise(self, x)
-        tail = ops.arctan2(1.0, abs(z)) / math.pi
+        tail = ops.arctan2(1.0, ops.abs(z)) / math.pi
         return mirror(z, ops.log(tail), ops.log1p(-tail))
 
     def invert_tails(self, log_cdf: Array, log_sf: Array) -> Array:
@@ -146,7 +146,7 @@ class Cauchy(BuiltinDistribution):
     def draw(self, rng: np.random.Generator, shape: Shape) -> np.ndarray:
         return self.loc + self.scale * rng.standard_cauchy(shape)
 
-    def moments(self) -> tuple[Array, Array]:
+    def moments(self) -> tuple[float, float]:
         return np.nan, np.nan
 
 
@@ -160,11 +160,11 @@ class Laplace(BuiltinDistribution):
     conjugate_priors = {"scale": ConjugatePrior("Gamma", power=-1)}
 
     def log_density(self, x: Array) -> Array:
-        return -(ops.log(self.scale) + LOG_2) - abs(standardise(self, x))
+        return -(ops.log(self.scale) + LOG_2) - ops.abs(standardise(self, x))
 
     def log_tails(self, x: Array) -> tuple[Array, Array]:
         z = standardise(self, x)
-        return mirror(z, -abs(z) - LOG_2, ops.log1p(-0.5 * ops.exp(-abs(z))))
+        return mirror(z, -ops.abs(z) - LOG_2, ops.log1p(-0.5 * ops.exp(-ops.abs(z))))
 
     def invert_tails(self, log_cdf: Array, log_sf: Array) -> Array:
         return self.loc + self.scale * ops.where(log_cdf < log_sf, log_cdf + LOG_2, -log_sf - LOG_2)
@@ -185,7 +185,7 @@ class Logistic(BuiltinDistribution):
     is_location_scale = shares_compiled_code = True
 
     def log_density(self, x: Array) -> Array:
-        falling = -abs(standardise(self, x))
+        falling = -ops.abs(standardise(self, x))
         return falling - 2 * ops.log1p(ops.exp(falling)) - ops.log(self.scale)
 
     def log_tails(self, x: Array) -> tuple[Array, Array]:

@@ -6,6 +6,7 @@ gradient into NaN.
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -24,7 +25,7 @@ _MILLS = (1.0, -1.0, 3.0, -15.0, 105.0, -945.0, 10395.0)
 
 def polynomial(coefficients: Sequence[float], x: Array) -> Array:
     """Horner's rule, with the constant term first."""
-    total = coefficients[-1]
+    total: Any = coefficients[-1]
     for coefficient in coefficients[-2::-1]:
         total = total * x + coefficient
     return total
@@ -38,11 +39,11 @@ def safe_log(x: Array) -> Array:
     return ops.where(zero, -np.inf, ops.log(ops.where(zero, 1.0, x)))
 
 
-def _limit_at_zero(a: Array) -> Array:
+def _limit_at_zero(a: Array | float) -> Array:
     return ops.where(a > 0, -np.inf, ops.where(a < 0, np.inf, 0.0))
 
 
-def xlogy(a: Array, x: Array) -> Array:
+def xlogy(a: Array | float, x: Array) -> Array:
     """a log x, with 0 log 0 = 0. The logarithm keeps the shape of x, so a scalar costs one."""
     zero = x == 0
     if ops.never(zero):
@@ -50,7 +51,7 @@ def xlogy(a: Array, x: Array) -> Array:
     return a * ops.log(ops.where(zero, 1.0, x)) + ops.where(zero, _limit_at_zero(a), 0.0)
 
 
-def xlog1my(a: Array, x: Array) -> Array:
+def xlog1my(a: Array | float, x: Array) -> Array:
     """a log(1 - x), with 0 log 0 = 0."""
     one = x == 1
     if ops.never(one):
@@ -58,7 +59,7 @@ def xlog1my(a: Array, x: Array) -> Array:
     return a * ops.log1p(ops.where(one, 0.0, -x)) + ops.where(one, _limit_at_zero(a), 0.0)
 
 
-def times(count: Array, log_value: Array) -> Array:
+def times(count: Array | float, log_value: Array) -> Array:
     """count × log_value, which is 0 for a count of 0 even when the value is infinite."""
     zero = count == 0
     return count * (log_value if ops.never(zero) else ops.where(zero, 0.0, log_value))
@@ -66,7 +67,7 @@ def times(count: Array, log_value: Array) -> Array:
 
 def _softplus_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     (x,), (dx,) = primals, tangents
-    positive, small = x >= 0, ops.exp(-abs(x))
+    positive, small = x >= 0, ops.exp(-ops.abs(x))
     slope = ops.where(positive, 1.0, small) / (1 + small)
     return ops.where(positive, x, 0.0) + ops.log1p(small), slope * dx
 
@@ -74,12 +75,12 @@ def _softplus_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array,
 @ops.with_derivative(_softplus_jvp)
 def softplus(x: Array) -> Array:
     """log(1 + eˣ). Value and gradient together take one exp, one log1p and one division."""
-    return ops.maximum(x, 0.0) + ops.log1p(ops.exp(-abs(x)))
+    return ops.maximum(x, 0.0) + ops.log1p(ops.exp(-ops.abs(x)))
 
 
 def log_sigmoids(x: Array) -> tuple[Array, Array]:
     """log p and log(1 - p) for p = 1 / (1 + e⁻ˣ), from one exp and one log1p."""
-    positive, shared = x >= 0, ops.log1p(ops.exp(-abs(x)))
+    positive, shared = x >= 0, ops.log1p(ops.exp(-ops.abs(x)))
     return ops.where(positive, 0.0, x) - shared, ops.where(positive, -x, 0.0) - shared
 
 
@@ -125,7 +126,7 @@ def _stirling_correction(z: Array) -> Array:
     return inverse * polynomial(_STIRLING, inverse * inverse)
 
 
-def log_rising_ratio(a: Array, n: Array) -> Array:
+def log_rising_ratio(a: Array, n: Array | float) -> Array:
     """log(Γ(a + n) / (Γ(a) aⁿ)), which tends to 0 as a grows.
 
     A difference of ``lgamma`` loses every digit for large a. Here both arguments move up by 8,
@@ -153,20 +154,20 @@ def log_rising(a: Array, n: Array) -> Array:
     return log_rising_ratio(a, n) + n * ops.log(a)
 
 
-def log_beta(a: Array, b: Array) -> Array:
+def log_beta(a: Array | float, b: Array) -> Array:
     """log B(a, b), accurate when one argument dwarfs the other."""
     swap = a > b
     small, large = ops.where(swap, b, a), ops.where(swap, a, b)
     return ops.lgamma(small) - log_rising(large, small)
 
 
-def log_choose(n: Array, k: Array) -> Array:
+def log_choose(n: Array | float, k: Array) -> Array:
     return ops.lgamma(n + 1) - ops.lgamma(k + 1) - ops.lgamma(n - k + 1)
 
 
 def normal_tails(z: Array) -> tuple[Array, Array]:
     """log Φ(z) and log Φ(-z). An asymptotic series takes over before erfc underflows."""
-    size = abs(z)
+    size = ops.abs(z)
     tail = 0.5 * ops.erfc(size * math.sqrt(0.5))
     far = size > (10 if tail.dtype == np.float32 else 30)
     if ops.never(far):

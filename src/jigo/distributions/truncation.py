@@ -19,7 +19,7 @@ from jigo.errors import ModelError
 _REJECTION_ROUNDS = 10
 
 
-def _tighter(choose: Any, own: Array, base: Array) -> Array:
+def _tighter(choose: Any, own: Array | None, base: Array | None) -> Array | None:
     if own is None or base is None:
         return base if own is None else own
     return choose(own, base)
@@ -55,7 +55,7 @@ class _Bounded(BuiltinDistribution):
             return
         if isinstance(self.dist.support, supports.Circular):
             for name, bound in ("low", self.low), ("high", self.high):
-                if bound is not None and np.any(np.isfinite(bound) & (abs(bound) > np.pi)):
+                if bound is not None and np.any(np.isfinite(bound) & (ops.abs(bound) > np.pi)):
                     raise ModelError(
                         f"{family}: {name} is {show(bound)}, but the angles of {self.dist!r} run "
                         "from -π to π. Rotate the angles, so that both bounds lie in that range."
@@ -67,7 +67,7 @@ class _Bounded(BuiltinDistribution):
                 f"be {self.dist.support.description}. Move the bounds so that they overlap that."
             )
 
-    def _bounds(self) -> tuple[Array, Array]:
+    def _bounds(self) -> tuple[Array | None, Array | None]:
         """The bounds, moved inwards to whole numbers for a discrete distribution."""
         if not self.dist.support.discrete:
             return self.low, self.high
@@ -107,7 +107,7 @@ class Truncated(_Bounded):
         return None if low is None else tails(low), None if high is None else tails(high)
 
     @staticmethod
-    def _log_mass(start: Any, end: Any) -> Array:
+    def _log_mass(start: Any, end: Any) -> Any:
         if start is None or end is None:
             return start[1] if start is not None else 0.0 if end is None else end[0]
         left = start[0] < end[1]
@@ -159,24 +159,21 @@ class Truncated(_Bounded):
         return ops.where(runaway == 0, mean, runaway), ops.where(wide, np.inf, variance)
 
 
-def _heavy_tails(dist: Distribution, low: Array, high: Array) -> tuple[Array, Array]:
+def _heavy_tails(dist: Distribution, low: Any, high: Any) -> tuple[Any, Any]:
     """Within these bounds: the mean, or 0 if it is finite, and whether the variance is infinite."""
     own_low, own_high = dist.support.limits()
     low, high = ops.maximum(low, own_low), ops.minimum(high, own_high)
     if isinstance(dist, Truncated):
         return _heavy_tails(dist.dist, low, high)
-    runaway: Array = 0.0
-    wide: Array = np.False_
+    runaway, wide = 0.0, np.False_
     if isinstance(dist, Mixture):
         for k, part in enumerate(dist.members()):
-            used, (part_runaway, part_wide) = (
-                dist.weights[..., k] > 0,
-                _heavy_tails(part, low, high),
-            )
+            used = dist.weights[..., k] > 0
+            part_runaway, part_wide = _heavy_tails(part, low, high)
             runaway = ops.add(runaway, ops.where(used, part_runaway, 0.0))
             wide = wide | (used & part_wide)
     elif type(dist).moments is not Distribution.moments:
-        low, high = (ops.where(abs(bound) == np.inf, bound, 0.0) for bound in (low, high))
+        low, high = (ops.where(ops.abs(bound) == np.inf, bound, 0.0) for bound in (low, high))
         mean, variance = dist.moments()
         runaway = ops.where(ops.isfinite(mean), 0.0, ops.add(low, high))
         wide = ((low != 0) | (high != 0)) & ~ops.isfinite(variance)
@@ -199,7 +196,7 @@ class Censored(_Bounded):
             found = found if bound is None else found | (x == bound)
         return found & self.support.contains(x)
 
-    def _ends(self, x: Array) -> list[tuple[Array, Array, Array]]:
+    def _ends(self, x: Array | float) -> list[tuple[Array, Array, Array]]:
         """For each bound: its value, whether x is at it, and the log probability of its tail."""
         (low, high), ends = self._bounds(), []
         if low is not None:
@@ -256,6 +253,6 @@ class Censored(_Bounded):
             (ops.exp(log_tail), ops.where(ops.isfinite(bound), bound, 0.0))
             for bound, _, log_tail in self._ends(0.0)
         ]
-        mean = sum(weight * value for weight, value in parts)
+        mean = ops.add_all(weight * value for weight, value in parts)
         between = sum(weight * (value - mean) ** 2 for weight, value in parts)
         return mean, ops.where(inner_variance == np.inf, np.inf, inner * inner_variance + between)

@@ -36,10 +36,10 @@ class CholeskyFactor(Support):
     description = "a lower triangular matrix with a positive diagonal"
 
     def contains(self, x: Array) -> Array:
-        allowed = ops.where(np.tri(x.shape[-1], dtype=bool), abs(x) < np.inf, x == 0)
+        allowed = ops.where(np.tri(x.shape[-1], dtype=bool), ops.abs(x) < np.inf, x == 0)
         return ops.all(allowed, axis=(-2, -1)) & ops.all(diagonal(x) > 0, axis=-1)
 
-    def admits(self, x: Array) -> Array:
+    def admits(self, x: Array) -> Array | bool:
         return diagonal(x) > 0
 
     def free_shape(self, shape: Shape) -> Shape:
@@ -67,12 +67,12 @@ class PositiveDefinite(CholeskyFactor):
     description = "a symmetric positive definite matrix"
 
     def contains(self, x: Array) -> Array:
-        scale = ops.sqrt(abs(diagonal(x)))
+        scale = ops.sqrt(ops.abs(diagonal(x)))
         slack = TOLERANCE * scale[..., None] * scale[..., None, :]
-        symmetric = ops.all(abs(ops.subtract(x, transpose(x))) <= slack, axis=(-2, -1))
+        symmetric = ops.all(ops.abs(ops.subtract(x, transpose(x))) <= slack, axis=(-2, -1))
         return symmetric & ops.all(diagonal(ops.cholesky(ops.constant(x))) > 0, axis=-1)
 
-    def admits(self, x: Array) -> Array:
+    def admits(self, x: Array) -> Array | bool:
         return True
 
     def constrain(self, u: Array) -> tuple[Array, Array]:
@@ -90,7 +90,7 @@ class CorrelationCholesky(CholeskyFactor):
     description = "a lower triangular matrix with a positive diagonal and rows of length 1"
 
     def contains(self, x: Array) -> Array:
-        unit = abs(ops.sum(x * x, axis=-1) - 1) <= TOLERANCE
+        unit = ops.abs(ops.sum(x * x, axis=-1) - 1) <= TOLERANCE
         return super().contains(x) & ops.all(unit, axis=-1)
 
     def free_shape(self, shape: Shape) -> Shape:
@@ -98,7 +98,7 @@ class CorrelationCholesky(CholeskyFactor):
 
     def factor(self, u: Array) -> tuple[Array, Array]:
         """The factor, and log(1 - z²) for each partial correlation."""
-        log_rest = 2 * (LOG_2 - abs(u) - ops.log1p(ops.exp(-2 * abs(u))))
+        log_rest = 2 * (LOG_2 - ops.abs(u) - ops.log1p(ops.exp(-2 * ops.abs(u))))
         spent = _fill_triangle(log_rest, strict=True)
         length_left = ops.exp(0.5 * (ops.cumsum(spent, axis=-1) - spent))
         partial = _fill_triangle(ops.tanh(u), strict=True) + np.eye(spent.shape[-1])

@@ -19,8 +19,9 @@ class Support:
 
     event_ndim: int = 0
     discrete: bool = False
-    low: Array = None
-    high: Array = None
+    #: Arrays, or None where there is no bound.
+    low: Any = None
+    high: Any = None
 
     @property
     def description(self) -> str:
@@ -36,7 +37,7 @@ class Support:
         """Whether each batch element is a member. NaN never is."""
         raise NotImplementedError
 
-    def admits(self, x: Array) -> Array:
+    def admits(self, x: Array) -> Array | bool:
         """The part of ``contains`` that traced parameters need, since a density would miss it."""
         return self.contains(x)
 
@@ -57,26 +58,26 @@ class Support:
 
     def unconstrain(self, x: Array) -> np.ndarray:
         """The inverse of ``constrain``, in NumPy. Leading axes pass through."""
-        return self.constrain(x)[0]
+        return np.asarray(self.constrain(x)[0])
 
     def __repr__(self) -> str:
         return f"<support: {self.description}>"
 
 
-def _bound(value: Any, infinity: float) -> Array:
+def _bound(value: Any, infinity: float) -> Array | None:
     if value is None or ops.traced(value):
         return value
     value = np.asarray(value, float)
     return None if value.size and ops.always(value == infinity) else value[()]
 
 
-def _show(bound: Array, which: str) -> str:
+def _show(bound: Any, which: str) -> str:
     if ops.traced(bound) or not bound.size or np.any(bound != bound.flat[0]):
         return f"its {which} bound"
     return f"{bound.flat[0]:.12g}"
 
 
-def partly_infinite(bound: Array) -> bool:
+def partly_infinite(bound: Array | None) -> bool:
     return bound is not None and not ops.traced(bound) and bool(np.isinf(bound).any())
 
 
@@ -107,8 +108,8 @@ class Interval(Support):
             return noun if self.discrete else "a finite number"
         return f"{noun} {' and '.join(limits)}"
 
-    def admits(self, x: Array) -> Array:
-        inside: Array = True
+    def admits(self, x: Array) -> Array | bool:
+        inside: Array | bool = True
         if self.low is not None:
             inside = x > self.low if self.open_low else x >= self.low
         if self.high is not None:
@@ -117,11 +118,11 @@ class Interval(Support):
         return inside
 
     def contains(self, x: Array) -> Array:
-        inside, admitted = abs(x) < np.inf, self.admits(x)
+        inside, admitted = ops.abs(x) < np.inf, self.admits(x)
         inside = inside if admitted is True else inside & admitted
         return inside & (ops.floor(x) == x) if self.discrete else inside
 
-    def limits(self) -> tuple[Array, Array]:
+    def limits(self) -> tuple[Any, Any]:
         """The bounds, with infinities in place of None."""
         return -np.inf if self.low is None else self.low, np.inf if self.high is None else self.high
 
@@ -144,11 +145,8 @@ class Interval(Support):
             x, log_slope = _squeeze(u, self.low, self.high)
             return x, ops.sum(log_slope)
         has_low, has_high, low, high = self._finite_limits()
-        above, below, between = (
-            _squeeze(u, low, None),
-            _squeeze(u, None, high),
-            _squeeze(u, low, high),
-        )
+        above, below = _squeeze(u, low, None), _squeeze(u, None, high)
+        between = _squeeze(u, low, high)
         x, log_slope = (
             ops.where(
                 has_low, ops.where(has_high, both, lower), ops.where(has_high, upper, neither)
@@ -167,7 +165,7 @@ class Interval(Support):
         return np.where(has_low | has_high, u, x)
 
 
-def _squeeze(u: Array, low: Array, high: Array) -> tuple[Array, Array]:
+def _squeeze(u: Array, low: Any, high: Any) -> tuple[Array, Array | float]:
     """An increasing map onto an interval, and the log of its slope."""
     if low is None and high is None:
         return u, 0.0
@@ -175,7 +173,7 @@ def _squeeze(u: Array, low: Array, high: Array) -> tuple[Array, Array]:
         return ops.exp(u) if ops.never(low != 0) else low + ops.exp(u), u
     if low is None:
         return high - ops.exp(-u), -u
-    size = abs(u)
+    size = ops.abs(u)
     small = ops.exp(-size)
     # Measuring from the nearer bound keeps its digits, and keeps the value inside.
     distance = (high - low) * (small / (1 + small))
@@ -202,7 +200,7 @@ class ExtendedReal(Support):
     def contains(self, x: Array) -> Array:
         return x == x if self.allow_positive_infinity else x < np.inf
 
-    def admits(self, x: Array) -> Array:
+    def admits(self, x: Array) -> Array | bool:
         return True
 
 
@@ -219,7 +217,7 @@ class Circular(Interval):
     def __init__(self) -> None:
         super().__init__(-math.pi, math.pi)
 
-    def admits(self, x: Array) -> Array:
+    def admits(self, x: Array) -> Array | bool:
         return True
 
     def free_shape(self, shape: Shape) -> Shape:

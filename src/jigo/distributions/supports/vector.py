@@ -3,6 +3,7 @@
 import functools
 import operator
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -37,7 +38,7 @@ class Vectors(Support):
     def contains(self, x: Array) -> Array:
         return ops.all(self.element.contains(x), axis=-1)
 
-    def admits(self, x: Array) -> Array:
+    def admits(self, x: Array) -> Array | bool:
         return self.element.admits(x)
 
     def interior(self, event_shape: Shape) -> Array:
@@ -98,7 +99,7 @@ class Product(Support):
 
     def constrain(self, u: Array) -> tuple[Array, Array]:
         parts = [member.constrain(u[..., d]) for d, member in enumerate(self.members)]
-        return _side_by_side([x for x, _ in parts]), sum(change for _, change in parts)
+        return _side_by_side([x for x, _ in parts]), ops.add_all(change for _, change in parts)
 
     def unconstrain(self, x: Array) -> np.ndarray:
         return np.stack([s.unconstrain(x[..., d]) for d, s in enumerate(self.members)], axis=-1)
@@ -138,7 +139,7 @@ class Simplex(Support):
     description = "a vector of numbers of at least 0 that add up to 1"
 
     def contains(self, x: Array) -> Array:
-        return ops.all(x >= 0, axis=-1) & (abs(ops.sum(x, axis=-1) - 1) <= TOLERANCE)
+        return ops.all(x >= 0, axis=-1) & (ops.abs(ops.sum(x, axis=-1) - 1) <= TOLERANCE)
 
     def free_shape(self, shape: Shape) -> Shape:
         return (*shape[:-1], shape[-1] - 1)
@@ -175,14 +176,14 @@ class OrderedVectors(Vectors):
     def contains(self, x: Array) -> Array:
         return super().contains(x) & ops.all(x[..., 1:] >= x[..., :-1], axis=-1)
 
-    def admits(self, x: Array) -> Array:
+    def admits(self, x: Array) -> Array | bool:
         return x[..., 1:] >= x[..., :-1]
 
     def interior(self, event_shape: Shape) -> Array:
         shape = np.broadcast_shapes(event_shape, np.shape(self.low), np.shape(self.high))
         return ops.constant(self.constrain(np.zeros(shape))[0])
 
-    def _ceilings(self, shape: Shape) -> list[Array]:
+    def _ceilings(self, shape: Shape) -> list[Any]:
         """No element may pass the upper bound of a later one."""
         if self.high is None:
             return [None] * shape[-1]
@@ -198,15 +199,15 @@ class OrderedVectors(Vectors):
             return self.low + ops.cumsum(ops.exp(u), axis=-1), ops.sum(u)
         low = None if self.low is None else ops.broadcast_to(self.low, u.shape)
         values: list[Array] = []
-        log_jacobian = 0.0
+        terms = []
         for k, ceiling in enumerate(self._ceilings(u.shape)):
             floor = None if low is None else low[..., k]
             if values:
                 floor = values[-1] if floor is None else ops.maximum(floor, values[-1])
             value, term = Interval(floor, ceiling).constrain(u[..., k])
             values.append(value)
-            log_jacobian = log_jacobian + term
-        return ops.stack(values, axis=-1), log_jacobian
+            terms.append(term)
+        return ops.stack(values, axis=-1), ops.add_all(terms)
 
     def unconstrain(self, x: Array) -> np.ndarray:
         x = np.asarray(x, float)

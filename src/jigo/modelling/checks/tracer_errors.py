@@ -120,7 +120,7 @@ def explain_error(error: Exception, arrays: Mapping[str, np.ndarray]) -> ModelEr
     place, frames = place_of(error), traceback.extract_tb(error.__traceback__)
     if isinstance(error, ModelError):
         # A distribution is built before jg.param or jg.observe learns its name.
-        in_distribution = in_package(frames[-1].filename, distributions.__name__)
+        in_distribution = any(in_package(x.filename, distributions.__name__) for x in frames)
         return ModelError(place + with_gaps(error, arrays)) if in_distribution else None
     text = str(error).replace(Watched.__name__, "numpy.ndarray")
     for kind, words, advice in _ADVICE:
