@@ -7,6 +7,7 @@ import pytest
 from scipy import stats
 
 import jigo as jg
+from tests.monte_carlo import assert_mean
 
 DRAWS = 4000
 DAYS = np.array([0, 1, 2, 5, 6, 6])
@@ -176,3 +177,48 @@ def test_effects_that_sum_to_zero_take_no_new_level():
     np.testing.assert_allclose(post.predict(area=["d"])["mean"][..., 0], np.exp(post["x"][..., 3]))
     with pytest.raises(jg.ModelError, match="one joint draw"):
         post.predict(area=["e"])
+
+
+def grid_edges(side):
+    index = np.arange(side**2).reshape(side, side)
+    return np.vstack([np.c_[x[:-1].ravel(), x[1:].ravel()] for x in (index, index.T)])
+
+
+@pytest.mark.parametrize("noise", [0.02, 3.0])
+@pytest.mark.parametrize("family", [jg.ZeroSumNormal, lambda s: jg.ICAR(grid_edges(4), s)])
+def test_the_scale_of_a_zero_sum_has_its_exact_posterior(family, noise):
+    @jg.model
+    def model(y):
+        x = jg.param("x", family(jg.param("scale", jg.HalfNormal(1))), len(y))
+        jg.observe("y", jg.Normal(x, noise), y)
+
+    unit, rng = family(1.0).sized((18,)), np.random.default_rng(0)
+    y = rng.normal(unit.sample(seed=rng), noise)
+    basis = unit.support.constrain(np.eye(unit.support.free_shape((18,))[0]))[0]
+    pairs = unit.log_prob(basis[:, None] + basis) - unit.log_prob(basis[:, None] - basis)
+    variances, vectors = np.linalg.eigh(np.linalg.inv(-pairs / 2))
+    scales = np.linspace(0, 6, 6001)
+    sds = np.sqrt(np.outer(scales**2, variances) + noise**2)
+    weights = np.exp(stats.norm(0, sds).logpdf(vectors.T @ basis @ y).sum(1) - scales**2 / 2)
+    post = jg.sample(model(y), seed=0)
+    assert post.backend == "native" and not post.doubts
+    for p in 0.05, 0.5, 0.95:
+        below = post["scale"] < scales[np.searchsorted(weights.cumsum(), p * weights.sum())]
+        assert_mean(below, p)
+
+
+def test_the_evidence_of_a_scaled_zero_sum():
+    y, edges = np.array([1.0, -2.0, 0.5, 3.0]), [(0, 1), (1, 2)]
+
+    @jg.model
+    def model(y):
+        x = jg.param("x", jg.ICAR(edges, 2), 4)
+        jg.observe("y", jg.Normal(jg.param("s", jg.Uniform(0.5, 1)) * x, 1), y)
+
+    draws, scales = (
+        jg.ICAR(edges, 2, size=4).sample(200_000, 0),
+        jg.Uniform(0.5, 1).sample(200_000, 1),
+    )
+    expected = np.log(stats.norm(scales[:, None] * draws).pdf(y).prod(1).mean())
+    assert "x: centring" in model(y).explain()
+    assert jg.smc(model(y), seed=0).log_evidence == pytest.approx(expected, abs=0.1)

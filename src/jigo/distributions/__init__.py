@@ -47,7 +47,7 @@ from jigo.distributions.random_walk import RandomWalk, Seasonal
 from jigo.distributions.real import Cauchy, Gumbel, Laplace, Logistic, Normal, StudentT
 from jigo.distributions.traits import ConjugatePrior, LinkFunction
 from jigo.distributions.truncation import Censored, Truncated
-from jigo.distributions.zero_sum import ICAR, ZeroSumNormal
+from jigo.distributions.zero_sum import ICAR, ZeroSum, ZeroSumNormal
 
 __all__ = [
     "AR",
@@ -100,6 +100,7 @@ __all__ = [
     "Weibull",
     "Wishart",
     "ZeroInflated",
+    "ZeroSum",
     "ZeroSumNormal",
     "parameter",
     "supports",

@@ -11,7 +11,7 @@ import numpy as np
 from jigo._typing import Array
 from jigo.approximations import BatchEvaluator, SmcResult, SmcSampler
 from jigo.compiler import unpack
-from jigo.distributions import LogNormal, MultivariateNormal, StudentT
+from jigo.distributions import LogNormal, MultivariateNormal, StudentT, ZeroSum
 from jigo.errors import ModelError, name_some, warn_of
 from jigo.inference.batch_density import (
     BatchDensity,
@@ -163,6 +163,9 @@ class _InitialDistribution:
                 return prior.support.unconstrain(prior.draw(rng, shape))
             if isinstance(prior, LogNormal | MultivariateNormal):
                 return rng.standard_normal((count, *site.shape))
+            if isinstance(prior, ZeroSum):
+                values = prior.replace(scale=np.ones(())).draw(rng, shape)
+                return prior.support.unconstrain(values) / prior.conditional_scale
             return prior.replace(loc=np.zeros(()), scale=np.ones(())).draw(rng, shape)
         except ValueError as error:
             raise ModelError(f"'{site.name}' cannot be drawn from its prior. {error}") from None

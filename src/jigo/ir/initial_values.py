@@ -36,7 +36,7 @@ def start_region(parameters: Sequence[Parameter], effects: Container[str]) -> np
             centre, half_width = (low + high) / 2, (high - low) / 2
             values[site.name] = np.asarray(prior.support.constrain(centre)[0])
         if site.name in effects:
-            centre, half_width = np.zeros(site.shape), np.ones(site.shape)
+            centre, half_width = np.zeros_like(centre), np.ones_like(centre)
         ranges.append(np.stack([centre.ravel(), half_width.ravel()]))
     return np.concatenate(ranges, axis=1)
 

@@ -129,7 +129,8 @@ class Density:
 
     @property
     def setting_shapes(self) -> list[Shape]:
-        return [site.shape for site in (*self._effect_sites * 2, *self.held)]
+        effects = [site.free_shape or () for site in self._effect_sites]
+        return effects * 2 + [site.shape for site in self.held]
 
     def _argument_shapes(self) -> list[Shape]:
         return self.shapes + self.setting_shapes
@@ -176,7 +177,7 @@ class Density:
     def _reported(self, point: DensityPoint) -> list[Any]:
         values = [point.replay.parameters[site.name] for site in self.parameters]
         tables = [
-            jnp.broadcast_to(table[column], site.shape)
+            jnp.broadcast_to(table[column], site.free_shape or ())
             for column in range(4)
             for site, table in zip(self._effect_sites, point.tables, strict=True)
         ]

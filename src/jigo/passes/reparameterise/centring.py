@@ -61,6 +61,34 @@ class Effect(Transform):
 
 
 @dataclass(frozen=True)
+class ZeroSumEffect(Effect):
+    """A `ZeroSum` vector. Each of its free coordinates, which is nearly an element, is an effect.
+
+    Its path has only scalings by single numbers.
+    """
+
+    def __call__(self, free: Arrays, settings: Arrays, replay: Evaluator) -> Transformed:
+        u, prior = free[self.site.name], replay(self.site.distribution)
+        spread = scale = jnp.expand_dims(prior.scale, -1) * prior.conditional_scale
+        for op, operand in self.path:
+            factor = replay(operand).reshape(())
+            spread = spread * factor if op == "mul" else spread / factor
+        noise, log_jacobian = noise_of(u, 0.0, spread, *settings[self.site.name])
+        standard = prior.replace(scale=np.ones(()))
+
+        def log_prior(noise: Any) -> Any:
+            return standard.unconstrained(noise * prior.conditional_scale)[1]
+
+        unit = np.sum(np.broadcast_to(np.log(prior.conditional_scale), u.shape))
+        return Transformed(
+            [prior.support.constrain(scale * noise)[0]],
+            log_prior(noise) + unit + log_jacobian + validity(prior),
+            log_jacobian + jnp.sum(jnp.broadcast_to(jnp.log(scale), u.shape)),
+            (0.0, spread, noise, jax.grad(log_prior)(noise)),
+        )
+
+
+@dataclass(frozen=True)
 class PopulationMean(Transform):
     """A single number that the centres of `effects` are linear in."""
 

@@ -13,7 +13,7 @@ import numpy as np
 from jigo import distributions
 from jigo.ir import VIEWS, Factor, Node, Parameter, Program, Value, ancestors, depends, nodes_in
 from jigo.passes.base import Pass, Plan, Transform
-from jigo.passes.reparameterise.centring import Effect, PopulationMean
+from jigo.passes.reparameterise.centring import Effect, PopulationMean, ZeroSumEffect
 from jigo.passes.reparameterise.gmrf import GMRF, as_gmrf
 
 #: A correlated vector is mapped one element after another, so its code grows with its length.
@@ -40,7 +40,7 @@ class Centre(Pass):
             plan.program, sites, plan.program.of(Factor) if cls.fields else [], labels
         )
         effects = {
-            name: Effect(
+            name: type(x)(
                 x.site, [*itertools.takewhile(lambda step: not depends(step) & others, x.path)]
             )
             for name, x in found.effects.items()
@@ -123,6 +123,13 @@ class Hierarchy:
         if type(prior) is distributions.MultivariateNormal:
             suitable = prior.precision_matrix is None and site.shape[-1] <= _LONGEST_VECTOR
             return Effect(site) if suitable and depends(prior) else None
+        if isinstance(prior, distributions.ZeroSum):
+            path = self._path(site.node, scalings_only=True)
+            scaled = depends([prior, path])
+            if not scaled or scaled & self._labels or 0 in (site.free_shape or ()):
+                return None
+            self._wait_for(site, [operand for _, operand in path])
+            return ZeroSumEffect(site, path)
         if not prior.is_location_scale and type(prior) is not distributions.LogNormal:
             return None
         path = self._path(site.node) if prior.is_location_scale else []
@@ -140,20 +147,20 @@ class Hierarchy:
         sources = (s.node.size for s in self._parameters if s.node.depends & scale.depends)
         return min(scale.size, sum(sources)) < site.node.size
 
-    def _path(self, start: Node) -> list[tuple[str, Value]]:
+    def _path(self, start: Node, scalings_only: bool = False) -> list[tuple[str, Value]]:
         """The shifts and scalings of `start`, for as long as it has just one use."""
         path: list[tuple[str, Value]] = []
         node, moved = start, False
         while len(self._users[node]) == 1 and (user := self._users[node][0]) and user.step:
             op, (first, *rest) = user.step.name, user.step.inputs
-            if op in VIEWS and first is node:
+            if (op in VIEWS and first is node) or (scalings_only and op in ("add", "sub")):
                 node, moved = user, True
                 continue
             if op not in ("add", "sub", "mul", "div") or (op == "div" and first is not node):
                 break
             other = _unbroadcast(rest[0] if first is node else first)
             # Once the elements have moved, only a single number still lines up with them.
-            aligned = other.size == 1 or (not moved and user.shape == start.shape)
+            aligned = other.size == 1 or not (moved or scalings_only or user.shape != start.shape)
             if not aligned or self._behind(other) & start.depends:
                 break
             if op == "sub" and first is not node:
