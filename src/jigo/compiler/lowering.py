@@ -134,8 +134,8 @@ def _backward_pass(equations: Sequence[core.JaxprEqn], outputs: Sequence[Any]) -
     for equation in reversed(equations):
         name = equation.primitive.name
         transposed = str(equation.source_info.name_stack).startswith("transpose(")
-        # The derivative of x / y needs y ** -2, which is computed on the way forward.
-        residual = name == "integer_pow" and id(equation.outvars[0]) not in forward
+        # Derivatives need y ** -2 or 0.5 / sqrt(y), which JAX computes on the way forward.
+        residual = name in ("integer_pow", "div", "mul") and id(equation.outvars[0]) not in forward
         # A checkpoint repeats the forward pass, which must take the same branches again.
         if residual or (transposed and name not in ("checkpoint", "remat2")):
             found.add(id(equation))
