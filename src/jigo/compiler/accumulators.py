@@ -1,4 +1,4 @@
-"""Running totals that stay in vector registers until their loop ends."""
+"""Reduction accumulators, which stay in vector registers until their loop ends."""
 
 from __future__ import annotations
 

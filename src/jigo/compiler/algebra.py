@@ -1,4 +1,4 @@
-"""Making expressions and indices. Known data are folded and identities applied on the way.
+"""Constructors of expressions and indices, with constant folding and algebraic simplification.
 
 An identity must leave every bit of the result as IEEE arithmetic gives it, because a value may go
 on to a comparison, a cast or a cancellation. Those that change the rounding (a reciprocal for a
@@ -94,7 +94,7 @@ def stored(expr: Expr) -> Expr:
 def buffer_for(expr: Expr) -> Result:
     """A new buffer that holds `expr`, in the layout of `dense`."""
     index, size = dense(expr.axes)
-    return Result(size, expr.scope, terms=(Store(expr, index, expr.axes),), padded=True)
+    return Result(size, expr.scope, stores=(Store(expr, index, expr.axes),), padded=True)
 
 
 def _simplify(op: str, *arguments: Expr) -> Expr | None:
@@ -150,7 +150,7 @@ def _add(left: Expr, right: Expr) -> Expr | None:
         if (first.size, first.scope, left.index) == (second.size, second.scope, right.index):
             use(left, right)
             merged = Result(
-                first.size, first.scope, terms=first.terms + second.terms, combine="add"
+                first.size, first.scope, stores=first.stores + second.stores, combine="add"
             )
             return load(merged, left.index)
     # Fusing is settled here and not left to LLVM, so that every loop rounds in the same way.
@@ -172,7 +172,7 @@ def _scales_exactly(product: Expr) -> bool:
 def _is_fresh_sum(expr: Expr) -> bool:
     """Whether `expr` is the whole of a buffer of scattered additions that nothing else reads.
 
-    Merging one that is read elsewhere would carry out its terms twice, and in a chain of
+    Merging one that is read elsewhere would carry out its stores twice, and in a chain of
     updates again at every link.
     """
     buffer = expr.buffer
@@ -185,13 +185,13 @@ def _is_fresh_sum(expr: Expr) -> bool:
     )
 
 
-def accumulate(size: int, terms: Sequence[Store], combine: str | None) -> Buffer:
-    """A buffer of `size` doubles filled by `terms`."""
-    if all(e.known for term in terms for e in term.expressions):
+def accumulate(size: int, stores: Sequence[Store], combine: str | None) -> Buffer:
+    """A buffer of `size` doubles filled by `stores`."""
+    if all(e.known for store in stores for e in store.expressions):
         values = np.full(size, IDENTITIES[combine or "add"])
-        for term in terms:
-            where, what = positions(term.index, term.axes), values_of(term.value, term.axes)
-            shape = [axis.extent for axis in term.axes]
+        for store in stores:
+            where, what = positions(store.index, store.axes), values_of(store.value, store.axes)
+            shape = [axis.extent for axis in store.axes]
             where, what = np.broadcast_to(where, shape), np.broadcast_to(what, shape)
             if combine is None:
                 values[where] = what
@@ -199,10 +199,10 @@ def accumulate(size: int, terms: Sequence[Store], combine: str | None) -> Buffer
             with np.errstate(all="ignore"):
                 cast(np.ufunc, OPERATIONS[combine].fold).at(values, where.ravel(), what.ravel())
         return table(values)
-    scope = innermost(e.scope for term in terms for e in term.expressions)
-    terms = [Store(hoisted(t.value, t.axes, scope), t.index, t.axes) for t in terms]
-    use(*(term.value for term in terms))
-    return Result(size, scope, terms=tuple(terms), combine=combine)
+    scope = innermost(e.scope for store in stores for e in store.expressions)
+    stores = [Store(hoisted(t.value, t.axes, scope), t.index, t.axes) for t in stores]
+    use(*(store.value for store in stores))
+    return Result(size, scope, stores=tuple(stores), combine=combine)
 
 
 def linear(terms: Sequence[tuple[Index, int]], offset: int = 0) -> Index:

@@ -228,7 +228,7 @@ def vector(scalars: list[Register]) -> Register:
 
 
 class IRFunction:
-    """One LLVM function in the making. It takes pointers and returns nothing."""
+    """Builds one LLVM function. It takes pointers and returns nothing."""
 
     def __init__(self, name: str, pointers: int, processor: Processor) -> None:
         self.name = name

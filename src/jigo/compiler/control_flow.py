@@ -10,10 +10,10 @@ from jigo.compiler.expressions import Buffer, Expr, Scope, Store
 
 @dataclass(frozen=True, eq=False)
 class Write:
-    """One term on its way into `buffer`."""
+    """A store into `buffer`."""
 
     buffer: Buffer
-    term: Store
+    store: Store
 
 
 class Carry(NamedTuple):

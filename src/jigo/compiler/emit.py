@@ -1,4 +1,4 @@
-"""Writing a scheduled block as one function."""
+"""Code generation: a scheduled block as one LLVM function."""
 
 from __future__ import annotations
 

@@ -1,9 +1,9 @@
-"""The compiler's own form of a program: scalar expressions of loop variables, and buffers.
+"""The intermediate representation: scalar expressions of loop variables, and buffers.
 
 An expression stands for one element of an array, as a function of the `Axis` variables that it
-mentions. It touches memory only through loads. A buffer is filled by terms, each an expression
+mentions. It touches memory only through loads. A buffer is filled by stores, each an expression
 and the index that it goes to, so a sum, a scatter and a concatenation are all the same thing.
-Within one compilation, equal expressions are the same object.
+Expressions are hash-consed: within one compilation, equal expressions are the same object.
 """
 
 from __future__ import annotations
@@ -119,11 +119,11 @@ class Store:
 
 @dataclass(eq=False)
 class Result(Buffer):
-    """A buffer filled by terms. They accumulate through `combine`, or else never overlap."""
+    """A buffer filled by stores. They accumulate through `combine`, or else never overlap."""
 
-    terms: tuple[Store, ...] = ()
+    stores: tuple[Store, ...] = ()
     combine: str | None = None
-    #: Whether one term fills it in the layout of `dense`, so that a vector may overrun a row.
+    #: Whether one store fills it in the layout of `dense`, so that a vector may overrun a row.
     padded: bool = False
 
 

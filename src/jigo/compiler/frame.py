@@ -1,4 +1,4 @@
-"""Where things live while a kernel runs: its arguments, its scratch space and its data."""
+"""Memory layout and addressing: the arguments of a kernel, its scratch space and its data."""
 
 from __future__ import annotations
 

@@ -125,11 +125,13 @@ class Kernel:
             for shape, start in zip(group, _starts(group), strict=False)
         ]
         with float64():
-            outputs = self._tape.read(program, arguments + list(map(self._tape.given, data_shapes)))
+            outputs = self._tape.lower(
+                program, arguments + list(map(self._tape.given, data_shapes))
+            )
         writes = [
-            Write(buffers[2], term)
+            Write(buffers[2], store)
             for output, start in zip(outputs, _starts(self.output_shapes), strict=False)
-            for term in output.terms(row_major(output.shape), Index(start))
+            for store in output.stores(row_major(output.shape), Index(start))
         ]
         layout, block = MemoryLayout(buffers), schedule(writes, TOP)
         functions = Emitter(block, layout, processor).functions

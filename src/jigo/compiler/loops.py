@@ -1,4 +1,4 @@
-"""Writing one loop nest, with its innermost axis spread over the lanes of a vector."""
+"""Code generation for one loop nest, with its innermost axis vectorised."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ def nesting(loop: Loop, lanes: int) -> Axes:
     """The loop's axes from outermost to innermost, which is the one cheapest to vectorise."""
     body = [loop.reused.get(expr, expr) for expr in loop.expressions() if expr.axes]
     loads = [expr.index for expr in body if expr.op == "load" and not expr.known]
-    stores = [write.term.index for write in loop.writes]
+    stores = [write.store.index for write in loop.writes]
 
     def cost(axis: Axis) -> float:
         moves = [index for index in loads + stores if axis in index.axes]
@@ -56,8 +56,8 @@ def nesting(loop: Loop, lanes: int) -> Axes:
 def emit_scalars(frame: StackFrame, loop: Loop) -> None:
     """Carry out the writes of a loop that has no axes."""
     for write in loop.writes:
-        value = as_float(frame.scalar(write.term.value))
-        _update(write.buffer, frame.element(write.buffer, write.term.index, frame.scalar), value)
+        value = as_float(frame.scalar(write.store.value))
+        _update(write.buffer, frame.element(write.buffer, write.store.index, frame.scalar), value)
 
 
 def _update(buffer: Buffer, pointer: Register, value: Register) -> None:
@@ -101,11 +101,11 @@ class LoopNest:
             else:
                 self._level(depth + 1, 0, self.order[depth + 1].extent)
         for write in held:
-            pointer = self.frame.element(write.buffer, write.term.index, self._outside)
+            pointer = self.frame.element(write.buffer, write.store.index, self._outside)
             self.totals[write].flush(pointer)
 
     def _depth(self, write: Write) -> int:
-        return max((self.order.index(axis) + 1 for axis in write.term.index.axes), default=0)
+        return max((self.order.index(axis) + 1 for axis in write.store.index.axes), default=0)
 
     def _outside(self, expr: Expr) -> Register:
         """A value that does not change along the inner loops, computed again outside them."""
@@ -124,12 +124,12 @@ class LoopNest:
             if expr.axes and not self._is_table_index(expr):
                 self.values[expr] = self._compute(expr, self.values.__getitem__)
         for write in self.loop.writes:
-            self._write(write, as_float(self.values[write.term.value]).splat(self.lanes))
+            self._write(write, as_float(self.values[write.store.value]).splat(self.lanes))
 
     @functools.cached_property
     def _wanted(self) -> set[Expr]:
         arguments = (a for e in self.body if e.op != "load" for a in self.loop.below(e))
-        return {*arguments, *(write.term.value for write in self.loop.writes)}
+        return {*arguments, *(write.store.value for write in self.loop.writes)}
 
     def _is_table_index(self, expr: Expr) -> bool:
         """Whether `expr` is known and only indexes lanes, for which it is stored as integers."""
@@ -181,7 +181,7 @@ class LoopNest:
         return pointers
 
     def _write(self, write: Write, value: Register) -> None:
-        buffer, index, combine = write.buffer, write.term.index, combiner(write.buffer)
+        buffer, index, combine = write.buffer, write.store.index, combiner(write.buffer)
         if write in self.totals:
             self.totals[write].include(value, self.live)
             return

@@ -1,4 +1,4 @@
-"""Reading a jaxpr into tensors, one rule for each primitive.
+"""Lowering a jaxpr to tensors, with one rule for each primitive.
 
 A rule names the parameters that it understands. Anything else raises `Unsupported`, so a new
 release of JAX may cost speed but not correctness.
@@ -58,8 +58,8 @@ class Context:
         return types_of(self.equation.invars)
 
     def inline(self, function: Callable[..., Any], *operands: Tensor) -> list[Tensor]:
-        """Read `function`, which spells this primitive out in terms of simpler ones."""
-        return read(jax.make_jaxpr(function)(*self.avals), operands, self.scope)
+        """Lower `function`, which defines this primitive in terms of simpler ones."""
+        return lower(jax.make_jaxpr(function)(*self.avals), operands, self.scope)
 
 
 @dataclass(frozen=True)
@@ -90,12 +90,12 @@ def rule(*names: str, folds: bool = True) -> Callable[[F], F]:
     return register
 
 
-def read(program: Any, arguments: Sequence[Tensor], scope: Scope = TOP) -> list[Tensor]:
+def lower(program: Any, arguments: Sequence[Tensor], scope: Scope = TOP) -> list[Tensor]:
     """The outputs of a jaxpr, given its arguments."""
-    return walk(program, arguments, functools.partial(read_equation, scope=scope))
+    return lower_with(program, arguments, functools.partial(lower_equation, scope=scope))
 
 
-def walk(
+def lower_with(
     program: Any,
     arguments: Sequence[Tensor],
     apply: Callable[..., Sequence[Tensor]],
@@ -110,15 +110,15 @@ def walk(
     equations = _live(jaxpr)
     backward = _backward_pass(equations, jaxpr.outvars) if outermost else set()
 
-    def lower(equation: core.JaxprEqn, operands: list[Tensor]) -> Sequence[Tensor]:
+    def rounded(equation: core.JaxprEqn, operands: list[Tensor]) -> Sequence[Tensor]:
         with relaxed_rounding(is_relaxed() or id(equation) in backward):
             return apply(equation, operands)
 
-    return interpret(program, arguments, lower, Known, equations)
+    return interpret(program, arguments, rounded, Known, equations)
 
 
 def _live(jaxpr: core.Jaxpr) -> list[core.JaxprEqn]:
-    """The equations that the outputs depend on, and those with effects."""
+    """Dead code elimination: the equations that the outputs need, and those with effects."""
     needed = {atom for atom in jaxpr.outvars if isinstance(atom, core.Var)}
     kept = []
     for equation in reversed(jaxpr.eqns):
@@ -144,16 +144,16 @@ def _backward_pass(equations: Sequence[core.JaxprEqn], outputs: Sequence[Any]) -
     return found
 
 
-def read_equation(
+def lower_equation(
     equation: core.JaxprEqn, operands: Sequence[Tensor], scope: Scope = TOP
 ) -> list[Tensor]:
     name = equation.primitive.name
     if CALLS.get(name) in equation.params:
-        return read(equation.params[CALLS[name]], operands, scope)
+        return lower(equation.params[CALLS[name]], operands, scope)
     try:
         found = _RULES.get(name)
         if found and (found.folds or not all(operand.known for operand in operands)):
-            return _follow(found, Context(equation, scope), operands)
+            return _apply_rule(found, Context(equation, scope), operands)
         raise Unsupported(f"the primitive `{name}` has no native form")
     except Unsupported:
         if equation.effects or not all(operand.known for operand in operands):
@@ -164,7 +164,7 @@ def read_equation(
         return [Known(output) for output in jax.block_until_ready(bind(equation, values))]
 
 
-def _follow(found: _Rule, context: Context, operands: Sequence[Tensor]) -> list[Tensor]:
+def _apply_rule(found: _Rule, context: Context, operands: Sequence[Tensor]) -> list[Tensor]:
     equation, name = context.equation, context.equation.primitive.name
     if equation.effects:
         raise Unsupported(f"`{name}` has side effects, which have no native form")

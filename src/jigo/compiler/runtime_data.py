@@ -1,8 +1,8 @@
-"""Data that arrive after compiling, so that one kernel serves many data sets.
+"""Data that are given at run time, so that one kernel serves many data sets.
 
-Known data are folded into a program while it is read. Given data have only a shape by then, so the
-equations that depend on them alone go on a tape. The tape runs once for each data set, and fills
-the slots that the code reads.
+Known data are folded into a program while it is lowered. Given data have only a shape by then, so
+the equations that depend on them alone go on a tape. The tape runs once for each data set, and
+fills the slots that the code reads.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from jax.extend import core
 from jigo.compiler.expressions import LINE, Buffer, Expr, compilation
 from jigo.compiler.frame import Slot
 from jigo.compiler.jaxprs import types_of
-from jigo.compiler.lowering import Unsupported, read_equation, walk
+from jigo.compiler.lowering import Unsupported, lower_equation, lower_with
 from jigo.compiler.operations import OPERATIONS
 from jigo.compiler.primitives import CALLS, STRIDED_VIEWS
 from jigo.compiler.tensors import Coordinates, Known, Shape, Tensor, in_memory, row_major
@@ -68,25 +68,25 @@ class Tape:
 
         return _Given(place, view or Tensor(shape, at))
 
-    def read(
+    def lower(
         self, program: Any, arguments: Sequence[Tensor], outermost: bool = True
     ) -> list[Tensor]:
         """The outputs of a jaxpr, some of whose arguments may be given."""
-        return walk(program, arguments, self._apply, outermost)
+        return lower_with(program, arguments, self._apply, outermost)
 
     def _apply(self, equation: core.JaxprEqn, operands: list[Tensor]) -> Sequence[Tensor]:
         name, others = equation.primitive.name, [x for x in operands if not isinstance(x, _Given)]
         if len(others) == len(operands) or equation.effects:
-            return read_equation(equation, operands)
+            return lower_equation(equation, operands)
         if CALLS.get(name) in equation.params:
-            return self.read(equation.params[CALLS[name]], operands, outermost=False)
+            return self.lower(equation.params[CALLS[name]], operands, outermost=False)
         if not all(x.known for x in others):
-            return read_equation(equation, operands)
+            return lower_equation(equation, operands)
         sources = [
             x.place if isinstance(x, _Given) else x.array(kind.dtype)
             for x, kind in zip(operands, types_of(equation.invars), strict=True)
         ]
-        view = read_equation(equation, operands)[0] if name in STRIDED_VIEWS else None
+        view = lower_equation(equation, operands)[0] if name in STRIDED_VIEWS else None
         results = [self.given(kind.shape, kind.dtype, view) for kind in types_of(equation.outvars)]
         self._steps.append((_in_numpy(equation), sources, [result.place for result in results]))
         return results
@@ -135,7 +135,7 @@ def eval_constant(equation: core.JaxprEqn, operands: Sequence[Any]) -> list[Any]
 
 def _by_rule(equation: core.JaxprEqn, operands: Sequence[Any]) -> list[Any]:
     with float64(), compilation():
-        tensors = read_equation(equation, list(map(Known, operands)))
+        tensors = lower_equation(equation, list(map(Known, operands)))
         arrays = [
             x.array(t.dtype) for x, t in zip(tensors, types_of(equation.outvars), strict=True)
         ]

@@ -1,6 +1,6 @@
-"""Putting terms in order, and into as few loops as possible.
+"""Scheduling: a topological order of the stores, with loop fusion.
 
-All terms that are ready and run over the same axes share one loop. Small loops go first, so a
+All stores that are ready and run over the same axes share one loop. Small loops go first, so a
 large one waits until it can do the most: a likelihood and its gradient take one pass.
 """
 
@@ -45,7 +45,7 @@ class Loop:
 
     def expressions(self) -> list[Expr]:
         """The loop's body in order, with the scalars that it starts from."""
-        roots = (expr for write in self.writes for expr in write.term.expressions)
+        roots = (expr for write in self.writes for expr in write.store.expressions)
         return list(postorder(roots, self.below))
 
     def cost(self) -> int:
@@ -91,7 +91,7 @@ def schedule(goals: Iterable[Write | Buffer | Expr], scope: Scope) -> CodeBlock:
     def below(item: Any) -> list[Any]:
         found: Sequence[Any]
         if isinstance(item, Write):
-            found = item.term.expressions
+            found = item.store.expressions
         elif isinstance(item, Routine):
             nested[item] = _nest(item)
             found = nested[item].needs
@@ -101,7 +101,7 @@ def schedule(goals: Iterable[Write | Buffer | Expr], scope: Scope) -> CodeBlock:
         elif isinstance(item, Expr):
             found = [*item.arguments, item.buffer] if item.op == "load" else item.arguments
         elif isinstance(item, Result):
-            found = [Write(item, term) for term in item.terms]
+            found = [Write(item, store) for store in item.stores]
         else:
             found = [item.routine] if item.routine else []
         inputs[item] = list(dict.fromkeys(found))
@@ -127,7 +127,7 @@ def schedule(goals: Iterable[Write | Buffer | Expr], scope: Scope) -> CodeBlock:
     while True:
         for item in unblocked:
             if isinstance(item, Write):
-                ready[item.term.axes].append(item)
+                ready[item.store.axes].append(item)
                 continue
             if item in nested:
                 steps.append(nested[item])
@@ -173,12 +173,12 @@ def _share(loops: Sequence[Loop]) -> None:
             if source is not loop:
                 if expr not in saved:
                     buffer = buffer_for(expr)
-                    source.writes.append(Write(buffer, buffer.terms[0]))
-                    saved[expr] = load(buffer, buffer.terms[0].index)
+                    source.writes.append(Write(buffer, buffer.stores[0]))
+                    saved[expr] = load(buffer, buffer.stores[0].index)
                 loop.reused[expr] = saved[expr]
         return loop.below(expr)
 
     for loop in loops:
-        roots = [expr for write in loop.writes for expr in write.term.expressions]
+        roots = [expr for write in loop.writes for expr in write.store.expressions]
         for _ in postorder(roots, functools.partial(visit, loop)):
             pass

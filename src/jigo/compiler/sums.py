@@ -13,7 +13,7 @@ import math
 from jigo.compiler.algebra import accumulate, apply, is_power_of_two, is_relaxed
 from jigo.compiler.expressions import Axes, Expr, Index, Store, intern, load, values_of, volume
 
-#: As ways to combine terms, these add up that function of each.
+#: As ways to combine values, these add up that function of each.
 LOGARITHMS = ("log", "log1p")
 #: Below this many values, separate logarithms cost no more than the running product.
 _FEWEST_LOGS = 32
@@ -72,8 +72,8 @@ def _may_leave(scaled: Expr, mask: Expr) -> bool:
 
 
 def _reduce(value: Expr, axes: Axes, combine: str) -> Expr:
-    term = Store(value, Index(), axes)
-    return intern((combine, value), lambda: load(accumulate(1, [term], combine), Index()))
+    store = Store(value, Index(), axes)
+    return intern((combine, value), lambda: load(accumulate(1, [store], combine), Index()))
 
 
 def _summands(value: Expr) -> list[Expr]:

@@ -103,8 +103,8 @@ class Tensor:
         pairs = zip(self.shape, coordinates[len(coordinates) - len(self.shape) :], strict=True)
         return self.at(tuple(Index() if extent == 1 else index for extent, index in pairs))
 
-    def terms(self, strides: Shape, start: Index | None = None) -> list[Store]:
-        """The terms that write this array to memory."""
+    def stores(self, strides: Shape, start: Index | None = None) -> list[Store]:
+        """The stores that write this array to memory."""
         axes, base = loop_axes(self.shape), (start or Index(), 1)
         return [
             Store(self.at(tile), linear([(flat(tile, strides), 1), base]), axes)
@@ -114,14 +114,14 @@ class Tensor:
     @functools.cached_property
     def memory(self) -> tuple[Buffer, int]:
         """A buffer that holds the array in row-major order, and where in it the array starts."""
-        terms = self.terms(row_major(self.shape))
-        first = terms[0].value
+        stores = self.stores(row_major(self.shape))
+        first = stores[0].value
         start = first.index.offset
         if first.op == "load" and first.buffer.size >= self.size:
-            shifted = (linear([(term.index, 1)], start) for term in terms)
-            if all(t.value is load(first.buffer, i) for t, i in zip(terms, shifted, strict=True)):
+            shifted = (linear([(store.index, 1)], start) for store in stores)
+            if all(t.value is load(first.buffer, i) for t, i in zip(stores, shifted, strict=True)):
                 return first.buffer, start
-        return accumulate(self.size, terms, None), 0
+        return accumulate(self.size, stores, None), 0
 
     def array(self, dtype: Any) -> Any:
         """The values of a known tensor."""
@@ -178,8 +178,8 @@ def build(shape: Sequence[int], element: Callable[[Coordinates], Expr]) -> Tenso
         order = sorted(range(len(shape)), key=lambda k: axes[k] or Axis(0))
         steps = row_major(tuple(shape[k] for k in order))
         strides = tuple(steps[order.index(k)] for k in range(len(shape)))
-        terms = Tensor(shape, lambda tile: parts[_tile_of(tile, axes)]).terms(strides)
-        return in_memory(accumulate(math.prod(shape), terms, None), shape, strides)
+        stores = Tensor(shape, lambda tile: parts[_tile_of(tile, axes)]).stores(strides)
+        return in_memory(accumulate(math.prod(shape), stores, None), shape, strides)
 
     def at(coordinates: Coordinates) -> Expr:
         key = _tile_of(coordinates, axes)
@@ -216,24 +216,24 @@ def assemble(shape: Sequence[int], pieces: Iterable[Piece], combine: str | None)
     for piece in pieces:
         by_tile[_tile_of(piece.coordinates, axes)].append(piece)
     if not all(index.is_fixed for key in by_tile for index in key):
-        terms = [Store(p.value, flat(p.coordinates, row_major(shape)), p.axes) for p in pieces]
-        return in_memory(accumulate(math.prod(shape), terms, combine), shape)
+        stores = [Store(p.value, flat(p.coordinates, row_major(shape)), p.axes) for p in pieces]
+        return in_memory(accumulate(math.prod(shape), stores, combine), shape)
 
     loops = loop_axes(shape)
     layout, size = dense(loops)
     strides = tuple(layout.stride(axis) if axis else 0 for axis in axes)
 
     def element(tile: Coordinates) -> Expr:
-        parts, terms = [], []
+        parts, stores = [], []
         for value, coordinates, over in by_tile[_tile_of(tile, axes)]:
             if coordinates == tile and over == loops:
                 parts.append(value)
             elif combine == "add" and not loops:
                 parts.append(total(value, over))
             else:
-                terms.append(Store(value, flat(coordinates, strides), over))
-        if terms:
-            parts.append(load(accumulate(size, terms, combine), layout))
+                stores.append(Store(value, flat(coordinates, strides), over))
+        if stores:
+            parts.append(load(accumulate(size, stores, combine), layout))
         op = combine or "add"
         return functools.reduce(functools.partial(apply, op), parts or [number(IDENTITIES[op])])
 

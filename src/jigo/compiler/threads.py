@@ -1,11 +1,11 @@
-"""Sharing one large sum among threads.
+"""A deterministic parallel reduction of one large loop.
 
 The loop is cut into chunks whose number depends on its size alone. Each chunk sums into memory
 of its own and the chunks are added in order, so the result is the same to the bit for any
 number of threads, none included.
 
-The thread that runs the kernel posts the work on a board at the start of its scratch space.
-Helpers spin on that board, since a gradient is over sooner than a sleeping thread wakes.
+The thread that runs the kernel posts the chunks in a work queue at the start of its scratch space.
+Helpers spin on that queue, since a gradient is over sooner than a sleeping thread wakes.
 """
 
 from __future__ import annotations
@@ -32,8 +32,8 @@ from jigo.compiler.sums import LOGARITHMS
 #: A chunk has at least this many rows, so that posting it costs little beside doing it.
 _SMALLEST_CHUNK = 16_384
 _MOST_CHUNKS = 32
-#: The board, in 64-bit words. After the task come the kernel's own pointers.
-_UNCLAIMED, _UNFINISHED, _DISMISSED, _TASK = range(4)
+#: The queue, in 64-bit words. After the task come the kernel's own pointers.
+_UNCLAIMED, _UNFINISHED, _STOP, _TASK = range(4)
 
 
 def _chunks(loop: Loop, order: Axes) -> int:
@@ -47,46 +47,46 @@ def worth_sharing(loop: Loop, order: Axes) -> bool:
     return only_sums and _chunks(loop, order) > 1
 
 
-def _atomic_add(board: Register, word: int, amount: int) -> Register:
-    return board.code.emit(INT, 1, f"atomicrmw add {board.offset(word)}, i64 {amount} acq_rel")
+def _atomic_add(queue: Register, word: int, amount: int) -> Register:
+    return queue.code.emit(INT, 1, f"atomicrmw add {queue.offset(word)}, i64 {amount} acq_rel")
 
 
-def _atomic_load(board: Register, word: int) -> Register:
-    return board.code.emit(INT, 1, f"load atomic i64, {board.offset(word)} acquire, align 8")
+def _atomic_load(queue: Register, word: int) -> Register:
+    return queue.code.emit(INT, 1, f"load atomic i64, {queue.offset(word)} acquire, align 8")
 
 
-def _atomic_store(board: Register, word: int, value: int) -> None:
-    board.code.write(f"store atomic i64 {value}, {board.offset(word)} release, align 8")
+def _atomic_store(queue: Register, word: int, value: int) -> None:
+    queue.code.write(f"store atomic i64 {value}, {queue.offset(word)} release, align 8")
 
 
 def _pause(code: IRFunction) -> None:
     code.call("SwitchToThread" if sys.platform == "win32" else "sched_yield", INT32, 1)
 
 
-def _do_chunks(board: Register) -> None:
+def _do_chunks(queue: Register) -> None:
     """Claim and run chunks until there are none left."""
-    code = board.code
+    code = queue.code
     with code.forever() as end:
-        code.leave_unless(_atomic_load(board, _UNCLAIMED) > 0, end)
-        left = _atomic_add(board, _UNCLAIMED, -1)
+        code.leave_unless(_atomic_load(queue, _UNCLAIMED) > 0, end)
+        left = _atomic_add(queue, _UNCLAIMED, -1)
         code.leave_unless(left > 0, end)
-        task, *pointers = (board.offset(_TASK + k).load(POINTER) for k in range(1 + POINTERS))
+        task, *pointers = (queue.offset(_TASK + k).load(POINTER) for k in range(1 + POINTERS))
         code.call_at(task, *pointers, code.variable(left - 1))
-        _atomic_add(board, _UNFINISHED, -1)
+        _atomic_add(queue, _UNFINISHED, -1)
 
 
 def emit_shared(frame: StackFrame, loop: Loop, order: Axes, serial: int) -> IRFunction:
     """Write `loop` as a function of the chunk number, and the code that shares it out."""
     code, count = frame.code, _chunks(loop, order)
     scalars = [expr for expr in loop.expressions() if not expr.axes]
-    mailbox = Buffer(len(scalars) + 2)
+    captured = Buffer(len(scalars) + 2)
     for position, expr in enumerate(scalars):
-        frame.pointer(mailbox).offset(position).store(as_float(frame.scalar(expr)))
+        frame.pointer(captured).offset(position).store(as_float(frame.scalar(expr)))
 
     worker = StackFrame(f"chunk{serial}", frame.layout, code.processor, POINTERS + 1)
     chunk = worker.code.arguments[POINTERS].load(INT)
     for position, expr in enumerate(scalars):
-        worker.scalars[expr] = worker.pointer(mailbox).offset(position).load()
+        worker.scalars[expr] = worker.pointer(captured).offset(position).load()
     partials = {}
     for buffer in dict.fromkeys(write.buffer for write in loop.writes):
         stride = buffer.size + -buffer.size % LINE + SLACK
@@ -101,16 +101,16 @@ def emit_shared(frame: StackFrame, loop: Loop, order: Axes, serial: int) -> IRFu
 
     LoopNest(worker, loop, order).emit(boundary(chunk), boundary(chunk + 1))
 
-    board = code.arguments[3]
+    queue = code.arguments[3]
     for position, pointer in enumerate(
         [Register(code, POINTER, 1, f"@chunk{serial}"), *code.arguments]
     ):
-        board.offset(_TASK + position).store(pointer)
-    _atomic_store(board, _UNFINISHED, count)
-    _atomic_store(board, _UNCLAIMED, count)
-    _do_chunks(board)
+        queue.offset(_TASK + position).store(pointer)
+    _atomic_store(queue, _UNFINISHED, count)
+    _atomic_store(queue, _UNCLAIMED, count)
+    _do_chunks(queue)
     with code.forever() as end:
-        code.leave_unless(_atomic_load(board, _UNFINISHED) > 0, end)
+        code.leave_unless(_atomic_load(queue, _UNFINISHED) > 0, end)
         _pause(code)
 
     for buffer, partial in partials.items():
@@ -126,17 +126,17 @@ def _add_chunks(frame: StackFrame, buffer: Buffer, partial: Buffer, count: int) 
     within = ((cell, 1),) if buffer.size > 1 else ()
     value = load(partial, Index(0, ((chunk, partial.size // count), *within)))
     order = (chunk, cell) if within else (chunk,)
-    term = Store(value, Index(0, within), value.axes)
-    LoopNest(frame, Loop(value.axes, [Write(target, term)]), order).emit()
+    store = Store(value, Index(0, within), value.axes)
+    LoopNest(frame, Loop(value.axes, [Write(target, store)]), order).emit()
 
 
 @functools.cache
 def _helper() -> MachineCode:
     code = IRFunction("help", 1, host())
-    (board,) = code.arguments
+    (queue,) = code.arguments
     with code.forever() as end:
-        code.leave_unless(_atomic_load(board, _DISMISSED).equals(0), end)
-        _do_chunks(board)
+        code.leave_unless(_atomic_load(queue, _STOP).equals(0), end)
+        _do_chunks(queue)
         _pause(code)
     return link([code])
 
@@ -144,18 +144,18 @@ def _helper() -> MachineCode:
 @contextmanager
 def helpers(scratch: np.ndarray, count: int) -> Iterator[None]:
     """Lend `count` threads to the kernel that runs on `scratch`."""
-    board = scratch.view(np.int64)
-    board[:_TASK] = 0
+    queue = scratch.view(np.int64)
+    queue[:_TASK] = 0
     # The name keeps the code alive, should another thread's copy have won the place in the cache.
     code = _helper()
     serve = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(code.address("help"))
-    threads = [threading.Thread(target=serve, args=[board.ctypes.data]) for _ in range(count)]
+    threads = [threading.Thread(target=serve, args=[queue.ctypes.data]) for _ in range(count)]
     try:
         for thread in threads:
             thread.start()
         yield
     finally:
-        board[_DISMISSED] = 1
+        queue[_STOP] = 1
         for thread in threads:
             if thread.is_alive():
                 thread.join()

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jigo.compiler import SUMS
 from jigo.distributions import ConjugatePrior
 from jigo.ir import (
     JOINS,
@@ -41,7 +42,6 @@ class Form(NamedTuple):
 
 
 _POWERS = {"sqrt": 0.5, "rsqrt": -0.5, "square": 2.0}
-_SUMS = {"reduce_sum", "cumsum", "dot_general", "scatter-add"}
 
 
 def form_of(value: Node, bits: int) -> Form | None:
@@ -66,10 +66,10 @@ def _through(step: Step, forms: dict[Node, Form]) -> Form | None:
         return Form(first.power, *np.any(found, axis=0)[1:]) if same else None
     if alone and (name == "mul" or (name == "div" and places == [0])):
         return first._replace(scaled=True)
-    if name in ("add", "add_any", "sub", "neg") or name in _SUMS:
+    if name in ("add", "add_any", "sub", "neg") or name in SUMS:
         if any(form.power != 1 for form in found) or (name == "dot_general" and not alone):
             return None
-        mixed = first.mixed or not alone or name in _SUMS
+        mixed = first.mixed or not alone or name in SUMS
         return Form(1.0, True, True, mixed, any(form.curved for form in found))
     if not alone or first.shifted:
         return None

@@ -31,7 +31,7 @@ from jigo.ir import (
     terms_with,
     value_range,
 )
-from jigo.passes import finite
+from jigo.passes import has_finite_support
 
 #: A number with more values than this, such as a change point, is smooth enough to sum out.
 FEW_VALUES = 8
@@ -59,7 +59,11 @@ def couplings(program: Program, fixed: Sequence[Parameter] = ()) -> list[Couplin
         selected = [site for site in selected_priors(program, label) if site in free]
         low, high = value_range(program, label)
         many = (high - low).max() >= FEW_VALUES
-        if not selected and finite(program, label) and (many or _is_constrained(program, label)):
+        if (
+            not selected
+            and has_finite_support(program, label)
+            and (many or _is_constrained(program, label))
+        ):
             continue
         owners = {site: _owners(program, label, site) for site in continuous}
         # A group that happens to have one row does not make its effect that row's own.

@@ -42,12 +42,12 @@ from jigo.passes import (
     LogTerm,
     Plan,
     enumerations,
-    finite,
-    left_over,
-    links_of,
+    factor_graph_of,
+    has_finite_support,
     run_passes,
     summable,
     unreduced,
+    unsummed,
 )
 
 #: A correlated normal block costs a pass over the data for each element. Parameters are joined
@@ -67,7 +67,7 @@ def needs_gibbs(program: Program, rewrite: bool) -> bool:
     kinds = {site.discrete for site in program.parameters if site.node.size}
     if True not in kinds:
         return any(map(has_mixture_prior, program.parameters))
-    if kinds == {True} or left_over(program, summable(program) if rewrite else ()):
+    if kinds == {True} or unsummed(program, summable(program) if rewrite else ()):
         return True
     return bool(couplings(augmented(program, ())))
 
@@ -108,7 +108,7 @@ class Sweep:
         # NUTS need not condition on what is summed out, which is drawn right after its step.
         sums = summable(program, labels, native) if rewrite and not conjugate else []
         self.updates: list[Update] = [EnumeratedUpdate(e, native, e.summary) for e in sums]
-        self.updates += self._discrete([s for s in left_over(program, sums) if s in sites])
+        self.updates += self._discrete([s for s in unsummed(program, sums) if s in sites])
         if conjugate:
             local = {s for c in coupled for s in (*c.owners, *selected_priors(program, c.label))}
             self.updates += self._conjugate([site for site in continuous if site not in local])
@@ -138,7 +138,9 @@ class Sweep:
 
     def _discrete(self, sites: Sequence[Parameter]) -> Iterator[Update]:
         whole = enumerations(
-            self.program, [site for site in sites if finite(self.program, site)], self._native
+            self.program,
+            [site for site in sites if has_finite_support(self.program, site)],
+            self._native,
         )
         for enumeration in whole:
             yield EnumeratedUpdate(
@@ -151,7 +153,7 @@ class Sweep:
 
     def _in_groups(self, site: Parameter) -> Iterator[Update]:
         """Elements that share no term move together, so a sweep is a few passes over the rows."""
-        program, native, links = self.program, self._native, links_of(self.program, [site])
+        program, native, links = self.program, self._native, factor_graph_of(self.program, [site])
         counts = bool(site.event_ndim) and has_fixed_total(site)
         if counts and depends(bounds(site)):
             raise ModelError(
@@ -165,7 +167,10 @@ class Sweep:
         how = f", in {groups} groups of elements that share no term" if groups > 1 else ""
         for moving in (colours == colour for colour in range(groups)):
             units = np.where(moving, np.cumsum(moving) - 1, -1)
-            if finite(program, site) and (part := Enumeration(program, links, units, native)).cheap:
+            if (
+                has_finite_support(program, site)
+                and (part := Enumeration(program, links, units, native)).cheap
+            ):
                 yield EnumeratedUpdate(part, native, f"exact draw of each element{how}")
             else:
                 yield ParallelMetropolis(

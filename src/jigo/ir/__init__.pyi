@@ -1,4 +1,3 @@
-from . import compiled_functions as compiled_functions
 from . import graph as graph
 from . import log_prob as log_prob
 from .ancestral import Draws as Draws

@@ -1,4 +1,4 @@
-"""Running a model forwards for many draws at once: derived values, simulation and prediction."""
+"""Ancestral sampling for many draws at once: derived values, simulation and prediction."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import numpy as np
 
 from jigo.distributions.conditioning import Continuable, draw_gaps
 from jigo.errors import ModelError
-from jigo.ir.graph import Evaluator, Node, Value, ancestors, depends, derive, nodes_in
+from jigo.ir.graph import Evaluator, Node, Value, ancestors, depends, derive_tree, nodes_in
 from jigo.ir.sites import Deterministic, Observation, Parameter, Program, Shape, Variable
 from jigo.ir.vectorised import Evaluate, in_numpy
 from jigo.runtime import (
@@ -74,8 +74,7 @@ def in_chunks(tree: Any, draws: Draws, count: int, size: int) -> Iterator[tuple[
 
 def of_parameters(program: Program, function: Callable[[Draws], Any]) -> Value:
     """Extend the graph by a function of all the parameters, which it gets by name."""
-    nodes = {site.name: site.node for site in program.parameters}
-    return derive(lambda *arrays: function(dict(zip(nodes, arrays, strict=True))), *nodes.values())
+    return derive_tree(function, {site.name: site.node for site in program.parameters})
 
 
 def derived(value: Value, draws: Draws, count: int) -> np.ndarray:

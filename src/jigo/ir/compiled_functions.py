@@ -1,4 +1,4 @@
-"""Compiled functions of the parameters' own values, for calling many times from Python."""
+"""Compiled functions of the constrained parameters, for calling many times from Python."""
 
 from __future__ import annotations
 
@@ -32,14 +32,14 @@ def compile_joint(program: Program, native: bool = True) -> Kernel:
 
 
 class ParameterState:
-    """One value of every parameter, as doubles that lie end to end. `values` holds views."""
+    """One value of every parameter, packed into one array of doubles. `values` holds views."""
 
     def __init__(self, program: Program) -> None:
         sites = program.parameters
         self.packed = aligned_zeros(program.size)
         arrays = unpack(self.packed, [site.shape for site in sites])
         self.values = {site.name: array for site, array in zip(sites, arrays, strict=True)}
-        #: The sizes of step that each Metropolis update of this state tunes, in place.
+        #: The step sizes that each Metropolis update of this state tunes, in place.
         self.scales: list[np.ndarray] = []
 
     @staticmethod

@@ -1,6 +1,7 @@
-"""Which elements of an array can reach which elements of each term of the log density.
+"""Sparsity analysis: which elements of an array each element of a log density term depends on.
 
-This is a proof from the graph. A step that has no rule here mixes all that goes into it.
+Sets of sources are propagated forward through the graph. The result is conservative: a step with no
+rule here makes every output element depend on every input element.
 """
 
 from __future__ import annotations
@@ -11,12 +12,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from jigo.compiler import ARG_REDUCTIONS, ELEMENTWISE, JOINS, REDUCTIONS, VIEWS, bind
+from jigo.compiler import ARG_REDUCTIONS, CALLS, ELEMENTWISE, JOINS, REDUCTIONS, VIEWS, bind
 from jigo.ir.graph import Node, Step, Value, ancestors, depends, derive, flatten, nodes_in
 from jigo.ir.sites import Factor, Parameter, Program, Shape, Site, Variable
 from jigo.runtime import float64
 
-#: For each element, along one more axis, the numbers of the sources that reach it, padded with
+#: For each element, along one more axis, the labels of the sources it depends on, padded with
 #: -1. None stands for too many to list.
 Sources = np.ndarray | None
 _MOST_SOURCES = 16
@@ -106,9 +107,9 @@ def _reduced(sources: Sources, axes: Sequence[int]) -> Sources:
 
 
 class Dependence:
-    """Follows the numbers that `sources` gives to the elements of some nodes. -1 is no number.
+    """Propagates the integer labels that `sources` gives to the elements of some nodes.
 
-    They pass through no node in `stop`.
+    The label -1 means none. No label passes through a node in `stop`.
     """
 
     def __init__(self, sources: Mapping[Node, np.ndarray], stop: Iterable[Node] = ()) -> None:
@@ -156,9 +157,9 @@ class Dependence:
             return None
         if name in ELEMENTWISE or name == "stop_gradient":
             return _merged(reached, node.shape)
-        if name == "custom_jvp_call":
+        if name in CALLS:
             with float64():
-                return self.of(flatten(options["call_jaxpr"], inputs)[node.output])
+                return self.of(flatten(options[CALLS[name]], inputs)[node.output])
         if name in REDUCTIONS or name in ARG_REDUCTIONS:
             return _reduced(reached[0], options["axes"])
         if name in JOINS:
@@ -174,7 +175,7 @@ class Dependence:
         return _merged([_reduced(x, range(x.ndim - 1)) for x in reached], node.shape)
 
     def _moved(self, step: Step, node: Node, count: int) -> Sources:
-        """Put the numbers themselves through a step that only moves its first `count` operands."""
+        """Apply a step that only moves elements of its first `count` operands to their labels."""
 
         def move(*operands: Any) -> Any:
             return bind(step.equation, operands)[node.output]

@@ -1,4 +1,4 @@
-"""Sets of discrete elements that are independent of one another given everything else."""
+"""The factor graph of discrete parameters: its connected components, and a colouring."""
 
 from __future__ import annotations
 
@@ -18,32 +18,34 @@ from jigo.ir.sites import Parameter, Site, Variable
 
 
 class ComponentTerms:
-    """Terms of the log density, each element of which belongs to at most one of `count` units.
+    """Terms of the log density, summed for each of `count` independent components.
 
-    `units` gives the unit of each element of some nodes, or -1 for an element that stays put. The
-    caller has proved that no element of a term is reached from two units.
+    `components` gives the component of each element of some nodes, or -1 for one that is fixed. No
+    element of a term may depend on two components.
     """
 
-    def __init__(self, sites: Sequence[Site], units: Mapping[Node, np.ndarray], count: int) -> None:
-        self.count, reach = count, Dependence(units)
+    def __init__(
+        self, sites: Sequence[Site], components: Mapping[Node, np.ndarray], count: int
+    ) -> None:
+        self.count, dependence = count, Dependence(components)
         self.owners: dict[Site, np.ndarray] = {}
         for site in sites:
-            self.owners[site] = np.array(0) if count == 1 else _owners(site, reach, units)
+            self.owners[site] = np.array(0) if count == 1 else _owners(site, dependence, components)
 
     def log_densities(self, evaluator: Evaluator, priors_only: bool = False) -> tuple[Any, Any]:
-        """The sum of the terms of each unit, and that of the terms that belong to none."""
-        by_unit, rest = jnp.zeros(self.count), jnp.zeros(())
+        """The sum of the terms of each component, and that of the terms that belong to none."""
+        by_component, rest = jnp.zeros(self.count), jnp.zeros(())
         for site, owners in self.owners.items():
             if priors_only and not isinstance(site, Parameter):
                 continue
-            each = _each(site, evaluator)
+            each = _pointwise(site, evaluator)
             if (owners < 0).any():
                 rest += jnp.sum(jnp.where(owners < 0, each, 0.0))
             if (owners >= 0).any():
-                by_unit += self._by_unit(each, owners)
-        return by_unit, rest
+                by_component += self._by_component(each, owners)
+        return by_component, rest
 
-    def _by_unit(self, each: Any, owners: np.ndarray) -> Any:
+    def _by_component(self, each: Any, owners: np.ndarray) -> Any:
         if not owners.ndim:
             return jnp.where(np.arange(self.count) == owners, jnp.sum(each), 0.0)
         runs, uneven = divmod(owners.size, self.count)
@@ -52,14 +54,16 @@ class ComponentTerms:
         return jnp.zeros(self.count + 1).at[owners % (self.count + 1)].add(each)[:-1]
 
 
-def _owners(site: Site, reach: Dependence, units: Mapping[Node, np.ndarray]) -> np.ndarray:
-    if (sources := reach.of_term(site)) is not None:
+def _owners(
+    site: Site, dependence: Dependence, components: Mapping[Node, np.ndarray]
+) -> np.ndarray:
+    if (sources := dependence.of_term(site)) is not None:
         return sources.max(-1)
     bits = depends(inputs_of(site))
-    return np.array(max(x.max() for node, x in units.items() if node.depends & bits))
+    return np.array(max(x.max() for node, x in components.items() if node.depends & bits))
 
 
-def _each(site: Site, evaluator: Evaluator) -> Any:
+def _pointwise(site: Site, evaluator: Evaluator) -> Any:
     """The pointwise log density. An invalid argument rules out its own row, and no other."""
     if not isinstance(site, Variable):
         return log_prob.pointwise(site, evaluator).astype(float)
@@ -92,7 +96,7 @@ def _valid(distribution: Distribution, ndim: int) -> Any:
 
 
 class FactorGraph:
-    """Which of `size` variables meet in an element of a term.
+    """Which of `size` variables share a factor, that is, an element of a term.
 
     `numbers` gives the variable that each element of some nodes belongs to, or -1.
     """
@@ -100,23 +104,23 @@ class FactorGraph:
     def __init__(
         self, numbers: Mapping[Node, np.ndarray], sites: Sequence[Site], size: int
     ) -> None:
-        self.size, reach = size, Dependence(numbers)
-        #: Each row lists elements that meet. A list that is too long to trace is one row.
-        self._meetings: list[np.ndarray] = []
+        self.size, dependence = size, Dependence(numbers)
+        #: Each row lists the variables of one factor. A term too dense to analyse is one row.
+        self._cliques: list[np.ndarray] = []
         self.sparse = True
         for site in sites:
-            if (sources := reach.of_term(site)) is None:
+            if (sources := dependence.of_term(site)) is None:
                 bits = depends(inputs_of(site))
                 sources = np.concatenate(
                     [x.ravel() for n, x in numbers.items() if n.depends & bits]
                 )
                 self.sparse = False
             if sources.shape[-1] > 1:
-                self._meetings.append(sources.reshape(-1, sources.shape[-1]))
+                self._cliques.append(sources.reshape(-1, sources.shape[-1]))
 
     @property
     def linked(self) -> bool:
-        return bool(self._meetings)
+        return bool(self._cliques)
 
     def _graph(self, pairs: Iterator[tuple[np.ndarray, np.ndarray]]) -> Any:
         from scipy import sparse
@@ -127,26 +131,23 @@ class FactorGraph:
 
     @functools.cached_property
     def components(self) -> np.ndarray:
-        """For each element, the number of the set that it is linked to, directly or not."""
-        if not self._meetings:
+        """The connected component of each variable."""
+        if not self._cliques:
             return np.arange(self.size)
         from scipy.sparse import csgraph
 
-        graph = self._graph((rows, rows.max(1, keepdims=True)) for rows in self._meetings)
+        graph = self._graph((rows, rows.max(1, keepdims=True)) for rows in self._cliques)
         return csgraph.connected_components(graph, directed=False)[1].astype(int)
 
     def colours(self) -> np.ndarray:
-        """For each element a small number, which differs from those of the elements it meets."""
+        """A greedy colouring: variables of one colour are independent given the others."""
         if not self.sparse:
             return np.arange(self.size)
-        if not self._meetings:
+        if not self._cliques:
             return np.zeros(self.size, int)
-        graph = self._graph((rows[:, :, None], rows[:, None, :]) for rows in self._meetings)
-        starts, neighbours, colours = (
-            graph.indptr.tolist(),
-            graph.indices.tolist(),
-            [-1] * self.size,
-        )
+        graph = self._graph((rows[:, :, None], rows[:, None, :]) for rows in self._cliques)
+        starts, neighbours = graph.indptr.tolist(), graph.indices.tolist()
+        colours = [-1] * self.size
         for element in range(self.size):
             taken = {colours[k] for k in neighbours[starts[element] : starts[element + 1]]}
             colours[element] = min(set(range(len(taken) + 1)) - taken)

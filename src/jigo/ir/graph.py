@@ -1,4 +1,7 @@
-"""A traced model as a graph, in which whatever depends on data alone is a NumPy array."""
+"""The computation graph of a traced model, with constant folding.
+
+A value that depends on parameters is a `Node`. One that depends on data alone is a NumPy array.
+"""
 
 from __future__ import annotations
 
@@ -68,7 +71,7 @@ def depends(tree: Any) -> int:
 
 
 def ancestors(nodes: Iterable[Node], known: Any = ()) -> Iterable[Node]:
-    """`nodes` and all that they are made from, sources first, stopping at `known` ones."""
+    """`nodes` and their ancestors in topological order, stopping at `known` ones."""
 
     def below(node: Node) -> list[Node]:
         return nodes_in(node.step.inputs) if node.step and node not in known else []
@@ -77,6 +80,7 @@ def ancestors(nodes: Iterable[Node], known: Any = ()) -> Iterable[Node]:
 
 
 def apply(equation: core.JaxprEqn, inputs: Sequence[Value]) -> list[Value]:
+    """The outputs of one equation: arrays if its inputs are known, and otherwise new nodes."""
     bits = depends(list(inputs))
     if not bits:
         return eval_constant(equation, inputs)
@@ -94,7 +98,7 @@ Apply = Callable[[core.JaxprEqn, Sequence[Value]], list[Value]]
 def flatten(
     program: Any, arguments: Sequence[Value], apply: Apply = apply, source: Any = None
 ) -> list[Value]:
-    """The outputs of a jaxpr as a graph, with its nested jitted functions opened up.
+    """The outputs of a jaxpr as a graph, with its jitted functions inlined.
 
     Their steps take the `source` of the call, which is the line that the user wrote.
     """
@@ -138,7 +142,7 @@ def derive_tree(function: Callable[..., Any], *arguments: Any) -> Any:
 class Evaluator:
     """Evaluates parts of the graph, each once, for given values of the parameters.
 
-    Traced values are replayed through JAX, and NumPy values are worked out on the spot.
+    Traced values go through JAX, and NumPy values are computed at once.
     """
 
     def __init__(self, parameters: Mapping[str, Any]) -> None:

@@ -1,10 +1,9 @@
-"""The values that a parameter can take, whatever the others are."""
+"""Interval analysis: bounds on a parameter or a node that hold whatever the parameters are."""
 
 from __future__ import annotations
 
 import contextlib
 import dataclasses
-import functools
 import itertools
 from collections.abc import Callable
 from typing import Any
@@ -14,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jigo.compiler import ARG_REDUCTIONS, JOINS, VIEWS
-from jigo.ir.graph import Evaluator, Node, Value, derive, nodes_in
+from jigo.ir.graph import Evaluator, Node, Value, derive_tree
 from jigo.ir.initial_values import start_region
 from jigo.ir.sites import Parameter, Program
 from jigo.runtime import float64
@@ -31,16 +30,12 @@ _MONOTONE: dict[str, Callable[..., Any]] = {
 
 def bounds(site: Parameter) -> list[Value]:
     """The lower and the upper bound of each element, as values of the graph."""
-    nodes = nodes_in(site.distribution)
 
-    def bound(which: str, missing: float, *arrays: Any) -> Any:
-        given = dict(zip(nodes, arrays, strict=True))
-        prior = jax.tree.map(lambda x: given[x] if isinstance(x, Node) else x, site.distribution)
-        value = getattr(prior.support, which)
-        return jnp.asarray(missing if value is None else value, float)
+    def ends(prior: Any) -> list[jax.Array]:
+        pairs = (prior.support.low, -np.inf), (prior.support.high, np.inf)
+        return [jnp.asarray(none if end is None else end, float) for end, none in pairs]
 
-    ends = ("low", -np.inf), ("high", np.inf)
-    return [derive(functools.partial(bound, *end), *nodes) for end in ends]
+    return derive_tree(ends, site.distribution)
 
 
 def value_range(program: Program, site: Parameter) -> tuple[np.ndarray, np.ndarray]:
@@ -108,8 +103,8 @@ def starting_values(
             if value is None and site.discrete:
                 value = prior.support.interior(prior.event_shape)
             elif value is None:
-                centre, reach = start_region([dataclasses.replace(site, distribution=prior)], ())
-                free = centre + (width or 1.0) * reach * rng.uniform(-1, 1, len(centre))
+                centre, radius = start_region([dataclasses.replace(site, distribution=prior)], ())
+                free = centre + (width or 1.0) * radius * rng.uniform(-1, 1, len(centre))
                 value = prior.support.constrain(free.reshape(site.free_shape or ()))[0]
             values[site.name] = np.broadcast_to(value, site.shape).astype(site.node.dtype)
     return values

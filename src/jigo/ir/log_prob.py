@@ -1,4 +1,4 @@
-"""The log density of each site, exactly as it was written. Every rewrite must agree with this."""
+"""The reference log density of each site, as it was written. Every pass must agree with it."""
 
 from __future__ import annotations
 
@@ -84,9 +84,9 @@ def joint(program: Program, values: Mapping[str, Any]) -> Any:
 
 
 def signature(program: Program, values: Mapping[str, Any]) -> dict[str, tuple[float, float]]:
-    """For each term: its log density at these values, and a number that moves with its support.
+    """For each term: its log density at these values, and a checksum of its support.
 
-    It tells one model from another. It runs in NumPy, since tracing takes longer than a small fit.
+    Fingerprints use it. It runs in NumPy, since tracing takes longer than a small fit.
     """
     if any(map(has_own_family, program.of(Variable))):
         # Such a family is written in `jax.numpy`, which here runs at once.

@@ -1,8 +1,8 @@
-"""An argument of a likelihood as a formula for one row, so that rows can be compared and chosen.
+"""An argument of a likelihood as an expression for one row, so that rows can be grouped or chosen.
 
-In `a[county] + b * floor`, a row is described by its county and its floor. The formula's leaves
+In `a[county] + b * floor`, a row is described by its county and its floor. The expression's leaves
 hold such columns, with the rows along their first axis, which has size 1 if all rows agree.
-Whatever cannot be followed row by row becomes a lookup into the array that the model computed.
+Whatever is not computed row by row becomes a lookup into the array that the model computed.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ from jigo.compiler import ELEMENTWISE, VIEWS, bind, eval_constant, postorder
 from jigo.ir.graph import Evaluator, Node, Step, Value
 from jigo.ir.sites import Shape
 
-#: Formulas are followed through this many steps at most, and sums over this many terms.
+#: Expressions are followed through this many steps at most, and sums over this many terms.
 _MOST_STEPS, _WIDEST_SUM = 200, 32
 
 
@@ -98,7 +98,7 @@ def _before_broadcast(index: np.ndarray, shape: Shape, target: Shape) -> np.ndar
 
 
 class RowExprBuilder:
-    """Turns values of the graph into formulas."""
+    """Turns values of the graph into row expressions."""
 
     def __init__(self) -> None:
         self._steps_left = _MOST_STEPS
@@ -123,8 +123,8 @@ class RowExprBuilder:
             if step.name in VIEWS and (places := moved(step, value.output)) is not None:
                 by_data = gathered or step.name == "gather"
                 return self._follow(step.inputs[0], _take(places, index), by_data)
-            if per_row and (formula := self._through(step, value, index)):
-                return formula
+            if per_row and (expr := self._through(step, value, index)):
+                return expr
         return RowExpr(index.shape, index, value, gathered)
 
     def _through(self, step: Step, value: Node, index: np.ndarray) -> RowExpr | None:
@@ -176,13 +176,13 @@ def moved(step: Step, output: int) -> np.ndarray | None:
     return np.broadcast_to(compact.astype(np.int64), places.shape)
 
 
-def parts(formulas: Iterable[RowExpr]) -> Iterator[RowExpr]:
-    return postorder(formulas, lambda formula: formula.operands)
+def parts(exprs: Iterable[RowExpr]) -> Iterator[RowExpr]:
+    return postorder(exprs, lambda expr: expr.operands)
 
 
-def columns(formulas: Iterable[RowExpr]) -> list[RowExpr]:
+def columns(exprs: Iterable[RowExpr]) -> list[RowExpr]:
     """The leaves that differ between rows."""
-    return [part for part in parts(formulas) if part.column is not None and part.varies]
+    return [part for part in parts(exprs) if part.column is not None and part.varies]
 
 
 def pick(array: Any, index: Any) -> Any:
@@ -190,21 +190,21 @@ def pick(array: Any, index: Any) -> Any:
     return jnp.asarray(array).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
-def evaluate(formula: RowExpr, evaluator: Evaluator, rows: np.ndarray) -> Any:
-    return at_rows(formula, rows)(evaluator)
+def evaluate(expr: RowExpr, evaluator: Evaluator, rows: np.ndarray) -> Any:
+    return at_rows(expr, rows)(evaluator)
 
 
-def at_rows(formula: RowExpr, rows: np.ndarray) -> Callable[[Evaluator], Any]:
-    """The formula at `rows`, an array of any shape whose axes replace the first one.
+def at_rows(expr: RowExpr, rows: np.ndarray) -> Callable[[Evaluator], Any]:
+    """The expression at `rows`, an array of any shape whose axes replace the first one.
 
     The result holds nothing of the other rows.
     """
-    if formula.function:
-        operands = [at_rows(part, rows) for part in formula.operands]
-        return functools.partial(_applied, formula.function, operands)
-    assert formula.column is not None
-    column = formula.column[rows if formula.varies else np.zeros((1,) * rows.ndim, int)]
-    return functools.partial(_looked_up, formula.source, column)
+    if expr.function:
+        operands = [at_rows(part, rows) for part in expr.operands]
+        return functools.partial(_applied, expr.function, operands)
+    assert expr.column is not None
+    column = expr.column[rows if expr.varies else np.zeros((1,) * rows.ndim, int)]
+    return functools.partial(_looked_up, expr.source, column)
 
 
 def _applied(function: Callable[..., Any], operands: Sequence[Any], evaluator: Evaluator) -> Any:
@@ -282,5 +282,5 @@ def few_groups(count: int, keys: Iterable[np.ndarray], most: float) -> Groups | 
     return _groups(labels)
 
 
-def keys_of(formulas: Iterable[RowExpr]) -> list[np.ndarray]:
-    return [leaf.column for leaf in columns(formulas) if leaf.column is not None]
+def keys_of(exprs: Iterable[RowExpr]) -> list[np.ndarray]:
+    return [leaf.column for leaf in columns(exprs) if leaf.column is not None]

@@ -1,7 +1,7 @@
-"""Parts of the graph for many draws at once, in NumPy, so that there is nothing to compile.
+"""Batched evaluation of the graph in NumPy, like `jax.vmap` but with nothing to compile.
 
 Every array has the draws along a new first axis, which has length 1 for data. A graph with a step
-that has no rule here is left to XLA, which is also the twin that the rules are tested against.
+that has no rule here is left to XLA, which is also the reference that the rules are tested against.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from jigo.compiler import OPERATIONS, REDUCTIONS, VIEWS
+from jigo.compiler import CALLS, OPERATIONS, REDUCTIONS, VIEWS
 from jigo.ir.graph import Node, Step, Value, ancestors, flatten
 from jigo.ir.rowwise import moved
 
@@ -35,8 +35,6 @@ _ELEMENTWISE: dict[str, Rule] = {name: operation.fold for name, operation in OPE
 }
 #: NumPy and XLA define these differently on integers, or at the poles.
 _FLOATS_ONLY, _LEFT_TO_XLA = ("div", "rem", "pow"), ("round", "digamma")
-#: Custom derivatives wrap a function, whose value is all that is needed here.
-_WRAPPERS = ("custom_jvp_call", "custom_vjp_call")
 
 
 def in_numpy(nodes: Sequence[Node]) -> Evaluate | None:
@@ -79,8 +77,8 @@ def _rule(node: Node, step: Step) -> Rule | None:
     if name in REDUCTIONS:
         ufunc: Any = _ELEMENTWISE[REDUCTIONS[name]]
         return functools.partial(ufunc.reduce, axis=tuple(k + 1 for k in options["axes"]))
-    if name in _WRAPPERS:
-        return _wrapped(node, step)
+    if name in CALLS:
+        return _call(node, step)
     match name:
         case "broadcast_in_dim":
             sizes = dict(zip(options["broadcast_dimensions"], inputs[0].shape, strict=True))
@@ -128,12 +126,12 @@ def _same_count(arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
     return [np.broadcast_to(x, (count, *x.shape[1:])) for x in arrays]
 
 
-def _wrapped(node: Node, step: Step) -> Rule | None:
+def _call(node: Node, step: Step) -> Rule | None:
     inputs = [
         Node(x.shape, x.dtype, x.depends, name=str(k)) if isinstance(x, Node) else x
         for k, x in enumerate(step.inputs)
     ]
-    output = flatten(step.equation.params["call_jaxpr"], inputs)[node.output]
+    output = flatten(step.equation.params[CALLS[step.name]], inputs)[node.output]
     if not isinstance(output, Node) or (evaluate := in_numpy([output])) is None:
         return None
     return lambda *arrays: evaluate({str(k): x for k, x in enumerate(arrays)})[0]

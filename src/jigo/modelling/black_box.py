@@ -15,7 +15,7 @@ from jigo.runtime import float64
 
 
 class BlackBox:
-    """Declares `x` with the log density `function(x)`, which `obstacle` kept JAX from tracing.
+    """A model with log density `function(x)`, which JAX cannot trace. `obstacle` says why.
 
     Metropolis calls `evaluate` directly. All else reaches it through a callback from XLA, which
     refuses to be differentiated.

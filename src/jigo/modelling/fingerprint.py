@@ -1,4 +1,4 @@
-"""Telling whether a model is the one that some draws came from.
+"""Fingerprints, which tell whether a model is the one that some draws came from.
 
 A model is known by its arguments, by its traced graph with the constants in it, and by the value
 of each term of its log density at a few points. The graph shows every change, but only to the same
@@ -18,6 +18,7 @@ import numpy as np
 
 from jigo.data import named_arrays
 from jigo.ir import (
+    Draws,
     Evaluator,
     Node,
     Parameter,
@@ -33,7 +34,6 @@ from jigo.modelling.black_box import BlackBox
 from jigo.modelling.models import Model
 from jigo.runtime import float64
 
-Point = Mapping[str, np.ndarray]
 _MISSING = -1.2345e300
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 #: Rounding builds up in arrays, such as a Cholesky factor, so one number gets less tolerance.
@@ -54,8 +54,8 @@ class Fingerprint(NamedTuple):
     shapes: Mapping[str, tuple[int, ...] | None]
     #: A digest of each argument, and of each array inside one.
     data: Mapping[str, str]
-    points: Sequence[Point]
-    #: For each point and each of `shapes`, the leading columns of `terms.signature`.
+    points: Sequence[Draws]
+    #: For each point and each of `shapes`, the leading columns of `log_prob.signature`.
     terms: np.ndarray
     levels: Mapping[str, str] = {}
     #: A `sketch` of each outcome. The model may have computed it, so it is compared up to rounding.
@@ -65,8 +65,8 @@ class Fingerprint(NamedTuple):
     releases: str = ""
 
     @classmethod
-    def of(cls, model: Model, points: Sequence[Point] | None = None) -> Fingerprint:
-        """Draws make the most telling `points`. The default is one starting point."""
+    def of(cls, model: Model, points: Sequence[Draws] | None = None) -> Fingerprint:
+        """Posterior draws make the best `points`. The default is one starting point."""
         program = model.program
         if points is None:
             points = [starting_values(program, np.random.default_rng(0))]
@@ -133,7 +133,7 @@ def _close(old: Any, new: Any, relative: float, absolute: float) -> bool:
     return same_shape and np.allclose(old, new, relative, absolute, equal_nan=True)
 
 
-def _terms(program: Program, points: Sequence[Point]) -> np.ndarray:
+def _terms(program: Program, points: Sequence[Draws]) -> np.ndarray:
     values = [list(log_prob.signature(program, point).values()) for point in points]
     return np.reshape(values, (len(points), len(_sites(program)), 2))
 
@@ -188,12 +188,12 @@ def sketch(array: np.ndarray) -> list[float]:
     """
     x = np.asarray(array, float).ravel()
     scale = min(1.0, np.abs(x).max(initial=1e-5, where=np.isfinite(x)))
-    tamed = np.arcsinh(x / scale)
-    if not np.isfinite(tamed).all():
-        tamed = np.nan_to_num(tamed, nan=1000, posinf=2000, neginf=-2000)
+    squashed = np.arcsinh(x / scale)
+    if not np.isfinite(squashed).all():
+        squashed = np.nan_to_num(squashed, nan=1000, posinf=2000, neginf=-2000)
     weights = np.arange(1, len(x) + 1) * _GOLDEN_RATIO
     weights -= np.rint(weights)
-    return [float(np.log(scale)), float((tamed * weights).sum() / np.sqrt(max(1, len(x))))]
+    return [float(np.log(scale)), float((squashed * weights).sum() / np.sqrt(max(1, len(x))))]
 
 
 def digest(stream: Iterable[str | np.ndarray]) -> str:

@@ -7,10 +7,10 @@ from .likelihood.rows import unreduced as unreduced
 from .marginalise.enumeration import FEW_STATES as FEW_STATES
 from .marginalise.enumeration import Enumeration as Enumeration
 from .marginalise.enumeration import enumerations as enumerations
-from .marginalise.enumeration import finite as finite
-from .marginalise.enumeration import left_over as left_over
-from .marginalise.enumeration import links_of as links_of
+from .marginalise.enumeration import factor_graph_of as factor_graph_of
+from .marginalise.enumeration import has_finite_support as has_finite_support
 from .marginalise.enumeration import summable as summable
+from .marginalise.enumeration import unsummed as unsummed
 from .minibatch import Minibatch as Minibatch
 from .pipeline import ALL_PASSES as ALL_PASSES
 from .pipeline import COORDINATE_PRESERVING_PASSES as COORDINATE_PRESERVING_PASSES

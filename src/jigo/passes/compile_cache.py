@@ -1,10 +1,10 @@
-"""Compiling once for all the models that differ only in their data.
+"""A cache of compiled code, shared by models that differ only in their data.
 
-Every model is traced, checked and rewritten afresh, since all three may depend on its values. What
-comes out is pickled in memory, with its arrays of data set aside. That *outline* is the key of a
-cache. On a miss, the function to compile is rebuilt from the outline alone, with tracers for the
-data, so the code cannot depend on anything that the key leaves out. Whether a model takes this path
-depends on that model alone, so its draws do not depend on what was fitted before.
+Every model is traced, checked and rewritten afresh, since all three may depend on its values. The
+resulting function is pickled in memory with its data arrays left out, and that is the cache key. On
+a miss, the function to compile is rebuilt from the key alone, with tracers for the data, so the
+code cannot depend on anything that the key leaves out. Whether a model takes this path depends on
+that model alone, so its draws do not depend on what was fitted before.
 """
 
 from __future__ import annotations
@@ -33,7 +33,7 @@ MOST_NUMBERS = 20_000
 MOST_KERNELS = 128
 #: Numbers that are likelier to be written in a model than to come from its data.
 _USUAL = {0, 0.5, 1, 2, 2.5, 3, 4, 5, 10, 100, LOG10_E}
-#: Code from elsewhere, such as a user's own distribution, may read state that no outline holds.
+#: Code from elsewhere, such as a user's own distribution, may read state that no key holds.
 _PACKAGES = {"jigo", "numpy", "builtins", "copyreg", "functools", "operator", "_operator"}
 _CODE = (type, types.FunctionType, types.BuiltinFunctionType)
 
@@ -49,36 +49,37 @@ class _NotShared(Exception):
 
 
 @dataclass(frozen=True)
-class _Outline:
+class _CacheKey:
     pickled: bytes
     data_shapes: tuple[Shape, ...]
-    #: JAX's equations cannot be pickled, so they are kept aside and compared by their `forms`.
-    forms: tuple[Hashable, ...]
+    #: JAX's equations cannot be pickled, so they are kept aside and compared by their `structure`.
+    structure: tuple[Hashable, ...]
     equations: Sequence[core.JaxprEqn] = field(compare=False)
 
     def rebuilt(self, data: Sequence[Any]) -> Any:
-        aside = {"_datum": data.__getitem__, "_equation": self.equations.__getitem__}
+        aside = {_datum: data.__getitem__, _equation: self.equations.__getitem__}
 
         class Unpickler(pickle.Unpickler):
             def find_class(self, module: str, name: str) -> Any:
-                return (module == __name__ and aside.get(name)) or super().find_class(module, name)
+                found = super().find_class(module, name)
+                return aside.get(found, found)
 
         return Unpickler(io.BytesIO(self.pickled)).load()
 
 
 def _datum(place: int) -> None:
-    """Stands in an outline for an array of data."""
+    """In a key, the placeholder for an array of data."""
 
 
 def _equation(place: int) -> None:
-    """Stands in an outline for an equation."""
+    """In a key, the placeholder for an equation."""
 
 
 def _node_after(sources: list[Node], *fields: Any) -> Node:
     return Node(*fields)
 
 
-class _Outliner(pickle.Pickler):
+class _KeyPickler(pickle.Pickler):
     """Pickles a function and sets its data aside, except for the arrays whose ids are `kept`."""
 
     def __init__(self, file: io.BytesIO, kept: set[int]) -> None:
@@ -109,18 +110,18 @@ class _Outliner(pickle.Pickler):
         return NotImplemented
 
 
-def _outlined(function: Any, kept: set[int]) -> tuple[_Outline, list[np.ndarray]] | None:
-    """The outline of a function and its data, if it has one."""
+def _key_and_data(function: Any, kept: set[int]) -> tuple[_CacheKey, list[np.ndarray]] | None:
+    """The key of a function and its data, if it has one."""
     file = io.BytesIO()
-    outliner = _Outliner(file, kept)
+    pickler = _KeyPickler(file, kept)
     try:
-        outliner.dump(function)
-        hash(forms := tuple(map(_form, outliner.equations)))
+        pickler.dump(function)
+        hash(structure := tuple(map(_hashable, pickler.equations)))
     except (_NotShared, pickle.PicklingError, AttributeError, TypeError):
         # The last three are how pickling and hashing refuse an object.
         return None
-    shapes = tuple(array.shape for array in outliner.data)
-    return _Outline(file.getvalue(), shapes, forms, outliner.equations), outliner.data
+    shapes = tuple(array.shape for array in pickler.data)
+    return _CacheKey(file.getvalue(), shapes, structure, pickler.equations), pickler.data
 
 
 def _is_shared_family(item: Any) -> bool:
@@ -139,16 +140,16 @@ def _is_data(array: np.ndarray) -> bool:
     return math.isfinite(low) and math.isfinite(high) and (low < high or abs(low) not in _USUAL)
 
 
-def _form(item: Any) -> tuple[Any, ...]:
+def _hashable(item: Any) -> tuple[Any, ...]:
     """An equation or one of its parameters, as a value that is equal only if they act alike."""
     if isinstance(item, core.JaxprEqn):
-        return item.primitive, *((name, _form(x)) for name, x in item.params.items())
+        return item.primitive, *((name, _hashable(x)) for name, x in item.params.items())
     if isinstance(item, core.Jaxpr | core.ClosedJaxpr):
         jaxpr = unwrap_jaxpr(item)[0]
         atoms = [*jaxpr.invars, *(x for step in jaxpr.eqns for x in step.invars), *jaxpr.outvars]
-        return _form(numbered(item)), *(atom.aval for atom in atoms)
+        return _hashable(numbered(item)), *(atom.aval for atom in atoms)
     if isinstance(item, tuple | list):
-        return type(item), *map(_form, item)
+        return type(item), *map(_hashable, item)
     if isinstance(item, np.ndarray | np.generic | jax.Array | float):
         # By their bits, since 0.0 equals -0.0 and NaN equals nothing.
         if (array := np.asarray(item)).size > MOST_NUMBERS:
@@ -158,16 +159,16 @@ def _form(item: Any) -> tuple[Any, ...]:
 
 
 @functools.lru_cache(MOST_KERNELS)
-def _template(outline: _Outline, shapes: tuple[Shape, ...], count: int, gradient: bool) -> Any:
+def _template(key: _CacheKey, shapes: tuple[Shape, ...], count: int, gradient: bool) -> Any:
     """The kernel without its data, or None if it has no native form that way."""
 
     def function(*arrays: Any) -> Any:
-        return outline.rebuilt(arrays[len(shapes) :])(*arrays[: len(shapes)])
+        return key.rebuilt(arrays[len(shapes) :])(*arrays[: len(shapes)])
 
     try:
         target = jax.value_and_grad(function, range(count)) if gradient else function
-        program = trace(target, shapes + outline.data_shapes)
-        return Kernel(program, count, given=len(outline.data_shapes))
+        program = trace(target, shapes + key.data_shapes)
+        return Kernel(program, count, given=len(key.data_shapes))
     except Exception:
         # Something needed the values. A fault in the model shows again when they are known.
         return None
@@ -189,7 +190,7 @@ def shared_kernel(
     if any(isinstance(site, Observation) for site in others):
         return None
     kept = set(map(id, jax.tree.leaves([site.distribution for site in others])))
-    if (found := _outlined(function, kept)) is None:
+    if (found := _key_and_data(function, kept)) is None:
         return None
     with _compiling:
         template = _template(found[0], tuple(shapes), count, gradient)
@@ -197,11 +198,11 @@ def shared_kernel(
 
 
 def cached_result(function: Callable[[], np.ndarray]) -> np.ndarray:
-    """`function()`, which is worked out only once if it holds no data."""
-    found = _outlined(function, set())
+    """`function()`, which is computed only once if it holds no data."""
+    found = _key_and_data(function, set())
     return function() if found is None or found[1] else _result(found[0]).copy()
 
 
 @functools.lru_cache(MOST_KERNELS)
-def _result(outline: _Outline) -> np.ndarray:
-    return outline.rebuilt([])()
+def _result(key: _CacheKey) -> np.ndarray:
+    return key.rebuilt([])()

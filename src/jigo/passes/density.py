@@ -26,7 +26,7 @@ from jigo.ir import (
 from jigo.passes.base import Plan
 from jigo.passes.compile_cache import cached_result, shared_kernel
 from jigo.passes.likelihood.rows import unreduced
-from jigo.passes.marginalise.enumeration import refuse_left_over
+from jigo.passes.marginalise.enumeration import require_marginalised
 from jigo.runtime import Cache, float64
 
 
@@ -63,7 +63,7 @@ class Density:
         self.transforms, self.marginals = plan.transforms, plan.marginals
         self.size = sum(site.node.size for site in self.parameters)
         self.program.require_unknowns()
-        refuse_left_over(self.program, plan.marginals, plan.held)
+        require_marginalised(self.program, plan.marginals, plan.held)
         if not self.size:
             raise ModelError(
                 "Every parameter is discrete, but this method needs continuous ones. Use jg.sample "

@@ -1,4 +1,4 @@
-"""The likelihood of a few rows, chosen when the kernel runs and scaled up to stand for all."""
+"""An unbiased estimate of the log likelihood from a minibatch of rows, chosen at run time."""
 
 from __future__ import annotations
 
@@ -16,14 +16,14 @@ from jigo.passes.likelihood.links import unlinked
 from jigo.passes.likelihood.rows import by_row
 
 
-def _at(formula: RowExpr, evaluator: Evaluator, rows: Any) -> Any:
+def _at(expr: RowExpr, evaluator: Evaluator, rows: Any) -> Any:
     """`evaluate`, for rows that are traced."""
-    if not formula.varies:
-        return evaluate(formula, evaluator, np.zeros(1, int))
-    if formula.function:
-        return formula.function(*(_at(part, evaluator, rows) for part in formula.operands))
-    column = pick(formula.column, rows)
-    return pick(jnp.ravel(evaluator(formula.source)), column) if formula.source else column
+    if not expr.varies:
+        return evaluate(expr, evaluator, np.zeros(1, int))
+    if expr.function:
+        return expr.function(*(_at(part, evaluator, rows) for part in expr.operands))
+    column = pick(expr.column, rows)
+    return pick(jnp.ravel(evaluator(expr.source)), column) if expr.source else column
 
 
 class Minibatch:
@@ -67,8 +67,6 @@ class Minibatch:
         )
         y = np.reshape(site.value, (-1, *site.shape[len(site.batch_shape) :]))[chosen]  # type: ignore[arg-type]
         rows = jnp.minimum(batch, len(chosen) - 1).astype(int)
-        distribution = jax.tree.map(
-            lambda formula: _at(formula, evaluator, rows), by_row(site, chosen)
-        )
+        distribution = jax.tree.map(lambda expr: _at(expr, evaluator, rows), by_row(site, chosen))
         each = jnp.where(batch < len(chosen), log_prob.of_data(distribution, pick(y, rows)), 0.0)
         return -(-self.rows // self.size) * jnp.sum(each) + log_prob.validity(distribution)

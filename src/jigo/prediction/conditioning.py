@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 import jax
@@ -11,8 +11,7 @@ import numpy as np
 
 from jigo.distributions.conditioning import Continuable, Labelled, allows_gaps
 from jigo.errors import ModelError
-from jigo.ir import Node, Observation, Parameter, Program, Site, Value, graph
-from jigo.runtime import float64
+from jigo.ir import Node, Observation, Parameter, Program, Site, Value, derive_tree, graph
 
 
 def with_sites(program: Program, sites: Iterable[Site]) -> Program:
@@ -46,23 +45,6 @@ def with_fitted_values(program: Program, fitted: Program, names: Iterable[str]) 
     sites: list[Any] = [fitted.sites[name] for name in names]
     moved = (dataclasses.replace(x, value=transplanted(x.value, program)) for x in sites)
     return with_sites(program, moved)
-
-
-def derive_tree(function: Callable[..., Any], *trees: Any) -> Any:
-    """Extend the graph by `function(*trees)`. Known arrays reach it as they are."""
-    nodes = list(dict.fromkeys(graph.nodes_in(trees)))
-    structures = []
-
-    def flat(*arrays: Any) -> list[Any]:
-        values = dict(zip(nodes, arrays, strict=True))
-        result = function(*jax.tree.map(lambda x: values[x] if isinstance(x, Node) else x, trees))
-        leaves, structure = jax.tree.flatten(result)
-        structures.append(structure)
-        return leaves
-
-    with float64():
-        jaxpr = jax.make_jaxpr(flat)(*(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in nodes))
-        return jax.tree.unflatten(structures[0], graph.flatten(jaxpr, nodes))
 
 
 def continued(program: Program, fitted: Program) -> Program:

@@ -25,10 +25,11 @@ from jigo.ir import (
     Parameter,
     Program,
     Site,
+    derive_tree,
     require_same_meaning,
 )
 from jigo.modelling import ReplayError, Statistics
-from jigo.prediction.conditioning import derive_tree, transplanted, with_fitted_values, with_sites
+from jigo.prediction.conditioning import transplanted, with_fitted_values, with_sites
 from jigo.prediction.exchangeability import check_new_levels
 from jigo.prediction.global_rows import require_rows_in_arguments
 from jigo.prediction.probes import (

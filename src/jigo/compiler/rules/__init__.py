@@ -1,4 +1,4 @@
-"""The rules for reading JAX's primitives. Importing a module here registers its rules."""
+"""The rules for lowering JAX's primitives. Importing a module here registers its rules."""
 
 from jigo.compiler.rules import arithmetic, bits, control, indexing, linalg, reductions, views
 

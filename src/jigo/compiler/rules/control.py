@@ -1,7 +1,7 @@
 """`scan`, `while` and `cond`.
 
-A body is read in a scope of its own. Whatever in it depends on nothing of that scope belongs to
-an outer one, and is computed once.
+A body is lowered in a scope of its own. An expression that depends on nothing of that scope belongs
+to an outer one and is computed once, which is loop-invariant code motion.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from jigo.compiler.algebra import apply, hoisted, linear
 from jigo.compiler.control_flow import Branch, Carry, Repeat, Write
 from jigo.compiler.expressions import Buffer, Expr, Index, Result, Scope, Store, dense, load, node
 from jigo.compiler.jaxprs import scan_layout
-from jigo.compiler.lowering import Context, Unsupported, read, rule
+from jigo.compiler.lowering import Context, Unsupported, lower, rule
 from jigo.compiler.tensors import (
     SHORT,
     Known,
@@ -41,14 +41,14 @@ def _buffers(shape: Shape, scope: Scope, routine: Any = None) -> list[Buffer]:
     return [Buffer(dense(loop_axes(shape))[1], scope, routine) for _ in tiles(shape)]
 
 
-def _tile_terms(tensor: Tensor, scope: Scope) -> list[Store]:
+def _tile_stores(tensor: Tensor, scope: Scope) -> list[Store]:
     axes = loop_axes(tensor.shape)
     values = (hoisted(tensor.at(tile), axes, scope) for tile in tiles(tensor.shape))
     return [Store(value, dense(axes)[0], axes) for value in values]
 
 
 class _Loop:
-    """A `Repeat` in the making, and the values that it carries."""
+    """Builds a `Repeat`, and the values that it carries."""
 
     def __init__(self, context: Context, initial: Sequence[Tensor]) -> None:
         self.outer = context.scope
@@ -59,11 +59,11 @@ class _Loop:
         self.current = [_tiled(v.shape, b) for v, b in zip(initial, self._current, strict=True)]
 
     def close(self, following: Sequence[Tensor]) -> list[Tensor]:
-        """Say what each step hands on, and get the values after the last step."""
+        """Set the carries of the next step, and return the values after the last step."""
 
         def results(tensor: Tensor, scope: Scope, size: int) -> list[Buffer]:
             return [
-                Result(size, scope, terms=(t,), padded=True) for t in _tile_terms(tensor, scope)
+                Result(size, scope, stores=(t,), padded=True) for t in _tile_stores(tensor, scope)
             ]
 
         outputs = []
@@ -83,7 +83,7 @@ class _Loop:
             # The loops that read it will run along the steps.
             strides = (1, *(length * stride for stride in strides[1:]))
         start = linear([(Index.along(self.scope), strides[0])])
-        self.routine.writes += [Write(buffer, term) for term in value.terms(strides[1:], start)]
+        self.routine.writes += [Write(buffer, store) for store in value.stores(strides[1:], start)]
         return in_memory(buffer, (length, *value.shape), strides)
 
 
@@ -108,7 +108,7 @@ def _scan(
 
     def step(carry: Sequence[Tensor], position: Index, scope: Scope) -> tuple[Any, Any]:
         inputs = [pick(x, position) for x in operands[num_consts + num_carry :]]
-        outputs = read(jaxpr, [*constants, *carry, *inputs], scope)
+        outputs = lower(jaxpr, [*constants, *carry, *inputs], scope)
         return outputs[:num_carry], outputs[num_carry:]
 
     if length <= SHORT:
@@ -135,11 +135,11 @@ def _while(
 ) -> list[Tensor]:
     split = cond_nconsts + body_nconsts
     loop = _Loop(context, operands[split:])
-    (proceed,) = read(cond_jaxpr, [*operands[:cond_nconsts], *loop.current], loop.scope)
+    (proceed,) = lower(cond_jaxpr, [*operands[:cond_nconsts], *loop.current], loop.scope)
     if proceed.shape:
         raise Unsupported("a `while` under `vmap` has no native form")
     loop.routine.condition = proceed.at(())
-    return loop.close(read(body_jaxpr, [*operands[cond_nconsts:split], *loop.current], loop.scope))
+    return loop.close(lower(body_jaxpr, [*operands[cond_nconsts:split], *loop.current], loop.scope))
 
 
 def _enter(scope: Scope, value: Expr) -> Expr:
@@ -153,7 +153,7 @@ def _cond(
 ) -> list[Tensor]:
     which = apply("min", apply("max", selector.at(()), 0), len(branches) - 1)
     if which.known:
-        return read(branches[int(which.number)], operands, context.scope)
+        return lower(branches[int(which.number)], operands, context.scope)
     routine = Branch(which)
     shapes = context.shapes
     outputs = [_buffers(shape, context.scope, routine) for shape in shapes]
@@ -161,9 +161,9 @@ def _cond(
         scope = Scope(context.scope.depth + 1)
         entered = [elementwise(functools.partial(_enter, scope), x) for x in operands]
         writes = [
-            Write(buffer, term)
-            for buffers, value in zip(outputs, read(branch, entered, scope), strict=True)
-            for buffer, term in zip(buffers, _tile_terms(value, scope), strict=True)
+            Write(buffer, store)
+            for buffers, value in zip(outputs, lower(branch, entered, scope), strict=True)
+            for buffer, store in zip(buffers, _tile_stores(value, scope), strict=True)
         ]
         routine.cases.append((scope, writes))
     return list(map(_tiled, shapes, outputs))

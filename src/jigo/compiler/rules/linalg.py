@@ -16,7 +16,7 @@ from jax import lax
 from jigo.compiler.algebra import apply, relaxed_rounding
 from jigo.compiler.control_flow import Call
 from jigo.compiler.expressions import Buffer, ConstantBuffer, Expr, Index, number
-from jigo.compiler.lowering import Context, Unsupported, read, rule
+from jigo.compiler.lowering import Context, Unsupported, lower, rule
 from jigo.compiler.rules.views import reshaped, transposed
 from jigo.compiler.tensors import (
     Coordinates,
@@ -196,7 +196,7 @@ def _cholesky(context: Context, x: Tensor) -> list[Tensor]:
     # A failure leaves a pivot that is not positive, so the status goes unread.
     status = (Buffer(1, context.scope), 0)
     factor = _in_place(context, "dpotrf", x, "U", n, ..., n, status)
-    return read(jax.make_jaxpr(_all_or_nan)(*context.avals), [factor], context.scope)
+    return lower(jax.make_jaxpr(_all_or_nan)(*context.avals), [factor], context.scope)
 
 
 def _small_solve(

@@ -1,8 +1,8 @@
-"""Summing discrete parameters out of the log density, and drawing them back.
+"""Marginalising discrete parameters by enumeration, and drawing them from their conditionals.
 
-Elements that meet in a term, directly or through others, form a unit: a change point, or the label
-of one row. Units are independent given the other parameters. So the terms are evaluated once with
-every unit in its first state, once in its second, and so on, and summed over states unit by unit.
+The connected components of their factor graph, such as a change point or the label of one row, are
+independent given the other parameters. So the terms are evaluated with every component in its first
+state, then in its second, and so on, and a log-sum-exp over states is taken for each component.
 """
 
 from __future__ import annotations
@@ -41,7 +41,7 @@ from jigo.ir import (
 from jigo.passes.base import Arrays, Marginal, Pass, Plan, Transform, Transformed
 from jigo.passes.marginalise.changepoint import ChangePoint
 
-#: A unit may always have this many states, and more while states times rows stay below `MOST_WORK`.
+#: A component may have this many states, or more if states times rows is below `MOST_WORK`.
 FEW_STATES, MOST_WORK = 64, 250_000
 #: Up to this many states are written out one by one, so that all share a loop over the rows.
 _UNROLLED = 8
@@ -53,46 +53,45 @@ def _compact(array: np.ndarray) -> np.ndarray:
 
 
 class Enumeration:
-    """Every state of each unit of some finite parameters.
+    """Every state of each component of some finite parameters.
 
     Attributes:
         terms: the sites whose log density depends on them.
-        states: the most states that any unit has.
+        states: the most states that any component has.
     """
 
     def __init__(
-        self, program: Program, links: ParameterGraph, units: np.ndarray, native: bool = True
+        self, program: Program, graph: ParameterGraph, components: np.ndarray, native: bool = True
     ) -> None:
-        self.program, self.parameters, self.native = program, links.parameters, native
+        self.program, self.parameters, self.native = program, graph.parameters, native
         self.terms = terms_with(program, depends([site.node for site in self.parameters]))
-        self.count, self._units = int(units.max()) + 1, links.split(units)
-        low, high = (
-            np.concatenate([np.broadcast_to(x, site.shape).ravel() for site, x in ends])
-            for ends in (
-                zip(self.parameters, side, strict=True)
-                for side in zip(
-                    *(value_range(program, site) for site in self.parameters), strict=True
-                )
-            )
+        self.count, self._components = int(components.max()) + 1, graph.split(components)
+        ranges = [
+            [np.broadcast_to(end, site.shape).ravel() for end in value_range(program, site)]
+            for site in self.parameters
+        ]
+        low, high = np.concatenate(ranges, axis=1)
+        # A component's state is a mixed-radix number, with a digit for each element.
+        sizes, order = (
+            np.where(components < 0, 1, high - low + 1),
+            np.argsort(components, kind="stable"),
         )
-        # A unit's state is a number with one digit for each of its elements.
-        sizes, order = np.where(units < 0, 1, high - low + 1), np.argsort(units, kind="stable")
         bits = np.log2(np.clip(sizes, 1, 2.0**40))
         before = np.cumsum(bits[order]) - bits[order]
-        before -= before[np.searchsorted(units[order], units[order])]
-        strides = np.empty(len(units))
+        before -= before[np.searchsorted(components[order], components[order])]
+        strides = np.empty(len(components))
         strides[order] = np.rint(2 ** np.minimum(before, 40))
-        self._states = np.rint(2 ** np.minimum(np.bincount(units + 1, bits)[1:], 40))
+        self._states = np.rint(2 ** np.minimum(np.bincount(components + 1, bits)[1:], 40))
         self.states = int(self._states.max())
-        self._digits = [links.split(x) for x in (low, strides, sizes)]
+        self._digits = [graph.split(x) for x in (low, strides, sizes)]
         self._kernels: dict[bool, Kernel] = {}
-        self._direct, self._switches = split_sums(self.terms), None
-        if links.size == 1 and _UNROLLED < self.states <= MOST_WORK:
-            switches = ChangePoint(
+        self._direct, self._change_point = split_sums(self.terms), None
+        if graph.size == 1 and _UNROLLED < self.states <= MOST_WORK:
+            change_point = ChangePoint(
                 self.parameters[0].node, low + np.arange(self.states), self._direct
             )
-            self._direct = [site for site in self._direct if site not in switches.terms]
-            self._switches = switches if switches.terms else None
+            self._direct = [site for site in self._direct if site not in change_point.terms]
+            self._change_point = change_point if change_point.terms else None
 
     @property
     def cheap(self) -> bool:
@@ -107,7 +106,7 @@ class Enumeration:
     @property
     def description(self) -> str:
         each = f" for each of {self.count:,} independent parts" if self.count > 1 else ""
-        return f"{self.states:,} values{each}" + (" by running sums" if self._switches else "")
+        return f"{self.states:,} values{each}" + (" by running sums" if self._change_point else "")
 
     @property
     def summary(self) -> str:
@@ -115,41 +114,41 @@ class Enumeration:
 
     @functools.cached_property
     def _partition(self) -> ComponentTerms:
-        return ComponentTerms(self._direct, self._units, self.count)
+        return ComponentTerms(self._direct, self._components, self.count)
 
     def __reduce__(self) -> Any:
         raise TypeError("An enumeration holds its whole program, so it is compiled for that alone.")
 
     def _decode(self, values: Values, state_of: Callable[[Node], Any]) -> dict[str, Any]:
         decoded = {}
-        for node, units in self._units.items():
+        for node, components in self._components.items():
             low, stride, size = (_compact(digits[node]) for digits in self._digits)
             digit = jnp.floor((state_of(node) + 0.5) / stride)
             digit -= size * jnp.floor((digit + 0.5) / size)
             value = jnp.broadcast_to(low + digit, node.shape).astype(node.dtype)
-            moves = units >= 0
+            moves = components >= 0
             decoded[node.name] = (
                 value if moves.all() else jnp.where(moves, value, values[node.name])
             )
         return decoded
 
     def _weights(self, values: Values, priors_only: bool = False) -> tuple[Any, Any]:
-        """The log weight of each state and unit, and the terms that no unit reaches."""
+        """The log weight of each state and component, and the terms that depend on none."""
 
         def evaluator(state: Any) -> Evaluator:
             return Evaluator({**values, **self._decode(values, lambda _: state)})
 
         def at(state: Any) -> tuple[Any, Any]:
-            by_unit, rest = self._partition.log_densities(evaluator(state), priors_only)
-            return jnp.where(state < _compact(self._states), by_unit, -np.inf), rest
+            by_component, rest = self._partition.log_densities(evaluator(state), priors_only)
+            return jnp.where(state < _compact(self._states), by_component, -np.inf), rest
 
         if self.states > _UNROLLED:
             weights, rests = jax.vmap(at)(np.arange(self.states, dtype=float))
         else:
             weights, rests = zip(*map(at, np.arange(self.states, dtype=float)), strict=True)
-        if self._switches:
+        if self._change_point:
             ends = evaluator(0.0), evaluator(self.states - 1.0)
-            weights += self._switches.log_densities(*ends, priors_only)[:, None]
+            weights += self._change_point.log_densities(*ends, priors_only)[:, None]
         return weights, rests[0]
 
     def log_density(self, values: Values, priors_only: bool = False) -> Any:
@@ -161,10 +160,10 @@ class Enumeration:
 
     def _chosen(self, values: Values, states: Any) -> list[Any]:
         def state_of(node: Node) -> Any:
-            units = self._units[node]
-            if np.array_equal(units.ravel(), np.arange(self.count)):
+            components = self._components[node]
+            if np.array_equal(components.ravel(), np.arange(self.count)):
                 return states.reshape(node.shape)
-            return states[np.maximum(units, 0)]
+            return states[np.maximum(components, 0)]
 
         return list(self._decode(values, state_of).values())
 
@@ -182,7 +181,7 @@ class Enumeration:
         return self._chosen(values, jnp.argmax(jnp.asarray(self._weights(values)[0]), axis=0))
 
     def kernel(self, *, best: bool = False) -> Kernel:
-        """Gives an exact draw, from one uniform number for each unit, or the likeliest values."""
+        """Gives an exact draw from one uniform number per component, or the likeliest values."""
         if best not in self._kernels:
             function, shapes = self._best if best else self._draw, [(self.count,)]
             self._kernels[best] = compile_for_values(self.program, function, shapes, self.native)
@@ -240,18 +239,18 @@ class Enumerate(Pass):
 
 
 def _exponentials(weights: Any) -> tuple[Any, Any]:
-    """The largest log weight of each unit, and the weights relative to that."""
+    """The largest log weight of each component, and the weights relative to that."""
     unrolled = isinstance(weights, tuple)
     largest = functools.reduce(jnp.maximum, weights) if unrolled else weights.max(0)
     shift = jnp.maximum(jax.lax.stop_gradient(largest), LOWEST)
     return shift, [jnp.exp(x - shift) for x in weights] if unrolled else jnp.exp(weights - shift)
 
 
-def finite(program: Program, site: Parameter) -> bool:
+def has_finite_support(program: Program, site: Parameter) -> bool:
     return not site.event_ndim and all(np.isfinite(end).all() for end in value_range(program, site))
 
 
-def links_of(program: Program, parameters: Sequence[Parameter]) -> ParameterGraph:
+def factor_graph_of(program: Program, parameters: Sequence[Parameter]) -> ParameterGraph:
     sites = terms_with(program, depends([site.node for site in parameters]))
     return ParameterGraph(parameters, split_sums(sites))
 
@@ -266,36 +265,40 @@ def enumerations(
         sets = [bits for bits in sets if not bits & used] + [sum(b for b in sets if b & used)]
     found = []
     for bits in sorted(sets):
-        links = links_of(program, [site for site in parameters if site.node.depends & bits])
-        found.append(Enumeration(program, links, links.components, native))
+        graph = factor_graph_of(program, [site for site in parameters if site.node.depends & bits])
+        found.append(Enumeration(program, graph, graph.components, native))
     return [enumeration for enumeration in found if enumeration.cheap]
 
 
 def summable(
     program: Program, besides: Sequence[Parameter] = (), native: bool = True
 ) -> list[Enumeration]:
-    """The sums that can stand in for discrete parameters."""
-    candidates = [site for site in left_over(program, ()) if site not in besides]
+    """The enumerations that take discrete parameters out of the density."""
+    candidates = [site for site in unsummed(program, ()) if site not in besides]
     if not candidates:
         return []
     # The map onto a continuous parameter's support must not change from one state to the next.
     bounding = depends([bounds(site) for site in program.parameters if not site.discrete])
-    usable = [s for s in candidates if not s.node.depends & bounding and finite(program, s)]
+    usable = [
+        s for s in candidates if not s.node.depends & bounding and has_finite_support(program, s)
+    ]
     return enumerations(program, usable, native)
 
 
-def left_over(program: Program, sums: Sequence[Marginal]) -> list[Parameter]:
+def unsummed(program: Program, sums: Sequence[Marginal]) -> list[Parameter]:
     """The discrete parameters that are in none of the `sums`."""
     summed = {site for enumeration in sums for site in enumeration.parameters}
     return [s for s in program.parameters if s.discrete and s.node.size and s not in summed]
 
 
-def refuse_left_over(program: Program, sums: Sequence[Marginal], held: Sequence[Parameter]) -> None:
-    for site in left_over(program, sums):
+def require_marginalised(
+    program: Program, sums: Sequence[Marginal], held: Sequence[Parameter]
+) -> None:
+    for site in unsummed(program, sums):
         if site not in held:
             reason = (
                 "that takes too many terms, it bounds a continuous parameter, or rewrite=False"
-                if finite(program, site)
+                if has_finite_support(program, site)
                 else "it is not a number with a finite range"
             )
             raise ModelError(
