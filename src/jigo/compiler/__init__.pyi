@@ -34,4 +34,7 @@ from .primitives import SUMS as SUMS
 from .primitives import VIEWS as VIEWS
 from .rules.arithmetic import LOG10_E as LOG10_E
 from .runtime_data import eval_constant as eval_constant
+from .sparse import FactorPattern as FactorPattern
+from .sparse import SparseLDL as SparseLDL
+from .sparse import analyse as analyse
 from .threads import helpers as helpers

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jigo.compiler.expressions import Buffer, Expr, Scope, Store
 
@@ -46,15 +46,18 @@ class Branch:
 
 @dataclass(eq=False)
 class Call:
-    """Call a Fortran routine. It overwrites `output`, which starts as a copy of `source`.
+    """Call a Fortran routine by name, or any function by address. It overwrites `output`.
 
-    An argument is a letter, an integer, a float, or a buffer with a position in it.
+    That starts as a copy of `source`. An argument is a letter, an integer, a float, a known array,
+    or a buffer with a position in it. All are passed by reference.
     """
 
-    name: str
-    arguments: list[str | int | float | tuple[Buffer, int]] = field(default_factory=list)
+    name: str | int
+    arguments: list[Any] = field(default_factory=list)
     output: Buffer | None = None
     source: tuple[Buffer, int] | None = None
+    #: Roughly how many instructions it takes, if that does not follow from its operands' sizes.
+    cost: int = 0
 
 
 Routine = Repeat | Branch | Call

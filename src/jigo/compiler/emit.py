@@ -95,12 +95,15 @@ class Emitter:
         def reference(argument: Any) -> Register:
             if isinstance(argument, tuple):
                 return self.frame.pointer(argument[0]).offset(argument[1])
+            if isinstance(argument, np.ndarray):
+                return self.frame.data(argument)
             dtype: Any = {str: "S1", int: np.int32, float: np.float64}[type(argument)]
             return self.frame.data(np.array([argument], dtype))
 
         if routine.source and routine.output:
             self.frame.copy(routine.source[0], routine.output, routine.source[1])
-        address = self.frame.data(np.array([_fortran(routine.name)], np.uint64)).load(INT)
+        function = _fortran(routine.name) if isinstance(routine.name, str) else routine.name
+        address = self.frame.data(np.array([function], np.uint64)).load(INT)
         self.code.call_at(address.cast("inttoptr", POINTER), *map(reference, routine.arguments))
 
 

@@ -64,7 +64,8 @@ class Nested:
 
     def cost(self) -> int:
         if isinstance(self.routine, Call):
-            return sum(need.size for need in self.needs if isinstance(need, Buffer)) // 2
+            read = sum(need.size for need in self.needs if isinstance(need, Buffer))
+            return self.routine.cost or read // 2
         steps = self.routine.steps if isinstance(self.routine, Repeat) else None
         return len(steps or [0]) * sum(body.cost() for body in self.bodies)
 

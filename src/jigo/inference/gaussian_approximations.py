@@ -27,7 +27,13 @@ from jigo.inference.batch_density import (
 )
 from jigo.inference.evidence import EvidencePosterior, normalised, refusal
 from jigo.modelling import Model, require_model
-from jigo.passes import Density, DensityPoint, Minibatch
+from jigo.passes import (
+    ELEMENTWISE_PASSES,
+    REPARAMETERISING_PASSES,
+    Density,
+    DensityPoint,
+    Minibatch,
+)
 from jigo.posterior import Posterior
 from jigo.runtime import accelerator, require_choice, require_count, require_memory
 
@@ -110,7 +116,7 @@ def laplace(
     cores = require_sizes(model, draws, chains, cores, copies=4)
     require_restarts(model, restarts)
     with fitting(seed) as rng:
-        density = model.density()
+        density = model.density(REPARAMETERISING_PASSES)
         _require_matrix(density, "Use jg.variational or jg.sample.")
         batch = BatchDensity(density, cores)
         target = batch.target
@@ -174,7 +180,9 @@ def variational(
     require_count("batch_size", 1 if batch_size is None else batch_size)
     require_choice("family", family, _FAMILIES)
     with fitting(seed) as rng:
-        density, full_rank = model.density(device=accelerator(device)), family == "fullrank"
+        # A block's map reads every row.
+        passes = ELEMENTWISE_PASSES if batch_size or device else REPARAMETERISING_PASSES
+        density, full_rank = model.density(passes, device=accelerator(device)), family == "fullrank"
         if full_rank:
             _require_matrix(density, "Use family='meanfield'.")
         batch = BatchDensity(density, cores)

@@ -1,5 +1,11 @@
 from . import graph as graph
 from . import log_prob as log_prob
+from .affine import Affine as Affine
+from .affine import AffineAnalysis as AffineAnalysis
+from .affine import Degrees as Degrees
+from .affine import TooDense as TooDense
+from .affine import distinct as distinct
+from .affine import positions as positions
 from .ancestral import Draws as Draws
 from .ancestral import aligned as aligned
 from .ancestral import ancestral_sample as ancestral_sample

@@ -142,12 +142,15 @@ def derive_tree(function: Callable[..., Any], *arguments: Any) -> Any:
 class Evaluator:
     """Evaluates parts of the graph, each once, for given values of the parameters.
 
-    Traced values go through JAX, and NumPy values are computed at once.
+    Traced values go through JAX, and NumPy values are computed at once. Nodes that are `known`
+    take the values given for them.
     """
 
-    def __init__(self, parameters: Mapping[str, Any]) -> None:
+    def __init__(
+        self, parameters: Mapping[str, Any], known: Mapping[Node, Any] | None = None
+    ) -> None:
         self.parameters = parameters
-        self._values: dict[Node, Any] = {}
+        self._values: dict[Node, Any] = dict(known or {})
         self._outputs: dict[Step, list[Any]] = {}
 
     def __call__(self, tree: Any) -> Any:

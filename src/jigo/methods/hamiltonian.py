@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import functools
-import weakref
 
 import numpy as np
 
-from jigo.diagnostics import diagnose
 from jigo.errors import name_some
 from jigo.mcmc import (
     STATS,
@@ -15,25 +13,18 @@ from jigo.mcmc import (
     HamiltonianSettings,
     Target,
     ThreadedGroup,
-    run_chains,
     streams,
 )
 from jigo.methods.base import SampleConfig, Sampler
-from jigo.passes import ELEMENTWISE_PASSES, Density
+from jigo.passes import Density
 
 WARMUP, ACCEPT, DEPTH = 300, 0.8, 10
-#: Rotating a field makes a step about ten times as dear, and a draw nearly independent.
-_TRIAL, _TRIAL_DRAWS, _TRIAL_ESS = HamiltonianSettings(150, ACCEPT, 6), 300, 25
-_TRIALS: weakref.WeakKeyDictionary[Density, bool] = weakref.WeakKeyDictionary()
 
 
 def hamiltonian(request: SampleConfig, settings: HamiltonianSettings) -> Sampler:
     size = request.model.program.size
     request.require_memory(STATS.itemsize // 8, (3 * settings.warmup + 100) * size)
     density = request.density()
-    if any("component" in note for note in density.plan.notes):
-        as_written = request.density(ELEMENTWISE_PASSES)
-        density = as_written if _mixes_well(as_written) else density
     target = target_of(density)
     return Sampler(
         density.parameters,
@@ -45,21 +36,6 @@ def hamiltonian(request: SampleConfig, settings: HamiltonianSettings) -> Sampler
         functools.partial(check_trajectories, density, settings),
         density=density,
     )
-
-
-def _mixes_well(density: Density) -> bool:
-    """Whether a short trial finds that the data pin the fields down, which saves their rotation.
-
-    Its seed is fixed, so that every run of a model, wherever it is resumed, has one set of
-    coordinates.
-    """
-    if density not in _TRIALS:
-        target = target_of(density)
-        values, stats = np.empty((_TRIAL_DRAWS, target.reported)), np.empty(_TRIAL_DRAWS, STATS)
-        chain = HamiltonianChain(target, _TRIAL, streams(0, 1)[0], values, stats)
-        run_chains([chain], 1, lambda: None)
-        _TRIALS[density] = chain.failed or not (diagnose(values[None]).ess_bulk < _TRIAL_ESS).any()
-    return _TRIALS[density]
 
 
 def target_of(density: Density) -> Target:

@@ -16,5 +16,6 @@ from .pipeline import ALL_PASSES as ALL_PASSES
 from .pipeline import COORDINATE_PRESERVING_PASSES as COORDINATE_PRESERVING_PASSES
 from .pipeline import ELEMENTWISE_PASSES as ELEMENTWISE_PASSES
 from .pipeline import LIKELIHOOD_PASSES as LIKELIHOOD_PASSES
+from .pipeline import REPARAMETERISING_PASSES as REPARAMETERISING_PASSES
 from .pipeline import Passes as Passes
 from .pipeline import run_passes as run_passes

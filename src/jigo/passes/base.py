@@ -20,7 +20,7 @@ LogTerm = Callable[[Evaluator], Any]
 class Transformed(NamedTuple):
     """What a `Transform` gives."""
 
-    values: Sequence[Any]
+    values: Arrays
     #: The log prior density of the coordinates, and the part of it that is Jacobian.
     log_density: Any
     log_jacobian: Any
@@ -36,6 +36,8 @@ class Transform:
     standardised = False
     #: Whether it has settings, a precision and an intercept for each element, that warm-up fits.
     adaptive = False
+    #: Whether it gives a block of parameters, and so comes after all the others.
+    joint = False
 
     def __init__(self, site: Parameter) -> None:
         self.site = site
@@ -50,7 +52,7 @@ class Transform:
         log_jacobian = prior.support.constrain(u)[1]
         # Arguments that are data may be traced here, but they have been checked.
         log_density = log_density + (validity(prior) if depends(self.site.distribution) else 0.0)
-        return Transformed([value], log_density, log_jacobian)
+        return Transformed({self.site.name: value}, log_density, log_jacobian)
 
 
 class Marginal(Protocol):

@@ -197,6 +197,20 @@ def shared_kernel(
     return template and template.with_data(found[1])
 
 
+def kernel_for(
+    program: Program,
+    function: Callable[..., Any],
+    shapes: Sequence[Shape],
+    count: int,
+    *,
+    gradient: bool,
+) -> Kernel:
+    """A shared kernel, or else one of its own."""
+    target = jax.value_and_grad(function, range(count)) if gradient else function
+    shared = shared_kernel(program, function, shapes, count, gradient=gradient)
+    return shared or Kernel(trace(target, shapes), count)
+
+
 def cached_result(function: Callable[[], np.ndarray]) -> np.ndarray:
     """`function()`, which is computed only once if it holds no data."""
     found = _key_and_data(function, set())

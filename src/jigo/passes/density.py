@@ -103,7 +103,7 @@ class Density:
         replay, log_prior, log_jacobian, tables = Evaluator(values), 0.0, 0.0, {}
         for transform in self.transforms:
             result = transform(blocks, pulls, replay)
-            values.update(zip((s.name for s in transform.sites), result.values, strict=True))
+            values.update(result.values)
             log_prior, log_jacobian = (
                 log_prior + result.log_density,
                 log_jacobian + result.log_jacobian,

@@ -5,6 +5,7 @@ from .devices import float64 as float64
 from .devices import require_xla as require_xla
 from .devices import xla_pool as xla_pool
 from .jit import cached as cached
+from .jit import cached_cfunc as cached_cfunc
 from .memory import require_memory as require_memory
 from .parallel import BLOCK as BLOCK
 from .parallel import parallel_map as parallel_map

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
-from numba.core import caching, serialize
+from numba.core import caching, ccallback, serialize, sigutils
 
 
 def cached(function: Callable[..., Any] | None = None, /, name: str = "", **options: Any) -> Any:
@@ -29,6 +29,22 @@ def cached(function: Callable[..., Any] | None = None, /, name: str = "", **opti
     except RuntimeError:
         _report_no_cache()
     return compiled
+
+
+def cached_cfunc(signature: str) -> Callable[[Callable[..., Any]], Any]:
+    """`numba.cfunc` with the same cache. The result has the `address` of its machine code."""
+
+    def compile_function(function: Callable[..., Any]) -> Any:
+        parsed = sigutils.normalize_signature(signature)
+        compiled = ccallback.CFunc(function, parsed, {}, {"error_model": "numpy"})
+        try:
+            compiled._cache = _Cache(function, "")
+        except RuntimeError:
+            _report_no_cache()
+        compiled.compile()
+        return compiled
+
+    return compile_function
 
 
 class _Files(caching.IndexDataCacheFile):

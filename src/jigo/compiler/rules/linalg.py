@@ -109,14 +109,16 @@ def _matrix(x: Tensor, inner_axes: int) -> tuple[tuple[Buffer, int], bool]:
     first = x.at(next(tiles(x.shape)))
     strides = [first.index.stride(axis) for axis, _ in _variables(x)]
     flip = first.op == "load" and len(strides) == 2 == len(x.shape) and strides[0] < strides[1]
-    return _memory(transposed(x, [*range(split, len(x.shape)), *range(split)]) if flip else x), flip
+    return memory_of(
+        transposed(x, [*range(split, len(x.shape)), *range(split)]) if flip else x
+    ), flip
 
 
 def _variables(x: Tensor) -> list[Any]:
     return [stride for index in next(tiles(x.shape)) for stride in index.strides]
 
 
-def _memory(x: Tensor) -> tuple[Buffer, int]:
+def memory_of(x: Tensor) -> tuple[Buffer, int]:
     buffer, start = x.memory
     if buffer.size < x.size:
         # A table of equal values keeps only one of them.
@@ -145,7 +147,7 @@ def _blas_product(context: Context, left: Tensor, right: Tensor, inner_axes: int
 
 def _in_place(context: Context, name: str, source: Tensor, *arguments: Any) -> Tensor:
     """What a routine makes of a copy of `source`. Among `arguments`, ... stands for that copy."""
-    call = Call(name, source=_memory(source))
+    call = Call(name, source=memory_of(source))
     call.output = Buffer(source.size, context.scope, call)
     call.arguments = [(call.output, 0) if argument is ... else argument for argument in arguments]
     return in_memory(call.output, source.shape)
@@ -243,5 +245,5 @@ def _triangular_solve(
         return _each_matrix(context, solve, matrix, b)
     letters = ["LR"[left_side], "LU"[lower], "NT"[transpose_a], "NU"[unit_diagonal]]
     rows, columns = b.shape
-    arguments = [*letters, columns, rows, 1.0, _memory(matrix), n, ..., columns]
+    arguments = [*letters, columns, rows, 1.0, memory_of(matrix), n, ..., columns]
     return [_in_place(context, "dtrsm", b, *arguments)]

@@ -214,7 +214,7 @@ class _SupportOnly(Transform):
         prior = Evaluator({**anything, **evaluator.parameters})(self.site.distribution)
         u = free[self.site.name]
         value, log_jacobian = prior.unconstrained(u)[0], prior.support.constrain(u)[1]
-        return Transformed([value], log_jacobian, log_jacobian)
+        return Transformed({self.site.name: value}, log_jacobian, log_jacobian)
 
 
 @dataclasses.dataclass

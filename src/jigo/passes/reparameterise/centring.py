@@ -39,8 +39,8 @@ class Effect(Transform):
         u = free[self.site.name]
         prior, pull = replay(self.site.distribution), settings[self.site.name]
         if type(prior) is MultivariateNormal:
-            return _map_vector(prior, u, *pull)
-        return _map_scalars(prior, u, *self.affine(replay)[:2], *pull)
+            return _map_vector(self.site.name, prior, u, *pull)
+        return _map_scalars(self.site.name, prior, u, *self.affine(replay)[:2], *pull)
 
     def affine(self, replay: Evaluator, without: Node | None = None) -> tuple[Any, Any, Any]:
         """The centre and the spread. A node that is left out of the centre gets its coefficient."""
@@ -108,7 +108,9 @@ class PopulationMean(Transform):
             total_precision += jnp.sum(share * coefficient * precision)
             total_intercept += jnp.sum(share * (intercept - precision * centre))
         prior = replay(self.site.distribution)
-        return _map_scalars(prior, u, prior.loc, prior.scale, total_precision, total_intercept)
+        return _map_scalars(
+            self.site.name, prior, u, prior.loc, prior.scale, total_precision, total_intercept
+        )
 
 
 def _shrinkage(precision: Any, spread: Any) -> Any:
@@ -123,7 +125,7 @@ def noise_of(u: Any, centre: Any, spread: Any, precision: Any, intercept: Any) -
 
 
 def _map_scalars(
-    prior: Any, u: Any, centre: Any, spread: Any, precision: Any, intercept: Any
+    name: str, prior: Any, u: Any, centre: Any, spread: Any, precision: Any, intercept: Any
 ) -> Transformed:
     noise, log_jacobian = noise_of(u, centre, spread, precision, intercept)
     logarithmic = type(prior) is LogNormal
@@ -136,14 +138,14 @@ def _map_scalars(
     slope = -noise if type(standard) is Normal else jax.grad(log_prior)(noise)
     rescaling = jnp.broadcast_to(jnp.log(prior.scale), u.shape) + (value if logarithmic else 0)
     return Transformed(
-        [jnp.exp(value) if logarithmic else value],
+        {name: jnp.exp(value) if logarithmic else value},
         log_prior(noise) + log_jacobian + validity(prior),
         log_jacobian + jnp.sum(rescaling),
         (centre, spread, noise, slope),
     )
 
 
-def _map_vector(prior: Any, u: Any, precision: Any, intercept: Any) -> Transformed:
+def _map_vector(name: str, prior: Any, u: Any, precision: Any, intercept: Any) -> Transformed:
     """Each element of a correlated vector is an effect, given the ones before it."""
     factor = prior.scale_tril
     if factor is None:
@@ -165,7 +167,7 @@ def _map_vector(prior: Any, u: Any, precision: Any, intercept: Any) -> Transform
     passed = (intercept - precision * centre) * jnp.square(_shrinkage(precision, spread))
     slope = jnp.sum(jnp.tril(factor, -1) * passed[..., :, None], axis=-2) - noise
     return Transformed(
-        [centre + spread * noise],
+        {name: centre + spread * noise},
         jnp.sum(Normal().log_density(noise)) + log_jacobian + validity(prior),
         log_jacobian + jnp.sum(jnp.log(spread)),
         (centre, spread, noise, slope),

@@ -11,10 +11,9 @@ from typing import Any, Self
 import numpy as np
 
 from jigo import distributions
-from jigo.ir import VIEWS, Factor, Node, Parameter, Program, Value, ancestors, depends, nodes_in
+from jigo.ir import VIEWS, Node, Parameter, Program, Value, ancestors, depends, nodes_in
 from jigo.passes.base import Pass, Plan, Transform
 from jigo.passes.reparameterise.centring import Effect, PopulationMean, ZeroSumEffect
-from jigo.passes.reparameterise.gmrf import GMRF, as_gmrf
 
 #: A correlated vector is mapped one element after another, so its code grows with its length.
 _LONGEST_VECTOR = 10
@@ -26,7 +25,6 @@ class Centre(Pass):
 
     transforms: dict[str, Transform]
     order: list[Parameter]
-    fields = False
 
     @classmethod
     def match(cls, plan: Plan) -> Iterator[Self]:
@@ -36,9 +34,7 @@ class Centre(Pass):
         free = {old.site for old in plan.transforms if not old.standardised}
         others = depends([s.node for s in plan.program.parameters if s not in free]) & ~labels
         sites = [site for site in sites if not depends(site.distribution) & others]
-        found = Hierarchy(
-            plan.program, sites, plan.program.of(Factor) if cls.fields else [], labels
-        )
+        found = Hierarchy(plan.program, sites, labels)
         effects = {
             name: type(x)(
                 x.site, [*itertools.takewhile(lambda step: not depends(step) & others, x.path)]
@@ -49,36 +45,25 @@ class Centre(Pass):
             name: PopulationMean(x.site, [effects[effect.site.name] for effect in x.effects])
             for name, x in found.means.items()
         }
-        yield cls({**effects, **found.fields, **means}, found.order())
+        yield cls({**effects, **means}, found.order())
 
     def apply(self, plan: Plan) -> Plan:
-        by_name = {old.site.name: old for old in plan.transforms} | self.transforms
+        by_name = {old.site.name: old for old in plan.transforms if not old.joint} | self.transforms
         order = [by_name[site.name] for site in self.order if site.name in by_name]
-        return dataclasses.replace(plan, transforms=order)
+        return dataclasses.replace(plan, transforms=order + [x for x in plan.transforms if x.joint])
 
     def describe(self) -> list[str]:
-        elements = "for each element in warm-up"
-        parts = "for each component of its factor, unless a trial shows that it mixes as written"
-        return [
-            f"{name}: centring fitted {parts if isinstance(new, GMRF) else elements}"
-            for name, new in self.transforms.items()
-            if new.adaptive
-        ]
-
-
-class CentreWithFields(Centre):
-    fields = True
+        names = [name for name, new in self.transforms.items() if new.adaptive]
+        return [f"{name}: centring fitted for each element in warm-up" for name in names]
 
 
 class Hierarchy:
-    """The effects, the population means and the fields of `factors` among `sites`, by name.
+    """The effects and the population means among `sites`, by name.
 
     `labels` has the bits of the discrete parameters that an effect's map may depend on.
     """
 
-    def __init__(
-        self, program: Program, sites: Sequence[Parameter], factors: Sequence[Factor], labels: int
-    ) -> None:
+    def __init__(self, program: Program, sites: Sequence[Parameter], labels: int) -> None:
         self._parameters, self._labels = program.parameters, labels
         terms = [*program.parameters, *program.likelihood]
         roots = nodes_in([[getattr(s, f, None) for f in ("distribution", "value")] for s in terms])
@@ -98,9 +83,6 @@ class Hierarchy:
         self.effects = {s.name: effect for s in free if (effect := self._as_effect(s))}
         others = [site for site in free if site.name not in self.effects]
         self.means = {s.name: mean for s in others if (mean := self._as_mean(s))}
-        self.fields = {
-            s.name: field for s in others if (field := self._as_field(s, factors, sites))
-        }
 
     def order(self) -> list[Parameter]:
         """All parameters, in an order in which they can be computed."""
@@ -136,11 +118,27 @@ class Hierarchy:
         scales = [x for op, x in path if op in ("mul", "div") and isinstance(x, Node)]
         # Scaling by a parameter that several elements share is the mark of a non-centred form.
         non_centred = scales and all(self._is_shared(scale, site) for scale in scales)
+        non_centred = non_centred and not self._is_innovation(site.node)
         switched = depends([x for _, x in path]) & self._labels
         if not non_centred and not switched and not depends([prior.loc, prior.scale]):
             return None
         self._wait_for(site, [operand for _, operand in path])
         return Effect(site, path)
+
+    def _is_innovation(self, node: Node) -> bool:
+        """Whether a recursion runs over its elements, so that the data pull on none alone."""
+        pending, seen = [node], set()
+        while pending:
+            source = pending.pop()
+            for user in self._users[source]:
+                if user is None or user.step is None or user in seen:
+                    continue
+                name, length = user.step.name, user.step.equation.params.get("length")
+                if name == "cumsum" or (name == "scan" and source.shape[:1] == (length,)):
+                    return True
+                seen.add(user)
+                pending += [user] if node.size <= 2 * user.size <= 4 * node.size else []
+        return False
 
     def _is_shared(self, scale: Node, site: Parameter) -> bool:
         """Whether a few numbers set the scales of all elements, as a kernel sets its spectrum."""
@@ -186,16 +184,6 @@ class Hierarchy:
                 self._wait_for(site, others)
                 effects.append(effect)
         return PopulationMean(site, effects) if effects else None
-
-    def _as_field(
-        self, site: Parameter, factors: Sequence[Factor], sites: Sequence[Parameter]
-    ) -> GMRF | None:
-        before = [other for other in sites if not self._behind(other.node) & site.node.depends]
-        for factor in factors:
-            if field := as_gmrf(site, factor, before):
-                self._wait_for(site, [scale.node for scale in field.scales])
-                return field
-        return None
 
 
 def _unbroadcast(value: Value) -> Value:

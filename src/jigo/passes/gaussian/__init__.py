@@ -1,0 +1,1 @@
+"""Jointly normal parameters as one sparse block, integrated out or mapped through its factor."""
