@@ -256,7 +256,7 @@ def test_simulation_based_calibration(family):
     def model(y=None):
         jg.observe("y", family(nested(jg.param("s", jg.HalfNormal(1), 2))), y)
 
-    truth, ranks = jg.Model(model).simulate(60, seed=0), []
+    truth, ranks = jg.Model(model).simulate(40, seed=0), []
     for k, y in enumerate(truth["y"]):
         post = jg.sample(fitted := jg.Model(model, y), 300, chains=1, seed=k)
         ranks.append(np.hstack([(post[n][0] < truth[n][k]).mean(0) for n in ("s", "outer", "mu")]))

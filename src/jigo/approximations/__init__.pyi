@@ -11,4 +11,6 @@ from .modes import Mode as Mode
 from .modes import ModeFinder as ModeFinder
 from .smc import SmcResult as SmcResult
 from .smc import SmcSampler as SmcSampler
+from .student_mixture import FittedProposal as FittedProposal
+from .student_mixture import fit_proposal as fit_proposal
 from .variational import ElboMaximiser as ElboMaximiser

@@ -12,7 +12,7 @@ from jigo.errors import ModelError
 from jigo.ir import Parameter
 from jigo.mcmc import Chain, GroupFactory, NamedArrays
 from jigo.modelling import Model
-from jigo.passes import ALL_PASSES, Density, Passes
+from jigo.passes import ALL_PASSES, ELEMENTWISE_PASSES, Density, Passes
 from jigo.runtime import require_memory
 
 #: A seed, or one followed by numbers that lead to other streams.
@@ -36,6 +36,9 @@ class SampleConfig(NamedTuple):
     device: str | None = None
 
     def density(self, passes: Passes = ALL_PASSES) -> Density:
+        if self.device and passes is ALL_PASSES:
+            # The sparse factorisation runs on the CPU alone.
+            passes = ELEMENTWISE_PASSES
         passes = passes if self.rewrite else ()
         return self.model.density(passes, native=self.native, device=self.device)
 

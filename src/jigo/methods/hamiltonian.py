@@ -16,6 +16,7 @@ from jigo.mcmc import (
     streams,
 )
 from jigo.methods.base import SampleConfig, Sampler
+from jigo.methods.independence import independence_sampler
 from jigo.passes import Density
 
 WARMUP, ACCEPT, DEPTH = 300, 0.8, 10
@@ -25,6 +26,12 @@ def hamiltonian(request: SampleConfig, settings: HamiltonianSettings) -> Sampler
     size = request.model.program.size
     request.require_memory(STATS.itemsize // 8, (3 * settings.warmup + 100) * size)
     density = request.density()
+    if (
+        not request.options
+        and request.method == "nuts"
+        and (found := independence_sampler(density))
+    ):
+        return found
     target = target_of(density)
     return Sampler(
         density.parameters,

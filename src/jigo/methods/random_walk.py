@@ -5,11 +5,10 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 
-from jigo.compiler import Kernel, PythonKernel
+from jigo.compiler import PythonKernel
 from jigo.errors import ModelError
 from jigo.gibbs import require_unimodal_priors
 from jigo.mcmc import (
@@ -25,7 +24,7 @@ from jigo.mcmc import (
 from jigo.methods.base import PythonChain, SampleConfig, Sampler, generators
 from jigo.methods.proposals import Proposal, Proposer
 from jigo.modelling import BlackBox, Model
-from jigo.passes import COORDINATE_PRESERVING_PASSES, Density
+from jigo.passes import COORDINATE_PRESERVING_PASSES
 from jigo.runtime import float64, require_count
 
 _WARMUP, _WARMUP_PER_AXIS, _ACCEPT = 1000, 40, 0.4
@@ -64,7 +63,7 @@ def _adaptive(config: SampleConfig, warmup: int | None, thin: int, target_accept
         warmup = max(_WARMUP, _WARMUP_PER_AXIS * dimension if dimension <= LARGEST_DENSE else 0)
     function, schedule = config.model.function, Schedule(warmup, thin)
     kernel = (
-        PythonKernel(function.evaluate, size) if isinstance(function, BlackBox) else _value(density)
+        PythonKernel(function.evaluate, size) if isinstance(function, BlackBox) else density.value
     )
     target = Target(kernel, density.report, size, density.region, density.effect_coordinates)
     remedy = "Take a longer warmup=, or look for a density that is finite at single points alone."
@@ -80,15 +79,6 @@ def _adaptive(config: SampleConfig, warmup: int | None, thin: int, target_accept
         functools.partial(_check_acceptance, remedy),
         density=density,
     )
-
-
-def _value(density: Density) -> Kernel:
-    """The log posterior density of the position, without its gradient."""
-
-    def log_density(at: Any) -> Any:
-        return at.log_prior + density.log_likelihood(at)
-
-    return density.cache.get("value", lambda: density.compile(log_density, gradient=False))
 
 
 def _proposed(config: SampleConfig, schedule: Schedule, proposal: Proposal) -> Sampler:

@@ -60,6 +60,8 @@ class Marginal(Protocol):
 
     parameters: Sequence[Parameter]
     terms: Sequence[Site]
+    #: Roughly how many instructions a factorisation in it takes, or 0 if it has none.
+    cost: int
 
     def log_density(self, values: Arrays, priors_only: bool = False) -> Any:
         """The log marginal of all the terms, or of the priors among them."""

@@ -157,13 +157,13 @@ class Density:
                 "differentiate. Use jax.lax.scan over a fixed number of steps."
             ) from error
 
-    def _shared(self, method: Any, *, gradient: bool) -> Kernel:
-        """`compile` for a method, by shared code if it can be. Only a gradient reads the terms."""
+    def _shared(self, method: Any, *, gradient: bool, terms: bool = True) -> Kernel:
+        """`compile` for a method, by shared code if it can be."""
         if self.native and not self.held:
             # The copy keeps what the method needs, and none of the rows that a rewrite replaced.
             bare = copy.copy(self)
             bare.__dict__ = {k: x for k, x in vars(bare).items() if not hasattr(Density, k)}
-            bare.terms = self.terms if gradient else {}
+            bare.terms = self.terms if terms else {}
             del bare.program, bare.plan
             function = functools.partial(Density._of_arrays, bare, functools.partial(method, bare))
             shapes, count = self._argument_shapes(), len(self.shapes)
@@ -191,9 +191,14 @@ class Density:
         return self._shared(Density._log_posterior, gradient=True)
 
     @functools.cached_property
+    def value(self) -> Kernel:
+        """The log posterior density of the position alone."""
+        return self._shared(Density._log_posterior, gradient=False)
+
+    @functools.cached_property
     def report(self) -> Kernel:
         """The log Jacobian, each parameter's value, and the effects' tables column by column."""
-        return self._shared(Density._reported, gradient=False)
+        return self._shared(Density._reported, gradient=False, terms=False)
 
     @functools.cached_property
     def region(self) -> np.ndarray:

@@ -63,6 +63,7 @@ class _Conditional:
 
     def __init__(self, program: Program, block: GaussianBlock) -> None:
         self.parameters, self._program, self._block = block.sites, program, block
+        self.cost = block.matrix.cost
         bits = depends([node for node, _ in block.atoms])
         self._given = [site for site in program.parameters if site.node.depends & bits]
 

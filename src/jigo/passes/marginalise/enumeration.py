@@ -60,6 +60,8 @@ class Enumeration:
         states: the most states that any component has.
     """
 
+    cost = 0
+
     def __init__(
         self, program: Program, graph: ParameterGraph, components: np.ndarray, native: bool = True
     ) -> None:
