@@ -105,6 +105,8 @@ def _scales(node: Node, own: int) -> bool:
 
 def _may_be_linked(program: Program, effects: Sequence[Parameter]) -> bool:
     """False if each term sees one level of the effects. That spares most models the analysis."""
+    if len({site.node.size for site in effects}) > 1:
+        return True
     numbers = {}
     for site in effects:
         vector = type(site.distribution) is MultivariateNormal and len(site.shape) > 1
