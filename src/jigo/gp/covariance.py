@@ -22,6 +22,7 @@ from jigo.runtime import ranges
 
 #: Rows along one side of a tile, and in one strip of a diagonal.
 TILE, STRIP = 96, 1024
+_Shapes = tuple[Shape, ...]
 
 
 def compiled(function: Callable[..., Any], *shapes: tuple[int, ...]) -> compiler.Kernel:
@@ -59,10 +60,7 @@ def _blocks(kernel: Kernel, points: Array) -> Array:
 
 @functools.lru_cache(maxsize=256)
 def _code(
-    layout: Callable[..., Array],
-    structure: Structure,
-    points: tuple[Shape, ...],
-    weights: tuple[Shape, ...],
+    layout: Callable[..., Array], structure: Structure, points: _Shapes, weights: _Shapes
 ) -> Any:
     """The values, or with weights the gradient of the sum of their product with the values."""
 
@@ -133,13 +131,13 @@ class Covariance:
         weights = ((size, 1, lanes), (size, lanes)) if gradient else ()
         return self._runner(_blocks, ((width, size, lanes),), weights)
 
-    def _runner(self, layout: Any, shapes: Any, weights: Any) -> Runner:
+    def _runner(self, layout: Callable[..., Array], shapes: _Shapes, weights: _Shapes) -> Runner:
         runner = Runner(_code(layout, self.structure, shapes, weights))
         runner.inputs[0][:] = self.vector
         return runner
 
     def _tiles(
-        self, A: np.ndarray, B: np.ndarray | None, weights: Any = ()
+        self, A: np.ndarray, B: np.ndarray | None, weights: _Shapes = ()
     ) -> Iterator[tuple[slice, slice, Runner]]:
         runner = self._runner(_tile, ((A.shape[1], TILE),) * 2, weights)
         down, across = A.T, np.ascontiguousarray((A if B is None else B).T)

@@ -131,7 +131,12 @@ class SearchSpace:
         return GPParameters(kernel, noise, float(mean))
 
     def pull_back(
-        self, point: np.ndarray, value: float, by_kernel: Any, by_noise: float, by_mean: float
+        self,
+        point: np.ndarray,
+        value: float,
+        by_kernel: np.ndarray,
+        by_noise: float,
+        by_mean: float,
     ) -> tuple[float, np.ndarray]:
         """A log likelihood and its gradients, as the log posterior and its gradient at `point`."""
         values, gradient = self._natural(point), np.append(by_kernel, by_noise)

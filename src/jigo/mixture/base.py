@@ -145,7 +145,7 @@ class MixtureEstimator(DensityMixin, StorableEstimator, ABC):
 
     def _restore(self, record: Record, model: Any) -> None:
         # Format version 1 has neither the fitted concentration nor dropped columns.
-        vars(self).setdefault("weight_concentration_prior_", self.weight_concentration_prior)
+        self.__dict__.setdefault("weight_concentration_prior_", self.weight_concentration_prior)
         stored = record.get("columns")
         self._columns = (
             ColumnDependence(**stored) if stored else ColumnDependence.every(self.n_features_in_)

@@ -70,4 +70,4 @@ def sweep(
             parts.append(shares @ features.T)
     if coefficients is None:
         return Assignment(reduce(lambda a, b: a.merge(b), parts), entropy, overlap)
-    return Assignment(family.statistics(sum(parts)), entropy, overlap)
+    return Assignment(family.statistics(reduce(np.add, parts)), entropy, overlap)

@@ -124,7 +124,7 @@ class MixtureProblem:
             order = optimize.linear_sum_assignment(ties - found.overlap.T)[1]
 
 
-def reordered(statistics: Any, order: np.ndarray) -> Any:
+def reordered(statistics: Any, order: np.ndarray | list[int]) -> Any:
     return combine(lambda field: field[order], statistics)
 
 

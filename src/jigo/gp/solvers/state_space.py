@@ -31,8 +31,8 @@ class Ordering(NamedTuple):
 
     x: np.ndarray
     gaps: np.ndarray
-    order: Any
-    rank: Any
+    order: np.ndarray | slice
+    rank: np.ndarray | slice
 
     @classmethod
     def of(cls, x: np.ndarray) -> "Ordering":
@@ -213,7 +213,7 @@ def _runner(covariance: Covariance, task: str) -> Runner:
     return runner
 
 
-def _load(runner: Runner, carry: Any, rows: tuple[np.ndarray, ...], chunk: slice) -> None:
+def _load(runner: Runner, carry: np.ndarray, rows: tuple[np.ndarray, ...], chunk: slice) -> None:
     _, carried, gaps, y, noise, present = runner.inputs[:6]
     carried[:] = carry
     fill(gaps, rows[0][chunk], 0.0)
@@ -226,7 +226,7 @@ def _load(runner: Runner, carry: Any, rows: tuple[np.ndarray, ...], chunk: slice
 
 def _forward(
     covariance: Covariance, rows: tuple[np.ndarray, ...], task: str
-) -> tuple[float, list[Any], np.ndarray]:
+) -> tuple[float, list[np.ndarray], np.ndarray]:
     """The log likelihood, the carry into each chunk, and any history after a row of zeros."""
     runner = _runner(covariance, task)
     system, count = MaternSystem(covariance.kernel), len(rows[0])

@@ -41,7 +41,9 @@ class NetworkDraws(eqx.Module):
         return np.concatenate(found, axis=1, dtype=np.float64)[:, : len(X)]
 
 
-def _outputs(draws: NetworkDraws, X: Any, adapt: Any = lambda function: function) -> jax.Array:
+def _outputs(
+    draws: NetworkDraws, X: jax.Array, adapt: Any = lambda function: function
+) -> jax.Array:
     def one(varying: Any) -> jax.Array:
         return jax.vmap(lambda x: draws.evaluate(draws.shared, varying, x))(X)
 

@@ -67,7 +67,7 @@ def _last_layers(network: Any) -> tuple[Any, Any]:
 
 
 @eqx.filter_jit
-def _scaled_jacobians(free: Any, fixed: Any, likelihood: Likelihood, X: Any) -> jax.Array:
+def _scaled_jacobians(free: Any, fixed: Any, likelihood: Likelihood, X: np.ndarray) -> jax.Array:
     """Λ^½ J for each row."""
 
     def one(x: jax.Array) -> jax.Array:

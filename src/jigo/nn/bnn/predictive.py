@@ -1,7 +1,7 @@
 """The predictive distribution from outputs of shape (draws, rows, outputs), and its calibration."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import optimize, special
@@ -109,7 +109,9 @@ def _widening(scores: np.ndarray) -> float:
     return float(np.clip(quantile, 1, _MOST_WIDENING)) * (1 + 4 / rows)
 
 
-def log_probabilities(outputs: np.ndarray, temperature: float, odds: Any = 0.0) -> np.ndarray:
+def log_probabilities(
+    outputs: np.ndarray, temperature: float, odds: np.ndarray | float = 0.0
+) -> np.ndarray:
     """The log of the draws' mean probabilities: (rows, classes).
 
     A row has these `odds` of being outside the training domain, where classes are equally likely.
@@ -121,7 +123,9 @@ def log_probabilities(outputs: np.ndarray, temperature: float, odds: Any = 0.0) 
         return np.logaddexp(inside, np.log(odds / outputs.shape[-1])) - np.log1p(odds)
 
 
-def entropies(outputs: np.ndarray, temperature: float, odds: Any = 0.0) -> Uncertainty:
+def entropies(
+    outputs: np.ndarray, temperature: float, odds: np.ndarray | float = 0.0
+) -> Uncertainty:
     """The mutual information between class and function, and the draws' mean entropy.
 
     Outside the training domain, which has these `odds`, all the entropy is epistemic.

@@ -139,9 +139,10 @@ def _switchable(tree: Any) -> Iterator[Any]:
 
 def _masks(program: Any) -> int:
     """How many calls turn a key into booleans, as `jax.random.bernoulli` does."""
+    calls: Any = nested(program.eqns)
     return sum(
         any(map(is_key, call.invars)) and {x.aval.dtype for x in call.outvars} == {np.dtype(bool)}
-        for call in nested(program.eqns)
+        for call in calls
     )
 
 

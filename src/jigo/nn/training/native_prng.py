@@ -33,12 +33,12 @@ class _Bits(NamedTuple):
     reinterprets the result, a number from 1 to 2. No other use of the bits can be followed.
     """
 
-    uniform: Any
+    uniform: jax.Array
     #: The primitives still to come, each with its constant.
     steps: tuple[tuple[str, Any], ...]
 
     @classmethod
-    def of(cls, uniform: Any, width: int) -> "_Bits":
+    def of(cls, uniform: jax.Array, width: int) -> "_Bits":
         if width not in (32, 64):
             raise NotImplementedError(f"{width} random bits")
         one = np.ones((), f"float{width}")
@@ -101,15 +101,15 @@ def _of_keys(equation: Any, operands: list[Any]) -> list[Any]:
     raise NotImplementedError(f"`{primitive}` of a key")
 
 
-def _products(keys: Any, stream: int, shape: Sequence[int]) -> Any:
+def _products(keys: jax.Array, stream: int, shape: Sequence[int]) -> jax.Array:
     return keys.reshape(*keys.shape, *[1] * len(shape)) * table(stream, shape).astype(float)
 
 
-def _fraction(x: Any) -> Any:
+def _fraction(x: jax.Array) -> jax.Array:
     return x - jax.lax.floor(x)
 
 
-def _inverse_erf(x: Any) -> Any:
+def _inverse_erf(x: jax.Array) -> jax.Array:
     """To single precision, by the two polynomials of Giles (2010)."""
     w = -jnp.log((1 - x) * (1 + x))
     central = [2.81022636e-08, 3.43273939e-07, -3.5233877e-06, -4.39150654e-06, 0.00021858087]
@@ -119,7 +119,7 @@ def _inverse_erf(x: Any) -> Any:
     return x * jax.lax.select(w < 5, _horner(central, w - 2.5), _horner(tail, jnp.sqrt(w) - 3))
 
 
-def _horner(coefficients: list[float], x: Any) -> Any:
+def _horner(coefficients: list[float], x: jax.Array) -> jax.Array:
     total: Any = coefficients[0]
     for coefficient in coefficients[1:]:
         total = jax.lax.add(jax.lax.mul(total, x), coefficient)
