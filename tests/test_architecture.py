@@ -42,7 +42,8 @@ LAYERS = [
 DEPTH = {package: depth for depth, layer in enumerate(LAYERS) for package in layer}
 #: The modules that other packages may use, of packages whose `__init__` lists the public names.
 INTERNAL_INTERFACES = {
-    "distributions": {"conditioning", "linalg", "ops", "special", "supports"},
+    "conjugate": {"statistics"},
+    "distributions": {"conditioning", "linalg", "ops", "parameters", "special", "supports"},
     "plots": {"theme"},
 }
 

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 from jigo import ModelError, conjugate
-from jigo.conjugate import data as reading
+from jigo.conjugate import observations as reading
 
 
 def regression(rng, shape):

@@ -15,6 +15,7 @@ FAMILIES = [
     for family in vars(jg.distributions).values()
     if isinstance(family, type) and issubclass(family, Distribution)
 ]
+UNIVARIATE = [family for family in FAMILIES if family.event_shape is Distribution.event_shape]
 RNG = np.random.default_rng(0)
 GROUP, WAITS = np.arange(40) % 4, RNG.exponential(2, 40)
 
@@ -57,7 +58,7 @@ def build(family, **arguments):
     return family(4, **arguments) if "df" in family._fields else family(**arguments)
 
 
-@pytest.mark.parametrize("family", [f for f in FAMILIES if {"loc", "scale"} <= {*f._fields}])
+@pytest.mark.parametrize("family", [f for f in UNIVARIATE if {"loc", "scale"} <= {*f._fields}])
 def test_a_family_is_location_scale_exactly_if_its_density_is(family):
     x = np.array([0.8, 1.5, 6.0])
     standard = build(family, loc=0, scale=1).log_prob((x - 0.7) / 2.5) - np.log(2.5)
@@ -136,7 +137,7 @@ class Tempered:
 @pytest.mark.parametrize("family", [jg.Normal, jg.Poisson, jg.Binomial, jg.Uniform, Wait])
 def test_a_subclass_inherits_no_trait(family):
     for child in type("Mixed", (Tempered, family), {}), type("Plain", (family,), {}):
-        for name in jg.distributions.base._TRAITS:
+        for name in jg.distributions.traits.TRAITS:
             assert getattr(child, name) == getattr(Distribution, name), name
 
 
@@ -147,3 +148,7 @@ def test_a_trait_that_the_declaration_contradicts_is_refused():
         type("Bounded", (jg.LogNormal,), {"is_location_scale": True})
     with pytest.raises(TypeError, match="need a parameter 'log_scale'"):
         type("NoLog", (jg.Normal,), {"link": LinkFunction("log", "scale", "log_scale")})
+
+
+def test_no_family_of_jigos_loses_its_traits_to_a_base_class():
+    assert [f for f in FAMILIES if not (f.is_builtin and f.runs_in_numpy)] == [Distribution]

@@ -171,7 +171,7 @@ def test_an_improper_posterior_is_not_passed_in_silence():
 def test_the_progress_bar_shows_only_when_wanted(small, monkeypatch, capsys):
     jg.sample(small, seed=0, progress=True)
     assert "Sampling" not in capsys.readouterr().err
-    monkeypatch.setattr("jigo.runtime.progress._PATIENCE_SECONDS", 0)
+    monkeypatch.setattr("jigo.runtime.progress._DELAY_SECONDS", 0)
     jg.sample(small, seed=0)
     assert "Sampling" not in capsys.readouterr().err
     jg.sample(small, seed=0, progress=True, cores=1)

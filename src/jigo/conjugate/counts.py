@@ -1,7 +1,6 @@
-"""Families that learn a probability or a rate from events in some exposure."""
+"""Beta and gamma priors for a probability or a rate, given events in some exposure."""
 
 from abc import ABC
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, ClassVar
@@ -10,11 +9,12 @@ import numpy as np
 from scipy import special
 
 from jigo import distributions
-from jigo.conjugate.data import COUNT, POSITIVE, REAL, Domain, Rows, Rule, outcomes
 from jigo.conjugate.intervals import marginal
 from jigo.conjugate.lomax import Lomax
+from jigo.conjugate.observations import Rule, UncheckedRows, outcomes
 from jigo.conjugate.state import Conjugate
-from jigo.conjugate.statistics import Array, Counts, size, total
+from jigo.conjugate.statistics import Array, EventCounts, log_factorial, size, total
+from jigo.data import COUNT, POSITIVE, REAL, Domain
 
 UNBOUNDED = "with {} below 1 the density is infinite at a boundary. Use the posterior mean."
 FLAT = "the density is flat. Use the posterior mean."
@@ -44,22 +44,22 @@ class BetaBernoulli(Conjugate):
 
     _DOMAINS: ClassVar = {"a": (POSITIVE, 0), "b": (POSITIVE, 0)}
 
-    def read(self, data: Any, trials: Any = None) -> Rows:
+    def read(self, data: Any, trials: Any = None) -> UncheckedRows:
         if trials is None:
             return outcomes(data, _TRIAL, self.arms)
         return outcomes(data, COUNT, self.arms).along_with("trials", trials, COUNT, _WITHIN_TRIALS)
 
-    def summarise(self, weights: Array, data: Array, trials: Array = None) -> Counts:
+    def summarise(self, weights: Array, data: Array, trials: Array = None) -> EventCounts:
         n, successes = size(data, weights), total(data, weights)
         if trials is None:
-            return Counts(n, successes, n, np.zeros_like(n))
+            return EventCounts(n, successes, n, np.zeros_like(n))
         ways = total(_log_choose(trials, data), weights)
-        return Counts(n, successes, total(trials, weights), ways)
+        return EventCounts(n, successes, total(trials, weights), ways)
 
-    def _no_data(self) -> Counts:
-        return Counts.empty()
+    def _no_data(self) -> EventCounts:
+        return EventCounts.empty()
 
-    def _condition(self, statistics: Counts) -> dict[str, Array]:
+    def _condition(self, statistics: EventCounts) -> dict[str, Array]:
         failures = statistics.exposure - statistics.events
         return {"a": self.a + statistics.events, "b": self.b + failures}
 
@@ -101,10 +101,10 @@ class _GammaRate(Conjugate, ABC):
 
     _DOMAINS: ClassVar = {"shape": (POSITIVE, 0), "rate": (POSITIVE, 0)}
 
-    def _no_data(self) -> Counts:
-        return Counts.empty()
+    def _no_data(self) -> EventCounts:
+        return EventCounts.empty()
 
-    def _condition(self, statistics: Counts) -> dict[str, Array]:
+    def _condition(self, statistics: EventCounts) -> dict[str, Array]:
         return {"shape": self.shape + statistics.events, "rate": self.rate + statistics.exposure}
 
     def _log_normaliser(self) -> Array:
@@ -136,21 +136,21 @@ class GammaPoisson(_GammaRate):
     `update(data, exposure=None)` takes counts; without exposures, each is 1.
     """
 
-    def read(self, data: Any, exposure: Any = None) -> Rows:
+    def read(self, data: Any, exposure: Any = None) -> UncheckedRows:
         rows = outcomes(data, COUNT, self.arms)
         if exposure is None:
             return rows
         return rows.along_with("exposure", exposure, _DURATION, _EXPOSED)
 
-    def summarise(self, weights: Array, data: Array, exposure: Array = None) -> Counts:
+    def summarise(self, weights: Array, data: Array, exposure: Array = None) -> EventCounts:
         n, events = size(data, weights), total(data, weights)
         log_base = -total(log_factorial(data), weights)
         if exposure is None:
-            return Counts(n, events, n, log_base)
+            return EventCounts(n, events, n, log_base)
         # An exposure of zero has no events, so any finite logarithm will do for it.
         logs = np.log(exposure if exposure.min() > 0 else exposure + (exposure == 0), dtype=float)
         logs *= data
-        return Counts(n, events, total(exposure, weights), log_base + total(logs, weights))
+        return EventCounts(n, events, total(exposure, weights), log_base + total(logs, weights))
 
     def predict(self, exposure: Any = 1.0) -> distributions.NegativeBinomial:
         """The distribution of the count in the next `exposure`."""
@@ -162,12 +162,12 @@ class GammaPoisson(_GammaRate):
 class GammaExponential(_GammaRate):
     """λ ~ Gamma(shape, rate), and each waiting time in `update(data)` is Exponential(λ)."""
 
-    def read(self, data: Any) -> Rows:
+    def read(self, data: Any) -> UncheckedRows:
         return outcomes(data, _DURATION, self.arms)
 
-    def summarise(self, weights: Array, data: Array) -> Counts:
+    def summarise(self, weights: Array, data: Array) -> EventCounts:
         n = size(data, weights)
-        return Counts(n, n, total(data, weights), np.zeros_like(n))
+        return EventCounts(n, n, total(data, weights), np.zeros_like(n))
 
     def predict(self) -> Lomax:
         return Lomax(self.rate, self.shape)
@@ -176,15 +176,6 @@ class GammaExponential(_GammaRate):
 def log_gamma_integral(shape: Array, rate: Array) -> Array:
     """The log of ∫ x^(shape - 1) exp(-rate x) dx."""
     return special.gammaln(shape) - shape * np.log(rate)
-
-
-def log_factorial(counts: Array) -> Array:
-    """log(k!), from a table where the counts are small: that is some twenty times quicker."""
-    # A float too large for an index would cast to a wrong one, where an integer only raises.
-    if counts.dtype.kind != "f" or counts.max() < len(_log_factorials()):
-        with suppress(IndexError):
-            return _log_factorials().take(counts.astype(np.intp, copy=False))
-    return special.gammaln(counts.astype(float) + 1)
 
 
 def _log_choose(n: Array, k: Array) -> Array:
@@ -199,8 +190,3 @@ def _log_choose(n: Array, k: Array) -> Array:
 def _log_binomials() -> Array:
     n, k = np.indices((_FEW, _FEW))
     return (log_factorial(n) - log_factorial(k) - log_factorial(np.abs(n - k))).ravel()
-
-
-@cache
-def _log_factorials() -> Array:
-    return special.gammaln(np.arange(2**16) + 1.0)

@@ -1,4 +1,4 @@
-"""Learning the probabilities of several categories."""
+"""The Dirichlet prior for categorical and multinomial data."""
 
 import math
 from collections.abc import Hashable, Mapping, Sequence
@@ -9,12 +9,23 @@ import numpy as np
 from scipy import special
 
 from jigo import distributions
-from jigo.conjugate.counts import FLAT, UNBOUNDED, log_factorial
-from jigo.conjugate.data import COUNT, POSITIVE, Domain, Rows, outcomes, refuse
+from jigo.conjugate.counts import FLAT, UNBOUNDED
 from jigo.conjugate.intervals import marginal
+from jigo.conjugate.observations import UncheckedRows, outcomes
 from jigo.conjugate.state import Conjugate
-from jigo.conjugate.statistics import Array, Counts, size, total
-from jigo.data import by_name, describe_row, first_true, labels_of, quote, to_numpy
+from jigo.conjugate.statistics import Array, EventCounts, log_factorial, size, total
+from jigo.data import (
+    COUNT,
+    POSITIVE,
+    Domain,
+    by_name,
+    describe_row,
+    first_true,
+    labels_of,
+    quote,
+    refuse,
+    to_numpy,
+)
 from jigo.errors import ModelError
 
 
@@ -50,7 +61,7 @@ class DirichletCategorical(Conjugate):
             )
         self._set(categories=tuple(labels))
 
-    def read(self, data: Any, counts: bool | None = None) -> Rows:
+    def read(self, data: Any, counts: bool | None = None) -> UncheckedRows:
         array, count = to_numpy(data, "data"), len(self.categories)
         if counts is None:
             text = array.dtype.kind in "OUS" and any(isinstance(x, str) for x in array.flat)
@@ -79,25 +90,25 @@ class DirichletCategorical(Conjugate):
             refuse("labels", describe_row(at), labels[at], domain)
         return codes
 
-    def summarise(self, weights: Array, labels: Array = None, counts: Array = None) -> Counts:
+    def summarise(self, weights: Array, labels: Array = None, counts: Array = None) -> EventCounts:
         if counts is not None:
             draws = total(np.moveaxis(counts, -1, 0), None)
             n, events = size(draws, weights), total(counts, weights)
             ways = total(log_factorial(draws), weights)
             ways -= total(log_factorial(counts), weights).sum(axis=-1)
-            return Counts(n, events, events.sum(axis=-1), ways)
+            return EventCounts(n, events, events.sum(axis=-1), ways)
         n, count = size(labels, weights), len(self.categories)
         arms, cells = labels.shape[1:], labels.astype(np.intp, copy=False)
         if arms:
             cells = cells + count * np.arange(math.prod(arms)).reshape(arms)
         flat = None if weights is None else weights.ravel()
         events = np.bincount(cells.ravel(), flat, count * math.prod(arms)).astype(float)
-        return Counts(n, events.reshape(*arms, count), n, np.zeros_like(n))
+        return EventCounts(n, events.reshape(*arms, count), n, np.zeros_like(n))
 
-    def _no_data(self) -> Counts:
-        return Counts.empty(len(self.categories))
+    def _no_data(self) -> EventCounts:
+        return EventCounts.empty(len(self.categories))
 
-    def _condition(self, statistics: Counts) -> dict[str, Array]:
+    def _condition(self, statistics: EventCounts) -> dict[str, Array]:
         return {"alpha": self.alpha + statistics.events}
 
     def _log_normaliser(self) -> Array:

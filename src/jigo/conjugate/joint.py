@@ -1,6 +1,6 @@
-"""Posteriors over a location and a spread, in pieces that a model can use.
+"""Joint posteriors of a location and a spread, factored as p(spread) p(location | spread).
 
-The two are dependent, so a model declares the spread and then the location given it:
+A model declares the spread and then the location given it:
 
     tau = jg.param("tau", state.posterior.precision)
     mu = jg.param("mu", state.posterior.mean_given(tau))

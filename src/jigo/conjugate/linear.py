@@ -1,6 +1,6 @@
-"""The two families that are linear models with unknown noise, solved by least squares.
+"""Normal-Wishart and normal-inverse-gamma updates, by QR decomposition.
 
-The prior is written as a few rows of made-up data. The triangular factor of those rows and the
+The prior is written as a few pseudo-observations. The triangular factor of those rows and the
 real ones, [[A, B], [0, C]] with the predictors first, holds the whole posterior: the precision AᵀA,
 the mean A⁻¹B, and the residual scatter CᵀC.
 """
@@ -14,13 +14,13 @@ from scipy import special
 
 from jigo import distributions
 from jigo.conjugate.counts import log_gamma_integral
-from jigo.conjugate.data import POSITIVE, REAL, Column, Rows, outcomes, refuse
 from jigo.conjugate.intervals import marginal
 from jigo.conjugate.joint import CoefficientsAndVariance, MeanAndPrecision
 from jigo.conjugate.normal import LOG_TWO_PI
+from jigo.conjugate.observations import Column, UncheckedRows, outcomes
 from jigo.conjugate.state import Conjugate
 from jigo.conjugate.statistics import Array, Triangle, joined_root, upper
-from jigo.data import as_numbers, describe_row, first_true
+from jigo.data import POSITIVE, REAL, as_numbers, describe_row, first_true, refuse
 from jigo.errors import ModelError
 
 _PREDICTOR = REAL._replace(remedy="Correct it, or drop the row.")
@@ -34,14 +34,14 @@ class _LeastSquares(Conjugate, ABC):
         return self.mean.shape[-1]
 
     @abstractmethod
-    def _as_rows(self) -> Array:
-        """The square matrix of made-up rows that this prior is worth."""
+    def _pseudo_observations(self) -> Array:
+        """A square matrix of rows that carry the same information as this prior."""
 
     def _no_data(self) -> Triangle:
         return Triangle.empty(self._dimension + 1)
 
     def _root(self) -> Array:
-        return joined_root(self.statistics.root, self.prior._as_rows())
+        return joined_root(self.statistics.root, self.prior._pseudo_observations())
 
     def _prepare_matrix(self, name: str) -> None:
         """Expand a number or a diagonal to a matrix, and refuse one that is no covariance."""
@@ -94,13 +94,13 @@ class NormalWishart(_LeastSquares):
                 "minus one. Choose a proper prior."
             )
 
-    def read(self, data: Any) -> Rows:
+    def read(self, data: Any) -> UncheckedRows:
         return outcomes(data, REAL, self.arms, (self._dimension,))
 
     def summarise(self, weights: Array, data: Array) -> Triangle:
         return Triangle.of([np.ones((1,) * data.ndim), data], weights)
 
-    def _as_rows(self) -> Array:
+    def _pseudo_observations(self) -> Array:
         rows = np.zeros((*self.arms, self._dimension + 1, self._dimension + 1))
         rows[..., 0, 0] = np.sqrt(self.kappa)
         rows[..., 0, 1:] = rows[..., 0, :1] * self.mean
@@ -108,7 +108,9 @@ class NormalWishart(_LeastSquares):
         return rows
 
     def _condition(self, statistics: Triangle) -> dict[str, Array]:
-        mean, scale = _mean_and_inverse_scatter(joined_root(statistics.root, self._as_rows()))
+        mean, scale = _mean_and_inverse_scatter(
+            joined_root(statistics.root, self._pseudo_observations())
+        )
         n = statistics.n
         return {"mean": mean, "kappa": self.kappa + n, "df": self.df + n, "scale": scale}
 
@@ -193,7 +195,7 @@ class LinearRegression(_LeastSquares):
         self._prepare_matrix("precision")
         self._set(intercept=bool(self.intercept))
 
-    def read(self, X: Any, y: Any) -> Rows:
+    def read(self, X: Any, y: Any) -> UncheckedRows:
         y = as_numbers(y, "y")
         rows, X = outcomes(y, REAL, self.arms, name="y"), as_numbers(X, "X")
         if X.size == y.size == 0:
@@ -208,7 +210,7 @@ class LinearRegression(_LeastSquares):
             )
         if X.ndim == 2:
             X = np.expand_dims(X, tuple(range(1, 1 + len(rows.arms))))
-        return Rows((*rows.columns, Column("X", X, _PREDICTOR, 1)))
+        return UncheckedRows((*rows.columns, Column("X", X, _PREDICTOR, 1)))
 
     def _columns(self, X: Array) -> Array:
         """X with its last axis checked. A lone predictor need not have that axis."""
@@ -228,7 +230,7 @@ class LinearRegression(_LeastSquares):
             [np.ones((*[1] * y.ndim, int(self.intercept))), X, y[..., None]], weights
         )
 
-    def _as_rows(self) -> Array:
+    def _pseudo_observations(self) -> Array:
         rows = np.zeros((*self.arms, self._dimension + 1, self._dimension + 1))
         rows[..., :-1, :-1] = root = np.linalg.cholesky(self.precision).mT
         rows[..., :-1, -1:] = root @ self.mean[..., None]
@@ -236,7 +238,7 @@ class LinearRegression(_LeastSquares):
         return rows
 
     def _condition(self, statistics: Triangle) -> dict[str, Array]:
-        root = joined_root(statistics.root, self._as_rows())
+        root = joined_root(statistics.root, self._pseudo_observations())
         mean, squares = _fit(root)
         precision = root[..., :-1].mT @ root[..., :-1]
         shape = self.shape + statistics.n / 2

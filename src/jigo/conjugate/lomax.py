@@ -1,4 +1,4 @@
-"""The predictive distribution of a waiting time."""
+"""The Lomax distribution: the posterior predictive of the gamma-exponential model."""
 
 from jigo.conjugate.statistics import Array
 from jigo.distributions import Distribution, Pareto, ops, parameter, supports

@@ -1,4 +1,4 @@
-"""Learning the mean of normal data, with the spread known or learnt too."""
+"""Conjugate priors for normal data, with a known or an unknown variance."""
 
 from abc import ABC
 from dataclasses import dataclass
@@ -8,19 +8,20 @@ import numpy as np
 
 from jigo import distributions
 from jigo.conjugate.counts import log_gamma_integral
-from jigo.conjugate.data import POSITIVE, REAL, Rows, outcomes
 from jigo.conjugate.intervals import marginal
 from jigo.conjugate.joint import MeanAndPrecision
+from jigo.conjugate.observations import UncheckedRows, outcomes
 from jigo.conjugate.state import Conjugate
 from jigo.conjugate.statistics import Array, Moments
+from jigo.data import POSITIVE, REAL
 
 LOG_TWO_PI = np.log(2 * np.pi)
 
 
 class _NormalData(Conjugate, ABC):
-    """A prior on the mean is worth some observations there, and merges with the data like them."""
+    """The prior is merged with the data as pseudo-observations at its mean."""
 
-    def read(self, data: Any) -> Rows:
+    def read(self, data: Any) -> UncheckedRows:
         return outcomes(data, REAL, self.arms)
 
     def summarise(self, weights: Array, data: Array) -> Moments:

@@ -1,4 +1,4 @@
-"""The mechanism that every conjugate family shares.
+"""The base class of the conjugate families.
 
 A state is an original prior and the sufficient statistics of all data since. Its hyperparameters
 are always computed from those two, so the batching of the data cannot matter.
@@ -13,11 +13,11 @@ from typing import Any, ClassVar, Literal, Self, TypeVar
 
 import numpy as np
 
-from jigo.conjugate import arms as comparing
-from jigo.conjugate.data import Domain, Rows, refuse
+from jigo.conjugate import best_arm
 from jigo.conjugate.intervals import credible_interval
+from jigo.conjugate.observations import UncheckedRows
 from jigo.conjugate.statistics import Array, accumulate, combine
-from jigo.data import as_numbers, checked_steps, first_true
+from jigo.data import Domain, as_numbers, checked_steps, first_true, refuse
 from jigo.errors import ModelError
 from jigo.storage import Record, Storable, arguments_of
 
@@ -26,7 +26,7 @@ Best = Literal["highest", "lowest"]
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Conjugate(Storable, ABC):
-    """What is believed about a family's parameters, for one arm or an array of independent arms.
+    """The posterior of a conjugate family, for one arm or an array of independent arms.
 
     The fields of a family are the current hyperparameters, with the arms as their leading axes.
     Indexing a state picks arms.
@@ -36,7 +36,7 @@ class Conjugate(Storable, ABC):
     _DOMAINS: ClassVar[dict[str, tuple[Domain, int]]]
 
     statistics: Any = field(init=False)
-    _origin: Any = field(init=False)
+    _prior: Any = field(init=False)
 
     def __post_init__(self) -> None:
         self._prepare()
@@ -52,13 +52,13 @@ class Conjugate(Storable, ABC):
                 f"{type(self).__name__}: the hyperparameters have the arms {shapes}, which do not "
                 "broadcast. Give each one value, or one for each arm."
             ) from None
-        self._set(_origin=None, **values)
-        self._spread(self._no_data(), arms)
+        self._set(_prior=None, **values)
+        self._broadcast_arms(self._no_data(), arms)
 
-    # What a family provides.
+    # Abstract members.
 
     @abstractmethod
-    def read(self, *data: Any, **options: Any) -> Rows:
+    def read(self, *data: Any, **options: Any) -> UncheckedRows:
         """Take the arguments of `update` as rows."""
 
     @abstractmethod
@@ -108,7 +108,7 @@ class Conjugate(Storable, ABC):
     def marginals(self) -> dict[str, Any]:
         """Each parameter's marginal posterior as a frozen SciPy distribution."""
 
-    # Learning.
+    # Updating.
 
     def update(self, *data: Any, **options: Any) -> Self:
         """The state after `data`: one observation, or one in each row, with arms as further axes.
@@ -116,7 +116,7 @@ class Conjugate(Storable, ABC):
         Missing outcomes are skipped. The family says which data and options it takes.
         """
         rows = self.read(*data, **options)
-        return self.absorb(self._gather(rows, 0, len(rows))) if len(rows) else self
+        return self.absorb(self._summarise_rows(rows, 0, len(rows))) if len(rows) else self
 
     def history(self, *data: Any, steps: Iterable[int] | None = None, **options: Any) -> Self:
         """The states after 0, 1, ..., all rows of `data`, along a new first axis of arms.
@@ -135,7 +135,7 @@ class Conjugate(Storable, ABC):
                 parts.append(_broadcast(each, (len(each.n), *arms)))
         else:
             spans = pairwise([0, *checked_steps(steps, len(rows))])
-            parts = [_broadcast(self._gather(rows, *span), (1, *arms)) for span in spans]
+            parts = [_broadcast(self._summarise_rows(rows, *span), (1, *arms)) for span in spans]
         return self.absorb(accumulate(combine(lambda *some: np.concatenate(some), *parts)))
 
     def absorb(self, statistics: Any) -> Self:
@@ -145,22 +145,22 @@ class Conjugate(Storable, ABC):
     def _after(self, statistics: Any) -> Self:
         """The state with the same prior, and with these statistics in place of its own."""
         state = copy.copy(self)
-        state._set(_origin=self.prior, **self.prior._condition(statistics))
-        state._spread(statistics, np.shape(statistics.n))
+        state._set(_prior=self.prior, **self.prior._condition(statistics))
+        state._broadcast_arms(statistics, np.shape(statistics.n))
         return state
 
-    def _gather(self, rows: Rows, start: int, stop: int) -> Any:
+    def _summarise_rows(self, rows: UncheckedRows, start: int, stop: int) -> Any:
         statistics = self._no_data()
         for columns, weights in rows.blocks(start, stop):
             statistics = statistics.merge(self.summarise(weights, **columns))
         return statistics
 
-    # What has been learnt.
+    # Summaries.
 
     @property
     def prior(self) -> Self:
         """The state before any data."""
-        return self if self._origin is None else self._origin
+        return self if self._prior is None else self._prior
 
     @property
     def n(self) -> Array:
@@ -195,11 +195,11 @@ class Conjugate(Storable, ABC):
         Joint families compare the mean or the coefficients. `component` picks the category,
         dimension or coefficient where there are several.
         """
-        return comparing.probability_best(self._contested(component), best)
+        return best_arm.probability_best(self._arm_marginals(component), best)
 
     def expected_loss(self, best: Best = "highest", component: Any = None) -> Array:
         """The expected distance between each arm's parameter and the best arm's."""
-        return comparing.expected_loss(self._contested(component), best)
+        return best_arm.expected_loss(self._arm_marginals(component), best)
 
     def _to_record(self) -> Record:
         statistics = None if self.prior is self else self.statistics._asdict()
@@ -213,14 +213,14 @@ class Conjugate(Storable, ABC):
         # Merging with no data would cost a triangular factor its last bits.
         return prior._after(type(prior.statistics)(**record["statistics"]))
 
-    def _contested(self, component: Any) -> comparing.Contest:
+    def _arm_marginals(self, component: Any) -> best_arm.ArmMarginals:
         if not self.arms:
             raise ModelError(
                 "This state has one arm, so there is nothing to compare. Update with one column "
                 "for each arm, or join states with jg.conjugate.stack."
             )
         marginal = next(iter(self.marginals.values()))
-        return comparing.Contest.of(marginal, len(self.arms), self._position(component))
+        return best_arm.ArmMarginals.of(marginal, len(self.arms), self._position(component))
 
     def _position(self, component: Any) -> Any:
         return component
@@ -272,7 +272,7 @@ class Conjugate(Storable, ABC):
     def _set(self, **values: Any) -> None:
         self.__dict__.update(values)
 
-    def _spread(self, statistics: Any, arms: tuple[int, ...]) -> None:
+    def _broadcast_arms(self, statistics: Any, arms: tuple[int, ...]) -> None:
         """Give every array the arms `arms`, as a read-only view."""
         self._set(statistics=_broadcast(statistics, arms))
         for name, value in self.hyperparameters.items():
@@ -319,14 +319,14 @@ def _layout(state: Conjugate) -> str:
 
 
 def _rearrange(function: Callable[..., Array], states: Sequence[State]) -> State:
-    """Apply `function`, which moves arms about, to matching arrays of `states`."""
+    """Apply `function`, which rearranges arms, to matching arrays of `states`."""
     priors = [copy.copy(state.prior) for state in states]
     for prior, state in zip(priors, states, strict=True):
-        prior._spread(prior.statistics, state.arms)
+        prior._broadcast_arms(prior.statistics, state.arms)
     statistics = combine(function, *(state.statistics for state in states))
     result = priors[0]
     result._set(**{n: function(*(getattr(p, n) for p in priors)) for n in result._DOMAINS})
-    result._spread(result._no_data(), np.shape(statistics.n))
+    result._broadcast_arms(result._no_data(), np.shape(statistics.n))
     return result.absorb(statistics) if np.any(statistics.n) else result
 
 

@@ -6,19 +6,22 @@ only those. Rows lie along the first axis of the data, and `weights` is None or 
 """
 
 from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
 from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
+from scipy import special
 
 Array = Any  # A NumPy array, or the NumPy scalar that stands for one with no axes.
 
 _PANEL = 4096  # Numbers in a panel of a QR decomposition: 32 KB.
 
 
-class Counts(NamedTuple):
+class EventCounts(NamedTuple):
     """Events in some exposure: successes in trials, or arrivals in a length of time.
 
-    `log_base` is the part of the log likelihood that no parameter touches.
+    `log_base` is the part of the log likelihood that depends on no parameter.
     """
 
     n: Array
@@ -35,7 +38,7 @@ class Counts(NamedTuple):
 
 
 class Moments(NamedTuple):
-    """The mean and the sum of squares about it, which keep their digits when the mean is huge."""
+    """The mean and the sum of squares about it, which stay accurate when the mean is huge."""
 
     n: Array
     mean: Array
@@ -143,6 +146,20 @@ def upper(rows: Array) -> Array:
 def joined_root(first: Array, second: Array) -> Array:
     """The upper triangular R with RᵀR = AᵀA + BᵀB, for A and B of one size."""
     return upper(np.concatenate(np.broadcast_arrays(first, second), axis=-2))
+
+
+def log_factorial(counts: Array) -> Array:
+    """log(k!), from a table where the counts are small: that is some twenty times quicker."""
+    # A float too large for an index would cast to a wrong one, where an integer only raises.
+    if counts.dtype.kind != "f" or counts.max() < len(_log_factorials()):
+        with suppress(IndexError):
+            return _log_factorials().take(counts.astype(np.intp, copy=False))
+    return special.gammaln(counts.astype(float) + 1)
+
+
+@cache
+def _log_factorials() -> Array:
+    return special.gammaln(np.arange(2**16) + 1.0)
 
 
 def weighted(x: Array, weights: Array) -> Array:

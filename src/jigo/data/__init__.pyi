@@ -22,6 +22,11 @@ from .arrays import position as position
 from .arrays import quote as quote
 from .arrays import require_finite as require_finite
 from .arrays import to_numpy as to_numpy
+from .domains import COUNT as COUNT
+from .domains import POSITIVE as POSITIVE
+from .domains import REAL as REAL
+from .domains import Domain as Domain
+from .domains import refuse as refuse
 from .estimators import atomic as atomic
 from .estimators import read_inputs as read_inputs
 from .estimators import read_outcomes as read_outcomes

@@ -70,7 +70,7 @@ def read_outcomes(estimator: Any, y: Any, rows: int, *, labels: bool = False) ->
 
 
 def varies(values: np.ndarray) -> np.ndarray:
-    """Whether each column differs by more than rounding, which must not become its unit."""
+    """Whether each column differs by more than rounding, so that it can be standardised."""
     low, high = values.min(axis=0), values.max(axis=0)
     return high - low > _ROUNDINGS * np.finfo(values.dtype).eps * np.maximum(high, -low)
 

@@ -1,4 +1,4 @@
-"""Labels of any type as codes from 0."""
+"""Integer codes for the labels of a grouping factor."""
 
 from __future__ import annotations
 
@@ -44,10 +44,12 @@ def encode(name: str, labels: Any, known: Sequence[Any]) -> tuple[np.ndarray, li
     numbering = {level: code for code, level in enumerate(known)}
     new = [label for label in distinct if label not in numbering]
     # A list of names, each given once, labels arrays that are already in that order.
-    is_roster = len(distinct) == places.size and all(isinstance(label, str) for label in distinct)
+    is_list_of_levels = len(distinct) == places.size and all(
+        isinstance(label, str) for label in distinct
+    )
     if ranks := {label: k for k, label in enumerate(category_order(labels))}:
         new.sort(key=lambda label: ranks.get(label, len(ranks)))
-    elif not is_roster:
+    elif not is_list_of_levels:
         with contextlib.suppress(TypeError):
             new = sorted(new)
     for label in new:

@@ -1,4 +1,4 @@
-"""The Distribution class: what a family declares, and everything that is derived from it."""
+"""The base class of distributions."""
 
 import functools
 import inspect
@@ -15,25 +15,14 @@ from jigo.distributions.count_draws import as_counts
 from jigo.distributions.inversion import solve_quantile
 from jigo.distributions.ops import Array, Shape
 from jigo.distributions.parameters import REQUIRED, Field, check_axes, check_values, show
+from jigo.distributions.special import saturate_tails
 from jigo.distributions.supports import Support, real, unit_interval
-from jigo.distributions.traits import ConjugatePrior, Grouping, LinkFunction
+from jigo.distributions.traits import TRAITS, ConjugatePrior, Grouping, LinkFunction
 from jigo.errors import ModelError
 from jigo.runtime import BLOCK, float64, generator, ranges, require_count, stacked, streams
 
-Fact = TypeVar("Fact")
+Memo = TypeVar("Memo")
 _ZERO = np.float64(0)
-_TRAITS = (
-    "is_location_scale",
-    "is_gaussian",
-    "link",
-    "conjugate_priors",
-    "conjugate_family",
-    "sufficient_statistics",
-    "summed_parameters",
-    "shares_compiled_code",
-    "runs_in_numpy",
-    "is_builtin",
-)
 
 
 class Distribution:
@@ -54,9 +43,9 @@ class Distribution:
     ``log_density`` inherits none of them.
     """
 
-    # `vars` holds the fields alone, so what is remembered stays out of copies, files and hashes.
-    __slots__ = ("__dict__", "__weakref__", "_memory")
-    _memory: dict[Any, Any]
+    # `vars` holds the fields alone, so memoised values stay out of copies, files and hashes.
+    __slots__ = ("__dict__", "__weakref__", "_cache")
+    _cache: dict[Any, Any]
 
     #: Names of parameters of which exactly one must be given.
     one_of: ClassVar[tuple[str, ...]] = ()
@@ -98,7 +87,7 @@ class Distribution:
         """
         raise self._lacks("density of a group", "group_log_density(*statistics)")
 
-    # What a family defines.
+    # Members that a family defines.
 
     @property
     def support(self) -> Any:
@@ -152,7 +141,7 @@ class Distribution:
         return solve_quantile(self, log_cdf, log_sf)
 
     def unconstrained(self, u: Array) -> tuple[Array, Array]:
-        """The value that u stands for, and the log density of u summed to a scalar."""
+        """The constrained value x(u), and the log density of u with its Jacobian, as a scalar."""
         if self.has_point_mass:
             raise ModelError(
                 f"{type(self).__name__} has a point mass, which a gradient cannot explore. Use it "
@@ -168,7 +157,7 @@ class Distribution:
     def check(self) -> None:
         """Raise ModelError for arguments that no constraint covers. Runs on construction."""
 
-    # What people call.
+    # The public interface.
 
     def log_prob(self, x: Any) -> Array:
         """The log density or log probability of x, and -inf outside the support."""
@@ -205,7 +194,7 @@ class Distribution:
             require_count("shape", length, 0)
         rng, batch = generator(seed), self.batch_shape
         if batch or self.event_shape or math.prod(shape) <= 4 * BLOCK:
-            return np.asarray((self.recall(_in_numpy) or self).draw(rng, shape + batch))[()]
+            return np.asarray((self.memoised(_in_numpy) or self).draw(rng, shape + batch))[()]
         blocks = ranges(math.prod(shape), BLOCK)
         stream = streams(rng, blocks)
         draws = stacked(blocks, (), lambda at: self.draw(stream(at), (at.stop - at.start,)))
@@ -221,27 +210,27 @@ class Distribution:
         """The variance of each element."""
         return self._run(lambda dist: dist._batched(dist.moments()[1]))
 
-    # What models and combinators call.
+    # The interface for models and combinators.
 
     @property
     def batch_shape(self) -> Shape:
         """The shape of the array of independent distributions."""
-        return self.recall(_batch_shape)
+        return self.memoised(_batch_shape)
 
     @property
     def is_traced(self) -> bool:
         """Whether any parameter belongs to JAX."""
-        return self.recall(_is_traced)
+        return self.memoised(_is_traced)
 
-    def recall(self, function: Callable[[Any], Fact]) -> Fact:
-        """``function(self)``, worked out once. It must not hold a traced value."""
+    def memoised(self, function: Callable[[Any], Memo]) -> Memo:
+        """``function(self)``, computed once. It must not hold a traced value."""
         try:
-            return self._memory[function]
+            return self._cache[function]
         except AttributeError:
-            object.__setattr__(self, "_memory", {})
+            object.__setattr__(self, "_cache", {})
         except KeyError:
             pass
-        return self._memory.setdefault(function, function(self))
+        return self._cache.setdefault(function, function(self))
 
     def check_known(self) -> None:
         """Raise ModelError if a parameter that is not traced breaks its constraint."""
@@ -283,11 +272,8 @@ class Distribution:
         above = x >= high
         if ops.never(below | above):
             return self.log_tails(x)
-        log_cdf, log_sf = self.log_tails(ops.where(below | above, support.interior(), x))
-        return (
-            ops.where(below, -np.inf, ops.where(above, 0.0, log_cdf)),
-            ops.where(below, 0.0, ops.where(above, -np.inf, log_sf)),
-        )
+        tails = self.log_tails(ops.where(below | above, support.interior(), x))
+        return saturate_tails(below, above, *tails)
 
     def map_batch(self, function: Callable[[Any, int], Any]) -> Self:
         """A copy with ``function(leaf, trailing)`` for each leaf, unchecked.
@@ -344,7 +330,7 @@ class Distribution:
     def _declare_traits(cls) -> None:
         bases = cls.__mro__[1:]
         if any("log_density" in vars(base) for base in bases if base is not Distribution):
-            for name in _TRAITS:
+            for name in TRAITS:
                 if name not in vars(cls):
                     setattr(cls, name, vars(Distribution)[name])
         named = [*cls.conjugate_priors, *cls.summed_parameters, *(cls.link or ())[1:]]
@@ -489,7 +475,7 @@ class Distribution:
 
     def _run(self, compute: Callable[..., Array], *arguments: Array) -> Any:
         """Known values give NumPy in float64. Traced ones keep the precision of their trace."""
-        known = self.recall(_in_numpy)
+        known = self.memoised(_in_numpy)
         if ops.traced(*arguments) or (known is None and self.is_traced):
             return ops.silently(compute, self, *arguments)
         if known is not None:
@@ -526,7 +512,7 @@ def _is_traced(dist: Distribution) -> bool:
 
 
 def _in_numpy(dist: Distribution) -> Distribution | None:
-    """``dist`` with NumPy's numbers for its arrays of no axes, which are ten times slower.
+    """``dist`` with NumPy scalars for its 0-d arrays, whose arithmetic is ten times slower.
 
     None if it is traced or needs JAX.
     """

@@ -1,4 +1,4 @@
-"""Picking members out of a batch of distributions, and joining their supports."""
+"""Indexing a batch of distributions, and the convex hull of their supports."""
 
 import functools
 from collections.abc import Sequence
@@ -101,12 +101,12 @@ def _cover(support: Any, axis: int) -> tuple[Support, bool]:
     return cover, max(sizes) > 1
 
 
-def log_density_beside(dist: Distribution, x: Array, massive: Array | np.bool_) -> Array:
-    """``safe_log_density`` in a mixture that has a point mass at x wherever ``massive``.
+def log_density_given_mass(dist: Distribution, x: Array, at_mass: Array | np.bool_) -> Array:
+    """``safe_log_density`` in a mixture that has a point mass at x wherever ``at_mass``.
 
-    Beside a probability, a mere density counts for nothing.
+    A component with only a density there has probability 0.
     """
-    outweighed = massive & ~dist.is_point_mass(x)
+    outweighed = at_mass & ~dist.is_point_mass(x)
     if ops.never(outweighed):
         return dist.safe_log_density(x)
     inner = dist.safe_log_density(ops.where(outweighed, dist.support.interior(), x))
@@ -117,6 +117,6 @@ def member_log_densities(dist: Distribution, x: Array) -> Array:
     """The log density of x under each member of the last batch axis, along a new last axis."""
     x = ops.expand_dims(x, -1 - len(dist.event_shape))
     if dist.has_point_mass and not dist.event_shape:
-        massive = ops.any(dist.is_point_mass(x), axis=-1, keepdims=True)
-        return log_density_beside(dist, x, massive)
+        at_mass = ops.any(dist.is_point_mass(x), axis=-1, keepdims=True)
+        return log_density_given_mass(dist, x, at_mass)
     return dist.safe_log_density(x) if hull_of_batch(dist)[1] else dist.log_density(x)

@@ -29,14 +29,14 @@ from jigo.distributions.traits import ConjugatePrior, Grouping, LinkFunction
 _log_rates = supports.ExtendedReal(allow_positive_infinity=False)
 
 
-def _log_chances(dist: Any) -> tuple[Array, Array]:
+def _log_probabilities(dist: Any) -> tuple[Array, Array]:
     """The log probabilities of success and failure, from ``probs`` or ``logits``."""
     if dist.probs is None:
         return log_sigmoids(dist.logits)
     return safe_log(dist.probs), xlog1my(1.0, dist.probs)
 
 
-def chances(dist: Any) -> tuple[Array, Array]:
+def probabilities(dist: Any) -> tuple[Array, Array]:
     """The probabilities of success and failure."""
     if dist.probs is None:
         log_success, log_failure = log_sigmoids(dist.logits)
@@ -73,7 +73,7 @@ class Bernoulli(BuiltinDistribution):
         if self.probs is None:
             return -softplus((1 - 2 * x) * self.logits)
         if self.probs.size < np.size(x):
-            return ops.where(x == 1, *_log_chances(self))
+            return ops.where(x == 1, *_log_probabilities(self))
         return safe_log(ops.where(x == 1, self.probs, 1 - self.probs))
 
     @staticmethod
@@ -83,14 +83,14 @@ class Bernoulli(BuiltinDistribution):
     group_log_density = _log_binomial
 
     def log_tails(self, x: Array) -> tuple[Array, Array]:
-        log_success, log_failure = _log_chances(self)
+        log_success, log_failure = _log_probabilities(self)
         return log_failure + np.zeros(np.shape(x)), log_success + np.zeros(np.shape(x))
 
     def draw(self, rng: np.random.Generator, shape: Shape) -> np.ndarray:
-        return np.asarray(rng.random(shape) < chances(self)[0], np.int64)
+        return np.asarray(rng.random(shape) < probabilities(self)[0], np.int64)
 
     def moments(self) -> tuple[Array, Array]:
-        success, failure = chances(self)
+        success, failure = probabilities(self)
         return success, success * failure
 
 
@@ -123,13 +123,13 @@ class Binomial(BuiltinDistribution):
 
     def log_tails(self, x: Array) -> tuple[Array, Array]:
         failures = ops.maximum(self.total_count - x, 1.0)
-        return beta_tails(x + 1, failures, *_log_chances(self))[::-1]
+        return beta_tails(x + 1, failures, *_log_probabilities(self))[::-1]
 
     def draw(self, rng: np.random.Generator, shape: Shape) -> np.ndarray:
-        return draw_binomial(rng, self.total_count, chances(self)[0], shape)
+        return draw_binomial(rng, self.total_count, probabilities(self)[0], shape)
 
     def moments(self) -> tuple[Array, Array]:
-        success, failure = chances(self)
+        success, failure = probabilities(self)
         return self.total_count * success, self.total_count * success * failure
 
 
@@ -275,17 +275,17 @@ class Geometric(BuiltinDistribution):
     group_log_density = _log_binomial
 
     def log_tails(self, x: Array) -> tuple[Array, Array]:
-        log_sf = (x + 1) * _log_chances(self)[1]
+        log_sf = (x + 1) * _log_probabilities(self)[1]
         return log1mexp(log_sf), log_sf
 
     def draw(self, rng: np.random.Generator, shape: Shape) -> np.ndarray:
         with np.errstate(divide="ignore", over="ignore"):
             return as_counts(
-                np.floor(rng.standard_exponential(shape) / ops.abs(_log_chances(self)[1]))
+                np.floor(rng.standard_exponential(shape) / ops.abs(_log_probabilities(self)[1]))
             )
 
     def moments(self) -> tuple[Array, Array]:
-        success, failure = chances(self)
+        success, failure = probabilities(self)
         return failure / success, failure / success**2
 
 

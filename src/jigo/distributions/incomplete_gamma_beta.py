@@ -16,7 +16,7 @@ from jax import lax
 
 from jigo.distributions import ops
 from jigo.distributions.ops import Array
-from jigo.distributions.special import log1mexp, log_beta, xlogy
+from jigo.distributions.special import log1mexp, log_beta, swap_unless, xlogy
 
 # Terms m -> (c, k, b) of the fraction b₀ + c₁k₁ / (b₁ + c₂k₂ / (b₂ + ...)).
 Terms = Callable[..., tuple[Array, Array, Array]]
@@ -110,8 +110,7 @@ def _gamma_fraction(a: Array, x: Array) -> Array:
 
 
 def _both(lower: Array, direct: Array) -> tuple[Array, Array]:
-    rest = log1mexp(direct)
-    return ops.where(lower, direct, rest), ops.where(lower, rest, direct)
+    return swap_unless(lower, direct, log1mexp(direct))
 
 
 def gamma_tails(a: Array, x: Array) -> tuple[Array, Array]:
@@ -131,7 +130,7 @@ def beta_tails(a: Array | float, b: Array, log_x: Array, log_y: Array) -> tuple[
     x, y = ops.exp(log_x), ops.exp(log_y)
     excess = a * y - b * x
     lower = excess > x - y
-    nearer = ops.where(lower, a, b), ops.where(lower, b, a), ops.where(lower, x, y)
+    nearer = *swap_unless(lower, a, b), ops.where(lower, x, y)
     if not ops.traced(lower) and ops.never(a + b > _SCIPY_LARGEST):
         tail = ops.scipy_special().betainc(*nearer)
         if ops.always((tail > _SCIPY_LEAST) & (nearer[2] > _SCIPY_LEAST)):

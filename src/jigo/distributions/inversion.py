@@ -1,4 +1,4 @@
-"""Quantiles for distributions with no closed form, and a rule for integrating over quantiles."""
+"""Quantiles by bisection of the CDF, and tanh-sinh quadrature over quantiles."""
 
 import functools
 from typing import Any
@@ -26,7 +26,7 @@ def _unrank(rank: np.ndarray) -> np.ndarray:
 
 
 def _bisect(dist: Any, log_cdf: Array, log_sf: Array) -> np.ndarray:
-    """The least x whose CDF reaches the target. Halving the floats takes 64 steps."""
+    """The least x whose CDF reaches the target. Bisection over all floats takes 64 steps."""
     support = dist.support
     shape = np.broadcast_shapes(np.shape(log_cdf), dist.batch_shape)
     low, high = (np.broadcast_to(np.clip(x, -1e300, 1e300), shape) for x in support.limits())
@@ -43,7 +43,7 @@ def _bisect(dist: Any, log_cdf: Array, log_sf: Array) -> np.ndarray:
 
 
 def _table(length: int, dist: Any) -> tuple[np.ndarray, np.ndarray]:
-    """log P(X ≤ x) and -log P(X > x) at the first values, made to rise in spite of rounding."""
+    """log P(X ≤ x) and -log P(X > x) at the first values, made monotone in spite of rounding."""
     x = dist.support.limits()[0] + np.arange(float(length))
     cdf, sf = (np.asarray(tail) for tail in ops.silently(dist.safe_log_tails, x))
     return np.maximum.accumulate(cdf), np.maximum.accumulate(-sf)
@@ -58,7 +58,7 @@ def _look_up(dist: Any, log_cdf: Array, log_sf: Array) -> np.ndarray | None:
     if not support.discrete or dist.batch_shape or not ops.abs(low := support.limits()[0]) < 2**52:
         return None
     for table in _TABLES:
-        cdf, sf = dist.recall(table)
+        cdf, sf = dist.memoised(table)
         from_left = low + cdf.searchsorted(log_cdf * (1 + _SLACK))
         from_right = low + sf.searchsorted(-log_sf * (1 - _SLACK))
         x = ops.where(log_cdf < log_sf, from_left, from_right)

@@ -37,7 +37,7 @@ def _log_step(log_transition: Array, predicted: Array, term: Array) -> tuple[Arr
     return logsumexp(filtered[..., :, None] + log_transition, axis=-2), total
 
 
-def _blind_step(transition: Array, probs: Array, _: Array) -> tuple[Array, Array]:
+def _prediction_step(transition: Array, probs: Array, _: Array) -> tuple[Array, Array]:
     return _advance(probs, transition), probs
 
 
@@ -178,7 +178,9 @@ class HiddenMarkov(BuiltinDistribution):
 
     def moments(self) -> tuple[Array, Array]:
         start = ops.broadcast_to(self.initial, self.batch_shape + self.initial.shape[-1:])
-        occupancy = ops.scan(_blind_step, self.transition, start, np.arange(self.event_shape[0]))
+        occupancy = ops.scan(
+            _prediction_step, self.transition, start, np.arange(self.event_shape[0])
+        )
         axis = -1 - len(self.emission.event_shape)
         weights = ops.moveaxis(occupancy, 0, -2)
         weights = weights.reshape(weights.shape + (1,) * (-1 - axis))

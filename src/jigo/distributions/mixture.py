@@ -1,4 +1,4 @@
-"""Finite mixtures, with the component summed out."""
+"""Finite mixtures and zero inflation, with the component label marginalised."""
 
 import functools
 import operator
@@ -14,13 +14,13 @@ from jigo.distributions.batches import (
     draw_categories,
     hull,
     hull_of_batch,
-    log_density_beside,
+    log_density_given_mass,
     masked,
     member,
     member_log_densities,
 )
 from jigo.distributions.count_draws import put
-from jigo.distributions.counts import chances
+from jigo.distributions.counts import probabilities
 from jigo.distributions.ops import Array, Shape
 from jigo.distributions.parameters import nested, parameter
 from jigo.distributions.special import LOWEST, complete_tails, safe_log
@@ -58,7 +58,7 @@ def _mix_pair(w0: Array, w1: Array, l0: Array, l1: Array) -> Array:
     return lead + ops.log(total)
 
 
-def _contender(weight: Array, log_term: Array) -> Array:
+def _shift_candidate(weight: Array, log_term: Array) -> Array:
     return ops.where(weight > 0, ops.maximum(ops.constant(log_term), LOWEST), LOWEST)
 
 
@@ -67,14 +67,14 @@ def _mix(weights: Sequence[Array], log_terms: Sequence[Array]) -> Array:
     if len(log_terms) == 2:
         return _mix_pair(*weights, *log_terms)
     pairs = list(zip(weights, log_terms, strict=True))
-    shift = functools.reduce(ops.maximum, (_contender(*pair) for pair in pairs))
+    shift = functools.reduce(ops.maximum, (_shift_candidate(*pair) for pair in pairs))
     terms = (w * ops.exp(ops.minimum(term - shift, _CAP)) for w, term in pairs)
     return shift + safe_log(ops.add_all(terms))
 
 
 def _mix_along(weights: Array, log_terms: Array) -> Array:
     """``_mix`` along the last axis."""
-    shift = ops.max(_contender(weights, log_terms), axis=-1)
+    shift = ops.max(_shift_candidate(weights, log_terms), axis=-1)
     terms = weights * ops.exp(ops.minimum(log_terms - shift[..., None], _CAP))
     return shift + safe_log(ops.sum(terms, axis=-1))
 
@@ -141,8 +141,8 @@ class Mixture(BuiltinDistribution):
         if not isinstance(self.components, tuple) and self.weights.shape[-1] > _UNROLLED:
             return _mix_along(self.weights, member_log_densities(self.components, x))
         if self.has_point_mass and not self.event_shape:
-            massive = self.is_point_mass(x)
-            log_terms = [log_density_beside(part, x, massive) for part in self.members()]
+            at_mass = self.is_point_mass(x)
+            log_terms = [log_density_given_mass(part, x, at_mass) for part in self.members()]
             return _mix(self._weights(), log_terms)
         whole = self.support
         log_terms = [
@@ -194,10 +194,12 @@ class Mixture(BuiltinDistribution):
 
     def moments(self) -> tuple[Array, Array]:
         weights = [w.reshape(w.shape + (1,) * len(self.event_shape)) for w in self._weights()]
-        return _pooled(weights, [part.moments() for part in self.members()])
+        return _mixture_moments(weights, [part.moments() for part in self.members()])
 
 
-def _pooled(weights: Sequence[Array], moments: Sequence[tuple[Any, Any]]) -> tuple[Array, Array]:
+def _mixture_moments(
+    weights: Sequence[Array], moments: Sequence[tuple[Any, Any]]
+) -> tuple[Array, Array]:
     """The law of total variance. A part of weight 0 counts for nothing, even if it is infinite."""
     parts = [
         (w, ops.where(w > 0, mean, 0.0), ops.where(w > 0, variance, 0.0))
@@ -240,13 +242,13 @@ class ZeroInflated(BuiltinDistribution):
     def log_density(self, x: Array) -> Array:
         zero = x == 0
         if self.has_point_mass:
-            inner = log_density_beside(self.dist, x, zero)
+            inner = log_density_given_mass(self.dist, x, zero)
         else:
             inner = self.dist.safe_log_density(x)
-        return _mix_pair(*chances(self), ops.where(zero, 0.0, -np.inf), inner)
+        return _mix_pair(*probabilities(self), ops.where(zero, 0.0, -np.inf), inner)
 
     def log_tails(self, x: Array) -> tuple[Array, Array]:
-        weights, (log_cdf, log_sf) = chances(self), self.dist.safe_log_tails(x)
+        weights, (log_cdf, log_sf) = probabilities(self), self.dist.safe_log_tails(x)
         return complete_tails(
             _mix_pair(*weights, ops.where(x >= 0, 0.0, -np.inf), log_cdf),
             _mix_pair(*weights, ops.where(x >= 0, -np.inf, 0.0), log_sf),
@@ -255,7 +257,7 @@ class ZeroInflated(BuiltinDistribution):
     safe_log_tails = log_tails
 
     def draw(self, rng: np.random.Generator, shape: Shape) -> np.ndarray:
-        return np.where(rng.random(shape) < chances(self)[0], 0, self.dist.draw(rng, shape))
+        return np.where(rng.random(shape) < probabilities(self)[0], 0, self.dist.draw(rng, shape))
 
     def moments(self) -> tuple[Array, Array]:
-        return _pooled(chances(self), [(0.0, 0.0), self.dist.moments()])
+        return _mixture_moments(probabilities(self), [(0.0, 0.0), self.dist.moments()])

@@ -20,7 +20,7 @@ _REJECTION_ROUNDS = 300
 _GIBBS_SWEEPS = 100
 
 
-def _alike(dist: Distribution) -> bool:
+def _is_identical(dist: Distribution) -> bool:
     """Whether no parameter can differ along the last batch axis."""
 
     def constant_along(leaf: Array, trailing: int) -> bool:
@@ -46,7 +46,7 @@ class Ordered(BuiltinDistribution):
 
     def __init__(self, dist: Any, size: int | None = None) -> None:
         self.initialise(dist=dist, size=size)
-        vars(self)["identical"] = _alike(self.dist)
+        vars(self)["identical"] = _is_identical(self.dist)
 
     def check(self) -> None:
         dist = self.dist

@@ -27,12 +27,13 @@ from jigo.distributions.special import (
     log1mexp,
     normal_tails,
     polynomial,
+    swap_unless,
     xlogy,
 )
 from jigo.distributions.traits import ConjugatePrior, Grouping
 
 
-def _unfold(whole: Distribution, log_cdf: Array, log_sf: Array, half: Any) -> Array:
+def _folded_quantile(whole: Distribution, log_cdf: Array, log_sf: Array, half: Any) -> Array:
     """A quantile of |X| from those of a symmetric X. Near 0, where ½ + p rounds, it is linear."""
     upper = log_sf - LOG_2
     x = whole.invert_tails(log1mexp(upper), upper)
@@ -61,7 +62,7 @@ class HalfNormal(BuiltinDistribution):
         return ops.where(near, ops.log(cdf), log1mexp(log_sf)), log_sf
 
     def invert_tails(self, log_cdf: Array, log_sf: Array) -> Array:
-        return _unfold(Normal(0, self.scale), log_cdf, log_sf, self)
+        return _folded_quantile(Normal(0, self.scale), log_cdf, log_sf, self)
 
     def draw(self, rng: np.random.Generator, shape: Shape) -> np.ndarray:
         return self.scale * np.abs(rng.standard_normal(shape))
@@ -83,12 +84,12 @@ class HalfCauchy(BuiltinDistribution):
 
     def log_tails(self, x: Array) -> tuple[Array, Array]:
         left = x < self.scale
-        tail = ops.arctan2(ops.where(left, x, self.scale), ops.where(left, self.scale, x))
+        tail = ops.arctan2(*swap_unless(left, x, self.scale))
         small, large = ops.log(tail * (2 / math.pi)), ops.log1p(tail * (-2 / math.pi))
-        return ops.where(left, small, large), ops.where(left, large, small)
+        return swap_unless(left, small, large)
 
     def invert_tails(self, log_cdf: Array, log_sf: Array) -> Array:
-        return _unfold(Cauchy(0, self.scale), log_cdf, log_sf, self)
+        return _folded_quantile(Cauchy(0, self.scale), log_cdf, log_sf, self)
 
     def draw(self, rng: np.random.Generator, shape: Shape) -> np.ndarray:
         return self.scale * np.abs(rng.standard_cauchy(shape))
@@ -112,18 +113,18 @@ class HalfStudentT(BuiltinDistribution):
         return student_tails(self.df, x / self.scale)
 
     def invert_tails(self, log_cdf: Array, log_sf: Array) -> Array:
-        return _unfold(StudentT(self.df, 0, self.scale), log_cdf, log_sf, self)
+        return _folded_quantile(StudentT(self.df, 0, self.scale), log_cdf, log_sf, self)
 
     def draw(self, rng: np.random.Generator, shape: Shape) -> np.ndarray:
         return self.scale * np.abs(rng.standard_t(self.df, shape))
 
     def moments(self) -> tuple[Array, Array]:
         df = self.df
-        mean = 2 * self.scale * ops.exp(student_log_peak(df)) * _over(df, df - 1)
-        return mean, ops.where(df > 2, self.scale**2 * _over(df, df - 2) - mean**2, np.inf)
+        mean = 2 * self.scale * ops.exp(student_log_peak(df)) * _ratio_or_inf(df, df - 1)
+        return mean, ops.where(df > 2, self.scale**2 * _ratio_or_inf(df, df - 2) - mean**2, np.inf)
 
 
-def _over(numerator: Array, denominator: Array) -> Array:
+def _ratio_or_inf(numerator: Array, denominator: Array) -> Array:
     """A moment that diverges once its denominator reaches 0."""
     return ops.where(
         denominator > 0, numerator / ops.where(denominator > 0, denominator, 1), np.inf
@@ -274,8 +275,8 @@ class InverseGamma(BuiltinDistribution):
         return ops.divide(self.rate, rng.standard_gamma(self.concentration, shape))
 
     def moments(self) -> tuple[Array, Array]:
-        mean = _over(self.rate, self.concentration - 1)
-        return mean, _over(mean**2, self.concentration - 2)
+        mean = _ratio_or_inf(self.rate, self.concentration - 1)
+        return mean, _ratio_or_inf(mean**2, self.concentration - 2)
 
 
 class Weibull(BuiltinDistribution):
@@ -332,5 +333,5 @@ class Pareto(BuiltinDistribution):
 
     def moments(self) -> tuple[Array, Array]:
         alpha = self.alpha
-        mean = _over(alpha * self.scale, alpha - 1)
-        return mean, _over(mean**2 / alpha, alpha - 2)
+        mean = _ratio_or_inf(alpha * self.scale, alpha - 1)
+        return mean, _ratio_or_inf(mean**2 / alpha, alpha - 2)

@@ -18,6 +18,7 @@ from jigo.distributions.special import (
     log_sigmoids,
     normal_quantile,
     normal_tails,
+    swap_unless,
 )
 from jigo.distributions.traits import ConjugatePrior, Grouping
 
@@ -31,11 +32,6 @@ def standardise(dist: Distribution, x: Array) -> Array:
     return (x if ops.never(ops.traced(loc) or loc != 0) else x - loc) * (1 / scale)
 
 
-def mirror(z: Array, small: Array, large: Array) -> tuple[Array, Array]:
-    """The CDF and survival function of a symmetric law, from its smaller and larger tails."""
-    return ops.where(z >= 0, large, small), ops.where(z >= 0, small, large)
-
-
 def student_log_peak(df: Array) -> Array:
     """The log density of a standard Student t at 0."""
     return log_rising_ratio(0.5 * df, 0.5) - LOG_SQRT_2PI
@@ -46,13 +42,19 @@ def student_tails(df: Array, size: Array) -> tuple[Array, Array]:
     return beta_tails(0.5, 0.5 * df, *log_sigmoids(2 * ops.log(size) - ops.log(df)))
 
 
-class Normal(BuiltinDistribution):
-    """The normal distribution with mean ``loc`` and standard deviation ``scale``."""
+class _LocationScale(BuiltinDistribution):
+    """loc + scale z, for a standard variable z."""
 
     loc = parameter(supports.real, default=0.0)
     scale = parameter(supports.positive, default=1.0)
     support = supports.real
-    is_location_scale = is_gaussian = shares_compiled_code = True
+    is_location_scale = shares_compiled_code = True
+
+
+class Normal(_LocationScale):
+    """The normal distribution with mean ``loc`` and standard deviation ``scale``."""
+
+    is_gaussian = True
     conjugate_priors = {
         "loc": ConjugatePrior("Normal"),
         "scale": ConjugatePrior("Gamma", power=-0.5),
@@ -104,7 +106,7 @@ class StudentT(BuiltinDistribution):
         if not ops.never(central):
             drop = ops.where(central, ops.abs(z), 0.0) * ops.exp(student_log_peak(self.df))
             small = ops.where(central, ops.log(0.5 - drop), small)
-        return mirror(z, small, ops.log1p(-ops.exp(small)))
+        return swap_unless(z >= 0, ops.log1p(-ops.exp(small)), small)
 
     def invert_tails(self, log_cdf: Array, log_sf: Array) -> Array:
         smaller = ops.minimum(log_cdf, log_sf)
@@ -122,13 +124,8 @@ class StudentT(BuiltinDistribution):
         return ops.where(df > 1, self.loc, np.nan), ops.where(df > 1, variance, np.nan)
 
 
-class Cauchy(BuiltinDistribution):
+class Cauchy(_LocationScale):
     """The Cauchy distribution: density ∝ 1 / (1 + z²)."""
-
-    loc = parameter(supports.real, default=0.0)
-    scale = parameter(supports.positive, default=1.0)
-    support = supports.real
-    is_location_scale = shares_compiled_code = True
 
     def log_density(self, x: Array) -> Array:
         return -(ops.log(self.scale) + LOG_PI) - ops.log1p(ops.square(standardise(self, x)))
@@ -136,7 +133,7 @@ class Cauchy(BuiltinDistribution):
     def log_tails(self, x: Array) -> tuple[Array, Array]:
         z = standardise(self, x)
         tail = ops.arctan2(1.0, ops.abs(z)) / math.pi
-        return mirror(z, ops.log(tail), ops.log1p(-tail))
+        return swap_unless(z >= 0, ops.log1p(-tail), ops.log(tail))
 
     def invert_tails(self, log_cdf: Array, log_sf: Array) -> Array:
         left = log_cdf < log_sf
@@ -150,13 +147,9 @@ class Cauchy(BuiltinDistribution):
         return np.nan, np.nan
 
 
-class Laplace(BuiltinDistribution):
+class Laplace(_LocationScale):
     """The double exponential distribution: density ∝ exp(-|z|)."""
 
-    loc = parameter(supports.real, default=0.0)
-    scale = parameter(supports.positive, default=1.0)
-    support = supports.real
-    is_location_scale = shares_compiled_code = True
     conjugate_priors = {"scale": ConjugatePrior("Gamma", power=-1)}
 
     def log_density(self, x: Array) -> Array:
@@ -164,7 +157,7 @@ class Laplace(BuiltinDistribution):
 
     def log_tails(self, x: Array) -> tuple[Array, Array]:
         z = standardise(self, x)
-        return mirror(z, -ops.abs(z) - LOG_2, ops.log1p(-0.5 * ops.exp(-ops.abs(z))))
+        return swap_unless(z >= 0, ops.log1p(-0.5 * ops.exp(-ops.abs(z))), -ops.abs(z) - LOG_2)
 
     def invert_tails(self, log_cdf: Array, log_sf: Array) -> Array:
         return self.loc + self.scale * ops.where(log_cdf < log_sf, log_cdf + LOG_2, -log_sf - LOG_2)
@@ -176,13 +169,8 @@ class Laplace(BuiltinDistribution):
         return self.loc, 2 * self.scale**2
 
 
-class Logistic(BuiltinDistribution):
+class Logistic(_LocationScale):
     """The logistic distribution, whose CDF is 1 / (1 + exp(-z))."""
-
-    loc = parameter(supports.real, default=0.0)
-    scale = parameter(supports.positive, default=1.0)
-    support = supports.real
-    is_location_scale = shares_compiled_code = True
 
     def log_density(self, x: Array) -> Array:
         falling = -ops.abs(standardise(self, x))
@@ -214,13 +202,8 @@ def log_hazard(log_cdf: Array, log_sf: Array) -> Array:
     return ops.where(tiny, log_cdf, ops.log(ops.where(tiny, 1.0, -log_sf)))
 
 
-class Gumbel(BuiltinDistribution):
+class Gumbel(_LocationScale):
     """The distribution of maxima, whose CDF is exp(-exp(-z))."""
-
-    loc = parameter(supports.real, default=0.0)
-    scale = parameter(supports.positive, default=1.0)
-    support = supports.real
-    is_location_scale = shares_compiled_code = True
 
     def log_density(self, x: Array) -> Array:
         falling = -standardise(self, x)

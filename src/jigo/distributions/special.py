@@ -16,7 +16,7 @@ from jigo.distributions.ops import Array, Shape
 LOG_2 = math.log(2)
 LOG_PI = math.log(math.pi)
 LOG_SQRT_2PI = math.log(2 * math.pi) / 2
-# Stands in for an infinite shift, where inf - inf would give NaN.
+# Replaces an infinite shift, where inf - inf would give NaN.
 LOWEST = -1e300
 
 _STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156)
@@ -91,6 +91,19 @@ def log1mexp(x: Array) -> Array:
     return ops.where(near, close, ops.log1p(-ops.exp(ops.where(near, -1.0, x))))
 
 
+def swap_unless(condition: Array, first: Array, second: Array) -> tuple[Array, Array]:
+    """(first, second) where the condition holds, and (second, first) elsewhere."""
+    return ops.where(condition, first, second), ops.where(condition, second, first)
+
+
+def saturate_tails(below: Array, above: Array, cdf: Array, sf: Array) -> tuple[Array, Array]:
+    """Both log tails, with their limits where x is below or above the support."""
+    return (
+        ops.where(below, -np.inf, ops.where(above, 0.0, cdf)),
+        ops.where(below, 0.0, ops.where(above, -np.inf, sf)),
+    )
+
+
 def complete_tails(log_cdf: Array, log_sf: Array) -> tuple[Array, Array]:
     """Recompute the larger tail from the smaller, since its own logarithm rounds to 0."""
     left = log_cdf < log_sf
@@ -130,8 +143,8 @@ def log_rising_ratio(a: Array, n: Array | float) -> Array:
     """log(Γ(a + n) / (Γ(a) aⁿ)), which tends to 0 as a grows.
 
     A difference of ``lgamma`` loses every digit for large a. Here both arguments move up by 8,
-    where Stirling's series is exact to rounding and its large terms cancel on paper. There is no
-    branch, and the cost for each n is that of one ``lgamma``: two logarithms and a division.
+    where Stirling's series is exact to rounding and the large terms cancel exactly. There is no
+    branch, and each n costs as much as one ``lgamma``: two logarithms and a division.
     """
     z = a + 8
     unit = 1 / ops.constant(z)
@@ -156,8 +169,7 @@ def log_rising(a: Array, n: Array) -> Array:
 
 def log_beta(a: Array | float, b: Array) -> Array:
     """log B(a, b), accurate when one argument dwarfs the other."""
-    swap = a > b
-    small, large = ops.where(swap, b, a), ops.where(swap, a, b)
+    small, large = swap_unless(a > b, b, a)
     return ops.lgamma(small) - log_rising(large, small)
 
 
@@ -178,7 +190,7 @@ def normal_tails(z: Array) -> tuple[Array, Array]:
         exponent = ops.where(far, 0.5 * ops.square(z) + LOG_SQRT_2PI, 0.0)
         small = ops.log(ops.where(far, mills, tail)) - exponent
     large = ops.log1p(-tail)
-    return ops.where(z >= 0, large, small), ops.where(z >= 0, small, large)
+    return swap_unless(z >= 0, large, small)
 
 
 def normal_quantile(log_cdf: Array, log_sf: Array) -> Array:

@@ -4,6 +4,20 @@ from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 
+#: The members of ``Distribution`` that a subclass of a family does not inherit.
+TRAITS = (
+    "is_location_scale",
+    "is_gaussian",
+    "link",
+    "conjugate_priors",
+    "conjugate_family",
+    "sufficient_statistics",
+    "summed_parameters",
+    "shares_compiled_code",
+    "runs_in_numpy",
+    "is_builtin",
+)
+
 
 class LinkFunction(NamedTuple):
     """Two forms of one parameter: ``predictor = function(parameter)``.

@@ -6,14 +6,14 @@ import numpy as np
 
 from jigo.distributions import ops, supports
 from jigo.distributions.base import BuiltinDistribution, Distribution
-from jigo.distributions.batches import log_density_beside, masked
+from jigo.distributions.batches import log_density_given_mass, masked
 from jigo.distributions.bounded import UpperBound
 from jigo.distributions.count_draws import put
 from jigo.distributions.inversion import unit_quadrature
 from jigo.distributions.mixture import Mixture
 from jigo.distributions.ops import Array, Shape
 from jigo.distributions.parameters import nested, parameter, show
-from jigo.distributions.special import complete_tails, log_difference, logsumexp
+from jigo.distributions.special import complete_tails, log_difference, logsumexp, saturate_tails
 from jigo.errors import ModelError
 
 _REJECTION_ROUNDS = 10
@@ -38,7 +38,7 @@ def _summed_moments(dist: Distribution) -> tuple[Array, Array]:
     return mean, np.sum(probs * (values - mean) ** 2, axis=0)
 
 
-class _Bounded(BuiltinDistribution):
+class _WithBounds(BuiltinDistribution):
     """A univariate distribution with optional bounds, which may be infinite for some rows."""
 
     dist = nested()
@@ -84,7 +84,7 @@ class _Bounded(BuiltinDistribution):
         )
 
 
-class Truncated(_Bounded):
+class Truncated(_WithBounds):
     """``dist`` given that it lies in [low, high]. A discrete one includes both bounds.
 
     The normaliser comes from whichever tail is smaller, so a bound may lie far out in either one.
@@ -155,32 +155,34 @@ class Truncated(_Bounded):
         x = self.invert_tails(log_p, log_q)
         mean = ops.sum(weights * x, axis=0)
         variance = ops.sum(weights * (x - mean) ** 2, axis=0)
-        runaway, wide = _heavy_tails(self, -np.inf, np.inf)
-        return ops.where(runaway == 0, mean, runaway), ops.where(wide, np.inf, variance)
+        divergent_mean, wide = _divergent_moments(self, -np.inf, np.inf)
+        return ops.where(divergent_mean == 0, mean, divergent_mean), ops.where(
+            wide, np.inf, variance
+        )
 
 
-def _heavy_tails(dist: Distribution, low: Any, high: Any) -> tuple[Any, Any]:
+def _divergent_moments(dist: Distribution, low: Any, high: Any) -> tuple[Any, Any]:
     """Within these bounds: the mean, or 0 if it is finite, and whether the variance is infinite."""
     own_low, own_high = dist.support.limits()
     low, high = ops.maximum(low, own_low), ops.minimum(high, own_high)
     if isinstance(dist, Truncated):
-        return _heavy_tails(dist.dist, low, high)
-    runaway, wide = 0.0, np.False_
+        return _divergent_moments(dist.dist, low, high)
+    divergent_mean, wide = 0.0, np.False_
     if isinstance(dist, Mixture):
         for k, part in enumerate(dist.members()):
             used = dist.weights[..., k] > 0
-            part_runaway, part_wide = _heavy_tails(part, low, high)
-            runaway = ops.add(runaway, ops.where(used, part_runaway, 0.0))
+            part_mean, part_wide = _divergent_moments(part, low, high)
+            divergent_mean = ops.add(divergent_mean, ops.where(used, part_mean, 0.0))
             wide = wide | (used & part_wide)
     elif type(dist).moments is not Distribution.moments:
         low, high = (ops.where(ops.abs(bound) == np.inf, bound, 0.0) for bound in (low, high))
         mean, variance = dist.moments()
-        runaway = ops.where(ops.isfinite(mean), 0.0, ops.add(low, high))
+        divergent_mean = ops.where(ops.isfinite(mean), 0.0, ops.add(low, high))
         wide = ((low != 0) | (high != 0)) & ~ops.isfinite(variance)
-    return runaway, wide
+    return divergent_mean, wide
 
 
-class Censored(_Bounded):
+class Censored(_WithBounds):
     """``dist`` clipped to [low, high]: a value at a bound stands for the whole tail from there on.
 
     For survival times, give each row its own ``high``: its time if censored, and inf otherwise.
@@ -205,7 +207,7 @@ class Censored(_Bounded):
             last = high - 1 if self.dist.support.discrete else high
             log_tail = self.dist.safe_log_tails(last)[1]
             if self.dist.has_point_mass:
-                on_bound = log_density_beside(self.dist, high, np.True_)
+                on_bound = log_density_given_mass(self.dist, high, np.True_)
                 log_tail = logsumexp(ops.stack(ops.broadcast_arrays(log_tail, on_bound)), 0)
             ends.append((high, x >= high, log_tail))
         return ends
@@ -223,11 +225,7 @@ class Censored(_Bounded):
 
     def log_tails(self, x: Array) -> tuple[Array, Array]:
         low, high = self.support.limits()
-        log_cdf, log_sf = self.dist.safe_log_tails(x)
-        return (
-            ops.where(x < low, -np.inf, ops.where(x >= high, 0.0, log_cdf)),
-            ops.where(x < low, 0.0, ops.where(x >= high, -np.inf, log_sf)),
-        )
+        return saturate_tails(x < low, x >= high, *self.dist.safe_log_tails(x))
 
     safe_log_tails = log_tails
 

@@ -6,11 +6,10 @@ import numpy as np
 
 from jigo.data import as_floats, require_finite
 from jigo.distributions import ops
-from jigo.distributions.ops import Array
 from jigo.errors import ModelError
 
 
-def as_points(X: Any, label: str, width: int | None = None, *, known: bool = False) -> Array:
+def as_points(X: Any, label: str, width: int | None = None, *, known: bool = False) -> Any:
     """A float matrix with a row for each point. A vector is one input."""
     points = as_floats(X, label)
     if known and ops.traced(points):

@@ -122,7 +122,7 @@ class Kernel(_Declared):
         """`white` for each row."""
         return jax.vmap(lambda row: jnp.asarray(self.white(row), float))(X)
 
-    def white(self, a: Array) -> Array:
+    def white(self, a: Array) -> Any:
         """The white-noise variance at a row, which is independent even between equal rows."""
         return 0.0
 

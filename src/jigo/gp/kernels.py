@@ -118,7 +118,7 @@ class White(Kernel):
 
     variance: Any = hyperparameter("variance")
 
-    def evaluate(self, a: Array, b: Array) -> Array:
+    def evaluate(self, a: Array, b: Array) -> Any:
         return 0.0
 
     def white(self, a: Array) -> Array:

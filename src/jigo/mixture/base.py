@@ -13,9 +13,8 @@ from scipy import special
 from sklearn.base import DensityMixin
 from sklearn.utils.validation import check_is_fitted
 
-from jigo.conjugate.data import Domain
 from jigo.conjugate.statistics import combine
-from jigo.data import atomic
+from jigo.data import Domain, atomic
 from jigo.errors import ConvergenceWarning
 from jigo.mixture.births import birth
 from jigo.mixture.columns import ColumnDependence

@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jigo.conjugate.data import REAL
-from jigo.data import varies
+from jigo.data import REAL, varies
 from jigo.errors import ModelError
 from jigo.mixture.base import MixtureEstimator
 from jigo.mixture.columns import ColumnDependence

@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from jigo.conjugate.data import Domain, refuse
-from jigo.data import first_true, read_inputs
+from jigo.data import Domain, first_true, read_inputs, refuse
 from jigo.errors import ModelError
 
 

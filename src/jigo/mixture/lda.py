@@ -10,8 +10,7 @@ from scipy import sparse
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from jigo.conjugate.data import REAL
-from jigo.data import atomic
+from jigo.data import REAL, atomic
 from jigo.errors import ConvergenceWarning, ModelError
 from jigo.mixture.inputs import read_table
 from jigo.mixture.topics import Dirichlets, Topics, ascend, infer, warm_up

@@ -7,9 +7,8 @@ import numpy as np
 from scipy import special
 
 from jigo.conjugate import GammaPoisson
-from jigo.conjugate.counts import log_factorial
-from jigo.conjugate.data import COUNT
-from jigo.conjugate.statistics import Counts
+from jigo.conjugate.statistics import EventCounts, log_factorial
+from jigo.data import COUNT
 from jigo.distributions.special import draw_log_gamma
 from jigo.errors import ModelError
 from jigo.mixture.base import MixtureEstimator
@@ -30,10 +29,10 @@ class Poissons(ComponentFamily):
     def features(self, x: np.ndarray) -> np.ndarray:
         return np.concatenate([np.ones((1, x.shape[1])), x, -log_factorial(x)])
 
-    def statistics(self, sums: np.ndarray) -> Counts:
+    def statistics(self, sums: np.ndarray) -> EventCounts:
         events, log_base = np.split(sums[:, 1:], 2, axis=1)
         n = np.broadcast_to(sums[:, :1], events.shape)
-        return Counts(n, events, n, log_base)
+        return EventCounts(n, events, n, log_base)
 
     def _likelihood(self, rate: np.ndarray, log_rate: np.ndarray) -> RowLikelihood:
         coefficients = np.c_[-rate.sum(axis=1), log_rate, np.ones_like(rate)]
@@ -100,7 +99,7 @@ class PoissonMixture(MixtureEstimator):
         """The shape of the most evidence, from 1 to where a typical prior is worth one row."""
         shapes = np.geomspace(1, max(np.median(means), 1), 16)[:, None, None]
 
-        def estimate(counts: Counts) -> CandidatePrior:
+        def estimate(counts: EventCounts) -> CandidatePrior:
             after, rates = shapes + counts.events, shapes / means
             evidence = special.gammaln(after) - after * np.log(rates + counts.n)
             evidence -= special.gammaln(shapes) - shapes * np.log(rates)

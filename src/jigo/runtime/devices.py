@@ -1,4 +1,4 @@
-"""The processor that JAX computes on."""
+"""JAX's devices and precision, and its safety in forked processes."""
 
 import contextlib
 import os
@@ -14,7 +14,7 @@ from jigo.errors import ModelError
 
 _config: Any = jax.config
 #: The last process in which XLA was known to be usable. Any other is a fork of that one.
-_sound_process = os.getpid()
+_usable_pid = os.getpid()
 #: XLA's FFTs and batched factorisations wait for its pool of threads from inside that pool, so two
 #: calls at once can wait for ever. Whatever may hold one keeps this lock until it has the result.
 xla_pool = threading.RLock()
@@ -80,15 +80,15 @@ def float64(device: Any = None) -> Iterator[None]:
 
 def require_xla() -> None:
     """Call before running XLA, which in a fork would wait for threads that only the parent has."""
-    global _sound_process
-    if os.getpid() == _sound_process:
+    global _usable_pid
+    if os.getpid() == _usable_pid:
         return
     if _has_started() and not _has_threads():
         raise ModelError(
             "This model runs through JAX, which hangs in a forked process. Start the workers "
             'afresh: ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")).'
         )
-    _sound_process = os.getpid()
+    _usable_pid = os.getpid()
 
 
 def _has_started() -> bool:

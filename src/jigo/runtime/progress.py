@@ -1,4 +1,4 @@
-"""What a long run shows while it works."""
+"""A progress bar that appears only in long runs."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 #: A run that is over sooner than this shows nothing.
-_PATIENCE_SECONDS = 1.0
+_DELAY_SECONDS = 1.0
 
 
 def _interactive() -> bool:
@@ -28,7 +28,7 @@ def progress_bar(
         nonlocal bar
         if bar is None:
             wanted = _interactive() if show is None else show
-            if not wanted or time.monotonic() - began < _PATIENCE_SECONDS or not done():
+            if not wanted or time.monotonic() - began < _DELAY_SECONDS or not done():
                 return
             from rich.console import Console
             from rich.progress import Progress

@@ -15,7 +15,7 @@ import threadpoolctl
 from jigo.runtime.cgroups import cpu_quotas
 from jigo.runtime.validation import require_count
 
-_let_go = threadpoolctl.OpenBLASController.clear_controlling_thread
+_clear_controlling_thread = threadpoolctl.OpenBLASController.clear_controlling_thread
 
 
 def available_cores() -> int:
@@ -46,7 +46,7 @@ def _blas() -> Any:
 class _SingleThreadedBlas:
     """Keeps BLAS to one thread while any fit runs.
 
-    Its threads would fight with the chains, and their number would change the rounding.
+    Its threads would compete with the chains, and their number would change the rounding.
     """
 
     def __init__(self) -> None:
@@ -60,7 +60,7 @@ class _SingleThreadedBlas:
             if self._users == 1:
                 self._limits = _blas().limit(limits=1)
                 # Otherwise only this thread could restore them, and another may be the last out.
-                _let_go()
+                _clear_controlling_thread()
         try:
             yield
         finally:
@@ -68,7 +68,7 @@ class _SingleThreadedBlas:
                 self._users -= 1
                 if not self._users:
                     self._limits.restore_original_limits()
-                    _let_go()
+                    _clear_controlling_thread()
 
 
 single_threaded_blas = _SingleThreadedBlas()

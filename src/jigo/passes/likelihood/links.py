@@ -21,7 +21,7 @@ def _made_by(value: Value | None, primitive: str) -> list[Value]:
     return list(value.made_by(primitive)) if isinstance(value, Node) else []
 
 
-def _besides_one(operands: list[Value]) -> Value | None:
+def _operand_after_one(operands: list[Value]) -> Value | None:
     """Of two operands, the second if the first is the number 1."""
     is_one = operands and isinstance(operands[0], np.ndarray) and not operands[0].ndim
     return operands[1] if is_one and operands[0] == 1 else None
@@ -41,9 +41,9 @@ def _logarithm(value: Value) -> Value | None:
 def _logit(value: Value) -> Value | None:
     if inputs := _made_by(value, "logistic"):
         return inputs[0]
-    terms = _made_by(_besides_one(_made_by(value, "div")), "add")
+    terms = _made_by(_operand_after_one(_made_by(value, "div")), "add")
     for order in (terms, terms[::-1]):
-        if inputs := _made_by(_besides_one(order), "exp"):
+        if inputs := _made_by(_operand_after_one(order), "exp"):
             return derive(jnp.negative, inputs[0])
     return None
 

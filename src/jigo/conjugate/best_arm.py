@@ -1,4 +1,4 @@
-"""Which of several independent arms is best, by quadrature.
+"""The probability that each independent arm is best, by composite Gauss-Legendre quadrature.
 
 Arm k is best with probability ∫ fₖ ∏ⱼ Fⱼ over j ≠ k, and those integrands add up to the density of
 the best value. The integrals run on the logit or log scale, where no density is infinite, and
@@ -25,7 +25,7 @@ _EDGES = np.sinh(np.arange(-750, 751) * 0.4)
 _NEGLIGIBLE = -40.0  # The log of a mass too small to change a float64 sum.
 
 
-class _Line(NamedTuple):
+class _Unconstrained(NamedTuple):
     """Arms on an unbounded scale z. `log_kernel` takes z minus the arm's centre."""
 
     centre: Array
@@ -35,7 +35,7 @@ class _Line(NamedTuple):
     mean: Array
 
 
-def _beta(a: Array, b: Array) -> _Line:
+def _beta(a: Array, b: Array) -> _Unconstrained:
     # Adding 1 centres a small parameter's panels on its density's sharp side.
     centre = np.log((a + 1) / (b + 1))
 
@@ -43,24 +43,24 @@ def _beta(a: Array, b: Array) -> _Line:
         return -a * np.logaddexp(0, -centre - u) - b * np.logaddexp(0, centre + u)
 
     width = np.sqrt(1 / (a + 1) + 1 / (b + 1))
-    return _Line(centre, width, log_kernel, lambda z: 1 / (1 + np.exp(-z)), a / (a + b))
+    return _Unconstrained(centre, width, log_kernel, lambda z: 1 / (1 + np.exp(-z)), a / (a + b))
 
 
-def _gamma(shape: Array, _: Array, scale: Array) -> _Line:
+def _gamma(shape: Array, _: Array, scale: Array) -> _Unconstrained:
     def log_kernel(u: Array) -> Array:
         return shape * u - (shape + 1) * np.expm1(u)
 
-    return _Line(
+    return _Unconstrained(
         np.log((shape + 1) * scale), (shape + 1) ** -0.5, log_kernel, np.exp, shape * scale
     )
 
 
-def _normal(loc: Array, scale: Array) -> _Line:
+def _normal(loc: Array, scale: Array) -> _Unconstrained:
     centre = loc - loc[np.argmin(scale)]  # Only differences matter, and they keep their digits.
-    return _Line(centre, scale, lambda u: -((u / scale) ** 2) / 2, np.positive, centre)
+    return _Unconstrained(centre, scale, lambda u: -((u / scale) ** 2) / 2, np.positive, centre)
 
 
-def _student(df: Array, loc: Array, scale: Array) -> _Line:
+def _student(df: Array, loc: Array, scale: Array) -> _Unconstrained:
     def log_kernel(u: Array) -> Array:
         return -(df + 1) / 2 * np.log1p((u / scale) ** 2 / df)
 
@@ -68,7 +68,7 @@ def _student(df: Array, loc: Array, scale: Array) -> _Line:
     return _normal(loc, scale)._replace(width=width, log_kernel=log_kernel)
 
 
-_LINES: dict[str, Callable[..., _Line]] = {
+_UNCONSTRAINED: dict[str, Callable[..., _Unconstrained]] = {
     "beta": _beta,
     "gamma": _gamma,
     "norm": _normal,
@@ -76,7 +76,7 @@ _LINES: dict[str, Callable[..., _Line]] = {
 }
 
 
-class Contest(NamedTuple):
+class ArmMarginals(NamedTuple):
     """A SciPy family's name, and its parameters with the competing arms on the last axis."""
 
     family: str
@@ -97,26 +97,26 @@ class Contest(NamedTuple):
             parameters = tuple(parameter[..., int(component)] for parameter in parameters)
         return cls(marginal.dist.name, parameters)
 
-    def lines(self) -> Iterator[tuple[tuple[int, ...], _Line]]:
+    def unconstrained(self) -> Iterator[tuple[tuple[int, ...], _Unconstrained]]:
         for at in np.ndindex(self.parameters[0].shape[:-1]):
-            yield at, _LINES[self.family](*(p[at][:, None] for p in self.parameters))
+            yield at, _UNCONSTRAINED[self.family](*(p[at][:, None] for p in self.parameters))
 
 
-def probability_best(contest: Contest, best: str) -> Array:
-    result = np.empty(contest.parameters[0].shape)
-    for at, line in contest.lines():
-        result[at] = _winning_mass(line, _sign(best), moment=0)[1].sum(axis=1)
+def probability_best(marginals: ArmMarginals, best: str) -> Array:
+    result = np.empty(marginals.parameters[0].shape)
+    for at, arms in marginals.unconstrained():
+        result[at] = _mass_where_best(arms, _sign(best), moment=0)[1].sum(axis=1)
     return np.minimum(result, 1)
 
 
-def expected_loss(contest: Contest, best: str) -> Array:
-    result, sign = np.empty(contest.parameters[0].shape), _sign(best)
-    for at, line in contest.lines():
-        z, mass = _winning_mass(line, sign, moment=int(contest.family == "t"))
+def expected_loss(marginals: ArmMarginals, best: str) -> Array:
+    result, sign = np.empty(marginals.parameters[0].shape), _sign(best)
+    for at, arms in marginals.unconstrained():
+        z, mass = _mass_where_best(arms, sign, moment=int(marginals.family == "t"))
         mass = mass.sum(axis=0)
         with np.errstate(over="ignore"):
-            winner = np.sum(mass[mass > 0] * line.value(z[mass > 0]))
-        result[at] = sign * (winner - line.mean[:, 0])
+            winner = np.sum(mass[mass > 0] * arms.value(z[mass > 0]))
+        result[at] = sign * (winner - arms.mean[:, 0])
     return np.maximum(result, 0)
 
 
@@ -126,12 +126,12 @@ def _sign(best: str) -> int:
 
 
 @np.errstate(over="ignore")
-def _winning_mass(line: _Line, sign: int, moment: int) -> tuple[Array, Array]:
+def _mass_where_best(arms: _Unconstrained, sign: int, moment: int) -> tuple[Array, Array]:
     """Nodes z, and for each arm and node the probability that the arm is there and is best."""
-    edges, contends = _panels(line, sign, moment)
+    edges, competitive = _panels(arms, sign, moment)
     half = np.diff(edges)[:, None] / 2
     z = sign * (edges[:-1, None] + half * (1 + _NODES)).ravel()
-    log_density = line.log_kernel(z - line.centre)[contends]
+    log_density = arms.log_kernel(z - arms.centre)[competitive]
     density = np.exp(log_density - log_density.max(axis=1, keepdims=True))
     density = density.reshape(len(density), -1, len(_NODES)) * half
     density /= np.sum(density @ _WEIGHTS, axis=1)[:, None, None]
@@ -140,15 +140,15 @@ def _winning_mass(line: _Line, sign: int, moment: int) -> tuple[Array, Array]:
     wins = density * _WEIGHTS
     wins[1:] *= np.cumprod(cdf[:-1], axis=0)
     wins[:-1] *= np.cumprod(cdf[:0:-1], axis=0)[::-1]
-    mass = np.zeros((len(contends), z.size))
-    mass[contends] = wins.reshape(len(wins), -1)
+    mass = np.zeros((len(competitive), z.size))
+    mass[competitive] = wins.reshape(len(wins), -1)
     return z, mass / mass.sum()
 
 
-def _panels(line: _Line, sign: int, moment: int) -> tuple[Array, Array]:
+def _panels(arms: _Unconstrained, sign: int, moment: int) -> tuple[Array, Array]:
     """Edges along sign · z that resolve every arm able to win, and which arms those are."""
     spacing = np.gradient(_EDGES)
-    log_mass = line.log_kernel(sign * line.width * _EDGES) + (1 + moment) * np.log(spacing)
+    log_mass = arms.log_kernel(sign * arms.width * _EDGES) + (1 + moment) * np.log(spacing)
     needed = log_mass > log_mass.max(axis=1, keepdims=True) + _NEGLIGIBLE
     if (unbounded := needed[:, 0] | needed[:, -1]).any():
         raise ModelError(
@@ -157,8 +157,8 @@ def _panels(line: _Line, sign: int, moment: int) -> tuple[Array, Array]:
         )
     needed[:, 1:-1] |= needed[:, :-2] | needed[:, 2:]
     # On a lattice of powers of two, similar arms share their edges instead of multiplying them.
-    lattice = 2 ** np.floor(np.log2(line.width * spacing / 2))
-    edges = np.round((sign * line.centre + line.width * _EDGES) / lattice) * lattice
+    lattice = 2 ** np.floor(np.log2(arms.width * spacing / 2))
+    edges = np.round((sign * arms.centre + arms.width * _EDGES) / lattice) * lattice
     lowest = np.min(edges, axis=1, where=needed, initial=np.inf)
-    contends = np.max(edges, axis=1, where=needed, initial=-np.inf) > lowest.max()
-    return np.unique(edges[needed & contends[:, None]]), contends
+    competitive = np.max(edges, axis=1, where=needed, initial=-np.inf) > lowest.max()
+    return np.unique(edges[needed & competitive[:, None]]), competitive

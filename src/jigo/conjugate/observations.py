@@ -1,59 +1,20 @@
 """Observations as blocks of rows, each checked against its domain when it is summed."""
 
 import math
-import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jigo.conjugate.statistics import Array
-from jigo.data import as_numbers, describe_row, first_true, quote
+from jigo.data import Domain, as_numbers, describe_row, first_true, quote, refuse
 from jigo.errors import ModelError
 
 # Numbers in a block: few enough that checking and summing read memory once, from cache after that.
 _BLOCK = 2**17
 # With many arms, merging after every row would cost more than the cache saves.
 _FEWEST_ROWS = 16
-# Whole numbers up to this add up exactly in a block's 64-bit sum.
-_SUMMABLE = 2**40
-
-
-class Domain(NamedTuple):
-    """The numbers from `low` to `high`, and what to tell someone who gave another."""
-
-    expected: str
-    remedy: str = "Correct it, or set it to NaN to skip it."
-    low: float = -sys.float_info.max
-    high: float = sys.float_info.max
-    whole: bool = False
-
-    def contains(self, x: Array) -> Array:
-        x = np.asarray(x, float)
-        inside = (x >= self.low) & (x <= self.high)
-        return inside & (x == np.floor(x)) if self.whole else inside
-
-    def admit(self, x: Array) -> Array | None:
-        """`x` in a type that is safe to sum if all of it is inside, else None."""
-        if x.dtype.kind == "f":
-            x = x.astype(float, copy=False)
-            if self.whole and not (x == np.floor(x)).all():
-                return None
-        if self.low == 0 and x.dtype == np.int64:
-            # Read as unsigned, a negative number is at least 2⁶³: one pass finds both faults.
-            high = float(x.view(np.uint64).max())
-            low = 0.0 if high < 2**63 else float(x.min())
-        else:
-            low, high = float(x.min()), float(x.max())
-        if not (low >= self.low and high <= self.high):
-            return None
-        return x if max(high, -low) <= _SUMMABLE else x.astype(float, copy=False)
-
-
-REAL = Domain("a finite number")
-POSITIVE = Domain("a positive number", low=math.ulp(0))
-COUNT = Domain("a count: 0, 1, 2, ...", low=0, whole=True)
 
 
 class Column(NamedTuple):
@@ -73,7 +34,7 @@ class Rule(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Rows:
+class UncheckedRows:
     """Observations not yet checked: the outcome, then any columns that go with it."""
 
     columns: tuple[Column, ...]
@@ -124,7 +85,7 @@ class Rows:
             values.append(np.where(used, x, 0).astype(float, copy=False))
         return values, present.astype(float)
 
-    def along_with(self, name: str, values: Any, domain: Domain, rule: Rule) -> "Rows":
+    def along_with(self, name: str, values: Any, domain: Domain, rule: Rule) -> "UncheckedRows":
         """Add a column with one number for each outcome, by NumPy's broadcasting."""
         outcome, array = self.columns[0].values, as_numbers(values, name)
         try:
@@ -150,7 +111,7 @@ def outcomes(
     arms: tuple[int, ...],
     event: tuple[int, ...] = (),
     name: str = "data",
-) -> Rows:
+) -> UncheckedRows:
     """Read (rows, *arms, *event), or one observation of the shape (*arms, *event)."""
     values = as_numbers(data, name)
     shape = values.shape
@@ -170,10 +131,4 @@ def outcomes(
             f"{name} has the shape {shape}; expected ({expected}), with one observation in each "
             f"row.{hint}"
         )
-    return Rows((Column(name, values, domain, len(event)),))
-
-
-def refuse(name: str, place: str, value: Any, domain: Domain) -> NoReturn:
-    raise ModelError(
-        f"{name}: {place} is {quote(value)}; expected {domain.expected}. {domain.remedy}"
-    )
+    return UncheckedRows((Column(name, values, domain, len(event)),))
