@@ -236,3 +236,22 @@ def test_a_constraint_that_leaves_room_to_move_is_sampled():
 
     ways = special.comb(24, np.arange(3))
     assert_mean(jg.sample(jg.Model(model), seed=0)["z"].sum(-1), ways @ np.arange(3) / ways.sum())
+
+
+def test_a_users_conditional_for_the_weight_of_a_mixture_prior_is_exact():
+    """It is a draw given `x` alone, so no hidden label may go on remembering the old weight."""
+    parts, grid = np.array([-0.6, 0.6]), np.linspace(0.001, 0.999, 500)
+
+    def model():
+        w = jg.param("w", jg.Beta(1, 1))
+        # With two components, one jump would be an exact draw of the label.
+        jg.param("x", jg.Mixture(jnp.stack([1 - w, w] * 3) / 3, jg.Normal(np.tile(parts, 3), 1)), 8)
+
+    def draw_w(values, rng):
+        each = np.exp(-((values["x"] - parts[:, None]) ** 2) / 2)
+        chances = (np.c_[1 - grid, grid] @ each).prod(1)
+        return rng.choice(grid, p=chances / chances.sum())
+
+    post = jg.sample(jg.Model(model), 1500, method="gibbs", conditionals={"w": draw_w}, seed=0)
+    # Var(E[x | w]) + E[Var(x | w)] / 8
+    assert_mean(post["x"].mean(-1) ** 2, 0.36 / 3 + (1 + 0.36 * 2 / 3) / 8)

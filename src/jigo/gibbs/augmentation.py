@@ -8,27 +8,34 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Container
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jigo._typing import Array
 from jigo.distributions import Categorical, Distribution, Mixture
-from jigo.ir import Node, Parameter, Program, Site, derive_tree
+from jigo.ir import Node, Parameter, Program, Site, depends, derive_tree
 
 
-def has_mixture_prior(site: Site) -> bool:
-    continuous = isinstance(site, Parameter) and not site.discrete and site.node.size > 0
-    return continuous and type(site.distribution) is Mixture  # type: ignore[attr-defined]
+def has_mixture_prior(site: Parameter) -> bool:
+    return not site.discrete and site.node.size > 0 and type(site.distribution) is Mixture
 
 
-def augmented(program: Program, besides: Container[str]) -> Program:
-    """The program with a label before each parameter that has a mixture prior."""
+def augmented(program: Program, given: Container[str]) -> Program:
+    """The program with a label before each parameter that has a mixture prior.
+
+    A user's conditional for a `given` parameter has the labels summed out. Drawing from it would
+    leave them inconsistent with the new value, so a mixture that involves one gets no label.
+    """
     sites: dict[str, Site] = {}
+    users = depends([site.node for site in program.parameters if site.name in given])
     for site in program.sites.values():
-        if has_mixture_prior(site) and site.name not in besides:
-            assert isinstance(site, Parameter)
+        if (
+            isinstance(site, Parameter)
+            and has_mixture_prior(site)
+            and not depends([site.node, site.distribution]) & users
+        ):
             name, shape = f"component of {site.name}", site.batch_shape
             while name in sites or name in program.sites:
                 name += "'"
@@ -41,12 +48,13 @@ def augmented(program: Program, besides: Container[str]) -> Program:
     return dataclasses.replace(program, sites=sites)
 
 
-def _chosen(mixture: Mixture, label: Any) -> Distribution:
+def _chosen(mixture: Mixture, label: jax.Array) -> Distribution:
+    """The component that each element of `label` picks."""
     members = mixture.members()
     if len({jax.tree.structure(member) for member in members}) > 1:
         return mixture.replace(weights=jax.nn.one_hot(label, len(members), dtype=float))
 
-    def select(trailing: int, *leaves: Any) -> Any:
+    def select(trailing: int, *leaves: Array) -> Array:
         known = all(isinstance(leaf, np.ndarray) for leaf in leaves)
         if known and all(np.array_equal(leaf, leaves[0]) for leaf in leaves):
             return leaves[0]

@@ -1,4 +1,4 @@
-"""The steps of a Gibbs sweep. Each changes one block of the state, given all the rest."""
+"""Gibbs updates, each of which draws one block from its full conditional."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jigo._typing import Array, Shape
 from jigo.compiler import Kernel, Runner, unpack
 from jigo.data import first_true, position
 from jigo.distributions.special import draw_log_gamma
@@ -19,29 +20,35 @@ from jigo.passes import Enumeration
 
 #: Takes one step. Its argument is the gain for tuning, which is 0 after warm-up.
 UpdateStep = Callable[[float], None]
-LogDensity = Callable[[Mapping[str, Any]], Any]
+ConditionalDensity = Callable[[Mapping[str, Array]], Array]
 #: Far enough from 1 that one of the two terms of `a log x - b x` vanishes beside the other.
 _FAR = 2.0**200
 _TINY, _BELOW_ONE = np.finfo(float).tiny, np.nextafter(1.0, 0.0)
 
 
 class Update:
-    """A way to update `parameters`. It compiles when a chain first starts it."""
+    """A transition of some `parameters` that leaves the posterior invariant."""
 
     description: str
+    #: The shapes of the arguments that `_outputs` takes after the values of all parameters.
+    _extras: Sequence[Shape] = ()
+    _outputs: Callable[..., list[Array]]
 
     def __init__(self, program: Program, parameters: Sequence[Parameter], native: bool) -> None:
         self.program, self.parameters, self.native = program, parameters, native
 
     @functools.cached_property
-    def kernel(self) -> Kernel | None:
-        return None
+    def kernel(self) -> Kernel:
+        return compile_for_values(self.program, self._outputs, self._extras, self.native)
 
     def start(self, state: ParameterState, rng: np.random.Generator) -> UpdateStep:
+        """The step of one chain, which changes `state` in place."""
         raise NotImplementedError
 
 
 class EnumeratedUpdate(Update):
+    """An exact draw of discrete parameters, by enumerating their values."""
+
     def __init__(self, enumeration: Enumeration, native: bool, description: str) -> None:
         super().__init__(enumeration.program, enumeration.parameters, native)
         self._enumeration, self.description = enumeration, description
@@ -63,19 +70,27 @@ class EnumeratedUpdate(Update):
 
 
 class ConjugateUpdate(Update):
-    """An exact draw from a Beta, Dirichlet, Gamma or InverseGamma conditional."""
+    """An exact draw from a Beta, Dirichlet, Gamma or InverseGamma conditional.
+
+    Its parameters are read off the gradient of the log density at one or two values.
+    """
 
     def __init__(
-        self, program: Program, site: Parameter, native: bool, family: str, density: LogDensity
+        self,
+        program: Program,
+        site: Parameter,
+        native: bool,
+        family: str,
+        density: ConditionalDensity,
     ) -> None:
         super().__init__(program, [site], native)
         self._site, self._family, self._density = site, family, density
         self.description = f"exact draw from its {family} conditional"
 
-    def _arguments(self, values: Mapping[str, Any]) -> list[Any]:
+    def _outputs(self, values: Mapping[str, Array]) -> list[Array]:
         site = self._site
 
-        def slope(x: float) -> Any:
+        def slope(x: float) -> Array:
             """The derivative with respect to log x."""
             gradient = jax.grad(lambda value: self._density({**values, site.name: value}))
             return x * gradient(jnp.full(site.shape, x))
@@ -88,10 +103,6 @@ class ConjugateUpdate(Update):
         sign = 1 if self._family == "Gamma" else -1
         near, far = sign * slope(_FAR**-sign), sign * slope(_FAR**sign)
         return [near + sign, (near - far) / _FAR]
-
-    @functools.cached_property
-    def kernel(self) -> Kernel:
-        return compile_for_values(self.program, self._arguments, [], self.native)
 
     def start(self, state: ParameterState, rng: np.random.Generator) -> UpdateStep:
         runner, place = Runner(self.kernel, state.packed), state.values[self._site.name]
@@ -126,7 +137,7 @@ class GaussianUpdate(Update):
         sites: Sequence[Parameter],
         native: bool,
         correlated: bool,
-        density: LogDensity,
+        density: ConditionalDensity,
     ) -> None:
         super().__init__(program, sites, native)
         self._size, self._density = sum(site.node.size for site in sites), density
@@ -134,8 +145,8 @@ class GaussianUpdate(Update):
         whose = "their joint" if len(sites) > 1 else "its"
         self.description = f"exact draw from {whose} Normal conditional"
 
-    def _arguments(self, values: Mapping[str, Any]) -> list[Any]:
-        def log_density(flat: Any) -> Any:
+    def _outputs(self, values: Mapping[str, Array]) -> list[Array]:
+        def log_density(flat: Array) -> Array:
             arrays = unpack(flat, [site.shape for site in self.parameters])
             names = (site.name for site in self.parameters)
             return self._density({**values, **dict(zip(names, arrays, strict=True))})
@@ -144,10 +155,6 @@ class GaussianUpdate(Update):
         if self._correlated:
             return [shift, jax.vmap(change)(-np.eye(self._size))]
         return [shift, change(-np.ones(self._size))]
-
-    @functools.cached_property
-    def kernel(self) -> Kernel:
-        return compile_for_values(self.program, self._arguments, [], self.native)
 
     def start(self, state: ParameterState, rng: np.random.Generator) -> UpdateStep:
         from scipy.linalg import lapack

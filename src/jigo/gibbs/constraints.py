@@ -1,8 +1,8 @@
-"""Refusing labels that a hard constraint keeps from changing one at a time."""
+"""An irreducibility check: hard constraints may keep labels from changing one at a time."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,7 @@ from jigo.ir import (
 )
 
 #: How far each element is moved in the search for a possible neighbour.
-_STEPS = np.array([1, -1, 2, -2, 3, -3, 4, -4, 5, -5, 6, -6, 7, -7])
+_STEPS = np.outer(np.arange(1, 8), [1, -1]).ravel()
 
 
 class Constraints:
@@ -43,8 +43,8 @@ class Constraints:
         self._kernel = compile_for_values(program, self._total, [], native) if self._terms else None
 
     def _total(self, values: Mapping[str, Any]) -> list[Any]:
-        replay = Evaluator(values)
-        return [sum(log_prob.total(term, replay) for term in self._terms)]
+        evaluator = Evaluator(values)
+        return [sum(log_prob.total(term, evaluator) for term in self._terms)]
 
     def require_movable(self, start: ParameterState) -> None:
         """Raise ModelError if some linked elements have no possible neighbour at `start`."""
@@ -52,13 +52,18 @@ class Constraints:
             return
         state = ParameterState(self._program)
         state.packed[:] = start.packed
-        runner, components = Runner(self._kernel, state.packed), self._components()
-        movable = np.bincount(components) == 1
-        for component, (flat, k, neighbours) in zip(components, self._elements(state), strict=True):
-            value = flat[k]
-            for flat[k] in () if movable[component] else neighbours:
-                movable[component] |= runner()[0] > -np.inf
-            flat[k] = value
+        runner = Runner(self._kernel, state.packed)
+        components = ParameterGraph(self._labels, self._terms).components
+        movable, owners = np.bincount(components) == 1, iter(components)
+        for site in self._labels:
+            flat = state.values[site.name].reshape(-1)
+            low, high = (np.broadcast_to(x, site.shape) for x in value_range(self._program, site))
+            for (k, value), component in zip(enumerate(flat.copy()), owners, strict=False):
+                for neighbour in () if movable[component] else value + _STEPS:
+                    if low.flat[k] <= neighbour <= high.flat[k]:
+                        flat[k] = neighbour
+                        movable[component] |= runner()[0] > -np.inf
+                flat[k] = value
         if not movable.all():
             sizes = [site.node.size for site in self._labels]
             names = np.repeat([f"'{site.name}'" for site in self._labels], sizes)
@@ -70,19 +75,3 @@ class Constraints:
                 "Declare only what is free and compute the rest, or for fixed totals use "
                 "jg.Multinomial or the largest elements of a continuous parameter."
             )
-
-    def _components(self) -> np.ndarray:
-        return ParameterGraph(self._labels, self._terms).components
-
-    def _elements(self, state: ParameterState) -> Iterator[tuple[np.ndarray, int, Iterator[float]]]:
-        for site in self._labels:
-            flat = state.values[site.name].reshape(-1)
-            ends = (
-                np.broadcast_to(x, site.shape).ravel() for x in value_range(self._program, site)
-            )
-            for k, (low, high) in enumerate(zip(*ends, strict=True)):
-                yield flat, k, _neighbours(flat[k], low, high)
-
-
-def _neighbours(value: float, low: float, high: float) -> Iterator[float]:
-    yield from (x for x in value + _STEPS if low <= x <= high)

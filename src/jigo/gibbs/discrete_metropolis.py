@@ -1,36 +1,36 @@
-"""Metropolis steps for discrete parameters that have too many values to go through."""
+"""Metropolis steps for discrete parameters that have too many values to enumerate."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Mapping
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jigo.compiler import Kernel, Runner
+from jigo._typing import Array
+from jigo.compiler import Runner
 from jigo.distributions import supports
-from jigo.gibbs.conditionals import LogDensity, Update, UpdateStep
+from jigo.gibbs.conditionals import ConditionalDensity, Update, UpdateStep
+from jigo.gibbs.coupling import FEW_VALUES
 from jigo.ir import (
     ComponentTerms,
     Evaluator,
     Parameter,
     ParameterState,
     Program,
-    compile_for_values,
     split_sums,
     terms_with,
     value_range,
 )
 from jigo.runtime import float64
 
-#: Up to this many values are proposed uniformly. A walk over more is tuned to this acceptance.
-_FEW_VALUES, _ACCEPTANCE = 8, 0.35
+#: Up to `FEW_VALUES` are proposed uniformly. A random walk over more is tuned to this acceptance.
+_ACCEPTANCE = 0.35
 
 
-class Proposals:
+class IntegerProposal:
     """Symmetric proposals for whole numbers, with a size of step for each element."""
 
     def __init__(
@@ -40,10 +40,10 @@ class Proposals:
         state.scales.append(self._scales)
         self._low, self._high = (np.broadcast_to(x, site.shape) for x in value_range(program, site))
         self._sizes = self._high - self._low + 1
-        self._few = bool(self._sizes.max() <= _FEW_VALUES)
+        self._few = bool(self._sizes.max() <= FEW_VALUES)
 
-    def __call__(self, current: np.ndarray) -> tuple[Any, Any]:
-        """New values, and the gain in log density that each must exceed to be accepted."""
+    def __call__(self, current: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """New values, and the log ratio that each must exceed to be accepted."""
         rng, shape = self._rng, current.shape
         if self._few:
             jump = 1 + np.floor(rng.random(shape) * (self._sizes - 1))
@@ -65,9 +65,11 @@ class ParallelMetropolis(Update):
         self, program: Program, site: Parameter, native: bool, moving: np.ndarray, description: str
     ) -> None:
         super().__init__(program, [site], native)
-        self._moving, self.description = moving, description
+        self._moving, self._extras, self.description = moving, [moving.shape] * 2, description
 
-    def _step(self, values: Mapping[str, Any], proposal: Any, needed: Any) -> list[Any]:
+    def _outputs(
+        self, values: Mapping[str, Array], proposal: Array, threshold: Array
+    ) -> list[Array]:
         (site,), moving = self.parameters, self._moving
         units = np.where(moving, np.arange(site.node.size).reshape(site.shape), -1)
         sites = split_sums(terms_with(self.program, site.node.depends))
@@ -79,16 +81,12 @@ class ParallelMetropolis(Update):
             for x in (current, proposal)
         )
         # From an impossible start, any move may lead towards a possible one.
-        accepted = jnp.where(before > -np.inf, after - before > needed, needed < np.inf)
+        accepted = jnp.where(before > -np.inf, after - before > threshold, threshold < np.inf)
         return [jnp.where(accepted, proposal, current), accepted]
-
-    @functools.cached_property
-    def kernel(self) -> Kernel:
-        return compile_for_values(self.program, self._step, [self._moving.shape] * 2, self.native)
 
     def start(self, state: ParameterState, rng: np.random.Generator) -> UpdateStep:
         runner, place = Runner(self.kernel, state.packed), state.values[self.parameters[0].name]
-        proposals = Proposals(self.program, self.parameters[0], state, rng)
+        proposals = IntegerProposal(self.program, self.parameters[0], state, rng)
 
         def step(gain: float) -> None:
             runner.settings[0][...], runner.settings[1][...] = proposals(place)
@@ -105,34 +103,36 @@ class SequentialMetropolis(Update):
     description = "Metropolis, one element at a time, since they are linked"
 
     def __init__(
-        self, program: Program, site: Parameter, native: bool, density: LogDensity, counts: bool
+        self,
+        program: Program,
+        site: Parameter,
+        native: bool,
+        density: ConditionalDensity,
+        counts: bool,
     ) -> None:
         super().__init__(program, [site], native)
         self._density, self._counts = density, counts
         if counts:
             self.description = "Metropolis, moving counts between categories"
 
-    @functools.cached_property
-    def kernel(self) -> Kernel:
-        return compile_for_values(
-            self.program, lambda values: [self._density(values)], [], self.native
-        )
+    def _outputs(self, values: Mapping[str, Array]) -> list[Array]:
+        return [self._density(values)]
 
     def start(self, state: ParameterState, rng: np.random.Generator) -> UpdateStep:
         runner, place = Runner(self.kernel, state.packed), state.values[self.parameters[0].name]
         flat, result = place.reshape(-1), runner.outputs[0].reshape(1)
         if self._counts:
             return functools.partial(_transfer, runner, place.reshape(-1, place.shape[-1]), rng)
-        proposals = Proposals(self.program, self.parameters[0], state, rng)
+        proposals = IntegerProposal(self.program, self.parameters[0], state, rng)
 
         def step(gain: float) -> None:
             old, before = place.copy(), float(runner()[0])
             moves = (np.ravel(x).tolist() for x in (old, *proposals(place)))
-            for k, (current, proposal, needed) in enumerate(zip(*moves, strict=True)):
+            for k, (current, proposal, threshold) in enumerate(zip(*moves, strict=True)):
                 flat[k] = proposal
                 runner()
                 after = result.item()
-                if after - before > needed if before > -np.inf else needed < np.inf:
+                if after - before > threshold if before > -np.inf else threshold < np.inf:
                     before = after
                 else:
                     flat[k] = current

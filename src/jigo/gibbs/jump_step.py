@@ -6,7 +6,7 @@ import numpy as np
 
 from jigo.compiler import Runner, unpack
 from jigo.gibbs.coupling import FEW_VALUES
-from jigo.gibbs.discrete_metropolis import Proposals
+from jigo.gibbs.discrete_metropolis import IntegerProposal
 from jigo.gibbs.reversible_jump import Move, ReversibleJump
 from jigo.ir import ParameterState, value_range
 from jigo.passes import Density
@@ -31,7 +31,7 @@ class JumpStep:
         self._rng, self._settings = rng, settings
         self._value = state.values[label.name]
         self._labels = unpack(settings, density.setting_shapes)[jump.setting].reshape(-1)
-        self._proposals = Proposals(density.program, label, state, rng)
+        self._proposals = IntegerProposal(density.program, label, state, rng)
         kernels = {move.kernel for move in jump.moves}
         self._scans, self._runners = jump.scans, {kernel: Runner(kernel) for kernel in kernels}
         self._owners = np.append(jump.owners if label.node.size > 1 else np.zeros(size, int), -1)

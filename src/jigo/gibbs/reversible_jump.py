@@ -23,6 +23,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jigo._typing import Array
 from jigo.compiler import Kernel, trace, unpack
 from jigo.gibbs.coupling import Coupling
 from jigo.ir import (
@@ -50,7 +51,7 @@ _NEWTON_STEPS, _NEWTON_DECREMENT = 30, 0.02
 _MOVING = 1
 
 
-class Blocks(NamedTuple):
+class LocalBlocks(NamedTuple):
     """Local coordinates that are independent of one another given the labels, a block to a row."""
 
     #: Padded with the number of coordinates.
@@ -71,9 +72,9 @@ class ReversibleJump:
     """The kernels that update one label.
 
     Each takes the position, the density's settings, the start of Newton's method, the proposed
-    labels, the log ratio that each must exceed, and the coordinates of `Blocks`. It gives the new
-    values of those coordinates and of the labels, and a diagonal bound on the precision under the
-    old labels and under the proposed ones.
+    labels, the log ratio that each must exceed, and the coordinates of `LocalBlocks`. It gives the
+    new values of those coordinates and of the labels, and a diagonal bound on the precision under
+    the old labels and under the proposed ones.
 
     Attributes:
         owners: the label element that each coordinate is local to, or -1.
@@ -116,7 +117,7 @@ class ReversibleJump:
             label: labels.reshape(label.shape)
         }
 
-    def _blocks(self) -> Blocks:
+    def _blocks(self) -> LocalBlocks:
         size, (local,) = len(self.owners), np.nonzero(self.owners >= 0)
         numbers = self._numbered(
             np.where(self.owners >= 0, np.arange(size), -1), np.full(self.label.node.size, -1)
@@ -132,9 +133,9 @@ class ReversibleJump:
         kept = small[block[order]]
         coordinates = np.full((len(sizes), sizes[small].max(initial=1)), size)
         coordinates[block[order][kept], within[kept]] = local[order][kept]
-        return Blocks(coordinates[small], self.owners[coordinates[small, 0]])
+        return LocalBlocks(coordinates[small], self.owners[coordinates[small, 0]])
 
-    def _scans(self, blocks: Blocks) -> list[tuple[list[Move], int]]:
+    def _scans(self, blocks: LocalBlocks) -> list[tuple[list[Move], int]]:
         count = self.label.node.size
         numbers = self._numbered(self.owners, np.arange(count))
         colours = FactorGraph(numbers, self._terms, count).colours()
@@ -150,7 +151,7 @@ class ReversibleJump:
             moves.append(Move(np.flatnonzero(moving), chosen.coordinates, kernel))
         return [(moves, len(moves))]
 
-    def _one_at_a_time(self, blocks: Blocks) -> list[tuple[list[Move], int]]:
+    def _one_at_a_time(self, blocks: LocalBlocks) -> list[tuple[list[Move], int]]:
         """Linked labels move with all coefficients at once, as often as that is affordable.
 
         A predictor can then take the place of the intercept, or of one that it is correlated with.
@@ -171,16 +172,16 @@ class ReversibleJump:
         moves = [Move(np.array([k]), x.coordinates, kernel) for k, x in enumerate(own)]
         return [*scans, (moves, min(count, _MOST_VISITS))]
 
-    def _chosen(self, blocks: Blocks, mask: np.ndarray, least: int) -> Blocks:
+    def _chosen(self, blocks: LocalBlocks, mask: np.ndarray, least: int) -> LocalBlocks:
         """Some blocks, with empty ones added to make up the `least` number."""
         padding = 0, max(0, least - int(mask.sum()))
         coordinates = np.pad(
             blocks.coordinates[mask], (padding, (0, 0)), constant_values=len(self.owners)
         )
-        return Blocks(coordinates, np.pad(blocks.owners[mask], padding))
+        return LocalBlocks(coordinates, np.pad(blocks.owners[mask], padding))
 
     def _compile(
-        self, shape: tuple[int, ...], parts: tuple[ComponentTerms, Blocks] | None
+        self, shape: tuple[int, ...], parts: tuple[ComponentTerms, LocalBlocks] | None
     ) -> Kernel:
         """Without `parts`, the kernel moves any one label, and reads its blocks when it is run."""
         size, count = len(self.owners), self.label.node.size
@@ -191,35 +192,35 @@ class ReversibleJump:
 
     def _step(
         self,
-        parts: tuple[ComponentTerms, Blocks] | None,
-        position: Any,
-        settings: Any,
-        start: Any,
-        proposal: Any,
-        threshold: Any,
-        coordinates: Any,
-    ) -> list[Any]:
+        parts: tuple[ComponentTerms, LocalBlocks] | None,
+        position: Array,
+        settings: Array,
+        start: Array,
+        proposal: Array,
+        threshold: Array,
+        coordinates: Array,
+    ) -> list[Array]:
         size = len(position)
         coordinates = parts[1].coordinates if parts else coordinates.astype(int)
         owners = parts[1].owners if parts else np.zeros(len(coordinates), int)
         real, places = coordinates < size, jnp.minimum(coordinates, size - 1)
         given = unpack(settings, [node.shape for node in self._settings])
 
-        def spread(x: Any) -> Any:
+        def scatter(x: Array | float) -> Array:
             return jnp.zeros(size).at[places].add(jnp.where(real, x, 0.0))
 
-        rest = position * (1 - spread(1.0))
+        rest = position * (1 - scatter(1.0))
 
-        def log_density(labels: Any, x: Any) -> Any:
+        def log_density(labels: Array, x: Array) -> Array:
             """Of each label element with its blocks, or else of the whole."""
-            arrays = [*unpack(rest + spread(x), self._density.shapes), *given]
+            arrays = [*unpack(rest + scatter(x), self._density.shapes), *given]
             arrays[len(self._free) + self.setting] = labels.reshape(self.label.shape)
             if not parts:
                 return self._density.log_posterior(*arrays)[None]
             names = (node.name for node in (*self._free, *self._settings))
             return parts[0].log_densities(Evaluator(dict(zip(names, arrays, strict=True))))[0]
 
-        def by_label(x: Any) -> Any:
+        def by_label(x: Array) -> Array:
             return jnp.zeros(len(threshold)).at[owners].add(x.sum(1))
 
         current, x = given[self.setting].ravel(), position[places]
@@ -242,25 +243,25 @@ def _is_unbounded(site: Parameter) -> bool:
     return all(isinstance(x, np.ndarray) and np.isinf(x).all() for x in bounds(site))
 
 
-def _dominant_diagonal(root: Any) -> Any:
+def _dominant_diagonal(root: Array) -> Array:
     """A diagonal matrix that is no less than the precision, by Gershgorin's theorem."""
     precision = jnp.sum(root[:, :, None] * root[:, None], -1)
     scales = jnp.sqrt(_diagonal(precision))
     return scales * jnp.sum(jnp.abs(precision) / scales[:, None], -1)
 
 
-def _diagonal(matrices: Any) -> Any:
+def _diagonal(matrices: Array) -> Array:
     return jnp.sum(matrices * np.eye(matrices.shape[-1]), -1)
 
 
-def _solve(root: Any, x: Any, transposed: bool) -> Any:
+def _solve(root: Array, x: Array, transposed: bool) -> Array:
     if root.shape[-1] == 1:
         return x / root[:, 0]
     options = {"left_side": True, "lower": True, "transpose_a": transposed}
     return lax.linalg.triangular_solve(root, x[:, :, None], **options)[:, :, 0]
 
 
-def _cholesky(hessian: Any, real: Any) -> Any:
+def _cholesky(hessian: Array, real: Array) -> Array:
     """The factor of each block, or of its diagonal's size where it is not positive definite."""
     identity, diagonal = np.eye(hessian.shape[-1]), jnp.abs(_diagonal(hessian))
     diagonal = jnp.where(real & (diagonal > 1e-200) & (diagonal < 1e200), diagonal, 1.0)
@@ -273,12 +274,12 @@ def _cholesky(hessian: Any, real: Any) -> Any:
 
 
 def _laplace(
-    log_density: Callable[[Any], Any],
-    start: Any,
-    real: Any,
+    log_density: Callable[[Array], Array],
+    start: Array,
+    real: Array,
     owners: np.ndarray,
-    by_label: Callable[[Any], Any],
-) -> tuple[Any, Any]:
+    by_label: Callable[[Array], Array],
+) -> tuple[Array, Array]:
     """The mode of each block and the Cholesky factor of its precision, by damped Newton steps.
 
     A label's blocks stop when they have converged, so that its result depends on no other label.
@@ -286,7 +287,7 @@ def _laplace(
     """
     width = start.shape[1]
 
-    def slopes(x: Any) -> tuple[Any, Any]:
+    def slopes(x: Array) -> tuple[Array, Array]:
         values, pull_back = jax.vjp(log_density, x)
         return values, pull_back(jnp.ones_like(values))[0]
 
@@ -296,7 +297,7 @@ def _laplace(
         values, gradient = slopes(x)
         nudges = jnp.where(count > 0, 1e-2 / _diagonal(root), 1e-4 * (jnp.abs(x) + 1))
 
-        def column(direction: Any) -> Any:
+        def column(direction: Array) -> Array:
             return (gradient - slopes(x + nudges * direction)[1]) / (nudges @ direction)[:, None]
 
         if width == 1:
@@ -317,7 +318,7 @@ def _laplace(
             jnp.where(keep, _solve(factor, whitened, True), step / 4),
         )
 
-    def unfinished(state: tuple[Any, ...]) -> Any:
+    def unfinished(state: tuple[Any, ...]) -> Array:
         return (state[0] < _NEWTON_STEPS) & state[1].any()
 
     nothing = by_label(jnp.zeros(start.shape))

@@ -9,14 +9,15 @@ from typing import Any
 import jax
 import numpy as np
 
+from jigo._typing import Array
 from jigo.compiler import Kernel
 from jigo.errors import ModelError
 from jigo.gibbs.augmentation import augmented, has_mixture_prior
 from jigo.gibbs.conditionals import (
+    ConditionalDensity,
     ConjugateUpdate,
     EnumeratedUpdate,
     GaussianUpdate,
-    LogDensity,
     Update,
 )
 from jigo.gibbs.conjugacy import family_of, gaussian
@@ -57,9 +58,9 @@ _LARGEST_JOINED, _LARGEST_CORRELATED = 32, 200
 _MOST_GROUPS = 8
 
 
-def _total(terms: Sequence[LogTerm], values: Mapping[str, Any]) -> Any:
-    replay = Evaluator(values)
-    return sum(term(replay) for term in terms)
+def _total(terms: Sequence[LogTerm], values: Mapping[str, Array]) -> Array:
+    evaluator = Evaluator(values)
+    return sum(term(evaluator) for term in terms)
 
 
 def needs_gibbs(program: Program, rewrite: bool) -> bool:
@@ -97,7 +98,7 @@ class Sweep:
         program.require_unknowns()
         self.declared, program = program, augmented(program, given)
         self.program, self._rewrite, self._native = program, rewrite, native
-        self._piecemeal: list[Parameter] = []
+        self._single_site: list[Parameter] = []
         self._terms: dict[Site, LogTerm] = {}
         self.given = [site for site in program.parameters if site.name in given]
         sites = [s for s in program.parameters if s.node.size and s not in self.given]
@@ -120,13 +121,13 @@ class Sweep:
             self.density = Density(run_passes(plan, ELEMENTWISE_PASSES if rewrite else ()))
             self.jumps = [ReversibleJump(self.density, coupling) for coupling in coupled]
         self._labels = labels
-        self.constraints = Constraints(program, self._piecemeal + labels, native)
+        self.constraints = Constraints(program, self._single_site + labels, native)
 
-    def _log_density(self, sites: Sequence[Parameter]) -> LogDensity:
+    def _log_density(self, sites: Sequence[Parameter]) -> ConditionalDensity:
         """The sum of the terms that depend on `sites`."""
         return self._sum_of(terms_with(self.program, depends([site.node for site in sites])))
 
-    def _sum_of(self, sites: Sequence[Any]) -> LogDensity:
+    def _sum_of(self, sites: Sequence[Any]) -> ConditionalDensity:
         for site in sites:
             if site not in self._terms:
                 plan = Plan(self.program, [], {site.name: site})
@@ -148,11 +149,11 @@ class Sweep:
             )
         for site in sites:
             if not any(site in enumeration.parameters for enumeration in whole):
-                self._piecemeal += [] if site.event_ndim else [site]
+                self._single_site += [] if site.event_ndim else [site]
                 yield from self._in_groups(site)
 
     def _in_groups(self, site: Parameter) -> Iterator[Update]:
-        """Elements that share no term move together, so a sweep is a few passes over the rows."""
+        """Chromatic Gibbs: the elements of one colour share no term, and move at once."""
         program, native, links = self.program, self._native, factor_graph_of(self.program, [site])
         counts = bool(site.event_ndim) and has_fixed_total(site)
         if counts and depends(bounds(site)):

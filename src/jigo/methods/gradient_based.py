@@ -125,7 +125,7 @@ def within_gibbs(
     sweep = _sweep(model, conditionals, conjugate, config.rewrite, config.native)
     given = [UserUpdate(sweep.program, site, conditionals[site.name]) for site in sweep.given]
     updates, density = [*sweep.updates, *given], sweep.density
-    kernels = [sweep.joint, *(update.kernel for update in updates if update.kernel)]
+    kernels = [sweep.joint, *(update.kernel for update in sweep.updates)]
     kernels += [density.posterior] if density else []
     kernels += [move.kernel for jump in sweep.jumps for move in jump.moves]
     threads = not given and sum(kernel.cost for kernel in kernels) >= _WORK_FOR_THREADS
