@@ -146,7 +146,7 @@ class GaussianUpdate(Update):
         self.description = f"exact draw from {whose} Normal conditional"
 
     def _outputs(self, values: Mapping[str, Array]) -> list[Array]:
-        def log_density(flat: Array) -> Array:
+        def log_density(flat: Any) -> Array:
             arrays = unpack(flat, [site.shape for site in self.parameters])
             names = (site.name for site in self.parameters)
             return self._density({**values, **dict(zip(names, arrays, strict=True))})

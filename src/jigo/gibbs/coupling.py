@@ -105,14 +105,12 @@ def _owners(program: Program, label: Parameter, site: Parameter) -> np.ndarray:
     size = label.node.size
     least, most = np.full(site.node.size + 1, size), np.full(site.node.size + 1, -1)
     for elements, labels in _meetings(program, label, site):
-        low, high = 0, size - 1
+        low, high = np.array(0), np.array(size - 1)
         if labels is not None:
             low, high = np.where(labels < 0, size, labels).min(-1), labels.max(-1)
         if elements is None:
             elements, low, high = np.arange(site.node.size)[None], np.min(low), np.max(high)
-        elements, low, high = np.broadcast_arrays(
-            elements, np.asarray(low)[..., None], np.asarray(high)[..., None]
-        )
+        elements, low, high = np.broadcast_arrays(elements, low[..., None], high[..., None])
         # The padding, -1, lands in the spare last place.
         np.minimum.at(least, elements.ravel(), low.ravel())
         np.maximum.at(most, elements.ravel(), high.ravel())

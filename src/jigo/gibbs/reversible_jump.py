@@ -193,8 +193,8 @@ class ReversibleJump:
     def _step(
         self,
         parts: tuple[ComponentTerms, LocalBlocks] | None,
-        position: Array,
-        settings: Array,
+        position: Any,
+        settings: Any,
         start: Array,
         proposal: Array,
         threshold: Array,
@@ -206,12 +206,12 @@ class ReversibleJump:
         real, places = coordinates < size, jnp.minimum(coordinates, size - 1)
         given = unpack(settings, [node.shape for node in self._settings])
 
-        def scatter(x: Array | float) -> Array:
+        def scatter(x: Array | float) -> Any:
             return jnp.zeros(size).at[places].add(jnp.where(real, x, 0.0))
 
         rest = position * (1 - scatter(1.0))
 
-        def log_density(labels: Array, x: Array) -> Array:
+        def log_density(labels: Any, x: Array) -> Array:
             """Of each label element with its blocks, or else of the whole."""
             arrays = [*unpack(rest + scatter(x), self._density.shapes), *given]
             arrays[len(self._free) + self.setting] = labels.reshape(self.label.shape)

@@ -58,7 +58,7 @@ _LARGEST_JOINED, _LARGEST_CORRELATED = 32, 200
 _MOST_GROUPS = 8
 
 
-def _total(terms: Sequence[LogTerm], values: Mapping[str, Array]) -> Array:
+def _total(terms: Sequence[LogTerm], values: Mapping[str, Array]) -> Any:
     evaluator = Evaluator(values)
     return sum(term(evaluator) for term in terms)
 

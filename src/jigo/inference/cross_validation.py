@@ -112,7 +112,7 @@ def coverage(post: Posterior, name: str | None = None, *, seed: int | None = 0) 
     calibration = calibrate(post, outcome(post.model, name), generator(seed), predict_left_out)
     warn_of(calibration.doubts)
     found = calibration.coverage()
-    low, high = found.by_chance()
+    low, high = found.null_interval()
     columns = {"covered": found.seen, "2.5%": low, "97.5%": high}
     return pd.DataFrame(columns, pd.Index(found.expected, name="interval"))
 

@@ -137,7 +137,7 @@ class _InitialDistribution:
         )
         for site in density.program.parameters if with_discrete else density.parameters:
             if site in self._references:
-                draws = self._references[site].sample(count, rng)
+                draws = np.asarray(self._references[site].sample(count, rng))
             else:
                 known = discrete | density.split(self.batch.values(positions))
                 draws = np.empty((count, *(site.free_shape or site.shape)), site.node.dtype)
