@@ -27,6 +27,10 @@ class ModelError(_Message, ValueError):
     """The model or its data cannot be right. The message says where, and what to do."""
 
 
+class NaNArgumentError(ModelError):
+    """An argument of a distribution is NaN."""
+
+
 class ConvergenceWarning(_Message, UserWarning):
     """The fit should not be trusted yet. The message names the variables and the remedy."""
 

@@ -9,7 +9,7 @@ import numpy as np
 from jigo.data import first_true
 from jigo.distributions.ops import Array
 from jigo.distributions.supports import Support
-from jigo.errors import ModelError
+from jigo.errors import ModelError, NaNArgumentError
 
 REQUIRED: Any = inspect.Parameter.empty
 
@@ -83,7 +83,7 @@ def check_values(value: Array, support: Support, label: str) -> None:
         remedy = "Divide it by its sum."
     elif "positive definite" in support.description:
         remedy = "If it is only just singular, add a small number to its diagonal."
-    raise ModelError(
+    raise (NaNArgumentError if np.isnan(found).any() else ModelError)(
         f"{label} is {show(found)}{where}, but it must be {support.description}. {remedy}"
     )
 

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jigo._typing import Array
 from jigo.distributions import Distribution
 from jigo.ir import log_prob
 from jigo.ir.dependence import Dependence, inputs_of
@@ -32,7 +33,9 @@ class ComponentTerms:
         for site in sites:
             self.owners[site] = np.array(0) if count == 1 else _owners(site, dependence, components)
 
-    def log_densities(self, evaluator: Evaluator, priors_only: bool = False) -> tuple[Any, Any]:
+    def log_densities(
+        self, evaluator: Evaluator, priors_only: bool = False
+    ) -> tuple[jax.Array, jax.Array]:
         """The sum of the terms of each component, and that of the terms that belong to none."""
         by_component, rest = jnp.zeros(self.count), jnp.zeros(())
         for site, owners in self.owners.items():
@@ -45,7 +48,7 @@ class ComponentTerms:
                 by_component += self._by_component(each, owners)
         return by_component, rest
 
-    def _by_component(self, each: Any, owners: np.ndarray) -> Any:
+    def _by_component(self, each: Array, owners: np.ndarray) -> Array:
         if not owners.ndim:
             return jnp.where(np.arange(self.count) == owners, jnp.sum(each), 0.0)
         runs, uneven = divmod(owners.size, self.count)
@@ -63,14 +66,14 @@ def _owners(
     return np.array(max(x.max() for node, x in components.items() if node.depends & bits))
 
 
-def _pointwise(site: Site, evaluator: Evaluator) -> Any:
+def _pointwise(site: Site, evaluator: Evaluator) -> Array:
     """The pointwise log density. An invalid argument rules out its own row, and no other."""
     if not isinstance(site, Variable):
         return log_prob.pointwise(site, evaluator).astype(float)
     distribution = evaluator(site.distribution)
     valid = _valid(distribution.aligned(len(site.batch_shape)), len(site.batch_shape))
 
-    def guarded(leaf: Any, trailing: int) -> Any:
+    def guarded(leaf: Array, trailing: int) -> Array:
         # An invalid row has no weight, but zero times the NaN in its gradient would still be NaN.
         varies = isinstance(leaf, jax.core.Tracer) and not trailing
         return jnp.where(valid, leaf, jax.lax.stop_gradient(leaf)) if varies else leaf
@@ -81,7 +84,7 @@ def _pointwise(site: Site, evaluator: Evaluator) -> Any:
     return jnp.where(valid, log_prob.pointwise(site, guarding), -np.inf)  # type: ignore[arg-type]
 
 
-def _valid(distribution: Distribution, ndim: int) -> Any:
+def _valid(distribution: Distribution, ndim: int) -> Array:
     """`distribution.valid()` for each element of its batch."""
     if not ndim:
         return jnp.asarray(distribution.valid())

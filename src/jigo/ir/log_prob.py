@@ -9,19 +9,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jigo._typing import Array
 from jigo.distributions import Distribution
 from jigo.ir.graph import Evaluator, Node
 from jigo.ir.sites import Factor, Observation, Parameter, Program, Site, Variable
 from jigo.runtime import float64, require_xla
 
 
-def validity(distribution: Distribution) -> Any:
+def validity(distribution: Distribution) -> Array | float:
     """Minus infinity if a parameter of the model has made an argument invalid, and otherwise 0."""
     valid = distribution.valid()
     return 0.0 if valid is True else jnp.where(valid, 0.0, -np.inf)
 
 
-def of_data(distribution: Distribution, value: Any) -> Any:
+def of_data(distribution: Distribution, value: Array) -> Array:
     """The log density of data that were checked against the support, if that is known."""
     fixed = distribution.support.fixed
     return distribution.log_density(value) if fixed else distribution.safe_log_density(value)
@@ -33,7 +34,7 @@ def presence(site: Observation) -> tuple[np.ndarray, np.ndarray]:
     return np.all(present, events), np.any(present, events)
 
 
-def pointwise(site: Site, evaluator: Evaluator) -> Any:
+def pointwise(site: Site, evaluator: Evaluator) -> Array:
     """The site's log density for each element of its batch. A missing outcome gives 0."""
     if isinstance(site, Factor):
         return evaluator(site.value)
@@ -48,7 +49,7 @@ def pointwise(site: Site, evaluator: Evaluator) -> Any:
     return jnp.broadcast_to(terms, site.batch_shape)
 
 
-def _with_missing(site: Observation, distribution: Any, value: np.ndarray) -> Any:
+def _with_missing(site: Observation, distribution: Any, value: np.ndarray) -> Array:
     whole, some = presence(site)
     if whole.all():
         return of_data(distribution, value)
@@ -58,7 +59,7 @@ def _with_missing(site: Observation, distribution: Any, value: np.ndarray) -> An
         return np.zeros(whole.shape)
     rows = np.nonzero(whole)
 
-    def take(leaf: Any, trailing: int) -> Any:
+    def take(leaf: Array, trailing: int) -> Array:
         xp = np if isinstance(leaf, np.ndarray) else jnp
         return xp.broadcast_to(leaf, whole.shape + leaf.shape[leaf.ndim - trailing :])[rows]
 
@@ -66,12 +67,12 @@ def _with_missing(site: Observation, distribution: Any, value: np.ndarray) -> An
     return jnp.zeros(whole.shape).at[rows].set(terms, unique_indices=True)
 
 
-def total(site: Site, evaluator: Evaluator) -> Any:
+def total(site: Site, evaluator: Evaluator) -> Array:
     terms = jnp.sum(pointwise(site, evaluator))
     return terms + validity(evaluator(site.distribution)) if isinstance(site, Variable) else terms
 
 
-def joint(program: Program, values: Mapping[str, Any]) -> Any:
+def joint(program: Program, values: Mapping[str, Array]) -> jax.Array:
     """The sum of all terms, for traced values of the parameters."""
     evaluator, sites = Evaluator(values), program.parameters + program.likelihood
     parts = jnp.array([total(site, evaluator) for site in sites])
@@ -112,7 +113,7 @@ def _is_user_defined(value: Any) -> bool:
     return isinstance(value, Distribution) and not value.is_builtin
 
 
-def _known(site: Parameter | Observation | Factor, evaluator: Evaluator) -> Any:
+def _known(site: Parameter | Observation | Factor, evaluator: Evaluator) -> Array:
     """The terms of `pointwise` that are not missing, for NumPy values."""
     value = np.asarray(evaluator(site.node if isinstance(site, Parameter) else site.value), float)
     if isinstance(site, Factor):

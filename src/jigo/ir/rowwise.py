@@ -19,6 +19,7 @@ import numpy as np
 from jax import lax
 from jax.extend import core
 
+from jigo._typing import Array
 from jigo.compiler import ELEMENTWISE, VIEWS, bind, eval_constant, postorder
 from jigo.ir.graph import Evaluator, Node, Step, Value
 from jigo.ir.sites import Shape
@@ -69,11 +70,11 @@ def combine(op: str, function: Callable[..., Any], *operands: RowExpr) -> RowExp
     )
 
 
-def _elementwise(equation: core.JaxprEqn, *operands: Any) -> Any:
+def _elementwise(equation: core.JaxprEqn, *operands: Array) -> Array:
     return bind(equation, jnp.broadcast_arrays(*operands))[0]
 
 
-def _inner_product(left: Any, right: Any) -> Any:
+def _inner_product(left: Array, right: Array) -> Array:
     return jnp.einsum("...k,...k->...", left, right)
 
 
@@ -185,16 +186,16 @@ def columns(exprs: Iterable[RowExpr]) -> list[RowExpr]:
     return [part for part in parts(exprs) if part.column is not None and part.varies]
 
 
-def pick(array: Any, index: Any) -> Any:
+def pick(array: Any, index: Array) -> Any:
     """`array[index]` for a traced index that is known to be in range."""
     return jnp.asarray(array).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
-def evaluate(expr: RowExpr, evaluator: Evaluator, rows: np.ndarray) -> Any:
+def evaluate(expr: RowExpr, evaluator: Evaluator, rows: np.ndarray) -> Array:
     return at_rows(expr, rows)(evaluator)
 
 
-def at_rows(expr: RowExpr, rows: np.ndarray) -> Callable[[Evaluator], Any]:
+def at_rows(expr: RowExpr, rows: np.ndarray) -> Callable[[Evaluator], Array]:
     """The expression at `rows`, an array of any shape whose axes replace the first one.
 
     The result holds nothing of the other rows.
@@ -207,11 +208,11 @@ def at_rows(expr: RowExpr, rows: np.ndarray) -> Callable[[Evaluator], Any]:
     return functools.partial(_looked_up, expr.source, column)
 
 
-def _applied(function: Callable[..., Any], operands: Sequence[Any], evaluator: Evaluator) -> Any:
+def _applied(function: Callable[..., Any], operands: Sequence[Any], evaluator: Evaluator) -> Array:
     return function(*(operand(evaluator) for operand in operands))
 
 
-def _looked_up(node: Node | None, column: np.ndarray, evaluator: Evaluator) -> Any:
+def _looked_up(node: Node | None, column: np.ndarray, evaluator: Evaluator) -> Array:
     if node is None:
         return column
     source = evaluator(node)

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jigo._typing import Array
 from jigo.errors import ModelError
 from jigo.ir import Evaluator, Observation, RowExpr, evaluate, log_prob, pick
 from jigo.passes.density import Density
@@ -16,7 +17,7 @@ from jigo.passes.likelihood.links import unlinked
 from jigo.passes.likelihood.rows import by_row
 
 
-def _at(expr: RowExpr, evaluator: Evaluator, rows: Any) -> Any:
+def _at(expr: RowExpr, evaluator: Evaluator, rows: Array) -> Array:
     """`evaluate`, for rows that are traced."""
     if not expr.varies:
         return evaluate(expr, evaluator, np.zeros(1, int))
@@ -48,7 +49,7 @@ class Minibatch:
             )
         self.rows = max(map(len, self._present.values()))
 
-    def log_likelihood(self, evaluator: Evaluator, batch: Any) -> Any:
+    def log_likelihood(self, evaluator: Evaluator, batch: Array) -> Any:
         """An estimate whose mean, over batches that share out the rows, is the log likelihood.
 
         `batch` holds `size` row numbers. Those past the last row are padding.
@@ -60,7 +61,7 @@ class Minibatch:
             self._scaled(site, evaluator, batch) for site in batched
         )
 
-    def _scaled(self, site: Observation, evaluator: Evaluator, batch: Any) -> Any:
+    def _scaled(self, site: Observation, evaluator: Evaluator, batch: Array) -> Any:
         chosen = self._present[site]
         site = dataclasses.replace(
             site, distribution=unlinked(site.distribution) or site.distribution

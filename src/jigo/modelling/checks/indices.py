@@ -8,7 +8,8 @@ that NumPy applies before JAX sees anything.
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from jax import lax
@@ -28,7 +29,8 @@ NEGATIVE_CODES = (
 )
 
 
-class Subscript(NamedTuple):
+@dataclass(frozen=True)
+class Subscript:
     """One axis that a step reads or writes. `index[column]` must be from 0 to `size` - 1."""
 
     step: Step
@@ -51,7 +53,7 @@ class Subscript(NamedTuple):
             test, shifted = _inputs(inputs[0], "lt"), _inputs(inputs[2], "add")
             if test and shifted and test[0] is inputs[1] is shifted[0]:
                 index = inputs[1]
-        return self._replace(index=index, column=...)
+        return replace(self, index=index, column=...)
 
     def array_name(self, default: str) -> str:
         array = self.step.inputs[0]

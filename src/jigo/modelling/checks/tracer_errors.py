@@ -11,7 +11,7 @@ import numpy as np
 
 from jigo import distributions
 from jigo.data import first_true, has_nan, position
-from jigo.errors import ModelError
+from jigo.errors import ModelError, NaNArgumentError
 from jigo.modelling.checks.numpy_indices import Watched
 from jigo.modelling.checks.source import in_package, place_of
 
@@ -141,7 +141,7 @@ def with_gaps(error: ModelError, arrays: Mapping[str, np.ndarray]) -> str:
     gaps = [
         f" {name!r} is missing (NaN){position(first_true(np.isnan(x)))}."
         for name, x in arrays.items()
-        if "NaN probably" in str(error) and has_nan(x)
+        if isinstance(error, NaNArgumentError) and has_nan(x)
     ]
     return str(error) + "".join(gaps)
 

@@ -8,12 +8,12 @@ the elements passed plus the sum of b_i over the rest.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jigo._typing import Array
 from jigo.compiler import RESHAPES
 from jigo.ir import (
     ComponentTerms,
@@ -49,7 +49,7 @@ class ChangePoint:
         self.terms = list(filter(switches_once, sites))
         self._partition = ComponentTerms(self.terms, switches, len(values))
 
-    def log_densities(self, first: Evaluator, last: Evaluator, priors_only: bool) -> Any:
+    def log_densities(self, first: Evaluator, last: Evaluator, priors_only: bool) -> Array:
         """The sum of the terms for each value, given the model at the first and at the last."""
         before, rest = self._partition.log_densities(first, priors_only)
         after, _ = self._partition.log_densities(last, priors_only)

@@ -16,6 +16,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jigo._typing import Array
 from jigo.compiler import Kernel, Runner
 from jigo.distributions.special import LOWEST, safe_log
 from jigo.errors import ModelError
@@ -66,7 +67,9 @@ class Enumeration:
         self, program: Program, graph: ParameterGraph, components: np.ndarray, native: bool = True
     ) -> None:
         self.program, self.parameters, self.native = program, graph.parameters, native
-        self.terms = terms_with(program, depends([site.node for site in self.parameters]))
+        self.terms: Sequence[Site] = terms_with(
+            program, depends([site.node for site in self.parameters])
+        )
         self.count, self._components = int(components.max()) + 1, graph.split(components)
         ranges = [
             [np.broadcast_to(end, site.shape).ravel() for end in value_range(program, site)]
@@ -153,14 +156,14 @@ class Enumeration:
             weights += self._change_point.log_densities(*ends, priors_only)[:, None]
         return weights, rests[0]
 
-    def log_density(self, values: Values, priors_only: bool = False) -> Any:
+    def log_density(self, values: Values, priors_only: bool = False) -> Array:
         """The log of the sum over all states, of all terms or of the priors among them."""
         weights, rest = self._weights(values, priors_only)
         shift, shares = _exponentials(weights)
-        total = sum(shares) if isinstance(shares, list) else shares.sum(0)
+        total: Any = sum(shares) if isinstance(shares, list) else shares.sum(0)
         return jnp.sum(shift + safe_log(total)) + rest
 
-    def _chosen(self, values: Values, states: Any) -> list[Any]:
+    def _chosen(self, values: Values, states: Array) -> list[Array]:
         def state_of(node: Node) -> Any:
             components = self._components[node]
             if np.array_equal(components.ravel(), np.arange(self.count)):
@@ -169,7 +172,7 @@ class Enumeration:
 
         return list(self._decode(values, state_of).values())
 
-    def _draw(self, values: Values, levels: Any) -> list[Any]:
+    def _draw(self, values: Values, levels: Array) -> list[Array]:
         shares = _exponentials(self._weights(values)[0])[1]
         if isinstance(shares, list):
             running = [sum(shares[: k + 1]) for k in range(len(shares))]
@@ -179,7 +182,7 @@ class Enumeration:
             below = jnp.sum(cumulative[:-1] <= levels * cumulative[-1], axis=0)
         return self._chosen(values, below)
 
-    def _best(self, values: Values, _: Any) -> list[Any]:
+    def _best(self, values: Values, _: Array) -> list[Array]:
         return self._chosen(values, jnp.argmax(jnp.asarray(self._weights(values)[0]), axis=0))
 
     def kernel(self, *, best: bool = False) -> Kernel:
