@@ -11,9 +11,8 @@ from hypothesis import strategies as st
 
 from jigo import ModelError
 from jigo.cli.options import Dialect
-from jigo.cli.tables.columns import ColumnRole, read_columns, require_no_totals
+from jigo.cli.tables.columns import ColumnRole, column_roles, read_columns, require_no_totals
 from jigo.cli.tables.reader import read_table
-from jigo.cli.tables.roles import column_roles
 from tests.modelling.helpers import refused
 
 CLEAN = "y,x,g\n1.5,2000,NA\n-0.25,31000,007\n3,4,None\n"

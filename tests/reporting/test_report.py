@@ -8,8 +8,7 @@ import pytest
 from scipy.special import ndtri
 
 import jigo as jg
-from jigo.reporting.charts import ticks
-from jigo.reporting.findings import number
+from jigo.reporting.components import number, ticks
 from jigo.reporting.page import render
 
 MARKUP = "</td><img src=x onerror=alert(1)><script>"

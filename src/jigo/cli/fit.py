@@ -70,9 +70,8 @@ def fit(
     import jigo
     from jigo.cli.output.results import show_fit
     from jigo.cli.priors import read_priors
-    from jigo.cli.tables.columns import read_columns, require_no_totals
+    from jigo.cli.tables.columns import column_roles, read_columns, require_no_totals
     from jigo.cli.tables.reader import read_table
-    from jigo.cli.tables.roles import column_roles
     from jigo.formulas import choose_link
 
     choose_link(family, link)

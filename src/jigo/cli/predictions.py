@@ -11,13 +11,12 @@ import numpy as np
 
 from jigo.cli.options import Dialect
 from jigo.cli.output.console import tell
-from jigo.cli.tables.columns import read_columns
+from jigo.cli.tables.columns import predictor_roles, read_columns
 from jigo.cli.tables.delimited import TEXT
 from jigo.cli.tables.reader import read_table
-from jigo.cli.tables.roles import predictor_roles
 from jigo.formulas import FAMILIES, FormulaModel
 from jigo.ir import Program, ancestral_sample
-from jigo.posterior import Posterior, spelt
+from jigo.posterior import Posterior, format_level
 from jigo.prediction import new_levels
 from jigo.runtime import progress_bar
 from jigo.wording import listed, row_names
@@ -37,7 +36,7 @@ class PredictionTable:
         with row_names(self.table.place):
             program = self._program(slice(None))
         for dim, levels in new_levels(self._model.program, program).items():
-            new = listed([spelt(level) for level in levels])
+            new = listed([format_level(level) for level in levels])
             tell(f"New levels of {dim!r} are predicted from the population: {new}")
         self.header = _distinct([*self.table.header, *self._names()])
 

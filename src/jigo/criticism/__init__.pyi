@@ -7,8 +7,8 @@ from .censoring import Censoring as Censoring
 from .integrated_loo import JOINT_EVALUATIONS as JOINT_EVALUATIONS
 from .integrated_loo import integrate_effects as integrate_effects
 from .integrated_loo import integrate_jointly as integrate_jointly
-from .outcomes import as_numbers as as_numbers
 from .outcomes import by_row as by_row
+from .outcomes import decode_levels as decode_levels
 from .outcomes import numeric_levels as numeric_levels
 from .outcomes import outcome as outcome
 from .outcomes import present_rows as present_rows

@@ -13,7 +13,6 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from jigo.criticism.marginal_log_likelihood import marginalised_label
 from jigo.criticism.outcomes import (
     present_rows,
     require_scalar_rows,
@@ -21,7 +20,7 @@ from jigo.criticism.outcomes import (
     some_rows,
     thinned,
 )
-from jigo.criticism.pointwise import visit_blocks
+from jigo.criticism.pointwise import marginalised_label, visit_blocks
 from jigo.criticism.predictive_checks import categories, observed_values, simulate
 from jigo.criticism.psis_loo import SUSPECT_K, Remedy, relative_ess
 from jigo.diagnostics import psis
@@ -40,7 +39,7 @@ class Frequencies(NamedTuple):
     """Expected and observed success rates in binomial trials."""
 
     expected: np.ndarray
-    seen: np.ndarray
+    observed: np.ndarray
     trials: np.ndarray
 
     def null_interval(self) -> tuple[np.ndarray, np.ndarray]:
@@ -52,7 +51,7 @@ class Frequencies(NamedTuple):
 
     def tail(self) -> np.ndarray:
         """The one-sided binomial p-value of each observed rate."""
-        count, chance = np.rint(self.seen * self.trials), self.expected.clip(0, 1)
+        count, chance = np.rint(self.observed * self.trials), self.expected.clip(0, 1)
         below = special.bdtr(count, self.trials, chance)
         return np.minimum(below, special.bdtr(self.trials - count, self.trials, 1 - chance))
 
@@ -104,7 +103,7 @@ class Calibration:
         """
         assert self.probabilities is not None
         out, within = map(self._binned, self.probabilities)
-        same = (out.seen - out.expected) * (within.seen - within.expected) > 0
+        same = (out.observed - out.expected) * (within.observed - within.expected) > 0
         filled = out.trials >= min(_FEWEST_TRIALS, out.trials.max())
         return Frequencies(*(x[filled] for x in out)), (same & (within.tail() < 0.025))[filled]
 

@@ -10,7 +10,7 @@ import numpy as np
 from jigo.criticism.cdf import is_probability, per_draw
 from jigo.criticism.censoring import Censoring
 from jigo.criticism.outcomes import (
-    as_numbers,
+    decode_levels,
     numeric_levels,
     outcome,
     present_rows,
@@ -110,7 +110,7 @@ def _values(model: Model, site: Observation) -> np.ndarray:
         return np.interp(
             values, np.arange(len(levels)), np.argsort(np.argsort([*map(str, levels)]))
         )
-    return as_numbers(model, values)
+    return decode_levels(model, values)
 
 
 def _require_same_data(

@@ -57,7 +57,7 @@ def numeric_levels(model: Model) -> np.ndarray | None:
     return levels.astype(float) if levels.dtype.kind in "biuf" else None
 
 
-def as_numbers(model: Model, values: Any) -> np.ndarray:
+def decode_levels(model: Model, values: Any) -> np.ndarray:
     """Values of an outcome, with any codes replaced by their `numeric_levels`."""
     if (levels := numeric_levels(model)) is None:
         return np.asarray(values)

@@ -12,12 +12,13 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jigo.compiler import Kernel, trace
-from jigo.criticism.marginal_log_likelihood import marginal_log_likelihood, marginalised_label
 from jigo.criticism.outcomes import by_row, restricted
 from jigo.ir import (
+    ComponentTerms,
     Evaluator,
     Node,
     Observation,
@@ -32,7 +33,12 @@ from jigo.ir import (
     of_parameters,
     parts,
     pick,
+    split_sums,
+    terms_with,
+    value_range,
 )
+from jigo.modelling import Model
+from jigo.passes import FEW_STATES, summable
 from jigo.posterior import Posterior
 from jigo.runtime import parallel_map, single_threaded_blas
 
@@ -86,6 +92,49 @@ def _table(node: Node, positions: np.ndarray, draws: Draws) -> np.ndarray:
     for at, values in in_chunks(derive(lambda x: x.ravel()[positions], node), draws, count, 0):
         table[:, at] = values.T
     return table
+
+
+def marginalised_label(model: Model, site: Observation) -> Parameter | None:
+    """The one discrete parameter behind an outcome, if its elements can be summed separately."""
+    sums = [found for found in summable(model.program) if site in found.terms]
+    if len(sums) != 1 or len(sums[0].parameters) != 1 or sums[0].states > FEW_STATES:
+        return None
+    (label,) = sums[0].parameters
+    return label if sums[0].count == label.node.size else None
+
+
+def marginal_log_likelihood(
+    program: Program, site: Observation, label: Parameter, values: Mapping[str, Any]
+) -> Any:
+    """log Σ p(y | z) p(z | the other rows and parameters) for each row y, over its label z.
+
+    Given its own label, a row's importance ratios have a heavy tail, and are wrong where the row
+    rules some labels out. The sum has neither fault.
+    """
+    count, (low, high) = label.node.size, value_range(program, label)
+    components = {label.node: np.arange(count).reshape(label.shape)}
+    sites = [term for term in terms_with(program, label.node.depends) if term is not site]
+    others = ComponentTerms(split_sums(sites), components, count)
+    owners = np.broadcast_to(
+        ComponentTerms([site], components, count).owners[site], site.batch_shape
+    )
+
+    def sum_of_others(each: Any) -> Any:
+        return jnp.zeros(count + 1).at[owners].add(each)[owners] - each
+
+    def at(step: Any) -> tuple[Any, Any]:
+        state = jnp.broadcast_to(low + step, label.shape).astype(label.node.dtype)
+        evaluator = Evaluator({**values, label.name: state})
+        each = log_prob.pointwise(site, evaluator)
+        possible = each > -np.inf
+        rest = others.log_densities(evaluator)[0][owners] + sum_of_others(
+            jnp.where(possible, each, 0.0)
+        )
+        rest = jnp.where(sum_of_others(1.0 - possible) > 0, -np.inf, rest)
+        return jnp.where(possible, each, -np.inf), jnp.where(owners < 0, 0.0, rest)
+
+    each, rest = jax.vmap(at)(np.arange(np.max(high - low) + 1))
+    return jax.nn.logsumexp(each + rest, 0) - jax.nn.logsumexp(rest, 0)
 
 
 def log_likelihood_node(program: Program, site: Observation, label: Parameter | None) -> Value:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jigo.criticism.censoring import Censoring
-from jigo.criticism.outcomes import as_numbers, outcome, support_of, thinned
+from jigo.criticism.outcomes import decode_levels, outcome, support_of, thinned
 from jigo.distributions import Bernoulli, Categorical, OrderedLogistic, OrderedProbit
 from jigo.errors import ModelError
 from jigo.ir import (
@@ -58,7 +58,7 @@ def check(
     site = outcome(model, name)
     observed = observed_values(site)
     # The usual statistics count codes, and the user's own expect the values of the data.
-    read: Any = np.asarray if statistics is None else functools.partial(as_numbers, model)
+    read: Any = np.asarray if statistics is None else functools.partial(decode_levels, model)
     statistics = default_statistics(model, site) if statistics is None else statistics
     if not isinstance(statistics, Mapping) or not statistics:
         raise ModelError(

@@ -15,7 +15,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jigo.criticism.cdf import per_draw
-from jigo.criticism.marginal_log_likelihood import marginalised_label
 from jigo.criticism.outcomes import (
     has_unknown_bound,
     outcome,
@@ -24,12 +23,12 @@ from jigo.criticism.outcomes import (
     support_of,
     thinned,
 )
-from jigo.criticism.pointwise import log_likelihood_node, visit_blocks
+from jigo.criticism.pointwise import log_likelihood_node, marginalised_label, visit_blocks
 from jigo.diagnostics import ess_mean, psis
 from jigo.errors import ModelError, name_some, printable
 from jigo.ir import Draws, Observation, Program, ancestral_sample, depends, derived
 from jigo.modelling import Model
-from jigo.posterior import Posterior, require_posterior, spelt, verdict
+from jigo.posterior import Posterior, format_level, require_posterior, verdict
 from jigo.runtime import require_memory, usable_cores
 
 _PROBES = 100
@@ -247,7 +246,7 @@ def name_rows(post: Posterior, site: Observation, rows: np.ndarray) -> str:
 
     def label(row: Any) -> str:
         at = zip(np.unravel_index(row, site.batch_shape), site.dims, strict=False)
-        places = [spelt(post.coords[dim][k] if dim else k) for k, dim in at]
+        places = [format_level(post.coords[dim][k] if dim else k) for k, dim in at]
         return f"{site.name}[{', '.join(places)}]" if places else site.name
 
     return name_some([*map(label, rows[:10]), *itertools.repeat("", len(rows) - 10)])

@@ -162,10 +162,8 @@ class Placeholders:
         operands, rest = node.args[: function.arity], node.args[function.arity :]
         given = dict(zip(function.options, rest, strict=False))
         given |= {self.spell(keyword.arg or "**"): keyword.value for keyword in node.keywords}
-        expected = len(given) == len(rest) + len(node.keywords) and given.keys() <= {
-            *function.options
-        }
-        if len(operands) < function.arity or not expected:
+        repeated = len(given) != len(rest) + len(node.keywords)
+        if len(operands) < function.arity or repeated or given.keys() - function.options.keys():
             usage = ", ".join([*"xy"[: function.arity], *(f"{key}=" for key in function.options)])
             raise ModelError(f"{text!r:.100} has the wrong arguments. Write {name}({usage}).")
         options = {key: self._literal(value) for key, value in given.items()}

@@ -8,9 +8,9 @@ from matplotlib.collections import LineCollection
 from matplotlib.patches import Patch
 
 from jigo.criticism import (
-    as_numbers,
     calibrate,
     checked_statistic,
+    decode_levels,
     model_of,
     observed_values,
     outcome,
@@ -72,7 +72,7 @@ def predictive(
     figure, axes = panels.single(6.0, 3.1)
     label = site.name
     if statistic is not None:
-        observed, replicated = as_numbers(model, observed), as_numbers(model, replicated)
+        observed, replicated = decode_levels(model, observed), decode_levels(model, replicated)
         entries = _compare_statistic(axes, observed, replicated, statistic)
         function = getattr(statistic, "__name__", "")
         label = f"{function if function.isidentifier() else 'statistic'} of {label}"
@@ -109,7 +109,7 @@ def calibration(post: Posterior, name: str | None = None, *, seed: int | None = 
         bins, _ = found.reliability()
         axes.vlines(bins.expected, *bins.null_interval(), linewidth=5, color=theme.BLUE, alpha=0.25)
         axes.plot([0, 1], [0, 1], **panels.REFERENCE)
-        axes.plot(bins.expected, bins.seen, marker="o", ms=4, **_OBSERVED)
+        axes.plot(bins.expected, bins.observed, marker="o", ms=4, **_OBSERVED)
         axes.set(xlabel="predicted probability", ylabel="observed frequency")
         band = "95% range, if calibrated"
     axes.set_xlim(0, 1)

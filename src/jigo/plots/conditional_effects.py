@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.patches import Patch
 from scipy import ndimage
 
-from jigo.criticism import Censoring, as_numbers, numeric_levels, outcome, short_name, thinned
+from jigo.criticism import Censoring, decode_levels, numeric_levels, outcome, short_name, thinned
 from jigo.data import Frame, as_array, named_arrays
 from jigo.diagnostics import is_discrete, joint_range, padded
 from jigo.distributions import Censored
@@ -100,7 +100,7 @@ def regression(
     while censoring and isinstance(drawn.distribution, Censored):
         drawn = dataclasses.replace(drawn, distribution=drawn.distribution.dist)
     kind, centre, new = _simulate(post, program, drawn, rows, weights, rng)
-    observed, new = as_numbers(post.model, observed), as_numbers(post.model, new)
+    observed, new = decode_levels(post.model, observed), decode_levels(post.model, new)
 
     figure = theme.figure(6.0, 3.4 + panels.FOOTER, layout="none")
     axes = theme.add_axes(figure, 0.85, panels.FOOTER + 0.45, 4.95, 2.75)

@@ -12,4 +12,4 @@ from .posterior import require_posterior as require_posterior
 from .summary import LARGEST_DERIVED as LARGEST_DERIVED
 from .summary import PREVIEW as PREVIEW
 from .summary import as_text as as_text
-from .summary import spelt as spelt
+from .summary import format_level as format_level

@@ -9,7 +9,7 @@ import numpy as np
 
 from jigo.errors import printable
 from jigo.ir import Program, Site
-from jigo.posterior.summary import spelt
+from jigo.posterior.summary import format_level
 from jigo.storage import Group
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ def _coordinate(levels: Sequence[Any]) -> np.ndarray:
     """Levels as they are if an array can hold them, and otherwise as text."""
     kinds = set(map(type, levels))
     plain = kinds <= {int, float} or kinds in ({bool}, {np.datetime64})
-    return np.array(levels if plain else list(map(spelt, levels)))
+    return np.array(levels if plain else list(map(format_level, levels)))
 
 
 def _legal(name: str) -> str:

@@ -16,7 +16,7 @@ from jigo.errors import ModelError
 from jigo.ir import Deterministic, Observation, Parameter, Program, Site
 from jigo.modelling import Fingerprint, Model, argument_digests, level_digest, sketch
 from jigo.posterior.model_stub import ModelStub
-from jigo.posterior.summary import spelt
+from jigo.posterior.summary import format_level
 from jigo.storage import Catalogue, Codec, Tree, Unstorable
 
 Draw = Mapping[str, np.ndarray]
@@ -93,7 +93,7 @@ def _variables(program: Program) -> dict[str, Tree]:
 
 def _levels(program: Program) -> dict[str, list[Any]]:
     """A label of a type that no file can hold is kept as text."""
-    catalogue = Catalogue(fallback=spelt)
+    catalogue = Catalogue(fallback=format_level)
     return {name: catalogue.pack(list(labels)) for name, labels in program.levels.items()}
 
 

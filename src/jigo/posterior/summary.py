@@ -27,12 +27,12 @@ _FORMS = {"ess_bulk": ".0f", "ess_tail": ".0f", "r_hat": ".3f"}
 def labels(site: Site, levels: Mapping[str, Sequence[Any]]) -> Iterator[str]:
     axes = [levels[dim] if dim else range(n) for n, dim in zip(site.shape, site.dims, strict=True)]
     for at in itertools.product(*axes):
-        yield f"{site.name}[{', '.join(map(spelt, at))}]" if at else site.name
+        yield f"{site.name}[{', '.join(map(format_level, at))}]" if at else site.name
 
 
-def spelt(level: Any) -> str:
+def format_level(level: Any) -> str:
     """A level of a group as text. One that combines several columns has slashes between them."""
-    return "/".join(map(spelt, level)) if isinstance(level, tuple) else str(level)
+    return "/".join(map(format_level, level)) if isinstance(level, tuple) else str(level)
 
 
 def _estimates(draws: np.ndarray, tails: np.ndarray) -> np.ndarray:

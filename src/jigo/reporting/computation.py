@@ -10,18 +10,10 @@ import numpy as np
 from jigo.diagnostics import LARGEST_RELIABLE_K, finite_range, padded
 from jigo.errors import ModelError
 from jigo.posterior import Posterior, limits, verdict
-from jigo.reporting.charts import Chart
-from jigo.reporting.findings import Finding, number
+from jigo.reporting.components import Chart, Finding, KeyFigure, number
 from jigo.wording import shortened
 
 _TRACES, _POINTS, _CHAINS = 4, 300, 4
-
-
-class KeyFigure(NamedTuple):
-    label: str
-    value: str
-    remark: str
-    doubtful: bool = False
 
 
 class Computation(NamedTuple):

@@ -34,9 +34,7 @@ from jigo.errors import ModelError, name_some
 from jigo.inference import predict_left_out
 from jigo.ir import Factor, Observation, depends
 from jigo.posterior import Posterior
-from jigo.reporting.charts import Chart
-from jigo.reporting.computation import KeyFigure
-from jigo.reporting.findings import Finding, number
+from jigo.reporting.components import Chart, Finding, KeyFigure, number
 from jigo.reporting.residuals import ResidualCharts, residual_charts
 from jigo.wording import counted, shortened
 
@@ -180,30 +178,21 @@ def _attempt(check: Callable[..., T], *arguments: Any) -> T | str:
 def _finding(passed: Finding, results: list[Any]) -> Finding:
     """`passed`, unless a result has doubts, or is the reason why a check could not be made."""
     doubts = [x for each in results for x in getattr(each, "doubts", ())]
-    reasons = [x for each in results for x in _reasons(each)]
+    reasons = [x for x in results if isinstance(x, str)]
+    reasons += [x for each in results for x in getattr(each, "reasons", ())]
     if not doubts and not reasons:
         return passed
     return passed._replace(level="warn" if doubts else "none", messages=doubts + reasons)
 
 
-def _reasons(result: object) -> list[str]:
-    return [result] if isinstance(result, str) else getattr(result, "reasons", [])
-
-
 def _fit_finding(checks: list[OutcomeChecks]) -> Finding:
-    results = [
-        x
-        for each in checks
-        for x in (each.simulation, each.coverage)
-        if x is each.simulation or not isinstance(x, str)
-    ]
-    finding = _finding(_FIT, results)
-    if len(results) < 2 * len(checks) and not any(isinstance(x, str) for x in results):
-        note = "Calibration could not be checked."
-        if finding is _FIT:
-            return _FIT._replace(level="none", messages=[f"{_FIT.messages[0]} {note}"])
-        return finding._replace(messages=[*finding.messages, note])
-    return finding
+    both = (x for each in checks for x in (each.simulation, each.coverage))
+    made = [x for x in both if not isinstance(x, str)]
+    reasons = [each.simulation for each in checks if isinstance(each.simulation, str)]
+    if not reasons and len(made) < 2 * len(checks):
+        passed = "" if any(x.doubts for x in made) else _FIT.messages[0]
+        reasons = [f"{passed} Calibration could not be checked.".lstrip()]
+    return _finding(_FIT, [*made, *reasons])
 
 
 def _prior_finding(post: Posterior) -> Finding:
@@ -314,14 +303,14 @@ def _coverage(
     note = f"A random {count:,} of the {total:,} rows were used." if count < total else ""
     categorical = found.probabilities is not None
     shares, confirmed = found.reliability() if categorical else (found.coverage(), np.array(True))
-    tail = np.where(confirmed, shares.tail() * len(shares.seen), 1)
+    tail = np.where(confirmed, shares.tail() * len(shares.observed), 1)
     rows = [
         (f"{expected:.0%}", f"{seen:.0%}", f"{low:.0%} to {high:.0%}", p_value < level)
         for expected, seen, low, high, p_value in zip(
             *shares[:2], *shares.null_interval(), tail, strict=True
         )
     ]
-    expected, seen = shares.expected[tail.argmin()], shares.seen[tail.argmin()]
+    expected, seen = shares.expected[tail.argmin()], shares.observed[tail.argmin()]
     if categorical:
         doubt = (
             f"Where the fit gives a value of {site.name} a probability near {expected:.0%}, it "
@@ -350,7 +339,7 @@ def _reliability(bins: Frequencies) -> Chart:
     low, high = bins.null_interval()
     chart.segments("bar", bins.expected, low, bins.expected, high)
     chart.line("reference", [0, 1], [0, 1])
-    return chart.dots("dot ink", bins.expected, bins.seen).axes(6, 6)
+    return chart.dots("dot ink", bins.expected, bins.observed).axes(6, 6)
 
 
 def _scores(post: Posterior, site: Observation, left_out: list[LeftOut], level: float) -> LooScores:

@@ -19,9 +19,8 @@ from jigo.diagnostics import (
     padded,
     plot_range,
 )
-from jigo.posterior import LARGEST_DERIVED, Posterior, limits, spelt
-from jigo.reporting.charts import Chart
-from jigo.reporting.findings import number
+from jigo.posterior import LARGEST_DERIVED, Posterior, format_level, limits
+from jigo.reporting.components import Chart, number
 from jigo.wording import counted, shortened
 
 #: A variable with more elements shows so many at each extreme, and so many that mixed badly.
@@ -154,7 +153,7 @@ def _parts(post: Posterior, name: str, prob: float) -> Iterator[tuple[str, Any]]
     """A title and a summary for the variable, or for each column: slopes are not intercepts."""
     site, summary = post.model.program.sites[name], post.summary(name, prob=prob)
     if len(site.shape) == 2 and all(site.dims) and site.shape[1] <= _MOST_COLUMNS < site.shape[0]:
-        rows, columns = (list(map(spelt, post.coords[str(dim)])) for dim in site.dims)
+        rows, columns = (list(map(format_level, post.coords[str(dim)])) for dim in site.dims)
         for k, column in enumerate(columns):
             yield f"{name}: {column}", summary.iloc[k :: len(columns)].set_axis(rows)
     elif any(site.dims):

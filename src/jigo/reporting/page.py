@@ -17,11 +17,11 @@ from jigo.criticism import present_rows
 from jigo.errors import printable
 from jigo.methods import METHODS
 from jigo.posterior import Posterior, require_posterior
+from jigo.reporting.components import Finding
 from jigo.reporting.computation import computation
 from jigo.reporting.criticism import criticise
 from jigo.reporting.description import describe
 from jigo.reporting.estimates import estimates
-from jigo.reporting.findings import Finding
 from jigo.runtime import require_probability
 from jigo.wording import counted
 

@@ -19,7 +19,7 @@ from jigo.criticism import (
 from jigo.diagnostics import padded
 from jigo.ir import Observation
 from jigo.posterior import Posterior
-from jigo.reporting.charts import Chart
+from jigo.reporting.components import Chart
 from jigo.wording import shortened
 
 _MOST_PANELS, _MOST_POINTS, _MOST_DOUBTS = 8, 400, 4

@@ -30,6 +30,9 @@ from jigo.diagnostics import hdr_levels
 from jigo.plots import theme
 from jigo.plots.theme import Style
 
+#: The coordinates x and y of some points, and the log density there up to a constant.
+Surface = tuple[np.ndarray, np.ndarray, np.ndarray]
+
 _MASSES = (0.99, 0.95, 0.8, 0.6, 0.4, 0.2)
 _ZOOM = 2.6
 _COLOURS = theme.HEAT(np.linspace(0, 0.9, len(_MASSES)))
@@ -53,10 +56,8 @@ class ContourScene(ConjugateScene):
         self.quantiles = [np.clip(v.ppf(probabilities), -1e100, 1e100).T for v in (s, t)]
 
     @abstractmethod
-    def surface(
-        self, state: int, s: np.ndarray, t: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The place (x, y) of each (s, t), and the log density there up to a constant."""
+    def surface(self, state: int, s: np.ndarray, t: np.ndarray) -> Surface:
+        """Map each (s, t) to the plane."""
 
     def contours(self, state: int, masses: tuple[float, ...]) -> list[Path]:
         """The highest-density region for each of `masses`."""
@@ -152,9 +153,7 @@ class NormalGammaScene(_CartesianScene):
         low, high = np.stack([extent(m) for m in history.marginals.values()], axis=-1)
         self.set_views(low, high, list(history.marginals))
 
-    def surface(
-        self, state: int, s: np.ndarray, t: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def surface(self, state: int, s: np.ndarray, t: np.ndarray) -> Surface:
         mean, kappa, shape, rate = (x[state] for x in self.history.states.hyperparameters.values())
         s = np.maximum(s, 1e-200)
         return mean + t / np.sqrt(kappa * s), s, (shape - 0.5) * np.log(s) - rate * s - t**2 / 2
@@ -168,9 +167,7 @@ class BivariateStudentScene(_CartesianScene):
         super().__init__(history, stats.t(self.df), stats.t(self.df + 1))
         self.set_views(*extent(next(iter(history.marginals.values()))), labels)
 
-    def surface(
-        self, state: int, s: np.ndarray, t: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def surface(self, state: int, s: np.ndarray, t: np.ndarray) -> Surface:
         df, (x, y), ((a, _), (b, c)) = self.df[state], self.loc[state], self.scale_tril[state]
         t = t * np.sqrt((df + s**2) / (df + 1))
         return x + a * s, y + b * s + c * t, -np.log1p((s**2 + t**2) / df)

@@ -10,7 +10,7 @@ from scipy import stats
 
 from jigo.animation.scenes.base import FOOTER, SMALL, plan_views
 from jigo.animation.scenes.conjugate import UpdateHistory, extent, include_truth
-from jigo.animation.scenes.contours import ContourScene
+from jigo.animation.scenes.contours import ContourScene, Surface
 from jigo.errors import ModelError
 from jigo.plots import theme
 
@@ -44,9 +44,7 @@ class SimplexScene(ContourScene):
     def place(self, parameter: np.ndarray) -> np.ndarray:
         return np.tensordot(_CORNERS.T, parameter, 1)
 
-    def surface(
-        self, state: int, s: np.ndarray, t: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def surface(self, state: int, s: np.ndarray, t: np.ndarray) -> Surface:
         a, b, c = self.alpha[state] - 1
         s, t = (np.clip(v, 1e-300, 1 - 1e-16) for v in (s, t))
         x, y = s / 2 + (1 - s) * (1 - t), s * _HEIGHT

@@ -1,10 +1,12 @@
-"""The cells of a column as numbers or as labels. What could be either is refused."""
+"""Parsing cells as numbers or as labels, by each column's role in the formula."""
 
 from __future__ import annotations
 
 import enum
+import itertools
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,7 +16,16 @@ from jigo.cli.tables.delimited import TEXT
 from jigo.cli.tables.reader import DECIMAL, InputTable
 from jigo.data import meaning
 from jigo.errors import ModelError
-from jigo.formulas import DATE, WRITTEN_NUMBER, label
+from jigo.formulas import (
+    DATE,
+    FAMILIES,
+    WRITTEN_NUMBER,
+    ColumnRef,
+    FormulaModel,
+    FunctionCall,
+    label,
+    parse,
+)
 from jigo.wording import listed
 
 #: Among numbers these mean missing. Among labels they are labels: NA is Namibia.
@@ -48,6 +59,46 @@ class ColumnRole(enum.Enum):
     CODES = enum.auto()
     #: A plain term, for which the cells decide.
     EITHER = enum.auto()
+
+
+def column_roles(text: str, family: str) -> dict[str, ColumnRole]:
+    """The role of each column in a fit, with those of the outcome first."""
+    formula = parse(text)
+    has_levels = FAMILIES[family].outcome.most_levels > 0
+    terms = [*formula.terms, *(term for part in formula.groups for term in part.terms)]
+    parts = [
+        (formula.outcome, ColumnRole.EITHER if has_levels else ColumnRole.NUMBERS),
+        *((factor, ColumnRole.EITHER) for factor in itertools.chain(*terms)),
+        *((factor, ColumnRole.NUMBERS) for factor in (formula.trials, *formula.offsets)),
+        *((factor, ColumnRole.LABELS) for part in formula.groups for factor in part.group),
+    ]
+    found = {pair for factor, role in parts for pair in _roles(factor, role)}
+    order = ColumnRole.NUMBERS, ColumnRole.EITHER, ColumnRole.TEXT, ColumnRole.LABELS
+    return {name: next(x for x in order if (name, x) in found) for name in formula.columns}
+
+
+def _roles(expression: Any, role: ColumnRole) -> Iterator[tuple[str, ColumnRole]]:
+    if isinstance(expression, ColumnRef):
+        yield expression.text, role
+    elif isinstance(expression, FunctionCall):
+        options = dict(expression.options)
+        literals = *expression.arguments, options.get("ref"), *options.get("levels", ())
+        role = ColumnRole.LABELS if expression.function == "C" else ColumnRole.NUMBERS
+        for argument in expression.arguments:
+            yield from _roles(argument, ColumnRole.TEXT if str in map(type, literals) else role)
+
+
+def predictor_roles(model: FormulaModel) -> dict[str, ColumnRole]:
+    """The role of each predictor in new rows: text stays text, and a number a number."""
+    roles, columns = column_roles(model.formula, model.family), model.arguments["data"]
+    for name in (predictors := parse(model.formula).predictors):
+        if columns[name].dtype == object:
+            roles[name] = ColumnRole.TEXT
+        elif roles[name] is ColumnRole.EITHER:
+            roles[name] = ColumnRole.NUMBERS
+        elif roles[name] is not ColumnRole.NUMBERS:
+            roles[name] = ColumnRole.CODES
+    return {name: roles[name] for name in predictors}
 
 
 def read_columns(
@@ -105,12 +156,10 @@ class _ColumnParser:
 
     def read(self, role: ColumnRole) -> np.ndarray | pd.Series:
         cells, missing = self.cells, list(self.table.dialect.missing or ())
+        if cells.dtype != TEXT and not missing:
+            return cells
         if cells.dtype != TEXT:
-            return (
-                cells.mask(cells.astype(str).str.removesuffix(".0").isin(missing))
-                if missing
-                else cells
-            )
+            return cells.mask(cells.astype(str).str.removesuffix(".0").isin(missing))
         blank = cells.isin(["", *missing]).to_numpy()
         if role is ColumnRole.TEXT:
             return self._labels(blank)
@@ -178,11 +227,7 @@ class _ColumnParser:
         cells = cells.str.replace(self.thousands, "") if self.thousands else cells
         cells = cells.str.replace(",", ".") if self.decimal == "," else cells
         values = cells.mask(gaps).astype("float64[pyarrow]").to_numpy(float, na_value=np.nan)
-        whole = (
-            ((values % 1 == 0) & (np.abs(values) < 2**53)).all()
-            if np.isfinite(values).all()
-            else False
-        )
+        whole = np.isfinite(values).all() and ((values % 1 == 0) & (abs(values) < 2**53)).all()
         return values.astype(np.int64) if whole else values
 
     def _labels(self, blank: np.ndarray) -> np.ndarray:

@@ -11,7 +11,8 @@ from jigo.cli.tables.delimited import CellGrid
 from jigo.errors import ModelError
 from jigo.wording import suggestion
 
-_FIRST_ROWS = 50
+#: The header is looked for in this many rows.
+FIRST_ROWS = 50
 
 
 class Header(NamedTuple):
@@ -48,7 +49,7 @@ def find_header(grid: CellGrid, names: Sequence[str], aligned: bool = False) -> 
         aligned: whether it must be as wide as the next row, or one cell short for row names.
     """
     best, keys = Header([]), [_key(name).casefold() for name in names]
-    for k, row in enumerate(grid.cells[:_FIRST_ROWS].to_numpy(object).tolist()):
+    for k, row in enumerate(grid.cells[:FIRST_ROWS].to_numpy(object).tolist()):
         width, below = grid.widths[k], grid.widths[k + 1 :]
         if aligned and any(x - width not in (0, 1) for x in below[:1]):
             continue

@@ -22,12 +22,12 @@ from jigo.cli.output import paths
 from jigo.cli.output.console import tell
 from jigo.cli.tables import delimited
 from jigo.cli.tables.delimited import BLANKS, TEXT, CellGrid
-from jigo.cli.tables.header import Header, find_header, places, require_columns
+from jigo.cli.tables.header import FIRST_ROWS, Header, find_header, places, require_columns
 from jigo.errors import ModelError
 from jigo.wording import counted, suggestion
 
-#: The header is looked for in this many rows, and the decimal mark in this many cells.
-_FIRST_ROWS, _FIRST_CELLS = 50, 10_000
+#: The decimal mark is looked for in this many cells.
+_FIRST_CELLS = 10_000
 #: A number with a decimal mark, which cannot be a separator of thousands as it can in 1,234.
 DECIMAL = r"[-+−]?(?:\d*{0}(?:\d\d?|\d{{4,}})|(?:0?|\d{{4,}}){0}\d+)(?:[eE][-+]?\d+)?"
 
@@ -49,7 +49,7 @@ class InputTable:
     @functools.cached_property
     def decimal(self) -> str | None:
         """The decimal mark that was given, or the only one that the first rows show."""
-        rows = self.cells.iloc[: max(_FIRST_ROWS, _FIRST_CELLS // len(self.header))]
+        rows = self.cells.iloc[: max(FIRST_ROWS, _FIRST_CELLS // len(self.header))]
         cells = pd.Series(rows.loc[:, rows.dtypes == TEXT].to_numpy(object).ravel(), dtype=TEXT)
         marks = [x for x in ".," if cells.str.fullmatch(DECIMAL.format(f"[{x}]")).any()]
         # Where commas separate the cells, "1,2" may as well be a list.
@@ -103,7 +103,7 @@ def _delimited(name: str, text: str, names: Sequence[str], dialect: Dialect) -> 
     # pandas would end a cell at a NUL. After a cell it is padding, and elsewhere it stays visible.
     text = re.sub(r"\0+(?![^\s,;|\"])", "", text).replace("\0", r"\x00") if "\0" in text else text
     lines = text.split("\n")
-    head = lines[: 2 * _FIRST_ROWS]
+    head = lines[: 2 * FIRST_ROWS]
     headers = {sep: find_header(delimited.preview(head, sep), names) for sep in dialect.separators}
     sep = max(headers, key=lambda sep: headers[sep].score)
     if len(headers[sep].cells) == 1 and (named := re.search(r'^"[^"\n]*"(.)', text, re.MULTILINE)):
@@ -143,7 +143,7 @@ def _has_row_names(table: InputTable, widths: np.ndarray, lines: list[str], sep:
     is_whole = first.str.fullmatch("[0-9]{1,15}").all()
     if sep == "," and not (is_quoted and is_whole):
         # A decimal comma that has no quotes also makes one more cell.
-        rows = [lines[k - 1] for k in table.lines[:_FIRST_ROWS]]
+        rows = [lines[k - 1] for k in table.lines[:FIRST_ROWS]]
         if all(
             re.search(r"(^|,)[-+]?\d+,\d+(,|$)", x) and not re.search(r"\d\.\d", x) for x in rows
         ):
@@ -215,7 +215,7 @@ def _excel(name: str, data: bytes, names: Sequence[str], dialect: Dialect) -> In
         if not sheets:
             hint = suggestion(dialect.sheet, map(str, file.sheet_names))
             raise ModelError(f"{name} has no sheet {dialect.sheet!r:.60}. {hint}")
-        headers = {sheet: find_header(grid(sheet, _FIRST_ROWS), names) for sheet in sheets}
+        headers = {sheet: find_header(grid(sheet, FIRST_ROWS), names) for sheet in sheets}
         full = [sheet for sheet, x in headers.items() if x.cells and x.matches == len(names)]
         if len(full) > 1:
             raise ModelError(f"In {name}, the sheets {full} have the columns. Give --sheet.")

@@ -1,20 +1,51 @@
-"""Small charts as SVG paths in a unit square, which the page stretches to any width.
-
-Lines keep their weight and labels their size on a phone, which a picture's would not.
-"""
+"""What the sections of the report are made of: findings, key figures, numbers and SVG charts."""
 
 from __future__ import annotations
 
 import math
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
 from jigo.diagnostics import Limits
-from jigo.reporting.findings import number
 
 _SIDE = 1000
+
+
+class Finding(NamedTuple):
+    #: "none" if the check could not be made.
+    level: Literal["good", "warn", "bad", "none"]
+    title: str
+    messages: Sequence[str]
+    #: The section that has the evidence.
+    anchor: str = ""
+
+
+class KeyFigure(NamedTuple):
+    label: str
+    value: str
+    remark: str
+    doubtful: bool = False
+
+
+def number(value: float, scale: float = 0.0, digits: int = 2) -> str:
+    """`value` to this many digits of `scale`, or without a scale to three of its own."""
+    if not math.isfinite(value):
+        return "–" if math.isnan(value) else "∞" if value > 0 else "−∞"
+    if not 0 < scale < math.inf:
+        return _typeset(value, ",.0f" if 1e3 <= abs(value) < 1e9 else ".3g")
+    places = digits - 1 - math.floor(math.log10(scale))
+    if places > 6 or abs(value) >= 1e9:
+        known = places + math.floor(math.log10(abs(value))) if value else 0
+        return _typeset(value, f".{min(max(known, 0), 9)}e") if value else "0"
+    return _typeset(value, f"z,.{max(places, 0)}f")
+
+
+def _typeset(value: float, form: str) -> str:
+    return re.sub(r"e\+?(-?)0?", r"e\1", format(value, form)).replace("-", "−")
 
 
 def ticks(view: Limits, most: int, whole: bool = False) -> list[tuple[float, str]]:
@@ -31,7 +62,11 @@ def ticks(view: Limits, most: int, whole: bool = False) -> list[tuple[float, str
 
 @dataclass
 class Chart:
-    """Marks within the views `x` and `y`. The style sheet says how each kind of mark looks."""
+    """Marks within the limits `x` and `y`, as SVG paths in a square that the page stretches.
+
+    Lines keep their weight and labels their size at any width. The style sheet styles each kind of
+    mark.
+    """
 
     x: Limits
     y: Limits = (0.0, 1.0)
