@@ -113,7 +113,7 @@ def coverage(post: Posterior, name: str | None = None, *, seed: int | None = 0) 
     warn_of(calibration.doubts)
     found = calibration.coverage()
     low, high = found.null_interval()
-    columns = {"covered": found.seen, "2.5%": low, "97.5%": high}
+    columns = {"covered": found.observed, "2.5%": low, "97.5%": high}
     return pd.DataFrame(columns, pd.Index(found.expected, name="interval"))
 
 
