@@ -86,6 +86,19 @@ def test_each_process_is_continued_past_skipped_steps():
     )
 
 
+def test_a_trend_by_position_cannot_skip_steps():
+    @jg.model
+    def trend(day, y):
+        day = jg.group("day", day)
+        level = jg.param("level", jg.AR(0.5, 1), dims="day")
+        jg.observe("y", jg.Normal((level + np.arange(len(level)))[day], 1), y)
+
+    post = from_prior(trend([0, 1, 2], np.zeros(3)))
+    assert post.predict(day=[3], seed=1)["y"].mean() == pytest.approx(3, abs=0.15)
+    with pytest.raises(jg.ModelError, match="step by step"):
+        post.predict(day=[9])
+
+
 def test_a_new_series_starts_afresh_while_the_fitted_ones_continue():
     @jg.model
     def shops(shop, day, y):

@@ -12,6 +12,7 @@ from .models import Model as Model
 from .pickling import undecorated as undecorated
 from .row_statistics import ReplayError as ReplayError
 from .row_statistics import Statistics as Statistics
+from .statements import SPARE_LEVEL as SPARE_LEVEL
 from .statements import deterministic as deterministic
 from .statements import factor as factor
 from .statements import group as group

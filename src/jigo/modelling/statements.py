@@ -25,6 +25,9 @@ from jigo.runtime import float64
 parameter_p = core.Primitive("jigo_parameter")
 parameter_p.def_abstract_eval(lambda node: jax.core.ShapedArray(node.shape, node.dtype))
 
+#: A level that `predict` inserts to test whether a model depends on the positions of its levels.
+SPARE_LEVEL = "\0spare level"
+
 ShapeLike = int | Sequence[int] | None
 DimsLike = str | Sequence[str | None] | None
 
@@ -162,6 +165,8 @@ def _along(
             return distribution if is_sized or dims else distribution.sized(())
         labels, codes = current.levels[dim], current.codes.get(dim)
         fitted = len(current.fitted.levels.get(dim, labels)) if current.fitted else None
+        if fitted is not None and any(label is SPARE_LEVEL for label in labels[fitted:]):
+            return distribution
         distribution = map_labelled(lambda part: part.labelled(labels, fitted), distribution)
     if by_row and codes is not None and codes.shape == np.unique(codes).shape:
         return map_labelled(lambda part: part.restricted(codes), distribution)

@@ -1,4 +1,4 @@
 from .exchangeability import new_levels as new_levels
-from .new_data import program_for as program_for
-from .new_data import require_same_sketches as require_same_sketches
-from .new_data import sketches as sketches
+from .programs import program_for as program_for
+from .programs import require_same_sketches as require_same_sketches
+from .programs import sketches as sketches

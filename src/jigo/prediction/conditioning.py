@@ -1,4 +1,4 @@
-"""The sites of a prediction, conditioned on what the site of the same name was in the fit."""
+"""Conditioning the sites of a prediction on the fitted sites of the same names."""
 
 from __future__ import annotations
 
@@ -18,8 +18,8 @@ def with_sites(program: Program, sites: Iterable[Site]) -> Program:
     return dataclasses.replace(program, sites={**program.sites, **{s.name: s for s in sites}})
 
 
-def transplanted(tree: Any, program: Program) -> Any:
-    """Part of another program's graph, reading the leading elements of this one's parameters."""
+def copy_graph(tree: Any, program: Program) -> Any:
+    """A copy of nodes of another program, which reads the leading elements of these parameters."""
     nodes = {site.name: site.node for site in program.parameters}
     copies: dict[Node, Value] = {}
     outputs: dict[graph.Step, list[Value]] = {}
@@ -43,7 +43,7 @@ def transplanted(tree: Any, program: Program) -> Any:
 def with_fitted_values(program: Program, fitted: Program, names: Iterable[str]) -> Program:
     """`program` with these derived quantities as they are in `fitted`."""
     sites: list[Any] = [fitted.sites[name] for name in names]
-    moved = (dataclasses.replace(x, value=transplanted(x.value, program)) for x in sites)
+    moved = (dataclasses.replace(x, value=copy_graph(x.value, program)) for x in sites)
     return with_sites(program, moved)
 
 
@@ -62,7 +62,7 @@ def continued(program: Program, fitted: Program) -> Program:
         is_kept = isinstance(site, Parameter) and site.shape == old.shape
         if value is None or is_kept or type(old.distribution) is not type(site.distribution):
             continue
-        state = transplanted((old.distribution, value), program)
+        state = copy_graph((old.distribution, value), program)
         try:
             given = derive_tree(type(site.distribution).given, site.distribution, *state)
         except ModelError as error:

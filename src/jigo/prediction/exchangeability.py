@@ -1,4 +1,4 @@
-"""Whether a model can say anything of a new level of a group.
+"""Whether a model can predict at a new level of a group.
 
 A new level is drawn from its prior and put after the fitted ones. That is right if the levels are
 exchangeable, which shows when the model is traced with a spare level in between: nothing changes.
@@ -15,13 +15,11 @@ import numpy as np
 
 from jigo.data import meaning
 from jigo.errors import ModelError
-from jigo.ir import Deterministic, Levels, Node, Program, Site, nodes_in
-from jigo.prediction.probes import Arrays, Probe, graph_of, overlap, same
+from jigo.ir import Deterministic, Levels, Node, Program, nodes_in
+from jigo.modelling import SPARE_LEVEL, same
+from jigo.prediction.new_data import NewData
+from jigo.prediction.probes import Probe, agree_on_overlap, ancestors_of
 
-#: Traces the model with these levels, or gives None if it takes no others.
-Retrace = Callable[[Levels], Program | None]
-
-_SPARE = "\0spare level"
 #: The primitives whose results depend on the order or the number of the elements along an axis.
 _MIXING = (
     *("cum", "reduce_", "arg", "scan", "while", "slice", "rev", "conv_", "sort", "fft"),
@@ -39,37 +37,37 @@ def new_levels(fitted: Program, program: Program) -> dict[str, list[Any]]:
 
 
 def check_new_levels(
-    fitted: Program, program: Program, draw: Arrays, new: Retrace, old: Retrace, extends: bool
+    data: NewData, probe: Probe, retrace: Callable[[Levels], Probe | None]
 ) -> set[str]:
     """Refuse new levels that the model cannot place.
 
     Args:
-        new, old: trace the model on the new rows, and on the fitted ones.
-        extends: whether the new rows start with the fitted ones.
+        probe, retrace: the model on the new rows, and a function that gives it with other levels.
 
     Returns:
         The derived quantities that summarise the fitted levels, and so must stay as they were.
     """
-    summaries = set()
+    before, fitted, program = data.fitted, data.model.program, probe.program
+    summaries, extends = set(), data.extends and bool(data.replaced)
     for dim, added in new_levels(fitted, program).items():
-        known, probe = fitted.levels[dim], Probe(program, draw)
-        spaced = new({**program.levels, dim: [*known, _SPARE, *added]})
+        known = fitted.levels[dim]
+        spaced = retrace({**program.levels, dim: [*known, SPARE_LEVEL, *added]})
         if spaced is None:
             # It has data for each level, and none for a spare one.
             mixed = [name for name in probe.names if _mixes(program, name, dim)]
         else:
-            mixed = _moved_by_spare(probe, spaced, dim, len(known))
+            mixed = _moved_by_spare(probe, spaced.program, dim, len(known))
         if not mixed:
             continue
-        longer, before = old({**fitted.levels, dim: program.levels[dim]}), Probe(fitted, draw)
-        after = Probe(longer, draw) if longer else probe if extends else None
+        longer = data.probe({}, data.model.arguments, {**fitted.levels, dim: program.levels[dim]})
+        after = longer or (probe if extends else None)
         obstacle = _obstacle_to_appending(known, added, extends)
         for name in mixed:
             site = fitted.sites.get(name)
-            disturbs = after is None or (site and not overlap(before[name], after[name]))
+            disturbs = after is None or (site and not agree_on_overlap(before[name], after[name]))
             if not disturbs and not obstacle:
                 continue
-            if site and _is_summary(site, program.sites[name], dim):
+            if isinstance(site, Deterministic) and (dim in site.dims or not site.shape):
                 summaries.add(name)
                 continue
             cause = "a further level would change the fitted ones" if disturbs else obstacle
@@ -80,10 +78,6 @@ def check_new_levels(
                 "missing."
             )
     return summaries
-
-
-def _is_summary(fitted: Site, site: Site, dim: str) -> bool:
-    return isinstance(site, Deterministic) and (dim in fitted.dims or not site.shape)
 
 
 def _moved_by_spare(probe: Probe, spaced: Program, dim: str, place: int) -> list[str]:
@@ -112,7 +106,7 @@ def _moved_by_spare(probe: Probe, spaced: Program, dim: str, place: int) -> list
 def _mixes(program: Program, name: str, dim: str) -> bool:
     """Whether the graph of a site works along the levels before it looks them up."""
     size, sources = len(program.levels[dim]), {s.node for s in program.parameters if dim in s.dims}
-    for node in graph_of(program.sites[name]):
+    for node in ancestors_of(program.sites[name]):
         step = node.step
         inputs = [x for x in nodes_in(step.inputs) if x in sources] if step else []
         if step and inputs and step.name != "gather":

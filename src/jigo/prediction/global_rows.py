@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from jigo.errors import ModelError
-from jigo.ir import Deterministic, Observation, Program, require_same_meaning
-from jigo.prediction.probes import Probe, calls_back, move_along
-from jigo.prediction.replacement import Replacement, recounted
+from jigo.ir import Deterministic, Observation
+from jigo.prediction.new_data import NewData, recounted
+from jigo.prediction.probes import Probe, has_callback, is_equivariant
 
 
-def require_rows_in_arguments(data: Replacement, ignore_position: bool) -> None:
+def require_rows_in_arguments(data: NewData, ignore_position: bool) -> None:
     """Refuse a model that has a value for each row from elsewhere, such as a global array.
 
     The signs are that it takes no more rows, and that its results do not move with the rows when
@@ -24,17 +24,15 @@ def require_rows_in_arguments(data: Replacement, ignore_position: bool) -> None:
     if rows < 2 or not sites or data.opaque:
         return
 
-    def with_rows(order: np.ndarray) -> Program | None:
-        return data.attempt(data.old_rows(order), recounted(data.model.arguments, rows, len(order)))
+    def with_rows(order: np.ndarray) -> Probe | None:
+        return data.probe(data.old_rows(order), recounted(data.model.arguments, rows, len(order)))
 
-    order, has_callback = np.arange(rows), calls_back(fitted)
-    if not has_callback and (doubled := with_rows(np.tile(order, 2))):
-        for site in doubled.parameters:
-            require_same_meaning(site, data.draw[site.name].shape)
+    order, can_reorder = np.arange(rows), not has_callback(fitted)
+    if can_reorder and (doubled := with_rows(np.tile(order, 2))):
+        data.require_same_parameters(doubled.program)
         return
-    if moved := None if has_callback else with_rows(np.roll(order, 1)):
-        before, after = Probe(fitted, data.draw), Probe(moved, data.draw)
-        sites = [name for name in sites if not move_along(before[name], after[name], rows)]
+    if moved := with_rows(np.roll(order, 1)) if can_reorder else None:
+        sites = [x for x in sites if not is_equivariant(data.fitted[x], moved[x], rows)]
     # One row would be broadcast, and so shows nothing.
     tied = rows == 2 or not with_rows(order[:-1])
     if sites and (tied or (moved and not ignore_position)):

@@ -1,157 +1,182 @@
-"""The program from which a fit predicts: its model function, traced again on the new data.
-
-The function is the user's code, so nothing guarantees that it then means what it did in the fit.
-Each way in which it could differ is put right or refused: changed globals here, statistics of the
-rows in `separability`, new levels in `exchangeability`, and processes in `continuation`.
-"""
+"""The arguments of a prediction, compared with those of the fit, and traces with variations."""
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
-from jigo.data import has_nan
+from jigo.data import Frame, convert, map_arrays, named_arrays
 from jigo.errors import ModelError
-from jigo.ir import Program
-from jigo.modelling import Model, Statistics, sketch
-from jigo.prediction.conditioning import continued, with_evidence, with_fitted_values
-from jigo.prediction.exchangeability import check_new_levels
-from jigo.prediction.global_rows import require_rows_in_arguments
+from jigo.ir import Levels, Program, require_same_meaning
+from jigo.modelling import Model, ReplayError, Statistics
 from jigo.prediction.probes import Arrays, Probe
-from jigo.prediction.replacement import Replacement, resized
-from jigo.prediction.separability import Separation
 
 
-def program_for(model: Model, data: Mapping[str, Any], draw: Arrays) -> Program:
-    """The program with `data` in place of some arguments. `draw` is one draw of the parameters."""
-    fitted = model.program
-    if not data:
-        return with_evidence(fitted, fitted, supplied=False)
-    declared = inspect.signature(model.function).parameters
-    for name, parameter in declared.items():
-        if parameter.kind is parameter.VAR_KEYWORD:
-            named = {key: x for key, x in data.items() if key in declared}
-            data = {name: {key: x for key, x in data.items() if key not in declared}} | named
-    new = Replacement(model, data, draw)
-    probe = Probe(fitted, draw)
-    statistics = None if model.rowwise else _retrace(new, probe)
-    program = _for_rows(new, probe, statistics) if new.replaced else _for_settings(new, probe)
-    # Gaps in an outcome that was left out belong to the fitted rows.
-    supplied = new.extends or not new.stale or any(has_nan(new.new[name]) for name in new.changed)
-    return continued(with_evidence(program, fitted if new.extends else None, supplied), fitted)
+class NewData:
+    """New data for a fitted model.
 
+    Attributes:
+        old, new: every array among the arguments, by name, in the fit and in the prediction.
+        rows, count: the numbers of fitted and of new rows.
+        replaced, omitted: the arrays with a value for each row that were given, and the others.
+    """
 
-def sketches(program: Program, draw: Arrays) -> dict[str, list[float]]:
-    """A few numbers for each site, which change with its definition or its data."""
-    probe, outcomes = Probe(program, draw), program.outcomes
-    data = {name: [outcomes[name].value] if name in outcomes else [] for name in probe.names}
-    return {name: [x for array in probe[name] + data[name] for x in sketch(array)] for name in data}
+    def __init__(self, model: Model, data: Mapping[str, Any], draw: Arrays) -> None:
+        self.model, self.draw, self.old = model, draw, named_arrays(model.arguments)
+        self.fitted = Probe(model.program, draw)
+        given = {name: convert(value, name) for name, value in data.items()}
+        self.arguments = model.arguments | {
+            name: _conformed(model.arguments.get(name), x, name) for name, x in given.items()
+        }
+        self.new = named_arrays(self.arguments)
+        shared = [name for name, x in self.old.items() if x.ndim and name in self.new]
+        self.changed = [name for name in shared if self.new[name] is not self.old[name]]
+        # The rows are those of an outcome, or else those of the longest array that was replaced.
+        lengths = {len(self.old[name]) for name in self.changed}
+        observed = {site.shape[0] for site in model.program.outcomes.values() if site.shape}
+        self.rows = max(lengths & observed or lengths, default=-1)
+        by_row = [name for name in shared if len(self.old[name]) == self.rows]
+        self.replaced = [name for name in by_row if name in self.changed]
+        self.omitted = [name for name in by_row if name not in self.changed]
+        if len({len(self.new[name]) for name in self.replaced}) > 1:
+            # Some are for the levels of a group, which happened to be as many as the rows.
+            fresh = [x for x in self.replaced if not _starts_with(self.new[x], self.old[x])]
+            self.replaced = fresh or self.replaced
+        #: The arrays that were left out of a replaced table that is longer than the rows.
+        longest = max(lengths, default=-1)
+        left = [name for name in shared if name not in self.changed + self.omitted]
+        self.omitted_by_level = [name for name in left if len(self.old[name]) == longest]
+        self.count = len(self.new[self.replaced[0]]) if self.replaced else self.rows
+        self.withheld = [name for name in shared if name in given and given[name] is None]
+        #: Whether the new rows start with the fitted ones.
+        self.extends = all(_starts_with(self.new[name], self.old[name]) for name in self.replaced)
+        others = [name for name in self.changed if name not in self.replaced]
+        #: Other arrays that only gained elements, as those with a value for each level may.
+        self.lengthened = [name for name in others if _starts_with(self.new[name], self.old[name])]
+        #: Whether anything was given besides these and the rows.
+        self.has_settings = len(others) > len(self.lengthened) or any(
+            _is_setting(model.arguments.get(name), x) for name, x in given.items()
+        )
+        #: Whether a new argument may hold rows out of reach, as a sparse matrix does.
+        self.opaque = _is_opaque(given)
 
+    def blank(self, names: Iterable[str], count: int) -> dict[str, np.ndarray]:
+        return {name: np.full((count, *self.old[name].shape[1:]), np.nan) for name in names}
 
-def require_same_sketches(program: Program, draw: Arrays, known: Mapping[str, list[float]]) -> None:
-    """Refuse a program that was traced again, if it is not the one that gave these `sketches`."""
-    for site in program.parameters:
-        if site.name not in draw or draw[site.name].shape != site.shape:
-            raise _changed_since_the_fit(site.name)
-    found = sketches(program, draw)
-    for name, old in known.items():
-        if len(new := found.get(name, [])) != len(old) or not np.allclose(new, old, 0, 1e-7):
-            raise _changed_since_the_fit(name)
+    def old_rows(self, order: Any = slice(None)) -> dict[str, np.ndarray]:
+        return {name: self.old[name][order] for name in self.replaced + self.omitted}
 
+    def rolled(self, names: Iterable[str]) -> dict[str, np.ndarray]:
+        """These fitted arrays, each with its last row moved to the front."""
+        return {name: np.roll(self.old[name], 1, axis=0) for name in names}
 
-def _changed_since_the_fit(name: str) -> ModelError:
-    return ModelError(
-        f"The model function gives '{name}' other values than it did in the fit. Something that it "
-        "reads has changed since, such as a global or closed-over variable, or it draws random "
-        "numbers. Restore that, or fit again with it as an argument."
-    )
+    def resized(self, names: Iterable[str]) -> dict[str, np.ndarray]:
+        """These fitted arrays, repeated or cut to the number of new rows."""
+        order = np.arange(self.count) % self.rows if self.rows else slice(None)
+        return {name: self.old[name][order] for name in names}
 
+    def require_same_parameters(self, program: Program) -> None:
+        for site in program.parameters:
+            require_same_meaning(site, self.draw[site.name].shape)
 
-def _retrace(data: Replacement, fitted: Probe) -> Statistics | None:
-    """Refuse a model that has changed since the fit. Returns its statistics, if they show."""
+    def with_arrays(self, changes: Arrays, base: Mapping[str, Any]) -> dict[str, Any]:
+        arguments = map_arrays(lambda name, x: changes.get(name, x), base)
+        for name, old in self.model.arguments.items():
+            if isinstance(old, Frame) and isinstance(columns := arguments[name], dict):
+                arguments[name] = Frame.of(columns)
+        return arguments
 
-    def changes(program: Program) -> list[str]:
-        lost = [name for name in fitted.names if name not in program.sites]
-        return lost or fitted.differences(Probe(program, data.draw))
-
-    statistics = Statistics(data.rows)
-    if (program := data.attempt({}, data.model.arguments, None, statistics)) and not changes(
-        program
-    ):
-        return statistics
-    try:
-        program = data.trace({}, data.model.arguments)
-    except Exception as error:
-        raise _changed_since_the_fit(data.model.name) from error
-    if changed := changes(program):
-        raise _changed_since_the_fit(changed[0])
-    return None
-
-
-def _for_settings(data: Replacement, fitted: Probe) -> Program:
-    for name in data.withheld:
-        blank = data.blank([name], len(data.old[name]))
-        if _used_row_by_row(data, fitted, [name]) and not data.attempt(blank):
+    def trace(
+        self,
+        changes: Arrays,
+        base: Mapping[str, Any] | None = None,
+        levels: Levels | None = None,
+        statistics: Statistics | None = None,
+    ) -> Program:
+        """The program with these arrays put into `base`, by default the new arguments."""
+        arguments = self.with_arrays(changes, base or self.arguments)
+        program = self.model.for_prediction(arguments, levels, statistics)
+        if statistics:
+            statistics.require_all_used()
+        if strangers := [site.name for site in program.parameters if site.name not in self.draw]:
             raise ModelError(
-                f"{name}=None, but the model needs {name!r} for each row. Give its values, "
-                "or leave it out to predict the fitted rows."
+                f"With the new data the model has the parameter '{strangers[0]}', which was not "
+                "fitted. Keep the settings that decide the model's structure as they were."
             )
-    program = data.trace({})
-    kept = check_new_levels(
-        fitted.program,
-        program,
-        data.draw,
-        lambda levels: data.attempt({}, None, levels),
-        lambda levels: data.attempt({}, data.model.arguments, levels),
-        extends=False,
-    )
-    return with_fitted_values(program, fitted.program, kept)
+        return program
+
+    def probe(self, *args: Any, **options: Any) -> Probe | None:
+        """A probe of `trace(...)`, or None if the model does not take these data."""
+        try:
+            with np.errstate(all="ignore"):
+                return Probe(self.trace(*args, **options), self.draw)
+        except ReplayError:
+            raise
+        except Exception:
+            # The model is the user's code, and may refuse these made-up data in any way.
+            return None
 
 
-def _for_rows(data: Replacement, fitted: Probe, statistics: Statistics | None) -> Program:
-    if _used_row_by_row(data, fitted, data.stale_by_level):
-        raise _left_out(data.changed, data.stale_by_level)
-    # An argument that was left out keeps its values if at most their mean or the like is used.
-    # Otherwise it is missing, which an outcome may be and a predictor may not.
-    needed = _used_row_by_row(data, fitted, data.stale)
-    needed = [x for x in needed if needed == [x] or _used_row_by_row(data, fitted, [x])]
-    for absent in [needed] if needed == data.stale else [needed, data.stale]:
-        if data.model.rowwise:
-            program = data.attempt(data.blank(absent, data.count))
-        else:
-            program = Separation(data, absent, statistics).program()
-        if program:
-            return program
-    # A fault in the data that were given is reported as such.
-    filled = {name: resized(data.old[name], data.count) for name in needed}
-    try:
-        data.trace(filled)
-    except Exception as error:
-        # What NumPy or JAX says of shapes may have a cause that it cannot know.
-        if not isinstance(error, ModelError) or error.__cause__:
-            require_rows_in_arguments(data, ignore_position=True)
-        raise
-    culprits = [x for x in needed if not data.attempt(filled | data.blank([x], data.count))]
-    raise _left_out(data.replaced, culprits or needed)
+def _conformed(old: Any, new: Any, name: str) -> Any:
+    """A new argument in the form of the old one. Columns that it lacks keep their old values."""
+    is_matrix = isinstance(new, np.ndarray) and new.ndim == 2
+    if isinstance(old, Frame) and is_matrix and not isinstance(new, Frame):
+        if new.shape[1:] != old.shape[1:]:
+            raise ModelError(
+                f"{name!r} has shape {new.shape}, but in the fit it had the columns "
+                f"{list(old.by_name)!r:.200}. Give a data frame, or a matrix of those columns."
+            )
+        new = {key: convert(x, key) for key, x in zip(old.by_name, new.T, strict=True)}
+    elif isinstance(new, Frame) and isinstance(old, np.ndarray) and not isinstance(old, Frame):
+        new = convert(np.asarray(new), name)
+    if isinstance(old, dict | Frame) and isinstance(new, dict | Frame):
+        olds, news = (x.by_name if isinstance(x, Frame) else x for x in (old, new))
+        if named_arrays(olds) and named_arrays(news) and olds.keys().isdisjoint(news):
+            raise ModelError(
+                f"{name!r} has the columns {list(news)!r:.200}, but in the fit it had "
+                f"{list(olds)!r:.200}. Use those names."
+            )
+        extras = {} if isinstance(old, Frame) else news
+        return dict(extras) | {
+            key: _conformed(item, news[key], f"{name}[{key!r}]") if key in news else item
+            for key, item in olds.items()
+        }
+    if not isinstance(old, np.ndarray):
+        return new
+    if new is None:
+        return old
+    if isinstance(new, tuple) or (old.ndim == 1 and np.ndim(new) == 0):
+        new = convert(list(new) if isinstance(new, tuple) else [new], name)
+    if np.ndim(new) != old.ndim:
+        raise ModelError(
+            f"{name!r} has shape {np.shape(new)}, but in the fit it had shape {old.shape}. Give it "
+            "the same axes, with the rows along the first, even for one row."
+        )
+    return new
 
 
-def _left_out(given: list[str], needed: list[str]) -> ModelError:
-    return ModelError(
-        f"The new rows have {given} but not {needed}, which the model needs for each row. Pass "
-        "every predictor, even one that is as in the fit."
-    )
+def _is_setting(old: Any, new: Any) -> bool:
+    """Whether a new argument is more than arrays in the place of arrays."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        return any(_is_setting(old.get(key), item) for key, item in new.items())
+    return not (old is new or (isinstance(old, np.ndarray) and old.ndim))
 
 
-def _used_row_by_row(data: Replacement, fitted: Probe, names: list[str]) -> list[str]:
-    """`names` if the order of their rows matters to a prediction, and otherwise none."""
-    if not names:
-        return []
-    shuffled = {name: np.roll(data.old[name], 1, axis=0) for name in names}
-    other = data.attempt(shuffled, data.model.arguments)
-    if other is None:
-        return names
-    parameters = {site.name for site in other.parameters}
-    return names if set(fitted.differences(Probe(other, data.draw))) - parameters else []
+def _is_opaque(value: Any) -> bool:
+    if isinstance(value, dict | tuple):
+        return any(map(_is_opaque, value.values() if isinstance(value, dict) else value))
+    return not (value is None or np.isscalar(value) or isinstance(value, np.ndarray))
+
+
+def recounted(settings: Any, old: int, new: int) -> Any:
+    """The settings, with a new value for any that counts the rows."""
+    if isinstance(settings, dict):
+        return {name: recounted(item, old, new) for name, item in settings.items()}
+    return new if isinstance(settings, int | np.integer) and settings == old else settings
+
+
+def _starts_with(new: np.ndarray, old: np.ndarray) -> bool:
+    head, old = np.asarray(new)[: len(old)], np.asarray(old)
+    return np.array_equal(head, old, equal_nan=head.dtype.kind == old.dtype.kind == "f")

@@ -1,4 +1,4 @@
-"""Programs compared by what their sites come to at one draw of the parameters."""
+"""Evaluating the sites of a program at one draw, so that two traces can be compared."""
 
 from __future__ import annotations
 
@@ -34,16 +34,16 @@ def definition(site: Any) -> Any:
     return site.distribution if isinstance(site, Variable) else site.value
 
 
-def graph_of(site: Site) -> list[Node]:
+def ancestors_of(site: Site) -> list[Node]:
     return list(ancestors(nodes_in(definition(site))))
 
 
 def primitives_of(site: Site) -> set[str]:
-    equations = (step.equation for step in {node.step for node in graph_of(site)} if step)
+    equations = (step.equation for step in {node.step for node in ancestors_of(site)} if step)
     return {equation.primitive.name for equation in nested(equations)}
 
 
-def calls_back(program: Program) -> bool:
+def has_callback(program: Program) -> bool:
     """Whether Python runs inside it, as in an ODE solver, which logs unsorted times."""
     sites = program.of(Observation | Deterministic)
     return any("callback" in name for site in sites for name in primitives_of(site))
@@ -65,7 +65,7 @@ class Probe:
                 common = tuple(map(slice, map(min, old.shape, site.shape)))
                 new[common] = (old + (old == 0) if site.discrete else old)[common]
             self.values[site.name] = new
-        self._replay = Evaluator(self.values)
+        self._evaluator = Evaluator(self.values)
 
     @functools.cached_property
     def names(self) -> list[str]:
@@ -75,7 +75,7 @@ class Probe:
 
     def __getitem__(self, name: str) -> list[np.ndarray]:
         with float64(), np.errstate(all="ignore"):
-            value = self._replay(definition(self.program.sites[name]))
+            value = self._evaluator(definition(self.program.sites[name]))
         arrays = value.defining_arrays() if isinstance(value, HasInputs) else jax.tree.leaves(value)
         return list(map(np.asarray, arrays))
 
@@ -83,11 +83,11 @@ class Probe:
         return (name for name in self.names if name in other.program.sites)
 
     def differences(self, other: Probe) -> list[str]:
-        """The sites of both that do not come to the same."""
+        """The sites of both whose arrays differ."""
         return [name for name in self.shared(other) if not same(self[name], other[name])]
 
 
-def overlap(
+def agree_on_overlap(
     parts: list[np.ndarray], wholes: list[np.ndarray], at_end: bool = False, tolerance: float = 1e-7
 ) -> bool:
     """Whether each array is the start of its whole, or the end, along every axis."""
@@ -100,8 +100,8 @@ def overlap(
     return True
 
 
-def move_along(before: list[np.ndarray], after: list[np.ndarray], rows: int) -> bool:
-    """Whether each array went along when the rows were rolled by one, or stood still if all did."""
+def is_equivariant(before: list[np.ndarray], after: list[np.ndarray], rows: int) -> bool:
+    """Whether rolling the rows by one rolled each array along its row axes, or changed none."""
 
     def moved(old: np.ndarray, new: np.ndarray) -> bool:
         axes: list[Any] = [k for k, size in enumerate(old.shape) if size == rows]

@@ -1,4 +1,4 @@
-"""Whether new rows mean to a model what the fitted ones did.
+"""Whether a model is separable over rows, so that new rows mean what the fitted ones did.
 
 NumPy works on the data before JAX sees anything, so what a model does with an argument cannot be
 read from its graph. It is found by experiment: trace the model on two sets of rows, together and
@@ -18,31 +18,21 @@ import numpy as np
 
 from jigo.data import canonical
 from jigo.errors import ModelError
-from jigo.ir import (
-    Deterministic,
-    Levels,
-    Observation,
-    Parameter,
-    Program,
-    Site,
-    derive_tree,
-    require_same_meaning,
-)
-from jigo.modelling import ReplayError, Statistics
-from jigo.prediction.conditioning import transplanted, with_fitted_values, with_sites
+from jigo.ir import Deterministic, Levels, Observation, Parameter, Program, Site, derive_tree
+from jigo.modelling import ReplayError, Statistics, same
+from jigo.prediction.conditioning import copy_graph, with_fitted_values, with_sites
 from jigo.prediction.exchangeability import check_new_levels
 from jigo.prediction.global_rows import require_rows_in_arguments
+from jigo.prediction.new_data import NewData, recounted
 from jigo.prediction.probes import (
     Arrays,
     Probe,
-    calls_back,
-    graph_of,
-    move_along,
-    overlap,
+    agree_on_overlap,
+    ancestors_of,
+    has_callback,
+    is_equivariant,
     primitives_of,
-    same,
 )
-from jigo.prediction.replacement import Replacement, recounted, resized
 
 #: An adaptive solver takes other steps for other output times.
 _TOLERANCE, _SOLVER_TOLERANCE = 1e-7, 1e-3
@@ -62,10 +52,10 @@ class _Experiment:
 
 
 @dataclass
-class _Findings:
-    """The names of a program's sites, by how they fared."""
+class _SiteClasses:
+    """The names of a program's sites, by how they depend on other rows."""
 
-    program: Program
+    probe: Probe
     experiment: _Experiment | None
     is_replayed: bool
     #: Whether no site runs over the new arrays, as over rows.
@@ -80,13 +70,13 @@ class _Findings:
     kept: set[str] = field(default_factory=set)
 
 
-class Separation:
+class RowSeparation:
     """Builds the program for new rows, in which the arrays named `absent` are missing.
 
     `recorded` has the statistics of the fit, if they are at hand.
     """
 
-    def __init__(self, data: Replacement, absent: list[str], recorded: Statistics | None) -> None:
+    def __init__(self, data: NewData, absent: list[str], recorded: Statistics | None) -> None:
         self._recorded = recorded
         self.data, self.absent, self.fitted = data, absent, data.model.program
         self.blank = data.blank(absent, data.count)
@@ -94,7 +84,7 @@ class Separation:
     def program(self) -> Program | None:
         """The program, or None if the model cannot be traced on the new rows."""
         try:
-            plain = self._examine(None)
+            plain = self._classify(None)
         except ModelError:
             # A shape such as codes.max() + 1 is right once the statistic keeps its fitted value.
             if (found := self._replayed()) is None or found.faults:
@@ -109,14 +99,14 @@ class Separation:
                 "rank or np.unique inside the model: compute it once, outside, and pass it in. "
                 "To continue a series, pass the old rows followed by the new ones."
             )
-        return self._finished(self._with_fresh_aggregates(found)) if found else None
+        return self._finished(found, self._with_fresh_aggregates(found)) if found else None
 
-    def _replayed(self) -> _Findings | None:
+    def _replayed(self) -> _SiteClasses | None:
         with contextlib.suppress(ReplayError):
-            return self._examine(frozenset()) if self._statistics.reductions else None
+            return self._classify(frozenset()) if self._statistics.reductions else None
         return None
 
-    def _is_settled(self, plain: _Findings) -> bool:
+    def _is_settled(self, plain: _SiteClasses) -> bool:
         """Whether the statistics of the fit would make no difference."""
         if plain.faults or plain.restarted or plain.aggregates:
             return False
@@ -124,12 +114,9 @@ class Separation:
             return True
         # A threshold such as x > np.median(x) may pass the experiment by chance.
         with contextlib.suppress(ReplayError):
-            if program := self._attempt(self.blank, frozenset()):
-                return not self._probe(program).differences(self._probe(plain.program))
+            if probe := self._probe(self.blank, frozenset()):
+                return not probe.differences(plain.probe)
         return True
-
-    def _probe(self, program: Program) -> Probe:
-        return Probe(program, self.data.draw)
 
     @functools.cached_property
     def _reference(self) -> tuple[Any, Probe]:
@@ -139,9 +126,9 @@ class Separation:
             shortened = {name: data.old[name] for name in data.lengthened}
             given = data.with_arrays(shortened | data.old_rows(), data.arguments)
             for arguments in given, recounted(given, data.count, data.rows):
-                if program := data.attempt({}, arguments):
-                    return arguments, self._probe(program)
-        return data.model.arguments, self._probe(self.fitted)
+                if probe := data.probe({}, arguments):
+                    return arguments, probe
+        return data.model.arguments, data.fitted
 
     @property
     def _is_comparable(self) -> bool:
@@ -153,7 +140,7 @@ class Separation:
         if self._recorded and self._reference[1].program is self.fitted:
             return self._recorded
         statistics = Statistics(self.data.rows)
-        traced = self.data.attempt({}, self._reference[0], None, statistics)
+        traced = self.data.probe({}, self._reference[0], None, statistics)
         return statistics if traced else Statistics(self.data.rows)
 
     @functools.cached_property
@@ -167,36 +154,26 @@ class Separation:
         values = ((k, statistics.recorded[k][1]) for k in statistics.reductions)
         return frozenset(k for k, value in values if not value.ndim and value in ends)
 
-    def _attempt(
+    def _probe(
         self,
         changes: Arrays,
         released: frozenset[int] | None,
         base: Any = None,
         levels: Levels | None = None,
-    ) -> Program | None:
+    ) -> Probe | None:
         """A trace that replays all statistics but the `released` ones, or for None replays none."""
         statistics = None if released is None else self._statistics.replay(released | self._ends)
-        return self.data.attempt(changes, base, levels, statistics)
+        return self.data.probe(changes, base, levels, statistics)
 
-    def _examine(self, released: frozenset[int] | None) -> _Findings | None:
+    def _classify(self, released: frozenset[int] | None) -> _SiteClasses | None:
         data = self.data
-        if (program := self._attempt(self.blank, released)) is None:
+        if (probe := self._probe(self.blank, released)) is None:
             return None
-        for parameter in program.parameters:
-            require_same_meaning(parameter, data.draw[parameter.name].shape)
-        kept = check_new_levels(
-            self.fitted,
-            program,
-            data.draw,
-            lambda levels: self._attempt(self.blank, released, None, levels),
-            lambda levels: data.attempt({}, data.model.arguments, levels),
-            data.extends,
-        )
-        probe, base = self._probe(program), self._reference[1]
-        found = _Findings(
-            program, self._experiment(probe, released), released is not None, kept=kept
-        )
-        experiment = found.experiment
+        program, base = probe.program, self._reference[1]
+        data.require_same_parameters(program)
+        kept = check_new_levels(data, probe, lambda x: self._probe(self.blank, released, None, x))
+        experiment = self._experiment(probe, released)
+        found = _SiteClasses(probe, experiment, released is not None, kept=kept)
         names = [name for name in probe.shared(base) if name not in kept]
         by_row = [name for name in names if experiment and self._runs_over_rows(name, experiment)]
         if not by_row and not data.extends and (data.opaque or not self._outcomes):
@@ -209,10 +186,12 @@ class Separation:
             site = program.sites[name]
             if isinstance(site, Parameter):
                 has_grown = site.shape != data.draw[name].shape
-                found.faults += [name] * (has_grown and not overlap(base[name], probe[name]))
+                found.faults += [name] * (
+                    has_grown and not agree_on_overlap(base[name], probe[name])
+                )
             elif experiment and name in by_row:
                 self._compare_parts(site, experiment, found, released)
-            elif overlap(base[name], probe[name]):
+            elif agree_on_overlap(base[name], probe[name]):
                 continue
             elif not experiment and data.rows in base.program.sites[name].shape:
                 found.restarted.append(name)
@@ -227,12 +206,12 @@ class Separation:
         return found
 
     def _experiment(self, probe: Probe, released: frozenset[int] | None) -> _Experiment | None:
-        """The first experiment that the model allows."""
+        """The old and new rows joined, or else spliced at the middle, or the old ones in halves."""
         data, (arguments, base) = self.data, self._reference
         if data.extends and self._is_comparable:
             return _Experiment(probe, base, None, joined=True)
         new = {name: data.new[name] for name in data.replaced} | self.blank
-        can_splice, half = self._is_comparable and not calls_back(probe.program), data.rows // 2
+        can_splice, half = self._is_comparable and not has_callback(probe.program), data.rows // 2
         if can_splice and (whole := self._spliced(new, data.rows, 0, released)):
             self._require_codes(probe.program, whole.program)
             return _Experiment(whole, base, probe, joined=True)
@@ -246,15 +225,13 @@ class Separation:
         for order in np.split(np.arange(data.rows), [half]):
             changes = {name: data.old[name][order] for name in new}
             settings = arguments, recounted(arguments, data.rows, len(order))
-            parts.append(
-                next(filter(None, (self._attempt(changes, released, x) for x in settings)), None)
-            )
+            probes = (self._probe(changes, released, x) for x in settings)
+            parts.append(next(filter(None, probes), None))
         head, tail = parts
         if head is None or tail is None:
             return None
-        for site in head.parameters:
-            require_same_meaning(site, base.program.sites[site.name].shape)
-        return _Experiment(base, self._probe(head), self._probe(tail))
+        data.require_same_parameters(head.program)
+        return _Experiment(base, head, tail)
 
     def _spliced(self, new: Arrays, end: int, start: int, released: Any) -> Probe | None:
         """The old rows up to `end`, followed by the new ones from `start`."""
@@ -262,32 +239,28 @@ class Separation:
             rows = {name: _joined(self.data.old[name][:end], x[start:]) for name, x in new.items()}
         except (ValueError, TypeError):
             return None
-        if (program := self._attempt(rows, released)) is None:
-            return None
-        for site in program.parameters:
-            require_same_meaning(site, self.data.draw[site.name].shape)
-        return self._probe(program)
+        if probe := self._probe(rows, released):
+            self.data.require_same_parameters(probe.program)
+        return probe
 
     def _require_codes(self, program: Program, whole: Program) -> None:
         """Refuse an outcome that runs over the levels of a group, and not over the rows."""
         rows, count = self.data.rows, self.data.count
+        columns = [self.data.old[name] for name in self.data.replaced]
         dims = [dim for dim, levels in self.fitted.levels.items() if len(levels) == rows]
         for site in self.fitted.of(Observation) if dims and count else ():
-            if site.shape[:1] == (rows,) and site.name in whole.sites:
-                length = whole.sites[site.name].shape[0]
-                by_level = [dim for dim in dims if len(whole.levels[dim]) == length]
-                is_labelled = any(
-                    _are_labels(self.data.old[x], by_level, self.fitted) for x in self.data.replaced
+            if site.shape[:1] != (rows,) or site.name not in whole.sites:
+                continue
+            lengths = whole.sites[site.name].shape[0], program.sites[site.name].shape[0]
+            by_level = [dim for dim in dims if len(whole.levels[dim]) == lengths[0]]
+            firsts = [canonical(x[0]) for x in columns if x.ndim == 1]
+            is_labelled = any(x in self.fitted.levels[dim] for x in firsts for dim in by_level)
+            if is_labelled and lengths != (rows + count, count):
+                raise ModelError(
+                    f"'{site.name}' has an element for each level of {by_level[0]!r}, whatever "
+                    "the new rows are. Index its parameters with the codes that jg.group "
+                    "returns, as in theta[codes]."
                 )
-                if is_labelled and (length, program.sites[site.name].shape[0]) != (
-                    rows + count,
-                    count,
-                ):
-                    raise ModelError(
-                        f"'{site.name}' has an element for each level of {by_level[0]!r}, whatever "
-                        "the new rows are. Index its parameters with the codes that jg.group "
-                        "returns, as in theta[codes]."
-                    )
 
     def _runs_over_rows(self, name: str, experiment: _Experiment) -> bool:
         head, whole = (x.program.sites.get(name) for x in (experiment.head, experiment.whole))
@@ -299,23 +272,14 @@ class Separation:
 
     def _sums_over_rows(self, name: str, probe: Probe) -> bool:
         """Whether a site with no axis over the rows is computed from arrays that have one."""
-        shapes = [
-            {
-                x.shape
-                for node in graph_of(p.program.sites[name])
-                if node.step
-                for x in node.step.inputs
-            }
-            for p in (self._reference[1], probe)
-        ]
-        rows = self.data.rows
-        return any(rows in shape for shape in shapes[0]) or shapes[0] != shapes[1]
+        old, new = (_input_shapes(x.program.sites[name]) for x in (self._reference[1], probe))
+        return any(self.data.rows in shape for shape in old) or old != new
 
     def _compare_parts(
-        self, site: Site, test: _Experiment, found: _Findings, released: Any
+        self, site: Site, test: _Experiment, found: _SiteClasses, released: Any
     ) -> None:
         name, rows, seam = site.name, self.data.rows, test.seam
-        whole, head = test.whole[name], test.head[name]
+        whole, head, tail = test.whole[name], test.head[name], test.tail and test.tail[name]
         tolerance = _SOLVER_TOLERANCE if _is_solved(site) else _TOLERANCE
 
         def cut(arrays: list[np.ndarray], first: bool) -> list[np.ndarray]:
@@ -327,11 +291,9 @@ class Separation:
 
             return [x[tuple(map(part, x.shape))] for x in arrays]
 
-        if not overlap(cut(head, True), cut(whole, True), False, tolerance):
+        if not agree_on_overlap(cut(head, True), cut(whole, True), False, tolerance):
             found.faults.append(name)
-        elif test.tail and not overlap(
-            cut(test.tail[name], False), cut(whole, False), True, tolerance
-        ):
+        elif tail and not agree_on_overlap(cut(tail, False), cut(whole, False), True, tolerance):
             is_recursion = self._is_recursion(name, test, released)
             (found.restarted if is_recursion else found.faults).append(name)
 
@@ -344,14 +306,14 @@ class Separation:
 
         def arrays(order: np.ndarray) -> list[np.ndarray] | None:
             changes = {x: data.old[x][order] for x in data.replaced + self.absent}
-            program = self._attempt(changes, released, arguments)
-            return self._probe(program)[name] if program else None
+            probe = self._probe(changes, released, arguments)
+            return probe[name] if probe else None
 
         order = np.arange(data.rows)
         if (rolled := arrays(np.roll(order, 1))) is None:
             # It insists on the order of its rows.
             return any(x.startswith(("cum", "scan")) for x in primitives_of(site))
-        if move_along(base[name], rolled, data.rows):
+        if is_equivariant(base[name], rolled, data.rows):
             return False
 
         def last(values: list[np.ndarray]) -> list[np.ndarray]:
@@ -378,32 +340,30 @@ class Separation:
                     found += [name] * (not same(values, [site.value for site in outcomes]))
         return found
 
-    def _with_fresh_aggregates(self, found: _Findings) -> _Findings:
+    def _with_fresh_aggregates(self, found: _SiteClasses) -> Program:
         """Compute afresh the statistics that only sums over the new rows use, such as weights.
 
         A new outcome may enter such a sum row by row, as in a score, but not through a statistic.
         """
         if not found.aggregates:
-            return found
+            return found.probe.program
         data, (arguments, base) = self.data, self._reference
-        rolled = {name: np.roll(data.old[name], 1, axis=0) for name in self._outcomes}
-        other = data.attempt(rolled, arguments) if rolled else None
-        scores = self._probe(other).differences(base) if other else []
-        outcomes = {name: resized(data.old[name], data.count) for name in self._outcomes}
+        outcomes = data.resized(self._outcomes)
+        other = data.probe(data.rolled(outcomes), arguments) if outcomes else None
+        scores = other.differences(base) if other else []
 
         def leaks(probe: Probe, released: frozenset[int] | None, names: list[str]) -> list[str]:
             if not outcomes or not names:
                 return []
-            other = self._attempt(self.blank | outcomes, released)
-            return [x for x in names if not other or not same(self._probe(other)[x], probe[x])]
+            other = self._probe(self.blank | outcomes, released)
+            return [x for x in names if not other or not same(other[x], probe[x])]
 
         sums, others = found.aggregates, [x for x in found.aggregates if x not in scores]
-        best = fixed = self._probe(found.program)
+        best = fixed = found.probe
         released = frozenset[int]() if found.is_replayed else None
         for place in self._statistics.reductions if found.is_replayed else ():
             more = frozenset([*(released or ()), place])
-            if program := self._attempt(self.blank, more):
-                probe = self._probe(program)
+            if probe := self._probe(self.blank, more):
                 moved = probe.differences(best)
                 is_known = not any(np.isnan(x).any() for name in moved for x in probe[name])
                 if is_known and set(moved) <= set(sums) and not leaks(probe, more, others):
@@ -414,10 +374,10 @@ class Separation:
                 "of the fit or that of the new rows. Leave the outcome out of the new rows, or "
                 "compute the statistic outside the model and pass it in."
             )
-        return dataclasses.replace(found, program=best.program)
+        return best.program
 
-    def _finished(self, found: _Findings) -> Program:
-        program, base, test = found.program, self._reference[1].program, found.experiment
+    def _finished(self, found: _SiteClasses, program: Program) -> Program:
+        base, test = self._reference[1].program, found.experiment
         source = base if base.levels == self.fitted.levels else self.fitted
         program = with_fitted_values(program, source, found.kept)
         if not (test and test.joined):
@@ -438,10 +398,10 @@ class Separation:
             return None
         # If the covariance goes by the place of a row and not by its data, they are a new series.
         arguments, base = self._reference
-        rolled = data.attempt(data.old_rows(np.roll(np.arange(data.rows), 1)), arguments)
-        if not rolled or not move_along(base[site.name], self._probe(rolled)[site.name], data.rows):
+        rolled = data.probe(data.rolled(data.replaced + data.omitted), arguments)
+        if not rolled or not is_equivariant(base[site.name], rolled[site.name], data.rows):
             return None
-        distribution = transplanted(joint.distribution, test.tail.program)
+        distribution = copy_graph(joint.distribution, test.tail.program)
         given = derive_tree(type(distribution).given_first, distribution, old.value)
         return dataclasses.replace(site, distribution=given)
 
@@ -451,8 +411,12 @@ def _is_solved(site: Site) -> bool:
     return any(name == "while" or "callback" in name for name in primitives_of(site))
 
 
+def _input_shapes(site: Site) -> set[tuple[int, ...]]:
+    return {x.shape for node in ancestors_of(site) if node.step for x in node.step.inputs}
+
+
 def _scan_lengths(site: Site) -> tuple[int, ...]:
-    steps = (node.step for node in graph_of(site) if node.step and node.step.name == "scan")
+    steps = (node.step for node in ancestors_of(site) if node.step and node.step.name == "scan")
     return tuple(step.equation.params["length"] for step in steps)
 
 
@@ -466,7 +430,3 @@ def _joined(old: np.ndarray, new: np.ndarray) -> np.ndarray:
 def _altered(values: np.ndarray) -> np.ndarray:
     """Other values that are as valid as these: the last row, and then the first throughout."""
     return np.roll(values, 1, axis=0)[np.minimum(np.arange(len(values)), 1)]
-
-
-def _are_labels(values: np.ndarray, dims: list[str], fitted: Program) -> bool:
-    return values.ndim == 1 and any(canonical(values[0]) in fitted.levels[dim] for dim in dims)
