@@ -133,7 +133,7 @@ def _sweep(restart, advance, read):
 def _scorer(name):
     """The ELBO of given means and sds, on the log scale for a positive parameter."""
     from jigo.approximations.evaluation import BatchEvaluator
-    from jigo.approximations.gaussian import GaussianApproximation
+    from jigo.approximations.gaussian import Gaussian
     from jigo.approximations.variational import antithetic_noise
     from jigo.passes import COORDINATE_PRESERVING_PASSES
 
@@ -144,9 +144,7 @@ def _scorer(name):
     noise = antithetic_noise(500, size, np.random.default_rng(0))
 
     def score(fit):
-        gaussian = GaussianApproximation(
-            *np.hstack([fit[site.name] for site in density.parameters])
-        )
+        gaussian = Gaussian(*np.hstack([fit[site.name] for site in density.parameters]))
         with np.errstate(all="ignore"):
             elbo = target(gaussian.transform(noise))[0].mean() + gaussian.log_normaliser + size / 2
         return np.nan_to_num(elbo, nan=-np.inf)

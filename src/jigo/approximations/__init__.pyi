@@ -3,7 +3,7 @@ from .evaluation import BatchEvaluator as BatchEvaluator
 from .evaluation import LogDensity as LogDensity
 from .evaluation import find_starts as find_starts
 from .evaluation import usable as usable
-from .gaussian import GaussianApproximation as GaussianApproximation
+from .gaussian import Gaussian as Gaussian
 from .gaussian import NotCurved as NotCurved
 from .gaussian import laplace_approximation as laplace_approximation
 from .lbfgs import maximise as maximise

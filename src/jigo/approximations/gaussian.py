@@ -12,7 +12,7 @@ from jigo.approximations.evaluation import LogDensity
 _STEP = 1e-3
 
 
-class GaussianApproximation(NamedTuple):
+class Gaussian(NamedTuple):
     mean: np.ndarray
     #: The standard deviations, or a matrix F, usually triangular, with covariance F Fᵀ.
     factor: np.ndarray
@@ -48,9 +48,7 @@ def inverse_root(precision: np.ndarray) -> np.ndarray:
     return np.tril(np.linalg.inv(upper).T)
 
 
-def laplace_approximation(
-    density: LogDensity, mode: np.ndarray, widths: np.ndarray
-) -> GaussianApproximation:
+def laplace_approximation(density: LogDensity, mode: np.ndarray, widths: np.ndarray) -> Gaussian:
     """The Gaussian whose precision is minus the Hessian, by central differences of gradients.
 
     The differences are taken again along the axes of the estimate so far, until that is the
@@ -72,5 +70,5 @@ def laplace_approximation(
             raise NotCurved(np.abs(factor @ np.linalg.eigh(precision)[1][:, 0]) / widths) from None
         errors = np.abs(precision - identity).max(0)
         if errors.max() < 0.01:
-            return GaussianApproximation(mode, factor)
+            return Gaussian(mode, factor)
     raise NotCurved(errors)

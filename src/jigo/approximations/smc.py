@@ -14,7 +14,7 @@ import numpy as np
 
 from jigo.approximations.centring import CentringFit
 from jigo.approximations.evaluation import LogDensity, usable
-from jigo.approximations.gaussian import GaussianApproximation
+from jigo.approximations.gaussian import Gaussian
 from jigo.mcmc import fisher_factor
 
 #: The share of the particles that a step leaves effective, and the acceptance that moves aim at.
@@ -58,7 +58,7 @@ def _correlations(before: np.ndarray, after: np.ndarray) -> np.ndarray:
     return np.nan_to_num(products[0] / np.sqrt(products[1] * products[2]))
 
 
-def _metric(particles: _Particles) -> GaussianApproximation:
+def _metric(particles: _Particles) -> Gaussian:
     """The geometric mean of the positions' covariance and the inverse of the gradients'.
 
     The gradients keep it close to the shape of one mode when the positions span several.
@@ -67,11 +67,9 @@ def _metric(particles: _Particles) -> GaussianApproximation:
     (x, x_spread), (g, g_spread) = map(_standardised, (particles.positions, particles.gradients))
     scale = np.sqrt(x_spread / g_spread)
     if not (sound := (scale > 0) & (scale < np.inf)).all() or count < 40 * size:
-        return GaussianApproximation(
-            np.zeros(size), np.where(sound, scale, np.where(x_spread > 0, x_spread, 1))
-        )
+        return Gaussian(np.zeros(size), np.where(sound, scale, np.where(x_spread > 0, x_spread, 1)))
     x, g = (x - x.mean(0)) * (x_spread / scale), (g - g.mean(0)) * (g_spread * scale)
-    return GaussianApproximation(np.zeros(size), scale[:, None] * fisher_factor(x, g))
+    return Gaussian(np.zeros(size), scale[:, None] * fisher_factor(x, g))
 
 
 def _increment(log_ratios: np.ndarray, most: float) -> float:
@@ -187,7 +185,7 @@ class SmcSampler:
         mixed = (np.where(taken, a.T, b.T).T for a, b in zip(new, old, strict=True))
         return _Particles(*mixed), float(taken.mean())
 
-    def _hmc_step(self, old: _Particles, metric: GaussianApproximation) -> _Particles:
+    def _hmc_step(self, old: _Particles, metric: Gaussian) -> _Particles:
         """One Hamiltonian trajectory for each particle, of about a quarter of a period."""
         count, size = old.positions.shape
         leapfrogs = min(math.ceil(2 / self.step_size), _MOST_LEAPFROGS)

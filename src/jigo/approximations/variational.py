@@ -19,7 +19,7 @@ from scipy.special import ndtri
 
 from jigo.approximations.centring import CentringFit
 from jigo.approximations.evaluation import BatchEvaluator, LogDensity, usable
-from jigo.approximations.gaussian import GaussianApproximation, inverse_root
+from jigo.approximations.gaussian import Gaussian, inverse_root
 from jigo.approximations.lbfgs import maximise
 
 _FEWEST_PAIRS, _MOST_PAIRS, _GROWTH = 8, 8192, 4
@@ -67,12 +67,12 @@ class ElboMaximiser:
     path: list[float] = field(default_factory=list)
     finished: bool = True
 
-    def initialise(self, start: np.ndarray, centring: CentringFit) -> GaussianApproximation:
+    def initialise(self, start: np.ndarray, centring: CentringFit) -> Gaussian:
         """A quick mean-field fit, alternating with fits of the hierarchical effects' centring."""
         size = len(start)
         enough_rows = math.ceil(min(self.rows, 100 * size) / max(1, self.batch_size))
         draws = self._draw(max(_FEWEST_PAIRS, enough_rows), size)
-        fit = self._maximise(GaussianApproximation(start, np.full(size, 0.1)), draws, 1e-4 * size)
+        fit = self._maximise(Gaussian(start, np.full(size, 0.1)), draws, 1e-4 * size)
         for _ in range(3 if len(centring.coordinates) else 0):
             cloud = self._draw(max(64, self._batches), size)
             positions = fit.transform(cloud.noise)
@@ -80,19 +80,17 @@ class ElboMaximiser:
             if not (valid := usable(values, gradients)).any():
                 break
             positions = centring.refit(positions[valid], gradients[valid])
-            fit = self._maximise(
-                GaussianApproximation(positions.mean(0), positions.std(0)), draws, 1e-4 * size
-            )
+            fit = self._maximise(Gaussian(positions.mean(0), positions.std(0)), draws, 1e-4 * size)
         return fit
 
-    def refine(self, fit: GaussianApproximation, full_rank: bool) -> GaussianApproximation:
+    def refine(self, fit: Gaussian, full_rank: bool) -> Gaussian:
         """Maximise on ever more draws, until the Monte Carlo error of the optimum is small."""
         size = len(fit.mean)
         pairs = max(_FEWEST_PAIRS * _GROWTH, self._batches // _GROWTH**2)
         # In nats. Each standard deviation is then within about 2% of the best.
         allowed = 0.002 + 0.0005 * size
         if full_rank:
-            fit, pairs = GaussianApproximation(fit.mean, np.diag(fit.factor)), max(pairs, 2 * size)
+            fit, pairs = Gaussian(fit.mean, np.diag(fit.factor)), max(pairs, 2 * size)
             allowed += 0.0001 * size**2
         while True:
             draws, first = self._draw(pairs, size), len(self.path)
@@ -119,14 +117,12 @@ class ElboMaximiser:
         density = functools.partial(self.density, extras=np.vstack([rows, rows]))
         return FixedDraws(antithetic_noise(pairs, size, self.rng), density, pairs >= batches)
 
-    def _maximise(
-        self, fit: GaussianApproximation, draws: FixedDraws, tolerance: float
-    ) -> GaussianApproximation:
+    def _maximise(self, fit: Gaussian, draws: FixedDraws, tolerance: float) -> Gaussian:
         """Run BFGS in coordinates whitened by `fit`, and again in those of each result."""
         for _ in range(40):
             if math.isfinite(value := _elbo(fit, draws)[0]):
                 break
-            fit = GaussianApproximation(fit.mean, fit.factor / 2)
+            fit = Gaussian(fit.mean, fit.factor / 2)
         self.path.append(value)
         self.finished = False
         for count in range(_RESTARTS):
@@ -145,27 +141,25 @@ class ElboMaximiser:
         return fit
 
 
-def _elbo(fit: GaussianApproximation, draws: FixedDraws) -> tuple[float, np.ndarray]:
+def _elbo(fit: Gaussian, draws: FixedDraws) -> tuple[float, np.ndarray]:
     values, gradients = draws.density(fit.transform(draws.noise))
     return values.mean() + fit.log_normaliser + len(fit.mean) / 2, gradients
 
 
-def _stein_update(fit: GaussianApproximation, draws: FixedDraws) -> GaussianApproximation:
+def _stein_update(fit: Gaussian, draws: FixedDraws) -> Gaussian:
     """The covariance that the mean curvature implies (Stein's identity), if that is better."""
     value, gradients = _elbo(fit, draws)
     precision = -fit.pull_back(draws.noise.T @ gradients) / len(gradients)
     try:
-        new = GaussianApproximation(
-            fit.mean, fit.factor @ inverse_root((precision + precision.T) / 2)
-        )
+        new = Gaussian(fit.mean, fit.factor @ inverse_root((precision + precision.T) / 2))
     except np.linalg.LinAlgError:
         return fit
     return new if _elbo(new, draws)[0] > value else fit
 
 
 def _objective(
-    base: GaussianApproximation, draws: FixedDraws
-) -> tuple[Callable, Callable[[np.ndarray], GaussianApproximation], np.ndarray, np.ndarray]:
+    base: Gaussian, draws: FixedDraws
+) -> tuple[Callable, Callable[[np.ndarray], Gaussian], np.ndarray, np.ndarray]:
     """The ELBO as a function of a change to `base`, and the Gaussian after such a change.
 
     A change is a shift, a log stretch of each axis, and for a full rank the shears. Their scales
@@ -174,13 +168,13 @@ def _objective(
     size, noise, full_rank = len(base.mean), draws.noise, base.factor.ndim == 2
     below = np.tril_indices(size if full_rank else 0, -1)
 
-    def moved(change: np.ndarray) -> GaussianApproximation:
+    def moved(change: np.ndarray) -> Gaussian:
         mean, stretch = base.transform(change[:size]), np.exp(change[size : 2 * size])
         if not full_rank:
-            return GaussianApproximation(mean, base.factor * stretch)
+            return Gaussian(mean, base.factor * stretch)
         triangle = np.diag(stretch)
         triangle[below] = change[2 * size :]
-        return GaussianApproximation(mean, base.factor @ triangle)
+        return Gaussian(mean, base.factor @ triangle)
 
     def function(change: np.ndarray) -> tuple[float, np.ndarray]:
         value, gradients = _elbo(moved(change), draws)

@@ -18,6 +18,7 @@ from jigo.mcmc import (
     STATS,
     HamiltonianChain,
     HamiltonianSettings,
+    Target,
     Workspace,
     call,
     evaluate,
@@ -25,7 +26,6 @@ from jigo.mcmc import (
     pointer,
     streams,
 )
-from jigo.methods import target_of
 from jigo.runtime import cached
 
 
@@ -61,6 +61,7 @@ class NutsStep:
     def __init__(
         self,
         sweep: Sweep,
+        target: Target,
         settings: HamiltonianSettings,
         state: ParameterState,
         rng: np.random.Generator,
@@ -69,7 +70,7 @@ class NutsStep:
         self._density = density = sweep.density
         # Correlations that change with the labels cannot be in the metric.
         changing = any(move.coordinates.shape[1] > 1 for j in sweep.jumps for move in j.moves)
-        self._state, target = state, dataclasses.replace(target_of(density), diagonal=changing)
+        self._state, target = state, dataclasses.replace(target, diagonal=changing)
         if sweep.jumps:
             # One step size must serve labels that warm-up has seldom seen.
             settings = dataclasses.replace(settings, target_accept=max(0.9, settings.target_accept))

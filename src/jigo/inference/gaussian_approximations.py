@@ -11,7 +11,7 @@ from jigo._typing import Array
 from jigo.approximations import (
     BatchEvaluator,
     ElboMaximiser,
-    GaussianApproximation,
+    Gaussian,
     NotCurved,
     laplace_approximation,
 )
@@ -42,7 +42,6 @@ _CHECK_WORK, _FEWEST_CHECKED, _MOST_CHECKED = 1e9, 400, 4000
 #: Pareto k ignores how far apart the ratios are. So a fit whose weights leave more than the first
 #: share of the draws effective passes whatever k is, and one with less than the second fails.
 _HARMLESS_SHARE, _HOPELESS_SHARE = 0.7, 0.05
-_FAMILIES = ["meanfield", "fullrank"]
 
 
 class LaplacePosterior(EvidencePosterior):
@@ -137,7 +136,7 @@ def laplace(
                 "jg.variational or jg.sample."
             ) from None
         check = _check(fit, target, rng, "Use jg.sample.")
-        values = batch.draws(_draw(fit, target, chains * draws, check, rng), chains, rng)
+        values = batch.draws(_draw(fit, target, chains * draws, check.cut_off, rng), chains, rng)
         centre = batch.draws(mode.position[None], 1, None)
     posterior = LaplacePosterior(model, values, {}, backend=target.kernel.backend, method="laplace")
     posterior.mode = {name: value[0, 0] for name, value in centre.items()}
@@ -178,7 +177,7 @@ def variational(
     what = f"The {_FEWEST_CHECKED} draws that check a fit of {size:,} parameters"
     require_memory(4 * _FEWEST_CHECKED * size, what, "Use jg.optimize, or fewer parameters.")
     require_count("batch_size", 1 if batch_size is None else batch_size)
-    require_choice("family", family, _FAMILIES)
+    require_choice("family", family, VariationalPosterior.titles)
     with fitting(seed) as rng:
         # A block's map reads every row.
         passes = ELEMENTWISE_PASSES if batch_size or device else REPARAMETERISING_PASSES
@@ -187,9 +186,7 @@ def variational(
             _require_matrix(density, "Use family='meanfield'.")
         batch = BatchDensity(density, cores)
         target = batch.target
-        search = (
-            batch_size and _minibatch_search(density, batch_size, cores, rng)
-        ) or ElboMaximiser(target, rng)
+        search = _maximiser(batch, batch_size, cores, rng)
         rough = search.initialise(batch.starts(1, rng)[0], batch.centring(search.density))
         fit = search.refine(rough, full_rank)
         if not (sizes := np.abs(fit.mean) + fit.diagonal).max() < 1e30:
@@ -199,7 +196,7 @@ def variational(
             )
         remedy = "Use jg.sample." if full_rank else "Try family='fullrank', or use jg.sample."
         check = _check(fit, target, rng, remedy)
-        values = batch.draws(_draw(fit, target, chains * draws, check, rng), chains, rng)
+        values = batch.draws(_draw(fit, target, chains * draws, check.cut_off, rng), chains, rng)
     posterior = VariationalPosterior(
         model, values, {}, backend=target.kernel.backend, method=family
     )
@@ -220,13 +217,13 @@ def _require_matrix(density: Density, remedy: str) -> None:
     require_memory(40 * size**2, f"Fitting the covariance of {size:,} parameters", remedy)
 
 
-def _minibatch_search(
-    density: Density, size: int, cores: int, rng: np.random.Generator
-) -> ElboMaximiser | None:
-    """A search on batches of rows, unless they would save nothing."""
-    minibatch, whole = Minibatch(density, size), density.posterior
-    if size >= minibatch.rows:
-        return None
+def _maximiser(
+    batch: BatchDensity, size: int | None, cores: int, rng: np.random.Generator
+) -> ElboMaximiser:
+    """One that takes minibatches of this `size`, unless they would save nothing."""
+    density, whole = batch.density, batch.target.kernel
+    if size is None or size >= (minibatch := Minibatch(density, size)).rows:
+        return ElboMaximiser(batch.target, rng)
 
     def estimate(point: DensityPoint, _: object, rows: Array) -> Array:
         return point.log_prior + minibatch.log_likelihood(point.replay, rows)
@@ -235,7 +232,7 @@ def _minibatch_search(
         ("batch", size), lambda: differentiated(density, estimate, [(size,)])
     )
     if whole.backend == "native" and whole.cost < 2 * kernel.cost:
-        return None
+        return ElboMaximiser(batch.target, rng)
     require_memory(
         32 * (minibatch.rows // size) * len(density.owners),
         f"Batches of {size:,} of {minibatch.rows:,} rows",
@@ -245,16 +242,13 @@ def _minibatch_search(
 
 
 def _check(
-    fit: GaussianApproximation, target: BatchEvaluator, rng: np.random.Generator, remedy: str
+    fit: Gaussian, target: BatchEvaluator, rng: np.random.Generator, remedy: str
 ) -> _ImportanceCheck:
     """The ELBO and the Pareto k diagnostic, from the importance ratios of new draws."""
     count = int(np.clip(_CHECK_WORK / target.kernel.cost, _FEWEST_CHECKED, _MOST_CHECKED))
     noise = rng.standard_normal((count, len(fit.mean)))
-    ratios = (
-        target(fit.transform(noise))[0]
-        + np.einsum("ni,ni->n", noise, noise) / 2
-        + fit.log_normaliser
-    )
+    log_q = -np.einsum("ni,ni->n", noise, noise) / 2 - fit.log_normaliser
+    ratios = target(fit.transform(noise))[0] - log_q
     ratios = ratios[np.isfinite(ratios)]
     if 10 * len(ratios) < count:
         raise ModelError(
@@ -281,14 +275,11 @@ def _check(
 
 
 def _draw(
-    fit: GaussianApproximation,
-    target: BatchEvaluator,
-    count: int,
-    check: _ImportanceCheck,
-    rng: np.random.Generator,
+    fit: Gaussian, target: BatchEvaluator, count: int, cut_off: bool, rng: np.random.Generator
 ) -> np.ndarray:
+    """Draws from `fit`. If it is `cut_off`, those with no posterior density are drawn again."""
     positions = fit.transform(rng.standard_normal((count, len(fit.mean))))
-    pending = np.arange(count if check.cut_off else 0)
+    pending = np.arange(count if cut_off else 0)
     while len(pending := pending[~np.isfinite(target(positions[pending])[0])]):
         positions[pending] = fit.transform(rng.standard_normal((len(pending), len(fit.mean))))
     return positions

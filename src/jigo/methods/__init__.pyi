@@ -2,7 +2,6 @@ from .base import SampleConfig as SampleConfig
 from .base import Sampler as Sampler
 from .base import Seed as Seed
 from .gradient_based import Conditionals as Conditionals
-from .hamiltonian import target_of as target_of
 from .proposals import Proposal as Proposal
 from .registry import METHODS as METHODS
 from .registry import config_for as config_for

@@ -15,7 +15,14 @@ from jigo.gibbs import FEW_VALUES, NutsStep, Sweep, Update, UserUpdate, needs_gi
 from jigo.ir import Parameter, ParameterState, Program, no_start, starting_values, value_range
 from jigo.mcmc import DEEPEST, STATS, HamiltonianSettings, NamedArrays, ThreadedGroup
 from jigo.methods.base import PythonChain, SampleConfig, Sampler, generators
-from jigo.methods.hamiltonian import ACCEPT, DEPTH, WARMUP, check_trajectories, hamiltonian
+from jigo.methods.hamiltonian import (
+    ACCEPT,
+    DEPTH,
+    WARMUP,
+    check_trajectories,
+    hamiltonian,
+    target_of,
+)
 from jigo.modelling import Model
 from jigo.runtime import require_above, require_count
 
@@ -177,7 +184,8 @@ class _GibbsChain(PythonChain):
         with np.errstate(all="ignore"):
             self._start(rng, [jump.label for jump in sweep.jumps])
         sweep.constraints.require_movable(self._current)
-        self._nuts = NutsStep(sweep, settings, self._current, rng) if sweep.density else None
+        target = sweep.density and target_of(sweep.density)
+        self._nuts = NutsStep(sweep, target, settings, self._current, rng) if target else None
 
     def _start(self, rng: np.random.Generator, coupled: list[Parameter]) -> None:
         """Find possible values. Labels drawn from their priors seldom all suit the data."""
