@@ -324,6 +324,7 @@ def test_what_cannot_be_left_out_is_refused():
 
 def test_a_poor_approximation_is_held_against_its_scores():
     post = given(location(FIVE), "meanfield", mu=exact(FIVE)["mu"])
+    post.approximate = True
     jg.loo(post)
     post.doubts = ["The approximation is poor."]
     with pytest.warns(jg.ConvergenceWarning, match="poor approximation"):

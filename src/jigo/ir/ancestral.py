@@ -32,7 +32,7 @@ _GAP_CHUNK_ELEMENTS = 2**20
 
 
 def _chunked(
-    tree: Any, draws: Draws, count: int, size: int, elements: int = _CHUNK_ELEMENTS
+    tree: Any, draws: Draws, count: int, size: int, elements: int | None = None
 ) -> tuple[list[slice], Callable[[slice], Any]]:
     """Ranges of draws, and a function that gives `tree` for one of them."""
     nodes = list(dict.fromkeys(nodes_in(tree)))
@@ -41,7 +41,7 @@ def _chunked(
     largest = max([size, 1, *(node.size for node in graph)])
     # A product reads its whole matrix of data for each chunk, so a chunk may be as large as that.
     matrices = (x.size for node in graph for x in node.made_by("dot_general"))
-    length = max(1, min(count, max([elements, *matrices]) // largest))
+    length = max(1, min(count, max([elements or _CHUNK_ELEMENTS, *matrices]) // largest))
     compute = in_numpy(nodes) or _in_xla(nodes, length)
 
     def at(rows: slice) -> Any:
