@@ -41,7 +41,7 @@ def attempt(path, cores, iterations, owner, name):
 
     def advance(chain):
         end = chain.iterations + 25
-        while chain.iterations < end and not chain.finished:
+        while chain.iterations < end and not (chain.finished or chain.waiting):
             chain.run(1)
         if chain.iterations >= iterations:
             setattr(owner, name, die)

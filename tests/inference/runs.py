@@ -70,6 +70,16 @@ def sample(kind, draws, **settings):
     )
 
 
+def step_until(group, chain, done):
+    """Advance one chain by single steps, and the others only as far as a barrier needs them."""
+    while not done(chain):
+        for other in group.chains if chain.waiting else ():
+            while not other.waiting:
+                other.run(1)
+        group.ready()
+        chain.run(1)
+
+
 def assert_same(found, expected):
     assert (found.parameters, list(found.stats)) == (expected.parameters, list(expected.stats))
     for name in expected.parameters:

@@ -24,6 +24,7 @@ from tests.inference.runs import (
     quietly,
     sample,
     schools,
+    step_until,
 )
 from tests.monte_carlo import assert_moments
 
@@ -45,9 +46,9 @@ def stop_at(monkeypatch, iterations, kind, draws, **settings):
     """Press Ctrl-C once every chain has come this far."""
 
     def advance(run, *arguments):
+        end = iterations(run.sampler.warmup)
         for chain in run.group.chains:
-            while chain.iterations < iterations(run.sampler.warmup):
-                chain.run(1)
+            step_until(run.group, chain, lambda chain: chain.iterations >= end)
             chain.run(1)
         raise KeyboardInterrupt
 
@@ -286,6 +287,7 @@ def test_slow_writes_come_seldom(path, monkeypatch):
         ("nuts", "max_depth", 11),
         ("nuts", "retreats", -1),
         ("nuts", "kept", 11),
+        ("nuts", "barrier", 3),
         ("nuts", "gradients", 2**63 - 1),
         ("metropolis", "axis", 10),
         ("metropolis", "window", -1),

@@ -10,7 +10,7 @@ import jigo as jg
 from jigo.diagnostics.ess_rhat import diagnose
 from jigo.mcmc.chains import Chain
 from jigo.run.state import Run
-from tests.inference.runs import KINDS, assert_same, models, quietly, sample, schools
+from tests.inference.runs import KINDS, assert_same, models, quietly, sample, schools, step_until
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -45,8 +45,7 @@ def test_a_run_without_a_seed_is_extended_on_its_own_streams():
 def test_ctrl_c_leaves_chains_out_of_step_and_extending_goes_on_with_all(kind, more, monkeypatch):
     def unevenly(run, *arguments):
         for chain, kept in zip(run.group.chains, (30, 0, 10), strict=True):
-            while chain.kept < kept or chain.iterations < 20:
-                chain.run(1)
+            step_until(run.group, chain, lambda x, kept=kept: x.kept >= kept and x.iterations >= 20)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:

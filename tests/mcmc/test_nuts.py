@@ -157,7 +157,8 @@ def test_fits_on_several_threads_do_not_disturb_one_another(small):
 
 
 def test_chains_in_different_modes_give_one_warning_that_names_the_variable():
-    model = prior_of(jg.Mixture([0.5, 0.5], jg.Normal([-1, 1], 0.02)))
+    modes = jg.Mixture([0.5, 0.5], jg.Normal([-1, 1], 0.02))
+    model = jg.Model(lambda: jg.factor("f", modes.log_prob(jg.param("x", jg.Flat()))))
     with pytest.warns(jg.ConvergenceWarning, match="chains disagree on x") as caught:
         jg.sample(model, chains=12, seed=0)
     assert len(caught) == 1

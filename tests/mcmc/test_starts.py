@@ -28,6 +28,23 @@ def test_an_outcome_far_from_zero(prior, scale, level):
     assert_mean(post["sigma"] ** 2, squares / (60 - 2 - 3))
 
 
+@pytest.mark.filterwarnings("ignore::jigo.ConvergenceWarning")
+@pytest.mark.parametrize("family", [jg.Normal, jg.Laplace])
+@pytest.mark.parametrize(("level", "unit"), [(0, 1)])
+def test_no_start_is_in_the_neck_of_a_centred_funnel(family, level, unit):
+    rng, group = np.random.default_rng(1), np.repeat(np.arange(300), 4)
+    y = level + unit * (rng.normal(size=300)[group] + rng.normal(size=1200))
+
+    def centred():
+        tau, sigma = (jg.param(name, jg.HalfNormal(5 * unit)) for name in ("tau", "sigma"))
+        effects = jg.param("a", family(jg.param("mu", jg.Normal(0, 100 * unit)), tau), shape=300)
+        jg.observe("y", jg.Normal(effects[group], sigma), y)
+
+    # So short a warm-up has no barrier, at which a chain could be saved by another.
+    post = jg.sample(jg.Model(centred), 10, warmup=90, chains=12, rewrite=False, seed=0)
+    assert post["tau"].min() > 0.1 * unit
+
+
 def test_interrupted_transitions_are_taken_again():
     def model():
         x = jg.param("x", jg.Normal(0, 1), 2)

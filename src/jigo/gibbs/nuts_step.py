@@ -94,11 +94,6 @@ class NutsStep:
         given = memory[at.settings : at.settings + density.posterior.sizes[1]]
         self._jumps = [JumpStep(jump, density, state, given, rng) for jump in sweep.jumps]
 
-    def _position(self) -> np.ndarray:
-        at = self.chain.layout
-        point = at.slots + int(self.chain.state["slot"]) * at.slot_size
-        return self.chain.workspace[point : point + at.dimension]
-
     def __call__(self) -> bool:
         """Take one step, and say whether warm-up was over before it."""
         chain = self.chain
@@ -118,7 +113,7 @@ class NutsStep:
             raise no_start(program, ParameterState.split(program, self._state.packed))
         keeps, refits = chain.kept > 0, chain.state["window"] < len(chain.windows)
         for jump in self._jumps:
-            jump(self._position(), 0.0 if keeps else 1.0 if refits else 0.1)
+            jump(self.chain.position, 0.0 if keeps else 1.0 if refits else 0.1)
         if self._jumps or not keeps:
             _refresh(chain.workspace, chain.layout, chain.states, self._precisions, True)
         chain.check()
@@ -131,7 +126,7 @@ class NutsStep:
         density = self._density
         for site, runner in self._supports:
             prior = jax.tree.unflatten(jax.tree.structure(site.distribution), runner())
-            free = unpack(self._position(), density.shapes)[density.parameters.index(site)]
+            free = unpack(self.chain.position, density.shapes)[density.parameters.index(site)]
             found = prior.support.unconstrain(self._state.values[site.name])
             # A value that has rounded to a bound stands for one just inside it.
             free[...] = np.nan_to_num(found, posinf=36.0, neginf=-36.0)

@@ -22,6 +22,7 @@ from .rwm import RWM_STATS as RWM_STATS
 from .rwm_chain import LARGEST_DENSE as LARGEST_DENSE
 from .rwm_chain import RandomWalkChain as RandomWalkChain
 from .rwm_chain import Schedule as Schedule
+from .sharing import SharingGroup as SharingGroup
 from .simd import SOURCES as SOURCES
 from .simd import call as call
 from .simd import pointer as pointer

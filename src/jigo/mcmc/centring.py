@@ -40,8 +40,14 @@ def _return_to(memory: Any, at: Workspace, point: int, count: int, draw: np.ndar
 
 
 @compiled
-def _report(memory: Any, at: Workspace, point: int, count: int, draw: np.ndarray) -> None:
-    _return_to(memory, at, point, count, draw)
+def _report(
+    memory: Any, at: Workspace, point: int, maps: np.ndarray, draws: np.ndarray, t: int
+) -> None:
+    each = len(draws) // len(maps)
+    if t % each == 0:
+        for j in range(maps.shape[1]):
+            memory[at.settings + j] = maps[t // each, j]
+    _return_to(memory, at, point, maps.shape[1] // 2, draws[t])
     call(at.report, memory, point, at.settings, at.reported, at.scratch)
 
 
@@ -52,12 +58,14 @@ def refit_effects(
     point: int,
     coordinates: np.ndarray,
     table: int,
+    maps: np.ndarray,
     positions: np.ndarray,
     gradients: np.ndarray,
 ) -> None:
     """Fit the map to these draws, and rewrite them and their gradients in its coordinates.
 
-    `table` is where the centres start in the report. `point` is used as working space.
+    `table` is where the centres start in the report. `point` is used as working space. The draws
+    come in equal runs, one for each row of `maps`, which has the settings that they were made in.
     """
     count = len(coordinates)
     centres, spreads, noises, slopes = table, table + count, table + 2 * count, table + 3 * count
@@ -65,7 +73,7 @@ def refit_effects(
     weights, effects, pulls = np.zeros(count), np.zeros(count), np.zeros(count)
     squares, products, strengths = np.zeros(count), np.zeros(count), np.zeros(count)
     for t in range(len(positions)):
-        _report(memory, at, point, count, positions[t])
+        _report(memory, at, point, maps, positions, t)
         for j in range(count):
             centre, spread, noise = memory[centres + j], memory[spreads + j], memory[noises + j]
             gradient, present = gradients[t, coordinates[j]], memory[at.settings + j]
@@ -90,7 +98,7 @@ def refit_effects(
         precisions[j], intercepts[j] = (precision, intercept) if precision > 0 else (0.0, 0.0)
 
     for t in range(len(positions)):
-        _report(memory, at, point, count, positions[t])
+        _report(memory, at, point, maps, positions, t)
         for j in range(count):
             positions[t, coordinates[j]] = partly_centred(
                 memory[centres + j],

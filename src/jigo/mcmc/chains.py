@@ -34,6 +34,7 @@ class Target:
             are kept of each draw, and then the table that `centring.py` describes.
         region: the centre and the half-width of each coordinate's starting range.
         effects: the coordinates that are hierarchical effects.
+        hyperparameters: the coordinates that the search for a start also moves one at a time.
         diagonal: whether the metric must be.
     """
 
@@ -42,6 +43,7 @@ class Target:
     reported: int
     region: np.ndarray
     effects: np.ndarray
+    hyperparameters: np.ndarray
     diagonal: bool = False
 
     @property

@@ -39,6 +39,11 @@ class ChainGroup(Protocol):
     def failed(self) -> bool:
         """Whether some chain found no start."""
 
+    @property
+    def restarts(self) -> list[int]:
+        """How often warm-up has restarted each chain from the state of another."""
+        return [0] * len(self.kept)
+
     def write_to(self, values: np.ndarray, stats: np.ndarray) -> None:
         """Fill these arrays, of shape (chain, draw, ...), which hold the draws so far."""
 
@@ -46,7 +51,10 @@ class ChainGroup(Protocol):
         """Run until the arrays are full, or for about `seconds`, calling `tick` now and then."""
 
     def ready(self) -> list[int]:
-        """The chains that can go on by themselves, each as a group of one on some worker."""
+        """The chains that can go on by themselves, each as a group of one on some worker.
+
+        If all chains are at a barrier, they first exchange what they share there.
+        """
 
     def state_spec(self) -> StateSpec:
         """What the state of a new chain consists of."""

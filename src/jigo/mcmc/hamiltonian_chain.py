@@ -56,10 +56,22 @@ class HamiltonianChain(CompiledChain):
         held = density.sizes[1] - 2 * len(target.effects)
         self.history = np.zeros((2, settings.warmup + 1, dimension + held))
         self.stream = stream.copy()
+        #: The settings of the effects' map in which the draws of `history` were made.
+        self.maps = self.workspace[self.layout.settings :][None, : 2 * len(target.effects)]
         self.budget = first_budget(step_cost.py_func(dimension, 0, density.cost))
         #: Whether a slice may run long, and so ends early when `layout.interrupt` is set.
         self.interruptible = density.cost > compiled_chain.COSTLY
         self.runs_on_main_thread = target.native and not self.interruptible
+
+    @property
+    def waiting(self) -> bool:
+        return self.state["barrier"] == compiled_chain.WAITING
+
+    @property
+    def position(self) -> np.ndarray:
+        """A view of the current unconstrained coordinates."""
+        point = self.layout.slots + int(self.state["slot"]) * self.layout.slot_size
+        return self.workspace[point : point + self.layout.dimension]
 
     def set_interrupt(self, flag: bool) -> None:
         if self.interruptible:
@@ -71,7 +83,9 @@ class HamiltonianChain(CompiledChain):
             self.layout,
             self.states,
             self.target.region,
+            self.target.hyperparameters,
             self.target.effects,
+            self.maps,
             self.windows,
             self.history,
             self.values,
@@ -87,6 +101,7 @@ class HamiltonianChain(CompiledChain):
 
     def in_bounds(self) -> bool:
         state, settings, ends = self.state, self.settings, [*self.windows[:, 1], math.inf]
+        at_barrier = state["barrier"] in (compiled_chain.WAITING, compiled_chain.OWN)
         return bool(
             super().in_bounds()
             and state["max_depth"] == settings.max_depth
@@ -95,7 +110,8 @@ class HamiltonianChain(CompiledChain):
             and state["slot"] < slots_needed(settings.max_depth)
             and state["rank"] in range(0, self.layout.largest_rank + GROUP, GROUP)
             and state["window"] < len(ends)
-            and state["tuned"] < ends[state["window"]]
+            and state["tuned"] - at_barrier < ends[state["window"]]
+            and (not at_barrier or state["window"] == len(self.windows) - 1)
         )
 
     def forget_warmup(self) -> None:

@@ -30,6 +30,8 @@ STATE = np.dtype(
     + [(name, np.int64) for name in ("phase", "slot", "rank", "tuned", "window", "kept")]
     + [(name, np.int64) for name in ("gradients", "since_refit", "troubles", "retreats")]
     + [(name, np.float64) for name in ("step_size", "mean_log_step", "widest")]
+    + [(name, np.int64) for name in ("barrier", "rewinds", "restarts")]
+    + [(name, np.float64) for name in ("log_mass", "mass_correction")]
 )
 #: What is recorded of each draw. The names are ArviZ's, but for the last.
 STATS = np.dtype(
@@ -37,6 +39,9 @@ STATS = np.dtype(
     + [(name, np.int64) for name in ("n_steps", "tree_depth", "culprit")]
 )
 NEW, WARMING, SAMPLING, NO_START = range(4)
+#: At the barrier before the last refit a chain is `WAITING`, until `sharing.py` releases it
+#: either to fit its `OWN` draws, or with a map and a metric that were `POOLED`.
+NO_BARRIER, AHEAD, WAITING, OWN, POOLED = range(5)
 #: With more instructions than this in a gradient, Ctrl-C does not wait for a transition to end.
 COSTLY = 1e6
 
@@ -59,11 +64,11 @@ def _begin(
     at: Workspace,
     state: Any,
     region: np.ndarray,
-    effects: np.ndarray,
+    hyperparameters: np.ndarray,
     variances: np.ndarray,
     rng: Any,
 ) -> None:
-    if not choose_start(memory, at, region, effects, rng):
+    if not choose_start(memory, at, region, hyperparameters, rng):
         state.phase = NO_START
         return
     for i in range(at.dimension):
@@ -83,17 +88,19 @@ def _refit(
     at: Workspace,
     state: Any,
     effects: np.ndarray,
-    positions: np.ndarray,
-    gradients: np.ndarray,
-    variances: np.ndarray,
-    full: bool,
+    maps: np.ndarray,
+    history: np.ndarray,
+    window: np.ndarray,
     rng: Any,
 ) -> None:
-    """Fit the effects' map and the metric to these draws, the last of which is the current one."""
+    """Fit the effects' map and the metric to a window, whose last draw is the current one."""
+    first, end, full = window[0], window[1], window[2]
+    positions, gradients = history[0][first:end], history[1][first:end]
+    variances = history[0, -1, : at.dimension]
     point = at.slots + state.slot * at.slot_size
     if len(effects):
         table = at.reported + 1 + state.reported
-        refit_effects(memory, at, point, effects, table, positions, gradients)
+        refit_effects(memory, at, point, effects, table, maps, positions, gradients)
         state.gradients += len(positions)
     positions, gradients = positions[:, : at.dimension], gradients[:, : at.dimension]
     rank = at.largest_rank if full else 0
@@ -107,6 +114,28 @@ def _refit(
             memory, at, state.rank, point, spare, state.step_size, rng
         )
     state.since_refit = state.troubles = 0
+    state.window += 1
+
+
+@compiled
+def _estimate_mass(memory: Any, at: Workspace, state: Any, count: int) -> None:
+    """Add the current draw, as number `count`, to a running estimate of the mass of its mode.
+
+    That is E[log p] + log(det(S)) / 2 up to a constant, if the inverse metric S is the covariance.
+    The correction is what it gains if S is rescaled so that the gradient has g' S g = dimension.
+    """
+    point = at.slots + state.slot * at.slot_size
+    squares, log_determinant = 0.0, 0.0
+    for i in range(at.dimension):
+        squares += memory[at.variances + i] * memory[point + at.gradient + i] ** 2
+        log_determinant += math.log(memory[at.variances + i])
+    for k in range(state.rank):
+        squares += memory[at.excess + k] * memory[point + at.gradient_along + k] ** 2
+        log_determinant += math.log(1 + memory[at.excess + k])
+    log_mass = memory[point + at.gradient - 1] + 0.5 * log_determinant
+    correction = -0.5 * at.dimension * math.log(max(squares / at.dimension, 1e-3))
+    state.log_mass = (state.log_mass * (count - 1) + log_mass) / count
+    state.mass_correction = (state.mass_correction * (count - 1) + correction) / count
 
 
 @compiled
@@ -158,7 +187,9 @@ def _compile(sources: str) -> Any:
         at: Workspace,
         states: np.ndarray,
         region: np.ndarray,
+        hyperparameters: np.ndarray,
         effects: np.ndarray,
+        maps: np.ndarray,
         windows: np.ndarray,
         history: np.ndarray,
         values: np.ndarray,
@@ -166,7 +197,7 @@ def _compile(sources: str) -> Any:
         stream: np.ndarray,
         budget: int,
     ) -> None:
-        """Advance until `values` is full or about `budget` more gradients are spent."""
+        """Advance to the last draw, to a barrier, or by about `budget` gradients."""
         sources  # noqa: B018
         memory, state, rng = pointer(workspace), states[0], pointer(stream)
         positions, gradients, variances = history[0], history[1], history[0, -1, : at.dimension]
@@ -174,11 +205,19 @@ def _compile(sources: str) -> Any:
         limit = state.gradients + budget
         saved, saved_stream = np.empty(at.slot_size), stream.copy()
         if state.phase == NEW:
-            _begin(memory, at, state, region, effects, variances, rng)
+            _begin(memory, at, state, region, hyperparameters, variances, rng)
             if memory[at.interrupt]:
                 state.phase = NEW
                 _copy(saved_stream, stream)
                 return
+        if state.barrier == WAITING:
+            return
+        if state.barrier == OWN:
+            _refit(memory, at, state, effects, maps, history, windows[-1], rng)
+        elif state.barrier == POOLED:
+            evaluate(memory, at, state.rank, at.slots + state.slot * at.slot_size)
+        if state.barrier != AHEAD:
+            state.barrier = NO_BARRIER
         while state.phase != NO_START and state.kept < len(values) and state.gradients < limit:
             # The metric is fitted under NUTS, since a set length means nothing until there is one.
             length = state.trajectory_length if state.window == len(windows) else 0.0
@@ -220,15 +259,15 @@ def _compile(sources: str) -> Any:
             held = at.settings + 2 * len(effects) - at.dimension
             for i in range(at.dimension, positions.shape[1]):
                 positions[state.tuned - 1, i] = memory[held + i]
-            first, end = windows[state.window, 0], windows[state.window, 1]
+            end = windows[state.window, 1]
+            if state.barrier == AHEAD and state.window == len(windows) - 1:
+                if state.tuned > end - end // 4:
+                    _estimate_mass(memory, at, state, state.tuned - (end - end // 4))
+                if state.tuned == end:
+                    state.barrier = WAITING
+                    return
             if state.tuned == end:
-                x, g, full = (
-                    positions[first:end],
-                    gradients[first:end],
-                    windows[state.window, 2] > 0,
-                )
-                _refit(memory, at, state, effects, x, g, variances, full, rng)
-                state.window += 1
+                _refit(memory, at, state, effects, maps, history, windows[state.window], rng)
 
     return advance
 

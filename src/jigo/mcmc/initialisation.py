@@ -1,4 +1,8 @@
-"""Finding a chain's start: a random valid position, moved uphill if it lies far in the tails."""
+"""Finding a chain's start: a random valid position, moved uphill if it lies far in the tails.
+
+Positions are compared by the mass around them and not by their density, which grows without bound
+in the neck of a funnel. Pathfinder (Zhang et al. 2022) picks from an optimiser's path likewise.
+"""
 
 from __future__ import annotations
 
@@ -12,17 +16,19 @@ from jigo.mcmc.rng import uniform
 from jigo.mcmc.simd import compiled
 from jigo.mcmc.workspace import Workspace
 
-_STARTS, _START_ATTEMPTS = 5, 300
+#: The width of the range of each start that is tried, relative to the model's own.
+_START_WIDTHS, _START_ATTEMPTS = (1.0, 1.0, 2.0, 2.0, 3.0, 4.0), 300
 #: After ten attempts, the range is scaled by ever higher powers of each of these in turn.
 _RESCALINGS = (0.5, 2.0, 1e-4)
 #: A typical draw lies below the mode by less than the dimension plus this.
 _SLACK = 10
-#: The climb is judged after each round of this many steps, which is also how many it remembers.
+#: L-BFGS is judged after each round of this many steps, which is also how many it remembers.
 _ROUND, _MOST_ROUNDS = 8, 100
-#: A rise of less than this share of the height would be lost in rounding.
+#: A rise of less than this share of the log density would be lost in rounding.
 _NEGLIGIBLE = 1e-13
-#: A step along one coordinate must promise this gain, and this many coordinates are tried.
-_WORTHWHILE, _MOST_COORDINATES = 2.0, 200
+#: A step along one coordinate must promise this gain.
+_WORTHWHILE = 2.0
+_GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 
 
 @compiled
@@ -35,14 +41,16 @@ def _is_finite(memory: Any, at: Workspace, point: int) -> bool:
 
 
 @compiled
-def find_start(memory: Any, at: Workspace, point: int, region: np.ndarray, rng: Any) -> bool:
+def find_start(
+    memory: Any, at: Workspace, point: int, region: np.ndarray, width: float, rng: Any
+) -> bool:
     """Try random positions until one has a finite density, and gradient if that is computed.
 
     `region` holds a centre and a half-width for each coordinate. After the first attempts the
     width is in turn shrunk, which cures overflow, and stretched, which finds a distant support.
     """
     for attempt in range(_START_ATTEMPTS):
-        stretch = _RESCALINGS[attempt % 3] ** (max(0, attempt - 10) / 30)
+        stretch = width * _RESCALINGS[attempt % 3] ** (max(0, attempt - 10) / 30)
         for i in range(at.dimension):
             memory[point + i] = region[0, i] + stretch * region[1, i] * (2 * uniform(rng) - 1)
         evaluate(memory, at, 0, point)
@@ -69,12 +77,38 @@ def _dot(left: np.ndarray, right: np.ndarray) -> float:
 
 
 @compiled
-def maximise(memory: Any, at: Workspace, point: int) -> None:
-    """Move uphill by L-BFGS for as long as that gains more than a typical draw lies below the mode.
+def _log_mass(memory: Any, at: Workspace, point: int, region: np.ndarray) -> float:
+    """A diagonal Laplace estimate of the mass around `point`: log p - sum(log(curvature)) / 2.
+
+    Each curvature is good to an order of magnitude. It is the change of the gradient under one
+    small move of all coordinates, plus the squared gradient, which measures a cusp. The slot
+    after `point` is working space.
+    """
+    spare = point + at.slot_size
+    for i in range(at.dimension):
+        # Unequal moves, since those of an effect and of its mean would cancel.
+        size = 1e-4 * region[1, i] + 1e-9 * abs(memory[point + i])
+        memory[spare + i] = memory[point + i] + size * (0.5 + i * _GOLDEN_RATIO % 1) * (
+            1 - i % 2 * 2
+        )
+    evaluate(memory, at, 0, spare)
+    log_mass = memory[point + at.gradient - 1]
+    for i in range(at.dimension):
+        slope = memory[point + at.gradient + i]
+        change = (memory[spare + at.gradient + i] - slope) / (memory[spare + i] - memory[point + i])
+        curvature = slope * slope + (abs(change) if math.isfinite(change) else 0.0)
+        if curvature > 0:
+            log_mass -= 0.5 * math.log(min(curvature, 1e300))
+    return log_mass
+
+
+@compiled
+def _maximise(memory: Any, at: Workspace, point: int, region: np.ndarray) -> float:
+    """Move uphill by L-BFGS while the log mass gains more than a typical draw lies below the mode.
 
     Far out in the tails the scales change by orders of magnitude with each move, which no metric
     can follow. The last round, which gained little, is undone. So chains stay apart, and a start
-    that was good enough is kept and not drawn into the neck of a funnel.
+    that was good enough is kept. Returns the log mass at the end.
     """
     dimension = at.dimension
     moves, changes = np.zeros((_ROUND, dimension)), np.zeros((_ROUND, dimension))
@@ -83,15 +117,19 @@ def maximise(memory: Any, at: Workspace, point: int) -> None:
     direction = np.empty(dimension)
     for i in range(dimension):
         position[i], gradient[i] = memory[point + i], memory[point + at.gradient + i]
-    height, kept_height = memory[point + at.gradient - 1], -math.inf
+    log_density, kept_mass = memory[point + at.gradient - 1], -math.inf
     scale, reach = 1.0, 1.0
     for iteration in range(_MOST_ROUNDS * _ROUND + 1):
         if memory[at.interrupt]:
-            return
+            return kept_mass
         if iteration % _ROUND == 0:
-            if not height - kept_height > dimension + _SLACK:
+            for i in range(dimension):
+                memory[point + i], memory[point + at.gradient + i] = position[i], gradient[i]
+            memory[point + at.gradient - 1] = log_density
+            log_mass = _log_mass(memory, at, point, region)
+            if not log_mass - kept_mass > dimension + _SLACK:
                 break
-            kept_height = height
+            kept_mass = log_mass
             for i in range(dimension):
                 kept[i] = position[i]
         for i in range(dimension):
@@ -108,23 +146,23 @@ def maximise(memory: Any, at: Workspace, point: int) -> None:
         longest = 1e-300
         for i in range(dimension):
             longest = max(longest, abs(direction[i]))
-        length, new_height = min(1.0, reach / longest), -math.inf
+        length, proposed = min(1.0, reach / longest), -math.inf
         promise = abs(_dot(gradient, direction))
         for _ in range(30):
-            if length * promise < _NEGLIGIBLE * abs(height):
+            if length * promise < _NEGLIGIBLE * abs(log_density):
                 break
             for i in range(dimension):
                 memory[point + i] = position[i] + length * direction[i]
-            new_height = evaluate(memory, at, 0, point)
-            if height < new_height and _is_finite(memory, at, point):
+            proposed = evaluate(memory, at, 0, point)
+            if log_density < proposed and _is_finite(memory, at, point):
                 break
             length /= 4
-            new_height = -math.inf
+            proposed = -math.inf
         k = iteration % _ROUND
         inverses[k] = 0.0
-        if new_height == -math.inf:
+        if proposed == -math.inf:
             continue
-        height, reach = new_height, max(1.0, 2 * length * longest)
+        log_density, reach = proposed, max(1.0, 2 * length * longest)
         for i in range(dimension):
             moves[k, i], changes[k, i] = (
                 length * direction[i],
@@ -139,6 +177,7 @@ def maximise(memory: Any, at: Workspace, point: int) -> None:
     for i in range(dimension):
         memory[point + i] = kept[i]
     evaluate(memory, at, 0, point)
+    return kept_mass
 
 
 @compiled
@@ -148,23 +187,19 @@ def _copy_slot(memory: Any, at: Workspace, source: int, target: int) -> None:
 
 
 @compiled
-def _coordinate_ascent(memory: Any, at: Workspace, point: int, effects: np.ndarray) -> bool:
+def _coordinate_ascent(memory: Any, at: Workspace, point: int, coordinates: np.ndarray) -> bool:
     """Take a Newton step along each coordinate that gains much by it. Returns whether any did.
 
     It needs no common scale, whereas L-BFGS stalls if scales differ by many orders of magnitude,
     as those of a mean near 1e9 and of a log standard deviation do.
     """
-    spare, moved, effect, tried = point + at.slot_size, False, 0, 0
-    for i in range(at.dimension):
-        if effect < len(effects) and effects[effect] == i:
-            effect += 1
-            continue
-        if tried == _MOST_COORDINATES or memory[at.interrupt]:
+    spare, moved = point + at.slot_size, False
+    for i in coordinates:
+        if memory[at.interrupt]:
             break
-        tried += 1
-        height, slope = memory[point + at.gradient - 1], memory[point + at.gradient + i]
+        log_density, slope = memory[point + at.gradient - 1], memory[point + at.gradient + i]
         _copy_slot(memory, at, point, spare)
-        nudge = max(1.0, 1e-4 * abs(height)) / slope
+        nudge = max(1.0, 1e-4 * abs(log_density)) / slope
         memory[spare + i] += nudge
         evaluate(memory, at, 0, spare)
         step = slope * nudge / (slope - memory[spare + at.gradient + i])
@@ -174,7 +209,7 @@ def _coordinate_ascent(memory: Any, at: Workspace, point: int, effects: np.ndarr
             if not 2 * _WORTHWHILE < slope * step < math.inf:
                 break
             memory[spare + i] = memory[point + i] + step
-            if evaluate(memory, at, 0, spare) > height + 1 and _is_finite(memory, at, spare):
+            if evaluate(memory, at, 0, spare) > log_density + 1 and _is_finite(memory, at, spare):
                 _copy_slot(memory, at, spare, point)
                 moved = True
                 break
@@ -183,31 +218,59 @@ def _coordinate_ascent(memory: Any, at: Workspace, point: int, effects: np.ndarr
 
 
 @compiled
+def _retract(memory: Any, at: Workspace, region: np.ndarray, coordinates: np.ndarray) -> None:
+    """Move each coordinate of the first slot back towards its range while that gains mass.
+
+    A round of L-BFGS that gains much by other coordinates can take a scale far down on the way.
+    """
+    point, trial = at.slots, at.slots + at.slot_size
+    best = _log_mass(memory, at, point, region)
+    for i in coordinates:
+        step = 1.0
+        while step >= 1 and not memory[at.interrupt]:
+            offset = memory[point + i] - region[0, i]
+            step = min(step, abs(offset) - region[1, i])
+            if step < 1:
+                break
+            _copy_slot(memory, at, point, trial)
+            memory[trial + i] -= math.copysign(step, offset)
+            evaluate(memory, at, 0, trial)
+            log_mass = _log_mass(memory, at, trial, region)
+            if log_mass > best and _is_finite(memory, at, trial):
+                best, step = log_mass, 2 * step
+                _copy_slot(memory, at, trial, point)
+            else:
+                step /= 2
+
+
+@compiled
 def choose_start(
-    memory: Any, at: Workspace, region: np.ndarray, effects: np.ndarray, rng: Any
+    memory: Any, at: Workspace, region: np.ndarray, coordinates: np.ndarray, rng: Any
 ) -> bool:
-    """Put a start in the first slot. Returns False if none can be found.
+    """Put a start in the first slot, using the next two. Returns False if none can be found.
 
     A chain would never leave a local mode of negligible mass, so several starts are tried. One
-    replaces another only if it is far higher, so that R-hat still finds modes of like mass.
+    replaces another only if it has far more mass, so that R-hat still finds modes of like mass.
+    `coordinates` are then moved one at a time.
     """
     best, trial = -math.inf, at.slots + at.slot_size
-    for _ in range(_STARTS):
-        if not find_start(memory, at, trial, region, rng):
+    for width in _START_WIDTHS:
+        if not find_start(memory, at, trial, region, width, rng):
             break
-        maximise(memory, at, trial)
-        if memory[trial + at.gradient - 1] > best + 2 * (at.dimension + _SLACK):
-            best = memory[trial + at.gradient - 1]
+        log_mass = _maximise(memory, at, trial, region)
+        if log_mass > best + 2 * (at.dimension + _SLACK):
+            best = log_mass
             _copy_slot(memory, at, trial, at.slots)
     if best == -math.inf:
         return False
     _copy_slot(memory, at, at.slots, trial)
     for _ in range(_MOST_ROUNDS):
-        if not _coordinate_ascent(memory, at, trial, effects):
+        if not _coordinate_ascent(memory, at, trial, coordinates):
             break
-        maximise(memory, at, trial)
-        if not memory[trial + at.gradient - 1] > best + at.dimension + _SLACK:
+        log_mass = _maximise(memory, at, trial, region)
+        if not log_mass > best + at.dimension + _SLACK:
             break
-        best = memory[trial + at.gradient - 1]
+        best = log_mass
         _copy_slot(memory, at, trial, at.slots)
+    _retract(memory, at, region, coordinates)
     return True

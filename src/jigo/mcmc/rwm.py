@@ -72,7 +72,7 @@ def _log_density(memory: Any, at: Workspace) -> float:
 def _begin(
     memory: Any, at: Workspace, state: Any, axes: np.ndarray, region: np.ndarray, rng: Any
 ) -> None:
-    if not find_start(memory, at, at.slots, region, rng):
+    if not find_start(memory, at, at.slots, region, 1.0, rng):
         state.phase = NO_START
         return
     for i in range(at.dimension):

@@ -9,10 +9,9 @@ import numpy as np
 from jigo.errors import name_some
 from jigo.mcmc import (
     STATS,
-    HamiltonianChain,
     HamiltonianSettings,
+    SharingGroup,
     Target,
-    ThreadedGroup,
     streams,
 )
 from jigo.methods.base import SampleConfig, Sampler
@@ -37,7 +36,7 @@ def hamiltonian(request: SampleConfig, settings: HamiltonianSettings) -> Sampler
         density.parameters,
         STATS,
         streams,
-        ThreadedGroup.of(HamiltonianChain, target, settings),
+        functools.partial(SharingGroup, target, settings),
         settings.warmup,
         target.density.backend,
         functools.partial(check_trajectories, density, settings),
@@ -47,7 +46,12 @@ def hamiltonian(request: SampleConfig, settings: HamiltonianSettings) -> Sampler
 
 def target_of(density: Density) -> Target:
     return Target(
-        density.posterior, density.report, density.size, density.region, density.effect_coordinates
+        density.posterior,
+        density.report,
+        density.size,
+        density.region,
+        density.effect_coordinates,
+        density.hyperparameter_coordinates,
     )
 
 

@@ -65,7 +65,14 @@ def _adaptive(config: SampleConfig, warmup: int | None, thin: int, target_accept
     kernel = (
         PythonKernel(function.evaluate, size) if isinstance(function, BlackBox) else density.value
     )
-    target = Target(kernel, density.report, size, density.region, density.effect_coordinates)
+    target = Target(
+        kernel,
+        density.report,
+        size,
+        density.region,
+        density.effect_coordinates,
+        density.hyperparameter_coordinates,
+    )
     remedy = "Take a longer warmup=, or look for a density that is finite at single points alone."
     # Threads would only queue for the GIL, and a user's function need not be safe for them.
     threads = not isinstance(kernel, PythonKernel)

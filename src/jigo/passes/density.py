@@ -92,6 +92,14 @@ class Density:
         is_effect = np.array([site.name in self.effects for site in self.parameters])
         return np.flatnonzero(is_effect[self.owners])
 
+    @functools.cached_property
+    def hyperparameter_coordinates(self) -> np.ndarray:
+        """Up to 200 coordinates that are no effects: those of small parameters, and the last."""
+        sizes = np.bincount(self.owners)[self.owners]
+        sizes[self.effect_coordinates] = 0
+        order = np.argsort(sizes, kind="stable")[len(self.effect_coordinates) :]
+        return order if len(order) <= 200 else np.concatenate([order[:190], order[-10:]])
+
     def at(self, free: Sequence[Any], settings: Sequence[Any] = ()) -> DensityPoint:
         """The parameters that one array of unconstrained values for each stands for."""
         blocks = dict(zip((site.name for site in self.parameters), free, strict=True))
