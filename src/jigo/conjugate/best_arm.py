@@ -11,7 +11,6 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.polynomial import legendre
 
-from jigo.conjugate.statistics import Array
 from jigo.errors import ModelError
 from jigo.runtime import require_choice
 
@@ -28,26 +27,26 @@ _NEGLIGIBLE = -40.0  # The log of a mass too small to change a float64 sum.
 class _Unconstrained(NamedTuple):
     """Arms on an unbounded scale z. `log_kernel` takes z minus the arm's centre."""
 
-    centre: Array
-    width: Array
-    log_kernel: Callable[[Array], Array]
-    value: Callable[[Array], Array]
-    mean: Array
+    centre: np.ndarray
+    width: np.ndarray
+    log_kernel: Callable[[np.ndarray], np.ndarray]
+    value: Callable[[np.ndarray], np.ndarray]
+    mean: np.ndarray
 
 
-def _beta(a: Array, b: Array) -> _Unconstrained:
+def _beta(a: np.ndarray, b: np.ndarray) -> _Unconstrained:
     # Adding 1 centres a small parameter's panels on its density's sharp side.
     centre = np.log((a + 1) / (b + 1))
 
-    def log_kernel(u: Array) -> Array:
+    def log_kernel(u: np.ndarray) -> np.ndarray:
         return -a * np.logaddexp(0, -centre - u) - b * np.logaddexp(0, centre + u)
 
     width = np.sqrt(1 / (a + 1) + 1 / (b + 1))
     return _Unconstrained(centre, width, log_kernel, lambda z: 1 / (1 + np.exp(-z)), a / (a + b))
 
 
-def _gamma(shape: Array, _: Array, scale: Array) -> _Unconstrained:
-    def log_kernel(u: Array) -> Array:
+def _gamma(shape: np.ndarray, _: np.ndarray, scale: np.ndarray) -> _Unconstrained:
+    def log_kernel(u: np.ndarray) -> np.ndarray:
         return shape * u - (shape + 1) * np.expm1(u)
 
     return _Unconstrained(
@@ -55,13 +54,13 @@ def _gamma(shape: Array, _: Array, scale: Array) -> _Unconstrained:
     )
 
 
-def _normal(loc: Array, scale: Array) -> _Unconstrained:
+def _normal(loc: np.ndarray, scale: np.ndarray) -> _Unconstrained:
     centre = loc - loc[np.argmin(scale)]  # Only differences matter, and they keep their digits.
     return _Unconstrained(centre, scale, lambda u: -((u / scale) ** 2) / 2, np.positive, centre)
 
 
-def _student(df: Array, loc: Array, scale: Array) -> _Unconstrained:
-    def log_kernel(u: Array) -> Array:
+def _student(df: np.ndarray, loc: np.ndarray, scale: np.ndarray) -> _Unconstrained:
+    def log_kernel(u: np.ndarray) -> np.ndarray:
         return -(df + 1) / 2 * np.log1p((u / scale) ** 2 / df)
 
     width = scale * np.sqrt(df / (df + 1))
@@ -80,7 +79,7 @@ class ArmMarginals(NamedTuple):
     """A SciPy family's name, and its parameters with the competing arms on the last axis."""
 
     family: str
-    parameters: tuple[Array, ...]
+    parameters: tuple[np.ndarray, ...]
 
     @classmethod
     def of(cls, marginal: Any, arms_ndim: int, component: Any) -> Self:
@@ -102,14 +101,14 @@ class ArmMarginals(NamedTuple):
             yield at, _UNCONSTRAINED[self.family](*(p[at][:, None] for p in self.parameters))
 
 
-def probability_best(marginals: ArmMarginals, best: str) -> Array:
+def probability_best(marginals: ArmMarginals, best: str) -> np.ndarray:
     result = np.empty(marginals.parameters[0].shape)
     for at, arms in marginals.unconstrained():
         result[at] = _mass_where_best(arms, _sign(best), moment=0)[1].sum(axis=1)
     return np.minimum(result, 1)
 
 
-def expected_loss(marginals: ArmMarginals, best: str) -> Array:
+def expected_loss(marginals: ArmMarginals, best: str) -> np.ndarray:
     result, sign = np.empty(marginals.parameters[0].shape), _sign(best)
     for at, arms in marginals.unconstrained():
         z, mass = _mass_where_best(arms, sign, moment=int(marginals.family == "t"))
@@ -126,7 +125,7 @@ def _sign(best: str) -> int:
 
 
 @np.errstate(over="ignore")
-def _mass_where_best(arms: _Unconstrained, sign: int, moment: int) -> tuple[Array, Array]:
+def _mass_where_best(arms: _Unconstrained, sign: int, moment: int) -> tuple[np.ndarray, np.ndarray]:
     """Nodes z, and for each arm and node the probability that the arm is there and is best."""
     edges, competitive = _panels(arms, sign, moment)
     half = np.diff(edges)[:, None] / 2
@@ -145,7 +144,7 @@ def _mass_where_best(arms: _Unconstrained, sign: int, moment: int) -> tuple[Arra
     return z, mass / mass.sum()
 
 
-def _panels(arms: _Unconstrained, sign: int, moment: int) -> tuple[Array, Array]:
+def _panels(arms: _Unconstrained, sign: int, moment: int) -> tuple[np.ndarray, np.ndarray]:
     """Edges along sign · z that resolve every arm able to win, and which arms those are."""
     spacing = np.gradient(_EDGES)
     log_mass = arms.log_kernel(sign * arms.width * _EDGES) + (1 + moment) * np.log(spacing)

@@ -13,7 +13,7 @@ from jigo.conjugate.intervals import marginal
 from jigo.conjugate.lomax import Lomax
 from jigo.conjugate.observations import Rule, UncheckedRows, outcomes
 from jigo.conjugate.state import Conjugate
-from jigo.conjugate.statistics import Array, EventCounts, log_factorial, size, total
+from jigo.conjugate.statistics import EventCounts, Weights, log_factorial, size, total
 from jigo.data import COUNT, POSITIVE, REAL, Domain
 
 UNBOUNDED = "with {} below 1 the density is infinite at a boundary. Use the posterior mean."
@@ -39,8 +39,8 @@ class BetaBernoulli(Conjugate):
     successes and f failures, p ~ Beta(a + s, b + f).
     """
 
-    a: Array = 1.0
-    b: Array = 1.0
+    a: Any = 1.0
+    b: Any = 1.0
 
     _DOMAINS: ClassVar = {"a": (POSITIVE, 0), "b": (POSITIVE, 0)}
 
@@ -49,7 +49,9 @@ class BetaBernoulli(Conjugate):
             return outcomes(data, _TRIAL, self.arms)
         return outcomes(data, COUNT, self.arms).along_with("trials", trials, COUNT, _WITHIN_TRIALS)
 
-    def summarise(self, weights: Array, data: Array, trials: Array = None) -> EventCounts:
+    def summarise(
+        self, weights: Weights, data: np.ndarray, trials: np.ndarray | None = None
+    ) -> EventCounts:
         n, successes = size(data, weights), total(data, weights)
         if trials is None:
             return EventCounts(n, successes, n, np.zeros_like(n))
@@ -59,11 +61,11 @@ class BetaBernoulli(Conjugate):
     def _no_data(self) -> EventCounts:
         return EventCounts.empty()
 
-    def _condition(self, statistics: EventCounts) -> dict[str, Array]:
+    def _condition(self, statistics: EventCounts) -> dict[str, np.ndarray]:
         failures = statistics.exposure - statistics.events
         return {"a": self.a + statistics.events, "b": self.b + failures}
 
-    def _log_normaliser(self) -> Array:
+    def _log_normaliser(self) -> np.ndarray:
         return special.betaln(self.a, self.b)
 
     @property
@@ -77,12 +79,12 @@ class BetaBernoulli(Conjugate):
         return distributions.BetaBinomial(self.a, self.b, trials)
 
     @property
-    def mle(self) -> Array:
+    def mle(self) -> np.ndarray:
         self._require(self.statistics.exposure > 0, "MLE", "there are no trials yet.")
         return self.statistics.events / self.statistics.exposure
 
     @property
-    def map(self) -> Array:
+    def map(self) -> np.ndarray:
         self._require(np.minimum(self.a, self.b) >= 1, "MAP", UNBOUNDED.format("a or b"))
         self._require(self.a + self.b > 2, "MAP", FLAT)
         return (self.a - 1) / (self.a + self.b - 2)
@@ -96,18 +98,18 @@ class BetaBernoulli(Conjugate):
 class _GammaRate(Conjugate, ABC):
     """λ ~ Gamma(shape, rate). Events add to the shape, and exposure to the rate."""
 
-    shape: Array
-    rate: Array
+    shape: Any
+    rate: Any
 
     _DOMAINS: ClassVar = {"shape": (POSITIVE, 0), "rate": (POSITIVE, 0)}
 
     def _no_data(self) -> EventCounts:
         return EventCounts.empty()
 
-    def _condition(self, statistics: EventCounts) -> dict[str, Array]:
+    def _condition(self, statistics: EventCounts) -> dict[str, np.ndarray]:
         return {"shape": self.shape + statistics.events, "rate": self.rate + statistics.exposure}
 
-    def _log_normaliser(self) -> Array:
+    def _log_normaliser(self) -> np.ndarray:
         return log_gamma_integral(self.shape, self.rate)
 
     @property
@@ -115,12 +117,12 @@ class _GammaRate(Conjugate, ABC):
         return distributions.Gamma(self.shape, self.rate)
 
     @property
-    def mle(self) -> Array:
+    def mle(self) -> np.ndarray:
         self._require(self.statistics.exposure > 0, "MLE", "the data so far cover no time.")
         return self.statistics.events / self.statistics.exposure
 
     @property
-    def map(self) -> Array:
+    def map(self) -> np.ndarray:
         self._require(self.shape >= 1, "MAP", UNBOUNDED.format("the shape"))
         return (self.shape - 1) / self.rate
 
@@ -142,7 +144,9 @@ class GammaPoisson(_GammaRate):
             return rows
         return rows.along_with("exposure", exposure, _DURATION, _EXPOSED)
 
-    def summarise(self, weights: Array, data: Array, exposure: Array = None) -> EventCounts:
+    def summarise(
+        self, weights: Weights, data: np.ndarray, exposure: np.ndarray | None = None
+    ) -> EventCounts:
         n, events = size(data, weights), total(data, weights)
         log_base = -total(log_factorial(data), weights)
         if exposure is None:
@@ -165,7 +169,7 @@ class GammaExponential(_GammaRate):
     def read(self, data: Any) -> UncheckedRows:
         return outcomes(data, _DURATION, self.arms)
 
-    def summarise(self, weights: Array, data: Array) -> EventCounts:
+    def summarise(self, weights: Weights, data: np.ndarray) -> EventCounts:
         n = size(data, weights)
         return EventCounts(n, n, total(data, weights), np.zeros_like(n))
 
@@ -173,12 +177,12 @@ class GammaExponential(_GammaRate):
         return Lomax(self.rate, self.shape)
 
 
-def log_gamma_integral(shape: Array, rate: Array) -> Array:
+def log_gamma_integral(shape: np.ndarray, rate: np.ndarray) -> np.ndarray:
     """The log of ∫ x^(shape - 1) exp(-rate x) dx."""
     return special.gammaln(shape) - shape * np.log(rate)
 
 
-def _log_choose(n: Array, k: Array) -> Array:
+def _log_choose(n: np.ndarray, k: np.ndarray) -> np.ndarray:
     if n.max() >= _FEW:
         return log_factorial(n) - log_factorial(k) - log_factorial(n - k)
     cells = n.astype(np.intp, copy=False) * _FEW
@@ -187,6 +191,6 @@ def _log_choose(n: Array, k: Array) -> Array:
 
 
 @cache
-def _log_binomials() -> Array:
+def _log_binomials() -> np.ndarray:
     n, k = np.indices((_FEW, _FEW))
     return (log_factorial(n) - log_factorial(k) - log_factorial(np.abs(n - k))).ravel()

@@ -13,7 +13,7 @@ from jigo.conjugate.counts import FLAT, UNBOUNDED
 from jigo.conjugate.intervals import marginal
 from jigo.conjugate.observations import UncheckedRows, outcomes
 from jigo.conjugate.state import Conjugate
-from jigo.conjugate.statistics import Array, EventCounts, log_factorial, size, total
+from jigo.conjugate.statistics import EventCounts, Weights, log_factorial, size, total
 from jigo.data import (
     COUNT,
     POSITIVE,
@@ -40,7 +40,7 @@ class DirichletCategorical(Conjugate):
     table are matched to the categories by name.
     """
 
-    alpha: Array
+    alpha: Any
     categories: Sequence[Hashable] = ()
 
     _DOMAINS: ClassVar = {"alpha": (POSITIVE, 1)}
@@ -77,7 +77,7 @@ class DirichletCategorical(Conjugate):
             array = self._codes(array, domain)
         return outcomes(array, domain, self.arms, name="labels")
 
-    def _codes(self, labels: Array, domain: Domain) -> Array:
+    def _codes(self, labels: np.ndarray, domain: Domain) -> np.ndarray:
         import pandas as pd
 
         codes, found = pd.factorize(labels.ravel())
@@ -90,7 +90,7 @@ class DirichletCategorical(Conjugate):
             refuse("labels", describe_row(at), labels[at], domain)
         return codes
 
-    def summarise(self, weights: Array, labels: Array = None, counts: Array = None) -> EventCounts:
+    def summarise(self, weights: Weights, labels: Any = None, counts: Any = None) -> EventCounts:
         if counts is not None:
             draws = total(np.moveaxis(counts, -1, 0), None)
             n, events = size(draws, weights), total(counts, weights)
@@ -108,10 +108,10 @@ class DirichletCategorical(Conjugate):
     def _no_data(self) -> EventCounts:
         return EventCounts.empty(len(self.categories))
 
-    def _condition(self, statistics: EventCounts) -> dict[str, Array]:
+    def _condition(self, statistics: EventCounts) -> dict[str, np.ndarray]:
         return {"alpha": self.alpha + statistics.events}
 
-    def _log_normaliser(self) -> Array:
+    def _log_normaliser(self) -> np.ndarray:
         return special.gammaln(self.alpha).sum(axis=-1) - special.gammaln(self.alpha.sum(axis=-1))
 
     def _position(self, component: Any) -> int:
@@ -133,12 +133,12 @@ class DirichletCategorical(Conjugate):
         return distributions.DirichletMultinomial(self.alpha, trials)
 
     @property
-    def mle(self) -> Array:
+    def mle(self) -> np.ndarray:
         self._require(self.statistics.exposure > 0, "MLE", "there are no observations yet.")
         return _shares(self.statistics.events)
 
     @property
-    def map(self) -> Array:
+    def map(self) -> np.ndarray:
         self._require(self.alpha.min(axis=-1) >= 1, "MAP", UNBOUNDED.format("an alpha"))
         self._require(self.alpha.max(axis=-1) > 1, "MAP", FLAT)
         return _shares(self.alpha - 1)
@@ -152,5 +152,5 @@ class DirichletCategorical(Conjugate):
         return {"probability": marginal("beta", self.alpha, others)}
 
 
-def _shares(x: Array) -> Array:
+def _shares(x: np.ndarray) -> np.ndarray:
     return x / x.sum(axis=-1, keepdims=True)

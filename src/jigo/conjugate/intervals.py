@@ -4,21 +4,20 @@ from typing import Any
 
 import numpy as np
 
-from jigo.conjugate.statistics import Array
 from jigo.errors import ModelError
 from jigo.runtime import require_choice, require_probability
 
 _HALVINGS = 52  # One for each bit of a float64.
 
 
-def marginal(family: str, *parameters: Array) -> Any:
+def marginal(family: str, *parameters: np.ndarray | float) -> Any:
     """SciPy's distribution of that name, whose quantiles need no compilation."""
     import scipy.stats
 
     return getattr(scipy.stats, family)(*np.broadcast_arrays(*parameters))
 
 
-def credible_interval(distribution: Any, prob: float, kind: str) -> tuple[Array, Array]:
+def credible_interval(distribution: Any, prob: float, kind: str) -> tuple[np.ndarray, np.ndarray]:
     require_probability("prob", prob)
     require_choice("kind", kind, ["equal-tailed", "hdi"])
     outside = 1 - float(prob)
@@ -28,7 +27,7 @@ def credible_interval(distribution: Any, prob: float, kind: str) -> tuple[Array,
         return distribution.ppf(outside * below), distribution.isf(outside * (1 - below))
 
 
-def _share_below(distribution: Any, outside: float) -> Array:
+def _share_below(distribution: Any, outside: float) -> np.ndarray:
     """The share of the excluded mass that lies below the highest-density interval.
 
     Bisection looks for equal density at both ends, and runs into 0 or 1 if the density is monotone.

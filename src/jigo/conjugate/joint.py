@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from jigo.conjugate.statistics import Array
+from jigo._typing import Array
 from jigo.data import as_floats
 from jigo.distributions import Distribution, ops, supports
 from jigo.runtime import generator

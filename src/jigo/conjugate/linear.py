@@ -19,7 +19,7 @@ from jigo.conjugate.joint import CoefficientsAndVariance, MeanAndPrecision
 from jigo.conjugate.normal import LOG_TWO_PI
 from jigo.conjugate.observations import Column, UncheckedRows, outcomes
 from jigo.conjugate.state import Conjugate
-from jigo.conjugate.statistics import Array, Triangle, joined_root, upper
+from jigo.conjugate.statistics import Triangle, Weights, joined_root, upper
 from jigo.data import POSITIVE, REAL, as_numbers, describe_row, first_true, refuse
 from jigo.errors import ModelError
 
@@ -27,20 +27,20 @@ _PREDICTOR = REAL._replace(remedy="Correct it, or drop the row.")
 
 
 class _LeastSquares(Conjugate, ABC):
-    mean: Array
+    mean: Any
 
     @property
     def _dimension(self) -> int:
         return self.mean.shape[-1]
 
     @abstractmethod
-    def _pseudo_observations(self) -> Array:
+    def _pseudo_observations(self) -> np.ndarray:
         """A square matrix of rows that carry the same information as this prior."""
 
     def _no_data(self) -> Triangle:
         return Triangle.empty(self._dimension + 1)
 
-    def _root(self) -> Array:
+    def _root(self) -> np.ndarray:
         return joined_root(self.statistics.root, self.prior._pseudo_observations())
 
     def _prepare_matrix(self, name: str) -> None:
@@ -73,10 +73,10 @@ class NormalWishart(_LeastSquares):
     intervals are dicts with the keys "mean" and "precision"; intervals cover the diagonal of Λ.
     """
 
-    mean: Array
-    kappa: Array
-    df: Array
-    scale: Array
+    mean: Any
+    kappa: Any
+    df: Any
+    scale: Any
 
     _DOMAINS: ClassVar = {
         "mean": (REAL, 1),
@@ -97,32 +97,32 @@ class NormalWishart(_LeastSquares):
     def read(self, data: Any) -> UncheckedRows:
         return outcomes(data, REAL, self.arms, (self._dimension,))
 
-    def summarise(self, weights: Array, data: Array) -> Triangle:
+    def summarise(self, weights: Weights, data: np.ndarray) -> Triangle:
         return Triangle.of([np.ones((1,) * data.ndim), data], weights)
 
-    def _pseudo_observations(self) -> Array:
+    def _pseudo_observations(self) -> np.ndarray:
         rows = np.zeros((*self.arms, self._dimension + 1, self._dimension + 1))
         rows[..., 0, 0] = np.sqrt(self.kappa)
         rows[..., 0, 1:] = rows[..., 0, :1] * self.mean
         rows[..., 1:, 1:] = np.linalg.inv(np.linalg.cholesky(self.scale))
         return rows
 
-    def _condition(self, statistics: Triangle) -> dict[str, Array]:
+    def _condition(self, statistics: Triangle) -> dict[str, np.ndarray]:
         mean, scale = _mean_and_inverse_scatter(
             joined_root(statistics.root, self._pseudo_observations())
         )
         n = statistics.n
         return {"mean": mean, "kappa": self.kappa + n, "df": self.df + n, "scale": scale}
 
-    def _log_normaliser(self) -> Array:
+    def _log_normaliser(self) -> np.ndarray:
         d, log_root = self._dimension, _log_determinant(self._root()[..., 1:, 1:])
         wishart = special.multigammaln(self.df / 2, d) + self.df * (d * np.log(2) / 2 - log_root)
         return wishart - d * np.log(self.kappa) / 2
 
-    def _log_base(self) -> Array:
+    def _log_base(self) -> np.ndarray:
         return -self.n * self._dimension * LOG_TWO_PI / 2
 
-    def student(self, noise: float = 0) -> tuple[Array, Array, Array]:
+    def student(self, noise: float = 0) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The df, location and Cholesky scale of μ, or with `noise=1` of a new observation."""
         df = self.df - self._dimension + 1
         factor = np.sqrt((1 / self.kappa + noise) / df)[..., None, None]
@@ -145,14 +145,14 @@ class NormalWishart(_LeastSquares):
         return distributions.MultivariateStudentT(*self.student(noise=1))
 
     @property
-    def mle(self) -> dict[str, Array]:
+    def mle(self) -> dict[str, np.ndarray]:
         reason = "the observations so far do not vary in every direction."
         self._require(self.statistics.independent(self._dimension + 1), "MLE", reason)
         mean, inverse = _mean_and_inverse_scatter(self.statistics.root)
         return {"mean": mean, "precision": self.n[..., None, None] * inverse}
 
     @property
-    def map(self) -> dict[str, Array]:
+    def map(self) -> dict[str, np.ndarray]:
         spare = self.df - self._dimension
         reason = "until df exceeds the dimension, the density peaks at a singular matrix. Add data."
         self._require(spare > 0, "MAP", reason)
@@ -178,10 +178,10 @@ class LinearRegression(_LeastSquares):
     intervals are dicts with the keys "coefficients" and "variance".
     """
 
-    mean: Array
-    precision: Array
-    shape: Array
-    rate: Array
+    mean: Any
+    precision: Any
+    shape: Any
+    rate: Any
     intercept: bool = False
 
     _DOMAINS: ClassVar = {
@@ -212,7 +212,7 @@ class LinearRegression(_LeastSquares):
             X = np.expand_dims(X, tuple(range(1, 1 + len(rows.arms))))
         return UncheckedRows((*rows.columns, Column("X", X, _PREDICTOR, 1)))
 
-    def _columns(self, X: Array) -> Array:
+    def _columns(self, X: np.ndarray) -> np.ndarray:
         """X with its last axis checked. A lone predictor need not have that axis."""
         count = self._dimension - self.intercept
         if count == 1 and X.ndim < 2:
@@ -225,37 +225,37 @@ class LinearRegression(_LeastSquares):
             )
         return X
 
-    def summarise(self, weights: Array, y: Array, X: Array) -> Triangle:
+    def summarise(self, weights: Weights, y: np.ndarray, X: np.ndarray) -> Triangle:
         return Triangle.of(
             [np.ones((*[1] * y.ndim, int(self.intercept))), X, y[..., None]], weights
         )
 
-    def _pseudo_observations(self) -> Array:
+    def _pseudo_observations(self) -> np.ndarray:
         rows = np.zeros((*self.arms, self._dimension + 1, self._dimension + 1))
         rows[..., :-1, :-1] = root = np.linalg.cholesky(self.precision).mT
         rows[..., :-1, -1:] = root @ self.mean[..., None]
         rows[..., -1, -1] = np.sqrt(2 * self.rate)
         return rows
 
-    def _condition(self, statistics: Triangle) -> dict[str, Array]:
+    def _condition(self, statistics: Triangle) -> dict[str, np.ndarray]:
         root = joined_root(statistics.root, self._pseudo_observations())
         mean, squares = _fit(root)
         precision = root[..., :-1].mT @ root[..., :-1]
         shape = self.shape + statistics.n / 2
         return {"mean": mean, "precision": precision, "shape": shape, "rate": squares / 2}
 
-    def _log_normaliser(self) -> Array:
+    def _log_normaliser(self) -> np.ndarray:
         log_root = _log_determinant(self._root()[..., :-1, :-1])
         return log_gamma_integral(self.shape, self.rate) - log_root
 
-    def _log_base(self) -> Array:
+    def _log_base(self) -> np.ndarray:
         return -self.n * LOG_TWO_PI / 2
 
-    def _unit_tril(self) -> Array:
+    def _unit_tril(self) -> np.ndarray:
         """The Cholesky factor of the covariance of β when σ² = 1."""
         return _lower(np.linalg.inv(self._root()[..., :-1, :-1]).mT)
 
-    def student(self) -> tuple[Array, Array, Array]:
+    def student(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The df, location and Cholesky scale of β."""
         factor = np.sqrt(self.rate / self.shape)[..., None, None]
         return 2 * self.shape, self.mean, factor * self._unit_tril()
@@ -294,7 +294,7 @@ class LinearRegression(_LeastSquares):
         return self.predict
 
     @property
-    def mle(self) -> dict[str, Array]:
+    def mle(self) -> dict[str, np.ndarray]:
         independent = self.statistics.independent
         reason = "the columns of X are not linearly independent in the rows so far. Use the MAP."
         self._require(independent(self._dimension), "MLE", reason)
@@ -304,7 +304,7 @@ class LinearRegression(_LeastSquares):
         return {"coefficients": coefficients, "variance": squares / self.n}
 
     @property
-    def map(self) -> dict[str, Array]:
+    def map(self) -> dict[str, np.ndarray]:
         variance = self.rate / (self.shape + self._dimension / 2 + 1)
         return {"coefficients": self.mean, "variance": variance}
 
@@ -316,25 +316,25 @@ class LinearRegression(_LeastSquares):
         }
 
 
-def _fit(root: Array) -> tuple[Array, Array]:
+def _fit(root: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The coefficients and residual sum of squares of the last column on the others."""
     return np.linalg.solve(root[..., :-1, :-1], root[..., :-1, -1:])[..., 0], root[..., -1, -1] ** 2
 
 
-def _mean_and_inverse_scatter(root: Array) -> tuple[Array, Array]:
+def _mean_and_inverse_scatter(root: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     inverse = np.linalg.inv(root[..., 1:, 1:])
     return root[..., 0, 1:] / root[..., 0, :1], inverse @ inverse.mT
 
 
-def _log_determinant(root: Array) -> Array:
+def _log_determinant(root: np.ndarray) -> np.ndarray:
     return np.log(np.abs(np.linalg.diagonal(root))).sum(axis=-1)
 
 
-def _lower(matrix: Array) -> Array:
+def _lower(matrix: np.ndarray) -> np.ndarray:
     """The Cholesky factor of MᵀM, without forming it."""
     root = upper(matrix)
     return root.mT * np.sign(np.linalg.diagonal(root))[..., None, :]
 
 
-def _student_marginals(df: Array, loc: Array, scale_tril: Array) -> Any:
+def _student_marginals(df: np.ndarray, loc: np.ndarray, scale_tril: np.ndarray) -> Any:
     return marginal("t", df[..., None], loc, np.linalg.norm(scale_tril, axis=-1))

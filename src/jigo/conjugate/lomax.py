@@ -1,6 +1,6 @@
 """The Lomax distribution: the posterior predictive of the gamma-exponential model."""
 
-from jigo.conjugate.statistics import Array
+from jigo._typing import Array
 from jigo.distributions import Distribution, Pareto, ops, parameter, supports
 from jigo.distributions.special import log1mexp
 

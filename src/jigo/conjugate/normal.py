@@ -12,7 +12,7 @@ from jigo.conjugate.intervals import marginal
 from jigo.conjugate.joint import MeanAndPrecision
 from jigo.conjugate.observations import UncheckedRows, outcomes
 from jigo.conjugate.state import Conjugate
-from jigo.conjugate.statistics import Array, Moments
+from jigo.conjugate.statistics import Moments, Weights
 from jigo.data import POSITIVE, REAL
 
 LOG_TWO_PI = np.log(2 * np.pi)
@@ -24,7 +24,7 @@ class _NormalData(Conjugate, ABC):
     def read(self, data: Any) -> UncheckedRows:
         return outcomes(data, REAL, self.arms)
 
-    def summarise(self, weights: Array, data: Array) -> Moments:
+    def summarise(self, weights: Weights, data: np.ndarray) -> Moments:
         return Moments.of(data, weights)
 
     def _no_data(self) -> Moments:
@@ -35,9 +35,9 @@ class _NormalData(Conjugate, ABC):
 class NormalKnownVariance(_NormalData):
     """μ is normal with this `mean` and `variance`, and each value about μ with `noise_variance`."""
 
-    mean: Array
-    variance: Array
-    noise_variance: Array
+    mean: Any
+    variance: Any
+    noise_variance: Any
 
     _DOMAINS: ClassVar = {
         "mean": (REAL, 0),
@@ -46,16 +46,17 @@ class NormalKnownVariance(_NormalData):
     }
 
     def _pooled(self, statistics: Moments) -> Moments:
-        return Moments(self.noise_variance / self.variance, self.mean, 0.0).merge(statistics)
+        prior = Moments(self.noise_variance / self.variance, self.mean, np.zeros(()))
+        return prior.merge(statistics)
 
-    def _condition(self, statistics: Moments) -> dict[str, Array]:
+    def _condition(self, statistics: Moments) -> dict[str, np.ndarray]:
         pooled = self._pooled(statistics)
         return {"mean": pooled.mean, "variance": self.noise_variance / pooled.n}
 
-    def _log_normaliser(self) -> Array:
+    def _log_normaliser(self) -> np.ndarray:
         return np.log(self.variance) / 2
 
-    def _log_base(self) -> Array:
+    def _log_base(self) -> np.ndarray:
         squares = self.prior._pooled(self.statistics).scatter / self.noise_variance
         return -(squares + self.n * (LOG_TWO_PI + np.log(self.noise_variance))) / 2
 
@@ -67,12 +68,12 @@ class NormalKnownVariance(_NormalData):
         return distributions.Normal(self.mean, np.sqrt(self.variance + self.noise_variance))
 
     @property
-    def mle(self) -> Array:
+    def mle(self) -> np.ndarray:
         self._require(self.n > 0, "MLE", "there are no observations yet.")
         return self.statistics.mean
 
     @property
-    def map(self) -> Array:
+    def map(self) -> np.ndarray:
         return self.mean
 
     @property
@@ -88,10 +89,10 @@ class NormalGamma(_NormalData):
     Estimates and intervals are dicts with the keys "mean" and "precision".
     """
 
-    mean: Array
-    kappa: Array
-    shape: Array
-    rate: Array
+    mean: Any
+    kappa: Any
+    shape: Any
+    rate: Any
 
     _DOMAINS: ClassVar = {
         "mean": (REAL, 0),
@@ -100,18 +101,18 @@ class NormalGamma(_NormalData):
         "rate": (POSITIVE, 0),
     }
 
-    def _condition(self, statistics: Moments) -> dict[str, Array]:
+    def _condition(self, statistics: Moments) -> dict[str, np.ndarray]:
         kappa, mean, scatter = Moments(self.kappa, self.mean, 2 * self.rate).merge(statistics)
         shape = self.shape + statistics.n / 2
         return {"mean": mean, "kappa": kappa, "shape": shape, "rate": scatter / 2}
 
-    def _log_normaliser(self) -> Array:
+    def _log_normaliser(self) -> np.ndarray:
         return log_gamma_integral(self.shape, self.rate) - np.log(self.kappa) / 2
 
-    def _log_base(self) -> Array:
+    def _log_base(self) -> np.ndarray:
         return -self.n * LOG_TWO_PI / 2
 
-    def _student(self, noise: float) -> tuple[Array, Array, Array]:
+    def _student(self, noise: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         return 2 * self.shape, self.mean, np.sqrt(self.rate / self.shape * (1 / self.kappa + noise))
 
     @property
@@ -129,14 +130,14 @@ class NormalGamma(_NormalData):
         return distributions.StudentT(*self._student(noise=1))
 
     @property
-    def mle(self) -> dict[str, Array]:
+    def mle(self) -> dict[str, np.ndarray]:
         n, mean, scatter = self.statistics
         reason = "the likelihood has no maximum until two observations differ."
         self._require(scatter > 0, "MLE", reason)
         return {"mean": mean, "precision": n / scatter}
 
     @property
-    def map(self) -> dict[str, Array]:
+    def map(self) -> dict[str, np.ndarray]:
         reason = "with a shape of 1/2 or less the density peaks at zero precision. Add data."
         self._require(self.shape > 0.5, "MAP", reason)
         return {"mean": self.mean, "precision": (self.shape - 0.5) / self.rate}

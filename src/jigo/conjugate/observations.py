@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jigo.conjugate.statistics import Array
+from jigo.conjugate.statistics import Weights
 from jigo.data import Domain, as_numbers, describe_row, first_true, quote, refuse
 from jigo.errors import ModelError
 
@@ -21,7 +21,7 @@ class Column(NamedTuple):
     """One argument of `update`, with the shape (rows, *arms, *event)."""
 
     name: str
-    values: Array
+    values: np.ndarray
     domain: Domain
     event_ndim: int = 0
 
@@ -29,7 +29,7 @@ class Column(NamedTuple):
 class Rule(NamedTuple):
     """A condition between the first two columns. `problem` is formatted with their values."""
 
-    broken: Callable[[Array, Array], Array]
+    broken: Callable[[np.ndarray, np.ndarray], np.ndarray]
     problem: str
 
 
@@ -48,15 +48,15 @@ class UncheckedRows:
         outcome = self.columns[0]
         return outcome.values.shape[1 : outcome.values.ndim - outcome.event_ndim]
 
-    def blocks(self, start: int, stop: int) -> Iterator[tuple[dict[str, Array], Array]]:
+    def blocks(self, start: int, stop: int) -> Iterator[tuple[dict[str, np.ndarray], Weights]]:
         """The columns by name and the weights, for successive blocks of checked rows."""
         width = max(math.prod(column.values.shape[1:]) for column in self.columns)
         step = max(_BLOCK // max(width, 1), _FEWEST_ROWS)
         for first in range(start, stop, step):
             yield self._block(slice(first, min(first + step, stop)))
 
-    def _block(self, rows: slice) -> tuple[dict[str, Array], Array]:
-        values = [column.domain.admit(column.values[rows]) for column in self.columns]
+    def _block(self, rows: slice) -> tuple[dict[str, np.ndarray], Weights]:
+        values: list[Any] = [column.domain.admit(column.values[rows]) for column in self.columns]
         weights = None
         if any(value is None for value in values):
             values, weights = self._without_missing(rows)
@@ -67,7 +67,7 @@ class UncheckedRows:
             raise ModelError(f"{place} {self.rule.problem.format(*found)}")
         return {c.name: value for c, value in zip(self.columns, values, strict=True)}, weights
 
-    def _without_missing(self, rows: slice) -> tuple[list[Array], Array]:
+    def _without_missing(self, rows: slice) -> tuple[list[np.ndarray], np.ndarray]:
         """Zero the rows whose outcome is missing, and refuse anything else out of its domain."""
         outcome = self.columns[0]
         event = tuple(range(-outcome.event_ndim, 0))

@@ -16,7 +16,7 @@ import numpy as np
 from jigo.conjugate import best_arm
 from jigo.conjugate.intervals import credible_interval
 from jigo.conjugate.observations import UncheckedRows
-from jigo.conjugate.statistics import Array, accumulate, combine
+from jigo.conjugate.statistics import accumulate, combine
 from jigo.data import Domain, as_numbers, checked_steps, first_true, refuse
 from jigo.errors import ModelError
 from jigo.storage import Record, Storable, arguments_of
@@ -70,14 +70,14 @@ class Conjugate(Storable, ABC):
         """The statistics of no rows."""
 
     @abstractmethod
-    def _condition(self, statistics: Any) -> dict[str, Array]:
+    def _condition(self, statistics: Any) -> dict[str, np.ndarray]:
         """The hyperparameters after `statistics`, with this state as the prior."""
 
     @abstractmethod
-    def _log_normaliser(self) -> Array:
+    def _log_normaliser(self) -> np.ndarray:
         """The log of the integral of the posterior's kernel."""
 
-    def _log_base(self) -> Array:
+    def _log_base(self) -> np.ndarray:
         """The factor of prior times likelihood that the kernel leaves out."""
         return self.statistics.log_base
 
@@ -163,12 +163,12 @@ class Conjugate(Storable, ABC):
         return self if self._prior is None else self._prior
 
     @property
-    def n(self) -> Array:
+    def n(self) -> np.ndarray:
         """The number of observations so far, without the missing ones."""
         return self.statistics.n
 
     @property
-    def hyperparameters(self) -> dict[str, Array]:
+    def hyperparameters(self) -> dict[str, np.ndarray]:
         return {name: getattr(self, name) for name in self._DOMAINS}
 
     @property
@@ -177,7 +177,7 @@ class Conjugate(Storable, ABC):
         return self.predict()
 
     @property
-    def log_evidence(self) -> Array:
+    def log_evidence(self) -> np.ndarray:
         """The log marginal likelihood of all data since the prior, with every constant."""
         return self._log_normaliser() - self.prior._log_normaliser() + self._log_base()
 
@@ -189,7 +189,7 @@ class Conjugate(Storable, ABC):
         found = {name: credible_interval(m, prob, kind) for name, m in self.marginals.items()}
         return found if len(found) > 1 else found.popitem()[1]
 
-    def probability_best(self, best: Best = "highest", component: Any = None) -> Array:
+    def probability_best(self, best: Best = "highest", component: Any = None) -> np.ndarray:
         """The probability that each arm, along the last axis of arms, has the best parameter.
 
         Joint families compare the mean or the coefficients. `component` picks the category,
@@ -197,7 +197,7 @@ class Conjugate(Storable, ABC):
         """
         return best_arm.probability_best(self._arm_marginals(component), best)
 
-    def expected_loss(self, best: Best = "highest", component: Any = None) -> Array:
+    def expected_loss(self, best: Best = "highest", component: Any = None) -> np.ndarray:
         """The expected distance between each arm's parameter and the best arm's."""
         return best_arm.expected_loss(self._arm_marginals(component), best)
 
@@ -225,7 +225,7 @@ class Conjugate(Storable, ABC):
     def _position(self, component: Any) -> Any:
         return component
 
-    def _require(self, exists: Array, estimate: str, reason: str) -> None:
+    def _require(self, exists: np.ndarray, estimate: str, reason: str) -> None:
         if not np.all(exists):
             at = ", ".join(map(str, first_true(~np.asarray(exists))))
             where = f" for arm [{at}]" if at else ""
@@ -254,7 +254,7 @@ class Conjugate(Storable, ABC):
         np.broadcast_to(0, self.arms)[index]  # Refuses an index that reaches beyond the arms.
         index = index if isinstance(index, tuple) else (index,)
 
-        def pick(x: Array) -> Array:
+        def pick(x: np.ndarray) -> np.ndarray:
             return x[(*index, *[slice(None)] * (x.ndim - len(self.arms)))]
 
         return _rearrange(pick, [self])
@@ -279,7 +279,7 @@ class Conjugate(Storable, ABC):
             event = np.shape(value)[np.ndim(value) - self._DOMAINS[name][1] :]
             self._set(**{name: np.broadcast_to(value, arms + event)[()]})
 
-    def _checked(self, name: str) -> Array:
+    def _checked(self, name: str) -> np.ndarray:
         domain, event_ndim = self._DOMAINS[name]
         label = f"{type(self).__name__} {name}"
         value = np.array(as_numbers(getattr(self, name), label), float)
@@ -318,7 +318,7 @@ def _layout(state: Conjugate) -> str:
     return f"{type(state).__name__} {parts | {name: x.shape for name, x in arrays.items()}}"
 
 
-def _rearrange(function: Callable[..., Array], states: Sequence[State]) -> State:
+def _rearrange(function: Callable[..., np.ndarray], states: Sequence[State]) -> State:
     """Apply `function`, which rearranges arms, to matching arrays of `states`."""
     priors = [copy.copy(state.prior) for state in states]
     for prior, state in zip(priors, states, strict=True):

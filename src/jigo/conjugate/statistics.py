@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 import numpy as np
 from scipy import special
 
-Array = Any  # A NumPy array, or the NumPy scalar that stands for one with no axes.
+Weights = np.ndarray | None
 
 _PANEL = 4096  # Numbers in a panel of a QR decomposition: 32 KB.
 
@@ -24,10 +24,10 @@ class EventCounts(NamedTuple):
     `log_base` is the part of the log likelihood that depends on no parameter.
     """
 
-    n: Array
-    events: Array
-    exposure: Array
-    log_base: Array
+    n: np.ndarray
+    events: np.ndarray
+    exposure: np.ndarray
+    log_base: np.ndarray
 
     @classmethod
     def empty(cls, *categories: int) -> Self:
@@ -40,16 +40,16 @@ class EventCounts(NamedTuple):
 class Moments(NamedTuple):
     """The mean and the sum of squares about it, which stay accurate when the mean is huge."""
 
-    n: Array
-    mean: Array
-    scatter: Array
+    n: np.ndarray
+    mean: np.ndarray
+    scatter: np.ndarray
 
     @classmethod
     def empty(cls) -> Self:
         return cls(np.zeros(()), np.zeros(()), np.zeros(()))
 
     @classmethod
-    def of(cls, x: Array, weights: Array) -> Self:
+    def of(cls, x: np.ndarray, weights: Weights) -> Self:
         n = size(x, weights)
         rough = ratio(total(x, weights), n)
         centred = x - rough
@@ -72,15 +72,15 @@ class Triangle(NamedTuple):
     ZᵀZ itself would square the condition number, and lose all digits of a column near 1e8.
     """
 
-    n: Array
-    root: Array
+    n: np.ndarray
+    root: np.ndarray
 
     @classmethod
     def empty(cls, columns: int) -> Self:
         return cls(np.zeros(()), np.zeros((columns, columns)))
 
     @classmethod
-    def of(cls, parts: list[Array], weights: Array) -> Self:
+    def of(cls, parts: list[np.ndarray], weights: Weights) -> Self:
         """Summarise the rows made by joining `parts`, each (rows, *arms, columns), side by side."""
         rows, *arms = np.broadcast_shapes(*(part.shape[:-1] for part in parts))
         columns = [column for part in parts for column in np.moveaxis(part, (-1, 0), (0, -1))]
@@ -101,7 +101,7 @@ class Triangle(NamedTuple):
     def merge(self, other: Self) -> Self:
         return type(self)(self.n + other.n, joined_root(self.root, other.root))
 
-    def independent(self, columns: int) -> Array:
+    def independent(self, columns: int) -> np.ndarray:
         """Whether the first `columns` columns of Z are linearly independent, beyond rounding."""
         root = self.root[..., :columns, :columns]
         unit = ratio(root, np.linalg.norm(root, axis=-2, keepdims=True))
@@ -112,7 +112,7 @@ class Triangle(NamedTuple):
 Statistics = TypeVar("Statistics", bound=Any)
 
 
-def combine(function: Callable[..., Array], *statistics: Statistics) -> Statistics:
+def combine(function: Callable[..., np.ndarray], *statistics: Statistics) -> Statistics:
     """Apply `function` field by field."""
     return type(statistics[0])(*map(function, *statistics))
 
@@ -138,17 +138,17 @@ def _rows(statistics: Statistics, rows: slice) -> Statistics:
     return combine(lambda field: field[rows], statistics)
 
 
-def upper(rows: Array) -> Array:
+def upper(rows: np.ndarray) -> np.ndarray:
     """The triangular factor of a QR decomposition."""
-    return np.linalg.qr(rows, "r")
+    return np.asarray(np.linalg.qr(rows, "r"))
 
 
-def joined_root(first: Array, second: Array) -> Array:
+def joined_root(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """The upper triangular R with RᵀR = AᵀA + BᵀB, for A and B of one size."""
     return upper(np.concatenate(np.broadcast_arrays(first, second), axis=-2))
 
 
-def log_factorial(counts: Array) -> Array:
+def log_factorial(counts: np.ndarray) -> np.ndarray:
     """log(k!), from a table where the counts are small: that is some twenty times quicker."""
     # A float too large for an index would cast to a wrong one, where an integer only raises.
     if counts.dtype.kind != "f" or counts.max() < len(_log_factorials()):
@@ -158,17 +158,17 @@ def log_factorial(counts: Array) -> Array:
 
 
 @cache
-def _log_factorials() -> Array:
+def _log_factorials() -> np.ndarray:
     return special.gammaln(np.arange(2**16) + 1.0)
 
 
-def weighted(x: Array, weights: Array) -> Array:
+def weighted(x: np.ndarray, weights: Weights) -> np.ndarray:
     if weights is None:
         return x
     return x * weights.reshape(weights.shape + (1,) * (x.ndim - weights.ndim))
 
 
-def total(x: Array, weights: Array) -> Array:
+def total(x: np.ndarray, weights: Weights) -> Any:
     """The weighted sum over rows. Integers must be small enough not to overflow."""
     x = weighted(x, weights)
     if x.dtype == bool:
@@ -177,11 +177,11 @@ def total(x: Array, weights: Array) -> Array:
     return np.float64(np.einsum("i...->...", x) if x.itemsize == 8 else x.sum(axis=0))
 
 
-def size(x: Array, weights: Array) -> Array:
+def size(x: np.ndarray, weights: Weights) -> np.ndarray:
     """The total weight of the rows of `x`, which has the shape (rows, *arms)."""
     return np.full(x.shape[1:], float(len(x))) if weights is None else total(weights, None)
 
 
-def ratio(numerator: Array, denominator: Array) -> Array:
+def ratio(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
     """The quotient, with 0 / 0 = 0."""
     return numerator / np.where(denominator == 0, 1, denominator)

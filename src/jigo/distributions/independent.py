@@ -14,30 +14,18 @@ from jigo.distributions.parameters import check_length, nested, setting
 from jigo.errors import ModelError
 
 
-class Independent(BuiltinDistribution):
-    """A vector with the density Π p[d](x[d]), as a row of a ``Mixture`` or an emission needs.
-
-    The elements are those along the last batch axis of ``dist``, or a list of univariate
-    distributions of any families. The length comes from ``dist``, from ``size``, or from the value.
-    """
+class VectorOfElements(BuiltinDistribution):
+    """A vector made of univariate elements, whose number may come from the shape of a value."""
 
     dist = nested(axes=1)
     size = setting(default=None)
-
-    def check(self) -> None:
-        if any(part.event_shape for part in self._nested()):
-            raise ModelError(
-                f"Independent needs univariate distributions, but got {self.dist!r:.200}. Give "
-                "one for each element of the vector."
-            )
-        check_length("Independent", "size", self.size, self._own_length())
 
     @property
     def _listed(self) -> bool:
         return isinstance(self.dist, tuple)
 
     def _own_length(self) -> int:
-        return len(self.dist) if self._listed else self.dist.batch_shape[-1]
+        return len(self.dist) if self._listed else (self.dist.batch_shape or (1,))[-1]
 
     @property
     def event_shape(self) -> Shape:
@@ -46,6 +34,22 @@ class Independent(BuiltinDistribution):
     def sized(self, shape: Shape) -> Self:
         known = self._listed or self.size or self._own_length() > 1 or not shape
         return self if known else self.replace(size=shape[-1])
+
+
+class Independent(VectorOfElements):
+    """A vector with the density Π p[d](x[d]), as a row of a ``Mixture`` or an emission needs.
+
+    The elements are those along the last batch axis of ``dist``, or a list of univariate
+    distributions of any families. The length comes from ``dist``, from ``size``, or from the value.
+    """
+
+    def check(self) -> None:
+        if any(part.event_shape for part in self._nested()):
+            raise ModelError(
+                f"Independent needs univariate distributions, but got {self.dist!r:.200}. Give "
+                "one for each element of the vector."
+            )
+        check_length("Independent", "size", self.size, self._own_length())
 
     @property
     def support(self) -> supports.Support:

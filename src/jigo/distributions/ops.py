@@ -169,7 +169,7 @@ def _scan(step: Callable[..., Any], shared: Array, carry: Array, inputs: Array) 
 _compiled_scan = jax.jit(_scan, static_argnums=0)
 
 
-def scan(step: Callable[..., Any], shared: Array, carry: Array, inputs: Array) -> Array:
+def scan(step: Callable[..., Any], shared: Any, carry: Array, inputs: Array) -> Array:
     """The stacked outputs of ``lax.scan`` over ``step(shared, carry, item)``.
 
     ``step`` must be a module's function, by which a long scan finds its compiled code again.

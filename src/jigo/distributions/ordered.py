@@ -1,17 +1,18 @@
 """Increasing vectors, for cutpoints and for telling the components of a mixture apart."""
 
 import math
-from typing import Any, Self
+from typing import Any
 
 import jax
 import numpy as np
 
 from jigo.distributions import ops, supports
-from jigo.distributions.base import BuiltinDistribution, Distribution
+from jigo.distributions.base import Distribution
 from jigo.distributions.batches import masked, member
+from jigo.distributions.independent import VectorOfElements
 from jigo.distributions.inversion import unit_quadrature
 from jigo.distributions.ops import Array, Shape
-from jigo.distributions.parameters import check_length, nested, setting
+from jigo.distributions.parameters import check_length, setting
 from jigo.distributions.special import log_choose
 from jigo.distributions.truncation import Truncated
 from jigo.errors import ModelError
@@ -32,7 +33,7 @@ def _is_identical(dist: Distribution) -> bool:
     return all(jax.tree.leaves(dist.map_batch(constant_along)))
 
 
-class Ordered(BuiltinDistribution):
+class Ordered(VectorOfElements):
     """An increasing vector whose density is the product of ``dist``'s over its elements.
 
     When the elements share one distribution, this is a sorted sample, and the density includes
@@ -40,8 +41,6 @@ class Ordered(BuiltinDistribution):
     from ``size``, or from ``shape=`` in ``jg.param``.
     """
 
-    dist = nested(axes=1)
-    size = setting(default=None)
     identical = setting(default=None)
 
     def __init__(self, dist: Any, size: int | None = None) -> None:
@@ -53,17 +52,6 @@ class Ordered(BuiltinDistribution):
         if not isinstance(dist, Distribution) or dist.event_shape or dist.support.discrete:
             raise ModelError(f"Ordered needs one continuous univariate distribution, not {dist!r}.")
         check_length("Ordered", "size", self.size, self._own_length())
-
-    def _own_length(self) -> int:
-        return (self.dist.batch_shape or (1,))[-1]
-
-    @property
-    def event_shape(self) -> Shape:
-        return (self.size or self._own_length(),)
-
-    def sized(self, shape: Shape) -> Self:
-        known = self.size or self._own_length() > 1 or not shape
-        return self if known else self.replace(size=shape[-1])
 
     @property
     def support(self) -> supports.OrderedVectors:

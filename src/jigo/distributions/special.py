@@ -91,7 +91,7 @@ def log1mexp(x: Array) -> Array:
     return ops.where(near, close, ops.log1p(-ops.exp(ops.where(near, -1.0, x))))
 
 
-def swap_unless(condition: Array, first: Array, second: Array) -> tuple[Array, Array]:
+def swap_unless(condition: Array, first: Any, second: Any) -> tuple[Array, Array]:
     """(first, second) where the condition holds, and (second, first) elsewhere."""
     return ops.where(condition, first, second), ops.where(condition, second, first)
 

@@ -36,7 +36,7 @@ def cached_cfunc(signature: str) -> Callable[[Callable[..., Any]], Any]:
 
     def compile_function(function: Callable[..., Any]) -> Any:
         parsed = sigutils.normalize_signature(signature)
-        compiled = ccallback.CFunc(function, parsed, {}, {"error_model": "numpy"})
+        compiled: Any = ccallback.CFunc(function, parsed, {}, {"error_model": "numpy"})
         try:
             compiled._cache = _Cache(function, "")
         except RuntimeError:
