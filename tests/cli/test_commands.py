@@ -187,6 +187,11 @@ def test_a_target_and_a_checkpoint(jigo):
     assert "--seed 0" in jigo(f"{line} --seed 1", 2).stderr
 
 
+def test_a_name_that_mentions_a_row_is_quoted_unchanged(jigo):
+    found = jigo('fit - "y ~ `a row 1`"', 2, "y,a row 1\n1,2\n2,\n3,5\n").stderr
+    assert "'a row 1' is missing in line 3" in found
+
+
 def test_gaps_are_given_by_their_lines(jigo, pooled):
     Path("gaps.csv").write_text("y,x,z\n\n1,1,1\n,2,1\n2,3,\n4,4,2\n")
     assert "'z' is missing in line 5" in jigo('fit gaps.csv "y ~ z"', 2).stderr

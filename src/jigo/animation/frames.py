@@ -12,7 +12,7 @@ from matplotlib.text import Text
 from jigo.animation.scenes.base import Scene
 from jigo.plots import theme
 
-# The gap between a pixel and a colour in the palette, in any channel, that earns a new entry.
+#: A colour gets a new palette entry if some channel is further than this from every entry.
 _TOLERANCE = 9
 TRANSPARENT = 255
 

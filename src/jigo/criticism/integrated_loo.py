@@ -44,7 +44,7 @@ from jigo.ir import (
 from jigo.posterior import Posterior
 
 _ANGLES = 0.35 * np.arange(-20, 21)
-#: In conditional standard deviations, of which they reach a thousand.
+#: Quadrature nodes, out to ±1,000 conditional standard deviations, and their log weights.
 _NODES, _LOG_WIDTHS = 2 * np.sinh(_ANGLES), np.log(np.cosh(_ANGLES))
 #: The step of the second difference that gives that deviation, in posterior standard deviations.
 _STEP = 0.1
@@ -52,7 +52,7 @@ _STEP = 0.1
 #: whole rule is off by about 1%. Mass at the ends of the grid counts as a large difference.
 _COARSE = 0.5
 _SIGNS = np.r_[100, (-1.0) ** np.arange(len(_ANGLES) - 2), 100]
-#: Rows times draws, and the limits on the draws.
+#: The budget of rows times draws, and bounds on the number of draws.
 _WORK, _FEWEST_DRAWS, _MOST_DRAWS = 500_000, 400, 2000
 #: A pass leaves out one row of every group, so this bounds the rows that are tried in a group.
 _MOST_PASSES = 12
@@ -190,7 +190,7 @@ class _GroupQuadrature:
                 draws[effect.name] = support_of(effect).constrain(moved)[0]
             log_weights, shapes = psis.smooth(-log_likelihood.T)
             elpd = np.logaddexp.reduce(log_weights + log_likelihood.T, 1)
-            # Ratios that differ by little more than the rule's error have no tail to speak of.
+            # Ratios that differ by little more than the rule's error give a meaningless Pareto k.
             shapes[np.ptp(log_likelihood, 0) < 0.1] = 0
         good = (shapes <= psis.largest_reliable_k(self.length)) & (error.mean(0) < _COARSE)
         good &= np.isfinite(elpd)

@@ -77,7 +77,7 @@ def visit_blocks(
 
     for at, read in chunks:
         firsts = range(0, len(at), _TASK * height)
-        # The threads of BLAS would fight with these, and make a small product far slower.
+        # BLAS threads on top of these would oversubscribe the cores.
         with single_threaded_blas():
             list(parallel_map(functools.partial(work, at, read), firsts, threads))
         del read

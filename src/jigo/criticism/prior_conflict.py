@@ -20,7 +20,7 @@ from jigo.errors import ModelError
 from jigo.ir import Draws, Parameter
 from jigo.posterior import Posterior
 
-#: Elements times draws, and the limits on the draws.
+#: The budget of elements times draws, and bounds on the number of draws.
 _WORK, _FEWEST_DRAWS, _MOST_DRAWS = 300_000, 100, 2000
 #: A prior that moves the estimate by less than this many posterior standard deviations does no
 #: harm. That spares a vague prior on a scale, which puts any sensible value in its lower tail.
@@ -36,7 +36,7 @@ class PriorConflict(NamedTuple):
     element: int
     #: Whether the data favour larger values than the prior does.
     above: bool
-    #: The p-value, times the number of elements and of parameters.
+    #: Bonferroni-adjusted for the number of elements and of parameters.
     p_value: float
 
 
@@ -68,7 +68,7 @@ def _conflict(site: Parameter, draws: Draws) -> PriorConflict | None:
         return None
     mean, variance = scores.mean(0), np.clip(1 - scores.var(0), 0, 1) + _SLACK
     p_values = np.nan_to_num(2 * special.ndtr(-abs(mean) / np.sqrt(variance.clip(0, 1))), nan=1)
-    # How fast the mean moves as the prior is raised to a power (Kallioinen et al., 2024).
+    # Power-scaling sensitivity of the mean to the prior (Kallioinen et al., 2024).
     flat = x.reshape(len(x), -1)
     pull = ((flat - flat.mean(0)) / flat.std(0) * per_draw(site, draws, log_prior)).mean(0)
     p_values = np.where(-np.sign(mean) * pull > _LEAST_PULL, p_values, 1)

@@ -49,7 +49,7 @@ class LeftOut(NamedTuple):
 #: Where importance sampling fails at some rows, it also overrates those with a k above this, whose
 #: draws happened to miss their heavy tails.
 SUSPECT_K = 0.3
-#: Predicts what it can of the rows at which importance sampling fails, and maybe the suspect ones.
+#: A fallback for the rows where PSIS fails (its third argument) or is suspect (its fourth).
 Remedy = Callable[[Posterior, Observation, np.ndarray, np.ndarray], Sequence[LeftOut]]
 
 

@@ -27,9 +27,9 @@ from jigo.posterior import Posterior
 from jigo.runtime import single_threaded_blas
 
 FITTED, ORDER, PREVIOUS = "fitted value", "row", "previous residual"
-#: Of more rows, random runs of consecutive ones are used.
+#: Larger data are subsampled in random runs of `_RUN` consecutive rows.
 MOST_ROWS, _RUN = 10_000, 50
-#: Rows times draws, and the limits on the draws.
+#: The budget of rows times draws, and bounds on the number of draws.
 _WORK, _FEWEST_DRAWS, _MOST_DRAWS = 400_000, 40, 100
 #: The degrees of the polynomials that are tried for a trend, and for a trend in the spread.
 _DEGREES, _SPREAD_DEGREE = (3, 8, 20), 2
@@ -45,7 +45,7 @@ class ResidualTest(NamedTuple):
     kind: str
     #: The names of the predictors that it is about.
     about: tuple[str, ...]
-    #: Its p-value, times the number of tests by Bonferroni's rule with equal shares for the kinds.
+    #: Bonferroni-adjusted, with an equal share of the level for each kind.
     p_value: float
 
 
@@ -59,7 +59,7 @@ class ResidualPanel(NamedTuple):
     means: np.ndarray
     #: A right model keeps about 95% of the means within this of zero.
     half_width: np.ndarray
-    #: Of x = 0, 1, ..., if it is not a number.
+    #: For a categorical predictor, the labels of x = 0, 1, ...
     labels: list[str] | None
 
 

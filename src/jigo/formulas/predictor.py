@@ -45,7 +45,7 @@ class LinearPredictor:
         return sum(self._scope.factors.numbers(part, data) for part in self._offsets)
 
     def choose_priors(self, pilot: bool) -> float | None:
-        """Settle every term's priors. Returns the pilot's estimate of the dispersion, if any."""
+        """Choose every term's priors. Returns the pilot's estimate of the dispersion, if any."""
         defaults = [term.coefficients() for term in self.terms]
         glms = self.outcome_scale.glms if pilot else ()
         scales, dispersion = widen(defaults, glms, self._training_offset)

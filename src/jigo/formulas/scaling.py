@@ -45,7 +45,7 @@ class ColumnScales:
         sd = np.sqrt(np.einsum("ij,ij->j", matrix, matrix) / len(matrix))
         self.constant, self._first = sd <= 1e-13 * abs(self.means) + 1e-100, low
         self._sd = sd = np.where(self.constant, 1.0, sd)
-        #: Its columns have the lengths and angles of the standardised ones, in far fewer rows.
+        #: R of the QR factorisation of the standardised columns, so R'R is their Gram matrix.
         self._r_factor = np.asarray(np.linalg.qr(matrix / (sd * len(matrix) ** 0.5), mode="r"))
         # A rare level has a tiny spread, but its odds ratio is no larger for that.
         self._indicator = binary & unitless

@@ -34,7 +34,7 @@ def computation(post: Posterior) -> Computation:
     if approximate:
         return Computation(finding, _approximation_figures(post, bool(doubts)), [])
 
-    # Whole numbers that passed may be all but certain, and then their diagnostics are noise.
+    # A discrete parameter may be nearly constant, which makes its diagnostics noise.
     names = [name for name in post.parameters if doubts or post[name].dtype.kind == "f"]
     names = names or post.parameters
     r_hat, bulk, tail = np.hstack([np.array(post.diagnostics(name)) for name in names])

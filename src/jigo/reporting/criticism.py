@@ -40,9 +40,8 @@ from jigo.wording import counted, shortened
 
 _MOST_OUTCOMES, _MOST_ROWS, _MOST_POINTS = 4, 10_000, 1500
 _DATA_SETS, _PRIOR_SETS, _BINS = 1000, 200, 30
-#: The tail probability of a statistic, an interval's coverage or a refitted row that counts as a
-#: misfit, and the levels of all tests of residuals and of all tests of priors. Together they doubt
-#: about one right model in twenty. Several outcomes share them.
+#: Significance levels: of each predictive statistic, coverage or refitted row, of all residual
+#: tests, and of all prior tests. Together they flag about one correct model in twenty.
 _CHECK_LEVEL, _RESIDUAL_LEVEL, _PRIOR_LEVEL = 0.003, 0.05, 0.005
 
 #: The findings of checks that pass.
@@ -89,7 +88,7 @@ class CoverageCheck(NamedTuple):
 class LooScores(NamedTuple):
     chart: Chart
     figures: list[KeyFigure]
-    #: Of rows that the others predict badly, and of those that could not be predicted.
+    #: Messages about outlying rows, and about rows whose score is not reliable.
     doubts: list[str]
     reasons: list[str]
 

@@ -49,7 +49,7 @@ def residual_charts(post: Posterior, site: Observation, level: float) -> Residua
     found = residuals(post, site, np.random.default_rng(0))
     tests, row = found.tests(), name_rows(post, site, np.array([found.furthest]))
     failed = [test for test in tests if test.p_value < level]
-    # One fault shows in several tests, so the clearest of each kind speaks for it.
+    # One fault fails several tests, so only the most significant of each kind is reported.
     clearest: dict[str, ResidualTest] = {}
     for test in sorted(failed, key=lambda test: FITTED in test.about):
         clearest.setdefault(test.kind, test)

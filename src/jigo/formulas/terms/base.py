@@ -34,7 +34,7 @@ class TermContext(NamedTuple):
 
 class Contribution(NamedTuple):
     value: Any
-    #: Addends are summed in this order. An intercept that is added directly to a group's effects
+    #: The order of summation. An intercept that is added directly to a group's effects
     #: is recognised as the mean of their population, which helps the sampler.
     order: int = 2
     #: The likelihood's argument that it belongs to, if not the predictor's own.
@@ -59,7 +59,7 @@ class PredictorTerm(abc.ABC):
 
     @abc.abstractmethod
     def choose_priors(self, scales: np.ndarray) -> None:
-        """Settle its priors, given the scales as the pilot has widened them."""
+        """Choose its priors, given the scales as the pilot has widened them."""
 
     @abc.abstractmethod
     def declare(self, data: Columns, rows: int) -> list[Contribution]:
