@@ -131,6 +131,22 @@ def test_an_outcome_along_labels(order):
         assert_standard((new[:, 1] - 7) / s, (new[:, 0] - new[:, 1]) / (s * 3**0.5))
 
 
+def test_a_mixture_of_series_reads_labels_and_is_continued_with_its_past():
+    @jg.model
+    def model(day, y):
+        jg.group("day", day)
+        walks = jg.RandomWalk(jg.param("s", jg.Uniform(1, 2), 2))
+        jg.observe("y", jg.Mixture([0.5, 0.5], walks), y, dims="day")
+
+    post = from_prior(model([0, 4], [7.0, 9.0]))
+    expected = stats.norm(0, [10, 3]).logpdf([7, 2]).sum()
+    assert post.model.log_density({"s": [1.5, 1.5]}) == pytest.approx(expected)
+    new = post.predict(day=[0, 4, 5], y=[7, 9, np.nan], seed=1)["y"][..., -1]
+    assert new.mean() == pytest.approx(9, abs=0.12)
+    with pytest.raises(jg.ModelError, match="inside a Mixture"):
+        post.predict(day=[5, 6, 7])
+
+
 def test_an_outcome_that_is_padded_is_forecast():
     @jg.model
     def series(y):

@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, Self
 
-import jax
 import numpy as np
 
 from jigo.distributions import ops, supports
@@ -195,33 +194,10 @@ class Forecast(BuiltinDistribution):
     def check_known(self) -> None:
         self.series.check_known()
 
-    def valid(self) -> Any:
-        return self.series.valid()
-
     def log_density(self, x: Any) -> Any:
-        return self.log_density_with_gaps(x, np.ones(self.event_shape, bool))
-
-    def log_density_with_gaps(self, x: Any, present: Any) -> Any:
-        """The joint log density with the known values, less theirs."""
-        known, new = self.known.positions, self.series.positions
-        if isinstance(self.values, jax.core.Tracer) or np.isin(new, known).any():
-            raise ModelError(
-                f"A continued {type(self.series).__name__} has a density only for outcomes at "
-                "times that were not fitted. Leave the fitted times out of the new rows."
-            )
-        skipped = np.arange(0.0 if self.series.skips_steps else max(new.max(), known.max()))
-        times = np.r_[known, new, np.setdiff1d(skipped, np.r_[known, new])]
-        whole = self.series.replace(size=len(times), steps=TimeSteps.of(times))
-        zeros = np.zeros((*np.broadcast_shapes(x.shape[:-1], self.values.shape[:-1]), 1))
-        absent = np.zeros(len(times) - len(known) - len(new))
-
-        def joined(old: Any, later: Any) -> Any:
-            return ops.concatenate([part + zeros for part in (old, later, absent)], axis=-1)
-
-        values, seen = joined(self.values, x), ~np.isnan(self.values)
-        both, first = (joined(seen, mask) > 0 for mask in (present, np.zeros(len(new))))
-        return whole.log_density_with_gaps(values, both) - whole.log_density_with_gaps(
-            values, first
+        raise ModelError(
+            f"A continued {type(self.series).__name__} can only be drawn from. To score new "
+            "values, give the fitted rows followed by the new ones."
         )
 
     def draw(self, rng: np.random.Generator, shape: Shape) -> np.ndarray:

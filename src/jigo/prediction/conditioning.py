@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Iterable
 from typing import Any
 
 import jax
 import numpy as np
 
-from jigo.distributions.conditioning import Continuable, Labelled, allows_gaps
+from jigo.distributions.conditioning import Continuable, Labelled, allows_gaps, map_labelled
 from jigo.errors import ModelError
 from jigo.ir import Node, Observation, Parameter, Program, Site, Value, derive_tree, graph
 
@@ -52,7 +53,10 @@ def continued(program: Program, fitted: Program) -> Program:
     sites = []
     for site in program.of(Observation | Parameter):
         old: Any = fitted.sites.get(site.name)
-        if type(old) is not type(site) or not isinstance(site.distribution, Continuable):
+        if type(old) is not type(site):
+            continue
+        if not isinstance(site.distribution, Continuable):
+            map_labelled(functools.partial(_refuse_if_later, site), site.distribution)
             continue
         series = site.distribution
         if isinstance(site, Observation) and isinstance(series, Labelled) and not series.is_later:
@@ -72,6 +76,16 @@ def continued(program: Program, fitted: Program) -> Program:
             dataclasses.replace(site, evidence=None) if isinstance(site, Observation) else site
         )
     return with_sites(program, sites)
+
+
+def _refuse_if_later(site: Observation | Parameter, series: Labelled) -> Labelled:
+    if series.is_later:
+        raise ModelError(
+            f"'{site.name}' has a time series inside a {type(site.distribution).__name__}, which "
+            "cannot be continued on its own. Pass the old rows followed by the new ones, with NaN "
+            "for their outcomes."
+        )
+    return series
 
 
 def with_evidence(program: Program, fitted: Program | None, supplied: bool) -> Program:

@@ -81,7 +81,7 @@ class ZeroSumEffect(Effect):
 
         unit = np.sum(np.broadcast_to(np.log(prior.conditional_scale), u.shape))
         return Transformed(
-            [prior.support.constrain(scale * noise)[0]],
+            {self.site.name: prior.support.constrain(scale * noise)[0]},
             log_prior(noise) + unit + log_jacobian + validity(prior),
             log_jacobian + jnp.sum(jnp.broadcast_to(jnp.log(scale), u.shape)),
             (0.0, spread, noise, jax.grad(log_prior)(noise)),
