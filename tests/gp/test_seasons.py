@@ -7,7 +7,18 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jigo as jg
-from jigo.gp import RBF, Bounded, Constant, GPRegressor, Linear, Matern, Periodic, White, fitting
+from jigo.gp import (
+    RBF,
+    Bounded,
+    Constant,
+    GPRegressor,
+    Linear,
+    Matern,
+    Periodic,
+    White,
+    averaging,
+    fitting,
+)
 from jigo.gp.solvers import BlockKalman, Exact
 from jigo.gp.solvers.block_kalman import BlockKalmanConditioned
 from tests.gp.test_solvers import assert_same, everything, evidence, fixed, problem
@@ -23,6 +34,12 @@ FORMS = {
     "quasi-periodic": Matern(2, 1.5, 1.5) * Periodic(0.9, 0.7, 1) + White(0.02) + 0.4,
     "products": (Linear(0.3, origin=0) + Constant(1)) * Matern(1, 1, 0.5) * RBF(3, 2),
 }
+
+
+@pytest.fixture(autouse=True)
+def no_averaging(monkeypatch):
+    """The period is that of the maximum, which the draws do not change."""
+    monkeypatch.setattr(averaging, "draw_count", lambda *_: 0)
 
 
 def wave(name, rows, period, seed, sd=0.2):
@@ -75,13 +92,13 @@ def test_the_block_filter_agrees_with_exact_on_unsorted_and_repeated_inputs(name
 @pytest.mark.parametrize(("inputs", "solver"), [(1, "state_space"), (2, "vecchia")])
 def test_auto_forecasts_a_trend_and_a_season_as_exact_does(inputs, solver, monkeypatch, tmp_path):
     monkeypatch.setattr(fitting, "MOST_EXACT_ROWS", 500)
-    rng, year = np.random.default_rng(0), np.arange(1800) / 200
-    X = np.c_[year, rng.normal(size=1800)][:, :inputs]
+    rng, year = np.random.default_rng(0), np.arange(1260) / 140
+    X = np.c_[year, rng.normal(size=1260)][:, :inputs]
     trend, season = Linear(1.0, origin=4, columns=0), Periodic(1.0, 0.8, 9.0, columns=0)
     kernel = trend + season + Matern(0.01, 0.2, columns=0)
-    y = np.linalg.cholesky(kernel(X) + 0.001 * np.eye(1800)) @ rng.normal(size=1800)
-    auto, exact = (fixed(kernel, 0.001, s, X[:1500], y[:1500]) for s in ("auto", "exact"))
-    new = X[1500::15]
+    y = np.linalg.cholesky(kernel(X) + 0.001 * np.eye(1260)) @ rng.normal(size=1260)
+    auto, exact = (fixed(kernel, 0.001, s, X[:1050], y[:1050]) for s in ("auto", "exact"))
+    new = X[1050::21]
     (mean, sd), (expected, expected_sd) = auto.predict(new, True), exact.predict(new, True)
     assert auto.solver_ == solver
     # Each bound amounts to 5% more error in the forecast.

@@ -130,7 +130,7 @@ class MaternSystem:
 
     def readout(self) -> np.ndarray:
         """The function's value is the product of this vector and the states."""
-        return self._read(np.eye(self.size))
+        return np.asarray(self._read(np.eye(self.size)))
 
     def unpack(self, carries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The means, and the stationary covariance less the covariances, in rows of carries."""
