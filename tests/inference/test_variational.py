@@ -127,7 +127,7 @@ def batch_kernel(model, size):
     minibatch = Minibatch(density, size)
 
     def estimate(point, _, batch):
-        return point.log_prior + minibatch.log_likelihood(point.replay, batch)
+        return point.log_prior + minibatch.log_likelihood(point.evaluator, batch)
 
     return differentiated(density, estimate, [(size,)])
 

@@ -7,6 +7,7 @@ of the density alone.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -63,7 +64,7 @@ class StudentMixture(NamedTuple):
         inverses = np.linalg.inv(self.roots)
         # Unlike a matrix product, these sums round alike for any number of rows.
         white = sum(inverses[:, :, k, None] * away[:, None, k] for k in range(x.shape[1]))
-        return sum(np.square(white).swapaxes(0, 1))
+        return functools.reduce(np.add, np.square(white).swapaxes(0, 1))
 
     def log_terms(self, distances: np.ndarray) -> np.ndarray:
         d, dfs = self.means.shape[1], self.dfs

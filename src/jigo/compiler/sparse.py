@@ -67,9 +67,9 @@ def analyse(
         first, second = np.repeat(rank, degrees), rank[graph.indices]
         keys = np.sort((first * n + second)[first < second])
         starts = np.searchsorted(keys, np.arange(n + 1) * n)
-        *pattern, work = fill_in(starts, keys % n, float(most_work))
+        starts, below, work = fill_in(starts, keys % n, float(most_work))
         if work <= most_work:
-            best, most_work = FactorPattern(order, *pattern, work), work - 1
+            best, most_work = FactorPattern(order, starts, below, work), work - 1
             if len(best.rows) == len(keys):
                 break
     return best

@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jigo.compiler import SUMS
 from jigo.distributions import ConjugatePrior
 from jigo.ir import (
     JOINS,
     VIEWS,
+    Degrees,
     Node,
     Parameter,
     Program,
@@ -28,69 +28,55 @@ from jigo.ir import (
 )
 
 
-class Form(NamedTuple):
-    """How the elements of an array depend on x, where they do at all: as `c * x[j]**power + b`."""
+class PowerLaw(NamedTuple):
+    """Each element of an array that depends on x at all is `c * x[j]**power`."""
 
     power: float = 1.0
-    #: Whether c may differ from 1, and b from 0.
+    #: Whether c may differ from 1.
     scaled: bool = False
-    shifted: bool = False
-    #: Whether an element may be a sum over several j. The power is then 1.
-    mixed: bool = False
-    #: Whether it went through a power, so that the form holds only for positive x.
-    curved: bool = False
 
 
 _POWERS = {"sqrt": 0.5, "rsqrt": -0.5, "square": 2.0}
 
 
-def form_of(value: Node, bits: int) -> Form | None:
-    """The form of `value` in the parameters with these bits, or None if it has no such form."""
-    forms: dict[Node, Form] = {}
+def _power_law(value: Node, bits: int) -> PowerLaw | None:
+    """The form of `value` in the parameter with this bit, or None if it is no power law."""
+    laws: dict[Node, PowerLaw] = {}
     for node in ancestors([value]):
         if node.depends & bits:
-            form = Form() if node.step is None else _through(node.step, forms)
-            if form is None or node.dtype != float:
+            law = PowerLaw() if node.step is None else _through(node.step, laws)
+            if law is None or node.dtype != float:
                 return None
-            forms[node] = form
-    return forms[value]
+            laws[node] = law
+    return laws[value]
 
 
-def _through(step: Step, forms: dict[Node, Form]) -> Form | None:
+def _through(step: Step, laws: dict[Node, PowerLaw]) -> PowerLaw | None:
     name, inputs = step.name, step.inputs
-    places = [k for k, x in enumerate(inputs) if isinstance(x, Node) and x in forms]
-    found = [forms[x] for x in inputs if isinstance(x, Node) and x in forms]
-    first, alone = found[0], len(found) == 1
+    first, *others = found = [laws[x] for x in inputs if isinstance(x, Node) and x in laws]
     if name in VIEWS or name in JOINS or name == "select_n":
-        same = all(form.power == first.power for form in found)
-        return Form(first.power, *np.any(found, axis=0)[1:]) if same else None
-    if alone and (name == "mul" or (name == "div" and places == [0])):
-        return first._replace(scaled=True)
-    if name in ("add", "add_any", "sub", "neg") or name in SUMS:
-        if any(form.power != 1 for form in found) or (name == "dot_general" and not alone):
-            return None
-        mixed = first.mixed or not alone or name in SUMS
-        return Form(1.0, True, True, mixed, any(form.curved for form in found))
-    if not alone or first.shifted:
-        return None
-    power = _POWERS.get(name, -1.0 if name == "div" else None)
-    if name == "integer_pow":
+        same = all(law.power == first.power for law in others)
+        return PowerLaw(first.power, any(law.scaled for law in found)) if same else None
+    power = _POWERS.get(name)
+    if name in ("mul", "div"):
+        power = -1 if name == "div" and isinstance(inputs[1], Node) and inputs[1] in laws else 1
+    elif name == "integer_pow":
         power = step.equation.params["y"]
     elif name == "pow" and isinstance(inputs[1], np.ndarray) and inputs[1].size == 1:
         power = inputs[1].item()
-    return None if power is None else Form(first.power * power, True, curved=True)
+    return None if power is None or others else PowerLaw(first.power * power, True)
 
 
 class _Use(NamedTuple):
     """An argument of a distribution that depends on the parameters in question."""
 
     prior: ConjugatePrior
-    form: Form
+    argument: Node
     multivariate: bool
 
 
 def _uses(program: Program, sites: Sequence[Parameter]) -> list[_Use] | None:
-    """The arguments that depend on `sites`, if each has a conjugate prior and a `Form`."""
+    """The arguments that depend on `sites`, if each has a conjugate prior."""
     bits, uses = depends([site.node for site in sites]), []
     for term in terms_with(program, bits):
         distribution, value = inputs_of(term)
@@ -98,10 +84,9 @@ def _uses(program: Program, sites: Sequence[Parameter]) -> list[_Use] | None:
             return None
         for name, argument in vars(distribution).items():
             if depends(argument) & bits:
-                prior = distribution.conjugate_priors.get(name)
-                if prior is None or (form := form_of(argument, bits)) is None:
+                if (prior := distribution.conjugate_priors.get(name)) is None:
                     return None
-                uses.append(_Use(prior, form, bool(distribution.event_shape)))
+                uses.append(_Use(prior, argument, bool(distribution.event_shape)))
     return uses
 
 
@@ -110,19 +95,21 @@ def family_of(program: Program, site: Parameter) -> str | None:
     family = site.distribution.conjugate_family
     if family in (None, "Normal") or (uses := _uses(program, [site])) is None:
         return None
+    laws = [(use.prior, _power_law(use.argument, site.node.depends)) for use in uses]
     if family in ("Beta", "Dirichlet"):
-        return family if all(x.prior.family == family and x.form == Form() for x in uses) else None
+        return family if all(x.family == family and law == PowerLaw() for x, law in laws) else None
     sign = {"Gamma": 1, "InverseGamma": -1}[family]
-    fits = all(x.prior == ("Gamma", sign * x.form.power) and not x.form.shifted for x in uses)
-    return family if fits else None
+    return family if all(law and x == ("Gamma", sign * law.power) for x, law in laws) else None
 
 
 def gaussian(program: Program, sites: Sequence[Parameter]) -> str | None:
     """If the joint conditional is normal, whether it is "independent" or "correlated"."""
     if any(site.distribution.conjugate_family != "Normal" for site in sites):
         return None
-    uses = _uses(program, sites)
-    if uses is None or not all(x.prior.family == "Normal" and not x.form.curved for x in uses):
+    uses, degree = _uses(program, sites), Degrees(depends([site.node for site in sites]))
+    if uses is None or not all(
+        x.prior.family == "Normal" and degree(x.argument) == 1 for x in uses
+    ):
         return None
-    linked = any(x.multivariate or x.form.mixed for x in uses)
+    linked = any(x.multivariate or degree.mixes(x.argument) for x in uses)
     return "correlated" if linked or len(sites) > 1 or sites[0].event_ndim else "independent"

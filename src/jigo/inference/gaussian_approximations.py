@@ -226,7 +226,7 @@ def _maximiser(
         return ElboMaximiser(batch.target, rng)
 
     def estimate(point: DensityPoint, _: object, rows: Array) -> Array:
-        return point.log_prior + minibatch.log_likelihood(point.replay, rows)
+        return point.log_prior + minibatch.log_likelihood(point.evaluator, rows)
 
     kernel = density.cache.get(
         ("batch", size), lambda: differentiated(density, estimate, [(size,)])

@@ -122,7 +122,7 @@ class _InitialDistribution:
         total = point.log_prior
         for site, u in zip(self.density.parameters, free, strict=True):
             if site in self._references:
-                own = point.replay(site.distribution).unconstrained(u)[1]
+                own = point.evaluator(site.distribution).unconstrained(u)[1]
                 total += jnp.sum(self._references[site].log_density(u)) - own
         return total
 

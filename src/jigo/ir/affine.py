@@ -13,13 +13,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jigo.compiler import eval_constant
+from jigo.compiler import SUMS, eval_constant
 from jigo.ir.dependence import JOINS
 from jigo.ir.graph import Node, Step, Value, ancestors, nodes_in
 from jigo.ir.rowwise import VIEWS, moved
 from jigo.ir.sites import Shape
 
-_SUMS = {"add", "add_any", "sub", "neg"}
+_ADDITIONS = {"add", "add_any", "sub", "neg"}
 #: No analysis makes arrays with more entries than this.
 _MOST_ENTRIES = 30_000_000
 #: A sum of more terms than this that does not depend on x is left as the model computes it.
@@ -81,15 +81,23 @@ class Degrees:
         if (operand := _operand(node)) is not None:
             return self(operand)
         name, degrees = step.name, list(map(self, step.inputs))
-        if name in _SUMS or name in JOINS or name in ("reduce_sum", "cumsum"):
+        if name in _ADDITIONS or name in JOINS or name in ("reduce_sum", "cumsum", "scatter-add"):
             return max(degrees)
-        if name in VIEWS and not nodes_in(step.inputs[1:]):
-            return degrees[0]
-        if name == "select_n" and not nodes_in(step.inputs[0]):
+        if name in VIEWS or name == "select_n":
+            # An index or a condition that depends on x has an infinite degree.
             return max(degrees)
         if name in ("mul", "dot_general") or (name == "div" and not degrees[1]):
             return sum(degrees)
         return 2 * degrees[0] if _is_square(step) else math.inf
+
+    def mixes(self, value: Value) -> bool:
+        """Whether an element of an affine value may be a sum over several variables."""
+        steps = (node.step for node in ancestors(nodes_in(value)) if node.step and self(node))
+        return any(
+            step.name in SUMS
+            or (step.name in _ADDITIONS and len(step.inputs) > 1 and all(map(self, step.inputs)))
+            for step in steps
+        )
 
 
 class Affine(NamedTuple):
@@ -259,7 +267,7 @@ class AffineAnalysis:
         if (operand := _operand(node)) is not None:
             return self(operand, shape)
         name, inputs = step.name, step.inputs
-        if name in _SUMS:
+        if name in _ADDITIONS:
             *first, last = (self(x, shape) for x in inputs)
             if name in ("sub", "neg"):
                 last = last._replace(coefficients=-last.coefficients)
@@ -344,7 +352,7 @@ class AffineAnalysis:
         name, inputs = step.name, step.inputs
         if (operand := _operand(value)) is not None:
             yield from self.products(operand, at(operand), weight)
-        elif name in _SUMS:
+        elif name in _ADDITIONS:
             for k, operand in enumerate(inputs):
                 sign = -1.0 if name in ("sub", "neg") and k == len(inputs) - 1 else 1.0
                 yield from self.products(

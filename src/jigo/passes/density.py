@@ -33,7 +33,7 @@ from jigo.runtime import Cache, float64
 class DensityPoint(NamedTuple):
     """The model at one position."""
 
-    replay: Evaluator
+    evaluator: Evaluator
     #: The log prior density of the position, and the part of it that is Jacobian.
     log_prior: Any
     log_jacobian: Any
@@ -108,9 +108,9 @@ class Density:
         given = zip(self.held, settings[2 * count :], strict=True)
         values: dict[str, Any] = {site.name: x.astype(site.node.dtype) for site, x in given}
         values |= {site.name: np.empty(site.shape, site.node.dtype) for site in self._empty}
-        replay, log_prior, log_jacobian, tables = Evaluator(values), 0.0, 0.0, {}
+        evaluator, log_prior, log_jacobian, tables = Evaluator(values), 0.0, 0.0, {}
         for transform in self.transforms:
-            result = transform(blocks, pulls, replay)
+            result = transform(blocks, pulls, evaluator)
             values.update(result.values)
             log_prior, log_jacobian = (
                 log_prior + result.log_density,
@@ -121,12 +121,12 @@ class Density:
         behind = [x for x in self.marginals if any(site in self.parameters for site in x.terms)]
         whole = sum((x.log_density(values, priors_only=True) for x in behind), log_prior)
         return DensityPoint(
-            replay, whole, log_jacobian, [tables[s] for s in self._effect_sites], log_prior
+            evaluator, whole, log_jacobian, [tables[s] for s in self._effect_sites], log_prior
         )
 
     def _beyond_plain_prior(self, point: DensityPoint) -> Any:
-        sums = sum(marginal.log_density(point.replay.parameters) for marginal in self.marginals)
-        return sum((term(point.replay) for term in self.terms.values()), sums)
+        sums = sum(marginal.log_density(point.evaluator.parameters) for marginal in self.marginals)
+        return sum((term(point.evaluator) for term in self.terms.values()), sums)
 
     def log_likelihood(self, point: DensityPoint) -> Any:
         """That of the continuous parameters, so it includes the priors of those summed out."""
@@ -183,7 +183,7 @@ class Density:
         return point.log_plain_prior + self._beyond_plain_prior(point)
 
     def _reported(self, point: DensityPoint) -> list[Any]:
-        values = [point.replay.parameters[site.name] for site in self.parameters]
+        values = [point.evaluator.parameters[site.name] for site in self.parameters]
         tables = [
             jnp.broadcast_to(table[column], site.free_shape or ())
             for column in range(4)
@@ -214,8 +214,10 @@ class Density:
         sites = self.parameters
         with float64():
             if depends([s.distribution for s in sites]) & ~depends([s.node for s in sites]):
-                replay = Evaluator(starting_values(self.program, np.random.default_rng(0)))
-                sites = [dataclasses.replace(s, distribution=replay(s.distribution)) for s in sites]
+                evaluator = Evaluator(starting_values(self.program, np.random.default_rng(0)))
+                sites = [
+                    dataclasses.replace(s, distribution=evaluator(s.distribution)) for s in sites
+                ]
             return cached_result(functools.partial(start_region, sites, self.standardised))
 
     def describe(self) -> list[str]:

@@ -21,7 +21,7 @@ import numpy as np
 
 from jigo.approximations import BatchEvaluator
 from jigo.compiler import Kernel, unpack
-from jigo.ir import Evaluator, Parameter, Program, depends, log_prob
+from jigo.ir import Evaluator, Parameter, Program, Site, depends, log_prob
 from jigo.passes.base import Arrays, Pass, Plan, Transform, Transformed
 from jigo.passes.compile_cache import kernel_for
 from jigo.passes.gaussian.block import GaussianBlock
@@ -59,7 +59,7 @@ class _AtMode(Transform):
 class _Conditional:
     """Draws of the block given the other parameters. Its terms stay in the plan."""
 
-    terms = ()
+    terms: Sequence[Site] = ()
 
     def __init__(self, program: Program, block: GaussianBlock) -> None:
         self.parameters, self._program, self._block = block.sites, program, block

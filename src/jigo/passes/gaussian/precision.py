@@ -219,7 +219,7 @@ class Precision:
             found = sparse.csr_array((values, index, starts), (rows, len(pairs)))
             return found, monomials[pairs // count], pairs % count
 
-        parts, count = [Entries(*np.zeros((3, 0), int), np.zeros(0))], self.size + 1
+        parts, count = [Entries._make([*np.zeros((3, 0), int), np.zeros(0)])], self.size + 1
         for pair in products:
             rows = max(len(x) for form in pair for x in form)
             if rows * pair[0].width * pair[1].width > _MOST_PRODUCTS:

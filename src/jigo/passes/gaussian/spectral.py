@@ -113,7 +113,7 @@ def _as_field(program: Program, site: Parameter) -> _Field | None:
     if not strength.any() or not eigenvalues[0] > -1e-8 * eigenvalues[-1]:
         return None
     eigenvalues[eigenvalues < 1e-13 * eigenvalues[-1]] = 0
-    is_dense = 2 * np.count_nonzero(np.tril(penalty, -1)) >= _FEWEST_NEIGHBOURS * size
+    is_dense = 2 * int(np.count_nonzero(np.tril(penalty, -1))) >= _FEWEST_NEIGHBOURS * size
     return _Field(site, eigenvalues, vectors.T.copy(), list(found.atoms), strength, is_dense)
 
 
@@ -138,7 +138,8 @@ class RotateGaussian(Pass):
     def match(cls, plan: Plan) -> Iterator[Self]:
         if plan.held or plan.marginals:
             return
-        program, found = plan.program, []
+        program = plan.program
+        found: list[_Field | _Correlated | None] = []
         in_priors = depends([site.distribution for site in program.parameters])
         for site in plan.parameters:
             if site.initial is None and not site.node.depends & in_priors:

@@ -146,11 +146,7 @@ def _fitted(plan: Plan, found: Found) -> GaussianBlock | None:
         )
     )
     coefficients, x = expansion.settings
-    region = start_region(plan.parameters, ())
-    owners = np.repeat(
-        plan.parameters, [np.prod(s.free_shape or (), dtype=int) for s in plan.parameters]
-    )
-    position = region[0, [site not in block.sites for site in owners]]
+    position = start_region([x.site for x in transforms], ())[0] if count else np.empty(0)
 
     def newton() -> bool:
         for place, value in zip(expansion.inputs, unpack(position, shapes), strict=True):

@@ -37,12 +37,12 @@ class Addend(NamedTuple):
     atom: RowExpr | None
 
 
-def _addends(formula: RowExpr) -> list[Addend]:
-    if formula.known:
-        return [Addend(_floats(formula), None)]
-    whole = [Addend(np.ones(1), formula)]
-    operands = formula.operands
-    if formula.op == "dot":
+def _addends(expression: RowExpr) -> list[Addend]:
+    if expression.known:
+        return [Addend(_floats(expression), None)]
+    whole = [Addend(np.ones(1), expression)]
+    operands = expression.operands
+    if expression.op == "dot":
         for design, weights in (operands, operands[::-1]):
             if design.known and not weights.varies:
                 return [Addend(_floats(design), weights)]
@@ -50,17 +50,17 @@ def _addends(formula: RowExpr) -> list[Addend]:
             terms = (_addends(_element(operands[1], k)) for k in range(operands[1].shape[-1]))
             factors = np.broadcast_to(_floats(operands[0])[0], operands[1].shape[-1])
             return [a for f, part in zip(factors, terms, strict=True) for a in _scaled(part, f)]
-    if not formula.varies or formula.op not in ("add", "add_any", "sub", "neg", "mul", "div"):
+    if not expression.varies or expression.op not in ("add", "add_any", "sub", "neg", "mul", "div"):
         return whole
     left, *others = map(_addends, operands)
-    if formula.op == "neg":
+    if expression.op == "neg":
         return _scaled(left, -1.0)
-    if formula.op == "div":
+    if expression.op == "div":
         if operands[1].known:
             return _scaled(left, 1 / others[0][0].column)
         others = [[Addend(np.ones(1), combine("reciprocal", _reciprocal, operands[1]))]]
-    if formula.op not in ("mul", "div"):
-        return left + _scaled(others[0], -1.0 if formula.op == "sub" else 1.0)
+    if expression.op not in ("mul", "div"):
+        return left + _scaled(others[0], -1.0 if expression.op == "sub" else 1.0)
     if len(left) > 1 and len(others[0]) > 1:
         # Multiplying out (x - m) * (x - m) would cancel where x is large.
         return whole
@@ -72,22 +72,24 @@ def _reciprocal(x: Any) -> Any:
     return jnp.reciprocal(x)
 
 
-def _floats(formula: RowExpr) -> np.ndarray:
-    return np.asarray(formula.column, float)
+def _floats(expression: RowExpr) -> np.ndarray:
+    return np.asarray(expression.column, float)
 
 
-def _element(formula: RowExpr, k: int) -> RowExpr:
-    """One position along the last axis of a formula."""
-    k = min(k, formula.shape[-1] - 1)
-    if formula.column is not None:
-        column = formula.column[..., k]
+def _element(expression: RowExpr, k: int) -> RowExpr:
+    """One position along the last axis of an expression."""
+    k = min(k, expression.shape[-1] - 1)
+    if expression.column is not None:
+        column = expression.column[..., k]
         column = column[:1] if (column == column[:1]).all() else column
-        return RowExpr(column.shape, column, formula.source, formula.gathered)
-    if formula.op == "dot" or formula.function is None:
+        return RowExpr(column.shape, column, expression.source, expression.gathered)
+    if expression.op == "dot" or expression.function is None:
         return RowExpr(
-            formula.shape[:-1], function=operator.itemgetter((..., k)), operands=[formula]
+            expression.shape[:-1], function=operator.itemgetter((..., k)), operands=[expression]
         )
-    return combine(formula.op, formula.function, *(_element(x, k) for x in formula.operands))
+    return combine(
+        expression.op, expression.function, *(_element(x, k) for x in expression.operands)
+    )
 
 
 def _scaled(addends: list[Addend], factor: Any) -> list[Addend]:
@@ -173,10 +175,13 @@ def _log_density(
     sigma: Any,
     constant: Any,
     count: Any,
-    replay: Evaluator,
+    evaluator: Evaluator,
 ) -> Any:
     """Matrix k has columns for the local atoms from the kth on."""
-    slopes, effects = [atom(replay).ravel() for atom in shared], [atom(replay) for atom in local]
+    slopes, effects = (
+        [atom(evaluator).ravel() for atom in shared],
+        [atom(evaluator) for atom in local],
+    )
     total: Any = 0.0
     for k, (residual, *columns) in enumerate(matrices):
         for column, effect in zip(columns, effects[k:], strict=False):
@@ -186,7 +191,7 @@ def _log_density(
         total = total + jnp.sum(jnp.square(residual))
     if sigma is None:
         return constant - 0.5 * total
-    deviation = sigma(replay)[0]
+    deviation = sigma(evaluator)[0]
     return constant - 0.5 * total / jnp.square(deviation) - count * jnp.log(deviation)
 
 

@@ -35,22 +35,22 @@ class Effect(Transform):
     path: Sequence[tuple[str, Value]] = ()
     standardised = adaptive = True
 
-    def __call__(self, free: Arrays, settings: Arrays, replay: Evaluator) -> Transformed:
+    def __call__(self, free: Arrays, settings: Arrays, evaluator: Evaluator) -> Transformed:
         u = free[self.site.name]
-        prior, pull = replay(self.site.distribution), settings[self.site.name]
+        prior, pull = evaluator(self.site.distribution), settings[self.site.name]
         if type(prior) is MultivariateNormal:
             return _map_vector(self.site.name, prior, u, *pull)
-        return _map_scalars(self.site.name, prior, u, *self.affine(replay)[:2], *pull)
+        return _map_scalars(self.site.name, prior, u, *self.affine(evaluator)[:2], *pull)
 
-    def affine(self, replay: Evaluator, without: Node | None = None) -> tuple[Any, Any, Any]:
+    def affine(self, evaluator: Evaluator, without: Node | None = None) -> tuple[Any, Any, Any]:
         """The centre and the spread. A node that is left out of the centre gets its coefficient."""
         prior: Any = self.site.distribution
-        centre, spread, coefficient = 0.0, replay(prior.scale), 0.0
+        centre, spread, coefficient = 0.0, evaluator(prior.scale), 0.0
         for op, operand in (("add", prior.loc), *self.path):
             if operand is without:
                 coefficient = coefficient + (1.0 if op == "add" else -1.0)
                 continue
-            value = replay(operand)
+            value = evaluator(operand)
             value = value.reshape(()) if value.size == 1 else value
             if op in ("add", "sub"):
                 centre = centre + value if op == "add" else centre - value
@@ -67,11 +67,11 @@ class ZeroSumEffect(Effect):
     Its path has only scalings by single numbers.
     """
 
-    def __call__(self, free: Arrays, settings: Arrays, replay: Evaluator) -> Transformed:
-        u, prior = free[self.site.name], replay(self.site.distribution)
+    def __call__(self, free: Arrays, settings: Arrays, evaluator: Evaluator) -> Transformed:
+        u, prior = free[self.site.name], evaluator(self.site.distribution)
         spread = scale = jnp.expand_dims(prior.scale, -1) * prior.conditional_scale
         for op, operand in self.path:
-            factor = replay(operand).reshape(())
+            factor = evaluator(operand).reshape(())
             spread = spread * factor if op == "mul" else spread / factor
         noise, log_jacobian = noise_of(u, 0.0, spread, *settings[self.site.name])
         standard = prior.replace(scale=np.ones(()))
@@ -96,18 +96,18 @@ class PopulationMean(Transform):
     effects: Sequence[Effect]
     standardised = True
 
-    def __call__(self, free: Arrays, settings: Arrays, replay: Evaluator) -> Transformed:
+    def __call__(self, free: Arrays, settings: Arrays, evaluator: Evaluator) -> Transformed:
         u = free[self.site.name]
         # What pulls on each effect pulls on the mean too, less what the effect's noise absorbs.
         total_precision: Any = 0.0
         total_intercept: Any = 0.0
         for effect in self.effects:
             precision, intercept = settings[effect.site.name]
-            centre, spread, coefficient = effect.affine(replay, without=self.site.node)
+            centre, spread, coefficient = effect.affine(evaluator, without=self.site.node)
             share = coefficient * jnp.square(_shrinkage(precision, spread))
             total_precision += jnp.sum(share * coefficient * precision)
             total_intercept += jnp.sum(share * (intercept - precision * centre))
-        prior = replay(self.site.distribution)
+        prior = evaluator(self.site.distribution)
         return _map_scalars(
             self.site.name, prior, u, prior.loc, prior.scale, total_precision, total_intercept
         )
