@@ -264,6 +264,14 @@ def test_simulation_based_calibration(family):
     assert min(stats.kstest(column, "uniform").pvalue for column in np.transpose(ranks)) > 1e-3
 
 
+def test_a_model_that_needs_xla_or_has_a_kink_gets_no_block():
+    def kinked():
+        jg.observe("y", jg.Laplace(nested(jg.param("s", jg.HalfNormal(1), 2)), 1), Y)
+
+    for model in jg.Model(normal, lambda s: nested(jnp.sort(s))), jg.Model(kinked):
+        assert "sparse normal block" not in notes(model)
+
+
 def test_a_recursion_over_innovations_is_left_as_it_was_written():
     def mean(s):
         shocks = s[0] * jg.param("z", jg.Normal(0, 1), T)

@@ -17,6 +17,7 @@ from .kernel import trace as trace
 from .kernel import unpack as unpack
 from .linker import MachineCode as MachineCode
 from .linker import link as link
+from .lowering import has_rule as has_rule
 from .operations import OPERATIONS as OPERATIONS
 from .primitives import ARG_REDUCTIONS as ARG_REDUCTIONS
 from .primitives import CALLS as CALLS

@@ -90,6 +90,11 @@ def rule(*names: str, folds: bool = True) -> Callable[[F], F]:
     return register
 
 
+def has_rule(equation: core.JaxprEqn) -> bool:
+    """Whether its primitive has a native form, at least for some parameters and types."""
+    return equation.primitive.name in _RULES or equation.primitive.name in CALLS
+
+
 def lower(program: Any, arguments: Sequence[Tensor], scope: Scope = TOP) -> list[Tensor]:
     """The outputs of a jaxpr, given its arguments."""
     return lower_with(program, arguments, functools.partial(lower_equation, scope=scope))

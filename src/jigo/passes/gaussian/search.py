@@ -7,11 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jigo.compiler import analyse
+from jigo.compiler import analyse, has_rule, nested
 from jigo.distributions import Flat, MultivariateNormal, Normal
 from jigo.ir import (
     Dependence,
-    Factor,
     Node,
     Parameter,
     Program,
@@ -31,6 +30,8 @@ from jigo.passes.gaussian.precision import Entries, Precision, QuadraticTerms, i
 _WORK_PER_VARIABLE, _SMALL_WORK = 150, 5_000
 #: So are effects that are linked only within separate sets of up to this size.
 _LARGEST_CLIQUE = 10
+#: Up to this size, a precision that depends on no parameter is left to the metric.
+_LARGEST_FIXED = 96
 
 
 class Found(NamedTuple):
@@ -57,7 +58,7 @@ def find_block(
         if not summed or summed.isdisjoint(terms_with(program, site.node.depends))
     ]
     effects = [site for site in candidates if site.node.size > 1 and _is_effect(program, site)]
-    if not effects or not _may_be_linked(program, effects):
+    if not effects or not _may_be_linked(program, effects) or not _is_native(program):
         return None
     terms, tried = QuadraticTerms(program), []
     scalars = [site for site in candidates if site in effects or site.node.size == 1]
@@ -77,6 +78,8 @@ def find_block(
         is_effect = np.repeat([site in effects for site in block], np.diff(precision.starts))
         if not np.isfinite(every.coefficients).all() or not _linked(every, is_effect):
             return None
+        if not precision.analysis.monomials.atoms and precision.size <= _LARGEST_FIXED:
+            return None
         most = max(_SMALL_WORK, _WORK_PER_VARIABLE * precision.size)
         if pattern := analyse(every.rows, every.columns, precision.size + 1, most):
             if (assembly := Assembly(precision, pattern, every)).count <= most:
@@ -90,9 +93,9 @@ def find_block(
 def _is_effect(program: Program, site: Parameter) -> bool:
     """Whether it has an unknown scale or a structured prior, and so is no mere coefficient."""
     own, prior = site.node.depends, site.distribution
-    if type(prior) is Flat:
-        return any(depends(factor.value) & own for factor in program.of(Factor))
-    if type(prior) is not Normal or depends(prior):
+    if type(prior) not in (Flat, Normal) or depends(prior):
+        return True
+    if depends([term.value for term in program.likelihood]) & own:
         return True
     nodes = ancestors(nodes_in([inputs_of(term) for term in terms_with(program, own)]))
     return any(x.depends & own and (x.made_by("cumsum") or _scales(x, own)) for x in nodes)
@@ -101,6 +104,14 @@ def _is_effect(program: Program, site: Parameter) -> bool:
 def _scales(node: Node, own: int) -> bool:
     bits = [depends(x) for x in node.made_by("mul", "div", "dot_general")]
     return own in bits and any(other and not other & own for other in bits)
+
+
+def _is_native(program: Program) -> bool:
+    """From XLA, each use of the factor would be a slow callback."""
+    nodes = ancestors(
+        nodes_in([inputs_of(site) for site in program.parameters + program.likelihood])
+    )
+    return all(map(has_rule, nested(node.step.equation for node in nodes if node.step)))
 
 
 def _may_be_linked(program: Program, effects: Sequence[Parameter]) -> bool:

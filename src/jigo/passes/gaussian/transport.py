@@ -168,7 +168,8 @@ def _fitted(plan: Plan, found: Found) -> GaussianBlock | None:
             height += gain
             if gain < 0.1 + 1e-3 * len(x) and not halving:
                 break
-        return True
+        # A term with a kink has no curvature to go by.
+        return any(x.any() for x in pulls[0])
 
     if not newton():
         return None
