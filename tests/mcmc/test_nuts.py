@@ -7,10 +7,11 @@ import threading
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import integrate, stats
 
 import jigo as jg
-from jigo.mcmc import HamiltonianChain
+from jigo.mcmc import HamiltonianChain, HamiltonianSettings
+from jigo.methods.hamiltonian import check_trajectories
 from tests.monte_carlo import assert_mean, assert_moments
 
 
@@ -32,7 +33,6 @@ def test_a_million_pooled_draws_of_independent_normals_show_no_bias():
     assert_mean(((x - 2) ** 2).mean(-1), 3)
 
 
-@pytest.mark.filterwarnings("ignore:.* draws diverged")
 def test_a_million_draws_of_a_skewed_density_show_no_bias():
     x = jg.sample(prior_of(jg.Gamma(2, 1)), 250_000, seed=0)["x"]
     levels = np.array([0.001, 0.05, 0.5, 0.95, 0.999])
@@ -53,6 +53,66 @@ def test_a_density_that_is_nan_outside_its_support():
     assert post["x"].min() > 0
     assert post.stats["diverging"].any()
     assert_moments(post["x"], 2, np.sqrt(2))
+
+
+@pytest.mark.filterwarnings("ignore::jigo.ConvergenceWarning")
+@pytest.mark.parametrize(("method", "size"), [("nuts", 10), ("hmc", 2)])
+def test_neals_funnel_has_the_right_tail(method, size):
+    def funnel(x):
+        return -(x[0] ** 2) / 18 - (size - 1) * x[0] / 2 - x[1:] @ x[1:] * jnp.exp(-x[0]) / 2
+
+    post = jg.sample(jg.from_log_density(funnel, np.zeros(size)), 25_000, method=method, seed=0)
+    levels = np.array([-7, -5, 0])
+    assert_mean(post["x"][..., :1] < levels, stats.norm.cdf(levels, 0, 3))
+    assert post.stats["diverging"].mean() < 1e-4
+    assert f"{post.stats['n_refined'].sum():,} steps refined" in post.explain()
+
+
+@pytest.mark.filterwarnings("ignore::jigo.ConvergenceWarning")
+def test_the_tails_of_a_centred_scale_match_quadrature():
+    y, error = np.array([4.0, -1.0, 0.5, 2.5]), 1.5
+
+    @jg.model
+    def centred():
+        tau = jg.param("tau", jg.HalfNormal(3))
+        jg.observe("y", jg.Normal(jg.param("theta", jg.Normal(0, tau), shape=4), error), y)
+
+    def mass(upper):
+        def density(tau):
+            return stats.norm.pdf(tau, 0, 3) * stats.norm.pdf(y, 0, np.hypot(tau, error)).prod()
+
+        return integrate.quad(density, 0, upper, epsabs=0)[0]
+
+    tau, levels = jg.sample(centred(), 25_000, rewrite=False, seed=0)["tau"], [0.05, 0.2, 1, 6]
+    assert_mean(tau[..., None] < levels, [mass(x) / mass(40) for x in levels])
+
+
+def test_a_gaussian_is_hardly_ever_refined():
+    post = jg.sample(prior_of(jg.Normal(0, 1), 20), seed=0)
+    assert post.stats["n_refined"].sum() < 1e-3 * post.stats["n_steps"].sum()
+
+
+@pytest.mark.parametrize(
+    "beyond",
+    [lambda x: -jnp.inf, lambda x: -1e10, lambda x: -1e14 * x**2],
+    ids=["inf", "jump", "steep"],
+)
+def test_a_wall_is_reported_without_trying_every_level(beyond):
+    model = jg.from_log_density(lambda x: jnp.where(x > 0, -(x**2) / 2, beyond(x)).sum(), [1.0])
+    with pytest.warns(jg.ConvergenceWarning, match="diverged"):
+        post = jg.sample(model, 999, seed=0)
+    assert post.stats["n_steps"].mean() < 60
+    assert_mean(post["x"], np.sqrt(2 / np.pi))
+
+
+@pytest.mark.parametrize(("rescued", "reported"), [(0, 10), (5, 0)])
+def test_irreversible_steps_are_divergences_if_they_prevail(rescued, reported):
+    blocked = np.arange(100)[None] < 10
+    records = {"culprit": blocked - 1, "blocked": blocked, "rescued": rescued * blocked}
+    density, settings = prior_of(jg.Normal(0, 1)).density(), HamiltonianSettings(300, 0.8, 10)
+    shown, messages = check_trajectories(density, settings, records | {"tree_depth": 1 * blocked})
+    assert shown["diverging"].sum() == reported
+    assert bool(messages) == bool(reported)
 
 
 def test_every_draw_of_a_correlation_matrix_is_one():
@@ -160,8 +220,33 @@ def test_chains_in_different_modes_give_one_warning_that_names_the_variable():
     modes = jg.Mixture([0.5, 0.5], jg.Normal([-1, 1], 0.02))
     model = jg.Model(lambda: jg.factor("f", modes.log_prob(jg.param("x", jg.Flat()))))
     with pytest.warns(jg.ConvergenceWarning, match="chains disagree on x") as caught:
-        jg.sample(model, chains=12, seed=0)
+        post = jg.sample(model, chains=12, seed=0)
     assert len(caught) == 1
+    assert "label" not in post.doubts[0]
+    assert "thinned" not in post.explain()
+
+
+@pytest.mark.parametrize("scalars", [False, True])
+def test_chains_that_differ_by_the_labels_of_a_mixture_are_told_so(scalars):
+    rng = np.random.default_rng(0)
+    y = np.r_[rng.normal(-3, 1, 40), rng.normal(3, 1, 80)]
+
+    @jg.model
+    def mixture():
+        if scalars:
+            w = jg.param("w", jg.Beta(2, 2))
+            weights, means = (
+                jnp.stack([w, 1 - w]),
+                jnp.stack([jg.param(n, jg.Normal(0, 5)) for n in "ab"]),
+            )
+        else:
+            weights = jg.param("w", jg.Dirichlet([2.0, 2.0]))
+            means = jg.param("means", jg.Normal(0, 5), shape=2)
+        jg.observe("y", jg.Mixture(weights, jg.Normal(means, 1)), y)
+
+    with pytest.warns(jg.ConvergenceWarning, match="only by the labels.*jg.Ordered"):
+        post = jg.sample(mixture(), 300, chains=12, seed=0)
+    assert len(post.doubts) == 1
 
 
 def test_an_improper_posterior_is_not_passed_in_silence():

@@ -3,9 +3,11 @@
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numba
 import numpy as np
 import pytest
+from scipy import stats
 
 from jigo.compiler import Kernel, aligned_zeros, trace
 from jigo.mcmc import rng, streams
@@ -23,13 +25,16 @@ def log_density(x):
 
 
 @numba.njit
-def compiled_chain(workspace, at, variances, rows, eigenvalues, step, least, stream, out):
+def compiled_chain(workspace, at, variances, rows, eigenvalues, step, least, refines, stream, out):
+    """Each row of `out` gets a position, and the numbers of refined steps and of gradients."""
     memory, slot, spans = pointer(workspace), 0, np.empty((DEEPEST + 1, 3), np.int64)
     rank = set_metric(memory, at, variances, rows, eigenvalues)
     evaluate(memory, at, rank, at.slots)
     for row in out:
-        moved = transition(memory, at, rank, slot, step, least, DEPTH, spans, pointer(stream))
-        slot, row[-1] = moved.slot, moved.steps
+        moved = transition(
+            memory, at, rank, slot, step, least, DEPTH, refines, spans, pointer(stream)
+        )
+        slot, row[-2], row[-1] = moved.slot, moved.refined, moved.steps
         for i in range(at.dimension):
             row[i] = memory[at.slots + slot * at.slot_size + i]
 
@@ -116,10 +121,10 @@ def test_the_compiled_transition_matches_the_plain_one(rank, step, least):
     kernel = Kernel(trace(jax.value_and_grad(log_density), [(DIMENSION,)]), 1)
     sizes = (kernel.scratch_size, 0, 0)
     at = plan_workspace(DIMENSION, DIMENSION, slots_needed(DEPTH), (kernel.pointers,) * 2, sizes)
-    workspace, found = aligned_zeros(at.size), np.empty((20, DIMENSION + 1))
+    workspace, found = aligned_zeros(at.size), np.empty((20, DIMENSION + 2))
     workspace[at.slots :][:DIMENSION] = x
     compiled_chain(
-        workspace, at, variances, rows, eigenvalues, step, least, streams(0, 1)[0], found
+        workspace, at, variances, rows, eigenvalues, step, least, False, streams(0, 1)[0], found
     )
 
     stretch = np.eye(DIMENSION) + rows.T * (np.sqrt(eigenvalues) - 1) @ rows
@@ -128,7 +133,59 @@ def test_the_compiled_transition_matches_the_plain_one(rank, step, least):
     for row in found:
         x = plain.transition(x)
         assert row[-1] == plain.steps
-        np.testing.assert_allclose(row[:-1], x, atol=1e-7)
+        np.testing.assert_allclose(row[:-2], x, atol=1e-7)
+
+
+def funnel(x):
+    return -(x[0] ** 2) / 8 - x[0] - 0.5 * (x[1:] ** 2).sum() * jnp.exp(-x[0])
+
+
+def funnel_draws(rng, count):
+    """Exact draws, and the map from draws to independent standard normals."""
+    v = rng.normal(0, 2, (count, 1))
+    x = np.hstack([v, np.exp(v / 2) * rng.normal(size=(count, 2))])
+    return x, lambda x: np.hstack([x[:, :1] / 2, x[:, 1:] * np.exp(-x[:, :1] / 2)])
+
+
+def cliff(x):
+    """A normal whose density drops by 5 nats at x[0] = -1.5, and which is narrow along x[1]."""
+    return -0.5 * ((x / np.array([1, 0.2, 1])) ** 2).sum() - 5 * (x[0] > -1.5)
+
+
+def cliff_draws(rng, count):
+    edge, drop = stats.norm.cdf(-1.5), np.exp(-5)
+    plain, ours = [0, edge, 1], np.array([0, edge, edge + drop * (1 - edge)])
+    ours /= ours[-1]
+    x = rng.normal(size=(count, 3)) * [1, 0.2, 1]
+    x[:, 0] = stats.norm.ppf(np.interp(rng.random(count), ours, plain))
+
+    def standardise(x):
+        first = stats.norm.ppf(np.interp(stats.norm.cdf(x[:, 0]), plain, ours))
+        return np.c_[first, x[:, 1:] / [0.2, 1]]
+
+    return x, standardise
+
+
+@pytest.mark.parametrize(
+    ("density", "exact", "step", "least"),
+    [(funnel, funnel_draws, 0.9, 0), (funnel, funnel_draws, 2.0, 2), (cliff, cliff_draws, 0.7, 0)],
+)
+def test_refined_transitions_leave_exact_draws_exact(density, exact, step, least):
+    count, metric = 20_000, (np.ones(3), np.empty((0, 3)), np.empty(0))
+    starts, standardise = exact(np.random.default_rng(0), count)
+    kernel = Kernel(trace(jax.value_and_grad(density), [(3,)]), 1)
+    sizes = (kernel.scratch_size, 0, 0)
+    at = plan_workspace(3, 0, slots_needed(DEPTH), (kernel.pointers,) * 2, sizes)
+    workspace, found, stream = aligned_zeros(at.size), np.empty((count, 20, 5)), streams(0, 1)[0]
+    for start, out in zip(starts, found, strict=True):
+        workspace[at.slots :][:3] = start
+        compiled_chain(workspace, at, *metric, step, least, True, stream, out)
+    assert found[..., -2].mean() > 0.1
+    ends = standardise(found[:, -1, :3])
+    assert np.corrcoef(ends[:, 0], standardise(starts)[:, 0])[0, 1] < 0.7
+    for column in ends.T:
+        assert stats.kstest(column, "norm").pvalue > 1e-3
+    assert stats.binomtest(int((ends[:, 0] < -2).sum()), count, stats.norm.cdf(-2)).pvalue > 1e-3
 
 
 @numba.njit

@@ -40,7 +40,8 @@ def sample(
     that should not be trusted gives one `ConvergenceWarning`.
 
     Args:
-        draws: how many draws each chain keeps.
+        draws: how many draws each chain keeps. If 1,000 or more would fail the checks of R-hat and
+            ESS, the chains run up to 4 times as long and are thinned, as `.explain()` tells.
         method: "nuts" is the No-U-Turn sampler, and "hmc" follows trajectories of a set length
             after the same warm-up. "metropolis" needs no gradients. Each of its iterations
             proposes a step along every axis of a covariance that it learns in warm-up, or along
@@ -171,7 +172,7 @@ def _same_config(
 
 def sample_unwarned(model: Model, draws: int, progress: bool | None, **settings: Any) -> Posterior:
     """NUTS for a caller that judges the draws itself, and needs all of them: Ctrl-C is raised."""
-    rule = StoppingRule.of(draws, None, None)
+    rule = StoppingRule(draws, draws, 0)
     config = config_for(model, draws, method="nuts", rewrite=True, backend="native", **settings)
     with single_threaded_blas():
         run = Run(config, draws)

@@ -33,10 +33,13 @@ STATE = np.dtype(
     + [(name, np.int64) for name in ("barrier", "rewinds", "restarts")]
     + [(name, np.float64) for name in ("log_mass", "mass_correction")]
 )
-#: What is recorded of each draw. The names are ArviZ's, but for the last.
+#: What is recorded of each draw. The names up to `tree_depth` are ArviZ's.
 STATS = np.dtype(
     [(name, np.float64) for name in ("lp", "energy", "acceptance_rate", "step_size")]
-    + [(name, np.int64) for name in ("n_steps", "tree_depth", "culprit")]
+    + [
+        (name, np.int64)
+        for name in ("n_steps", "tree_depth", "culprit", "n_refined", "rescued", "blocked")
+    ]
 )
 NEW, WARMING, SAMPLING, NO_START = range(4)
 #: At the barrier before the last refit a chain is `WAITING`, until `sharing.py` releases it
@@ -45,9 +48,9 @@ NO_BARRIER, AHEAD, WAITING, OWN, POOLED = range(5)
 #: With more instructions than this in a gradient, Ctrl-C does not wait for a transition to end.
 COSTLY = 1e6
 
-#: A Gaussian seldom gives such an energy error, so in warm-up one foretells divergences among the
-#: many more kept draws. Later retreats take a larger one.
-_TROUBLE = (4.5, 4.5, 10.0, 100.0)
+#: A Gaussian seldom gives such an energy error, so in warm-up one foretells refined steps among
+#: the many more kept draws. Where those are frequent, a smaller step mixes better.
+_TROUBLE = (4.5, 4.5)
 #: After trouble the step shrinks by this factor and is tried for this many more draws.
 _RETREAT, _TRIAL = 0.75, 60
 
@@ -177,6 +180,7 @@ def _keep(
     stats.energy, stats.acceptance_rate = moved.energy, moved.acceptance
     stats.step_size, stats.n_steps = state.step_size, moved.steps
     stats.tree_depth, stats.culprit = moved.depth, moved.culprit
+    stats.n_refined, stats.rescued, stats.blocked = moved.refined, moved.rescued, moved.blocked
     state.kept += 1
 
 
@@ -233,11 +237,17 @@ def _compile(sources: str) -> Any:
             if state.phase == WARMING:
                 depth = min(depth, 4 + state.tuned // 12)
             rank, slot = state.rank, state.slot
+            # Until the metric is final, large energy errors are usual and refinement costly.
+            refines = state.window == len(windows)
             if length:
-                moved = fixed_transition(memory, at, rank, slot, step_size, depth, length, rng)
+                moved = fixed_transition(
+                    memory, at, rank, slot, step_size, depth, length, refines, rng
+                )
             else:
                 least = state.min_depth
-                moved = transition(memory, at, rank, slot, step_size, least, depth, spans, rng)
+                moved = transition(
+                    memory, at, rank, slot, step_size, least, depth, refines, spans, rng
+                )
             if memory[at.interrupt]:
                 # The transition is taken again from its start, so the draws stay the same.
                 _copy(saved, workspace[start : start + at.slot_size])

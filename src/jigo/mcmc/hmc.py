@@ -6,7 +6,8 @@ import math
 from typing import Any
 
 from jigo.mcmc.integrator import draw_momentum, leapfrog, steepest
-from jigo.mcmc.nuts import DIVERGENCE, Transition
+from jigo.mcmc.nuts import Transition, acceptance_ratio, symmetric_acceptance
+from jigo.mcmc.refinement import DIVERGENCE, TOLERANCE, refine
 from jigo.mcmc.rng import uniform
 from jigo.mcmc.simd import compiled
 from jigo.mcmc.workspace import Workspace
@@ -21,6 +22,7 @@ def fixed_transition(
     step_size: float,
     max_depth: int,
     length: float,
+    refines: bool,
     rng: Any,
 ) -> Transition:
     """Follow a trajectory from the point in `slot`, and accept or reject its end.
@@ -33,20 +35,45 @@ def fixed_transition(
     wanted = length * (0.5 + uniform(rng)) / step_size + uniform(rng)
     cut = not wanted < (1 << max_depth) + 1
     steps, depth = (1 << max_depth, max_depth) if cut else (max(1, int(wanted)), 0)
-    other = 0 if slot else 1
-    start, end = at.slots + slot * at.slot_size, at.slots + other * at.slot_size
-    energy = start_energy = draw_momentum(memory, at, rank, start, rng)
+    # A step may have to be taken again, so two other slots take turns.
+    last, target, other = slot, (slot + 1) % 3, (slot + 2) % 3
+    energy = start_energy = draw_momentum(memory, at, rank, at.slots + slot * at.slot_size, rng)
     ratio = balance = largest_error = 0.0
-    for step in range(steps):
-        energy = leapfrog(memory, at, rank, end if step else start, end, step_size)
-        error = energy - start_energy
-        if not -math.inf < error < DIVERGENCE or memory[at.interrupt]:
-            culprit = steepest(memory, at, end)
-            return Transition(slot, start_energy, step + 1, 0, 0.0, 0.0, math.inf, culprit)
-        ratio = math.exp(min(-error, 600.0))
+    gradients = refined = rescued = 0
+    culprit, blocked = -1, False
+    for _ in range(steps):
+        start, end = at.slots + last * at.slot_size, at.slots + target * at.slot_size
+        previous, energy = energy, leapfrog(memory, at, rank, start, end, step_size)
+        gradients += 1
         # The whole trajectory says more about the step size than its end alone.
-        balance += 2 * min(1.0, ratio) / (1 + ratio) / steps
-        largest_error = max(largest_error, error)
+        balance += symmetric_acceptance(acceptance_ratio(energy - start_energy)) / steps
+        largest_error = max(largest_error, energy - start_energy)
+        if refines and not abs(energy - previous) <= TOLERANCE:
+            severe, suspect = not energy - previous < DIVERGENCE, steepest(memory, at, end)
+            energy, cost, parts, valid = refine(memory, at, rank, start, end, step_size, previous)
+            gradients += cost
+            if not valid:
+                ratio, culprit, blocked = 0.0, suspect if severe else -1, severe
+                break
+            refined, rescued = refined + (parts > 1), rescued + (severe and parts > 1)
+        if not -math.inf < energy - start_energy < DIVERGENCE or memory[at.interrupt]:
+            ratio, balance, depth, culprit = 0.0, 0.0, 0, steepest(memory, at, end)
+            largest_error = math.inf
+            break
+        ratio = acceptance_ratio(energy - start_energy)
+        last, target, other = target, other, target
     if uniform(rng) >= ratio:
-        other, energy = slot, start_energy
-    return Transition(other, energy, steps, depth, min(1.0, ratio), balance, largest_error, -1)
+        last, energy = slot, start_energy
+    return Transition(
+        last,
+        energy,
+        gradients,
+        depth,
+        min(1.0, ratio),
+        balance,
+        largest_error,
+        culprit,
+        refined,
+        rescued,
+        blocked,
+    )

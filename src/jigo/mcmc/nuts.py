@@ -1,11 +1,12 @@
 """One transition of the multinomial No-U-Turn sampler (Hoffman and Gelman 2014; Betancourt 2017).
 
-Each leapfrog step writes to a free slot, and the tree holds only slot numbers, so no vector is
-ever copied. A span of the trajectory has turned when either end moves towards the other.
+The tree is built iteratively. Each step writes to a free slot and the tree holds only slot numbers,
+so no vector is copied. A subtree with ends (x, p) and (x', p') has made a U-turn if (x' - x) . p
+or (x' - x) . p' is not positive.
 
-That test follows the majority of the coordinates, and so stops before the slowest has got far. A
-tree therefore grows to a least depth, and only then ends if any span in it has turned. Whether a
-span ends the tree still depends on that span alone, so the transition stays reversible.
+That criterion follows the majority of the coordinates, and so stops before the slowest has got
+far. A tree therefore grows to `min_depth`, and only then ends if any subtree has made a U-turn.
+Whether a subtree ends the tree still depends on it alone, so the transition stays reversible.
 """
 
 from __future__ import annotations
@@ -16,20 +17,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jigo.mcmc.integrator import draw_momentum, leapfrog, steepest
+from jigo.mcmc.refinement import DIVERGENCE, SPARE_SLOTS, TOLERANCE, refine
 from jigo.mcmc.rng import uniform
 from jigo.mcmc.simd import WIDTH, compiled, load, lowest_clear_bit, total, zeros
 from jigo.mcmc.workspace import Workspace
 
-#: An energy error above this is a divergence.
-DIVERGENCE = 1000.0
 #: One bit of a 64-bit word says whether each slot is in use.
 DEEPEST = 24
-#: A span that is shorter than this in time seldom turns, once the metric has been fitted.
-_TURNING = 2.0
+#: A subtree of a shorter integration time seldom makes a U-turn, once the metric has been fitted.
+_U_TURN_TIME = 2.0
+#: A tree ends once refinement has added this many leapfrog steps, which bounds its cost.
+_MAX_ADDED_STEPS = 4096
 
 
 def slots_needed(max_depth: int) -> int:
-    return 2 * max_depth + 6
+    return 2 * max_depth + 6 + SPARE_SLOTS
 
 
 class Transition(NamedTuple):
@@ -37,14 +39,32 @@ class Transition(NamedTuple):
 
     slot: int
     energy: float
+    #: The number of gradients.
     steps: int
     depth: int
     acceptance: float
-    #: An acceptance statistic that counts energy errors of either sign.
+    #: The mean of 2 min(1, r) / (1 + r) for r = exp(-energy error), which counts errors of either
+    #: sign. A refined step counts with the error that it had before.
     balance: float
     largest_error: float
-    #: The coordinate that a divergence is blamed on, or -1 if there was none.
+    #: The steepest coordinate at a step that diverged or was `blocked`, or else -1.
     culprit: int
+    #: How many steps were refined, and how many of those would otherwise have diverged.
+    refined: int
+    rescued: int
+    #: Whether it ended at a step that would have diverged, and was irreversible once refined.
+    blocked: bool
+
+
+@compiled
+def symmetric_acceptance(ratio: float) -> float:
+    return 2 * min(1.0, ratio) / (1 + ratio)
+
+
+@compiled
+def acceptance_ratio(error: float) -> float:
+    """exp(-error), or 0 for a divergence. It is capped, since it can overflow far out."""
+    return math.exp(min(-error, 600.0)) if -math.inf < error < DIVERGENCE else 0.0
 
 
 @compiled
@@ -62,7 +82,7 @@ def _turned(memory: Any, at: Workspace, older: int, newer: int, step: float) -> 
 def _join_turned(
     memory: Any, at: Workspace, first: int, before: int, after: int, last: int, step: float
 ) -> bool:
-    """Test the whole of two spans, and each of them with one point from across the seam."""
+    """Test two adjacent subtrees as one, and each with the nearest point of the other."""
     if _turned(memory, at, first, last, step):
         return True
     return first != before and (
@@ -79,23 +99,27 @@ def transition(
     step_size: float,
     min_depth: int,
     max_depth: int,
+    refines: bool,
     spans: np.ndarray,
     rng: Any,
 ) -> Transition:
-    """Move on from the point in `slot`. `spans` is working space of shape (DEEPEST + 1, 3)."""
+    """Move on from the point in `slot`. `spans` is scratch space of shape (DEEPEST + 1, 3)."""
     start_energy = draw_momentum(memory, at, rank, at.slots + slot * at.slot_size, rng)
     left = right = chosen = slot
-    chosen_energy, weight = start_energy, 1.0
+    left_energy = right_energy = chosen_energy = start_energy
+    weight = 1.0
     acceptance = balance = largest_error = 0.0
-    steps, depth, culprit = 0, 0, -1
-    # The tree goes on past the short spans whatever they do, so their tests can be saved.
-    turned, shortest_tested = False, min(min_depth - 1, int(math.log2(_TURNING / step_size)))
+    steps = depth = gradients = refined = rescued = added = 0
+    culprit, blocked = -1, False
+    # The tree goes on past short subtrees whatever they do, so their tests can be saved.
+    turned, shortest_tested = False, min(min_depth - 1, int(math.log2(_U_TURN_TIME / step_size)))
     while depth < max_depth:
         forward = uniform(rng) < 0.5
         near, far, step = (right, left, step_size) if forward else (left, right, -step_size)
         edge = first = candidate = near
+        energy, added_inside = right_energy if forward else left_energy, 0
         candidate_energy = new_weight = 0.0
-        # The finished spans of this doubling: first slot, last slot, and the slots held so far.
+        # The finished subtrees of this doubling: first slot, last slot, and the slots held so far.
         finished = 0
         spans[0, 2] = 1 << left | 1 << right | 1 << chosen
         valid = True
@@ -103,21 +127,34 @@ def transition(
             origin = at.slots + edge * at.slot_size
             edge = first = lowest_clear_bit(spans[finished, 2] | 1 << candidate)
             point = at.slots + edge * at.slot_size
-            energy = leapfrog(memory, at, rank, origin, point, step)
-            error = energy - start_energy
+            previous, energy = energy, leapfrog(memory, at, rank, origin, point, step)
             steps += 1
+            ratio = acceptance_ratio(energy - start_energy)
+            balance += symmetric_acceptance(ratio)
+            largest_error = max(largest_error, energy - start_energy)
+            if refines and not abs(energy - previous) <= TOLERANCE:
+                severe, suspect = not energy - previous < DIVERGENCE, steepest(memory, at, point)
+                energy, cost, parts, valid = refine(memory, at, rank, origin, point, step, previous)
+                gradients, added = gradients + cost, added + parts - 1
+                if not valid:
+                    culprit, blocked = suspect if severe else -1, severe
+                    break
+                # The first step joins the doubling to the tree, and is no part of either.
+                added_inside += parts - 1 if leaf else 0
+                if added_inside > _MAX_ADDED_STEPS:
+                    valid = False
+                    break
+                refined, rescued = refined + (parts > 1), rescued + (severe and parts > 1)
+                ratio = acceptance_ratio(energy - start_energy)
+            error = energy - start_energy
             if not -math.inf < error < DIVERGENCE or memory[at.interrupt]:
                 valid, culprit, largest_error = False, steepest(memory, at, point), math.inf
                 break
-            # Far from the typical set the energy can fall by more than exp can express.
-            ratio = math.exp(min(-error, 600.0))
             acceptance += min(1.0, ratio)
-            balance += 2 * min(1.0, ratio) / (1 + ratio)
-            largest_error = max(largest_error, error)
             new_weight += ratio
             if leaf == 0 or uniform(rng) * new_weight < ratio:
                 candidate, candidate_energy = edge, energy
-            # Each trailing one in the leaf's number completes a span.
+            # Each trailing one in the leaf's number completes a subtree.
             level = 0
             while valid and leaf >> level & 1:
                 finished, level = finished - 1, level + 1
@@ -138,17 +175,21 @@ def transition(
             chosen, chosen_energy = candidate, candidate_energy
         weight += new_weight
         left, right = (left, edge) if forward else (edge, right)
+        left_energy, right_energy = (left_energy, energy) if forward else (energy, right_energy)
         if not turned and depth >= shortest_tested:
             turned = _join_turned(memory, at, far, near, first, edge, step)
-        if turned and depth >= min_depth:
+        if (turned and depth >= min_depth) or added > _MAX_ADDED_STEPS:
             break
     return Transition(
         chosen,
         chosen_energy,
-        steps,
+        steps + gradients,
         depth,
         acceptance / steps,
         balance / steps,
         largest_error,
         culprit,
+        refined,
+        rescued,
+        blocked,
     )

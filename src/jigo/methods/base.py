@@ -69,6 +69,8 @@ class Sampler(NamedTuple):
     judge: Callable[[dict[str, np.ndarray]], tuple[dict[str, np.ndarray], list[str]]]
     #: What chains look for a start under, if they can fail to find one.
     density: Density | None = None
+    #: The backend and the rewrites that it runs with, as lines of `Posterior.explain`.
+    description: Sequence[str] = ()
 
     def no_start(self) -> ModelError:
         assert self.density is not None

@@ -87,14 +87,15 @@ def gibbs(
 def describe(model: Model, method: str, conditionals: Iterable[str]) -> list[str]:
     if not _needs_gibbs(model):
         return model.density().describe()
-    return _describe_sweep(f"Gibbs within {method.upper()}:", _sweep(model, conditionals, False))
+    return _describe_sweep(method, _sweep(model, conditionals, False))
 
 
 def describe_gibbs(model: Model, method: str, conditionals: Iterable[str]) -> list[str]:
-    return _describe_sweep("Gibbs sweep:", _sweep(model, conditionals, True))
+    return _describe_sweep(method, _sweep(model, conditionals, True))
 
 
-def _describe_sweep(title: str, sweep: Sweep) -> list[str]:
+def _describe_sweep(method: str, sweep: Sweep) -> list[str]:
+    title = "Gibbs sweep:" if method == "gibbs" else f"Gibbs within {method.upper()}:"
     lines = [title, *(f"  {line}" for line in sweep.describe())]
     return lines + (sweep.density.describe() if sweep.density else [])
 
@@ -144,6 +145,7 @@ def within_gibbs(
         warmup,
         "native" if all(kernel.backend == "native" for kernel in kernels) else "xla",
         functools.partial(check_trajectories, density, settings) if density else lambda x: (x, []),
+        description=_describe_sweep(config.method, sweep),
     )
 
 

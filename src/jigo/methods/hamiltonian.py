@@ -19,6 +19,10 @@ from jigo.methods.independence import independence_sampler
 from jigo.passes import Density
 
 WARMUP, ACCEPT, DEPTH = 300, 0.8, 10
+#: Of the steps that would diverge unless refined, about a tenth are irreversible, which only costs
+#: time. If they outnumber the others by more than this, they may hide a region from the chains,
+#: and are reported as divergences.
+_BLOCKED_BY_CHANCE = 2
 
 
 def hamiltonian(request: SampleConfig, settings: HamiltonianSettings) -> Sampler:
@@ -30,7 +34,9 @@ def hamiltonian(request: SampleConfig, settings: HamiltonianSettings) -> Sampler
         and request.method == "nuts"
         and (found := independence_sampler(density))
     ):
-        return found
+        rewrites = (f"  {note}" for note in density.plan.notes)
+        method = "Sampler: independence Metropolis-Hastings, from a fitted proposal"
+        return found._replace(description=["Backend: native", "Rewrites:", *rewrites, method])
     target = target_of(density)
     return Sampler(
         density.parameters,
@@ -41,6 +47,7 @@ def hamiltonian(request: SampleConfig, settings: HamiltonianSettings) -> Sampler
         target.density.backend,
         functools.partial(check_trajectories, density, settings),
         density=density,
+        description=density.describe(),
     )
 
 
@@ -58,7 +65,10 @@ def target_of(density: Density) -> Target:
 def check_trajectories(
     density: Density, settings: HamiltonianSettings, stats: dict[str, np.ndarray]
 ) -> tuple[dict[str, np.ndarray], list[str]]:
-    blamed = stats.pop("culprit")
+    """The stats that users see, and the doubts about divergences and truncated trajectories."""
+    blamed, blocked, rescued = (stats.pop(name) for name in ("culprit", "blocked", "rescued"))
+    if blocked.sum() <= rescued.sum() + _BLOCKED_BY_CHANCE:
+        blamed = np.where(blocked, -1, blamed)
     depths = stats.pop("tree_depth") if settings.trajectory_length else stats["tree_depth"]
     stats["diverging"] = blamed >= 0
     messages = []

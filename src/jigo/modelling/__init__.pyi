@@ -2,6 +2,7 @@ from .black_box import BlackBox as BlackBox
 from .constructors import from_log_density as from_log_density
 from .constructors import model as model
 from .constructors import require_model as require_model
+from .description import Text as Text
 from .fingerprint import Fingerprint as Fingerprint
 from .fingerprint import argument_digests as argument_digests
 from .fingerprint import digest as digest

@@ -1,5 +1,6 @@
 from .convergence import doubts as doubts
 from .convergence import limits as limits
+from .convergence import thresholds as thresholds
 from .convergence import verdict as verdict
 from .elements import Element as Element
 from .elements import ElementNames as ElementNames

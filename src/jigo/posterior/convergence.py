@@ -1,15 +1,18 @@
-"""The check that follows every run of a sampler."""
+"""The checks of R-hat and effective sample size that follow every run of a sampler."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from jigo.diagnostics import MIN_DRAWS, Diagnostics
+from jigo.diagnostics import MIN_DRAWS, Diagnostics, diagnose
 from jigo.errors import name_some
 from jigo.posterior.posterior import Posterior
 
 #: The thresholds of Vehtari et al. (2021).
 _LARGEST_R_HAT, _ESS_PER_CHAIN = 1.01, 100
+#: Label switching takes some R-hat above the first of these to below the second, once the elements
+#: above the third are sorted.
+_SWITCHED_R_HAT, _SORTED_R_HAT, _AFFECTED_R_HAT = 1.2, 1.05, 1.03
 
 
 def verdict(posterior: Posterior) -> list[str]:
@@ -35,11 +38,38 @@ def verdict(posterior: Posterior) -> list[str]:
     return messages + doubts(posterior, Diagnostics(*np.hstack(parts)))
 
 
-def limits(posterior: Posterior, elements: int) -> tuple[float, int]:
+def thresholds(chains: int, draws: int, elements: int) -> tuple[float, int]:
     """The largest R-hat and the smallest effective sample size that pass."""
     # R-hat is noisy: among thousands of well-mixed elements, a few would pass 1.01 by chance.
-    r_hat = max(_LARGEST_R_HAT, 1 + 2.5 * np.log(elements) / max(1000, posterior.draws))
-    return r_hat, _ESS_PER_CHAIN * posterior.chains
+    r_hat = max(_LARGEST_R_HAT, 1 + 2.5 * np.log(elements) / max(1000, draws))
+    return r_hat, _ESS_PER_CHAIN * chains
+
+
+def limits(posterior: Posterior, elements: int) -> tuple[float, int]:
+    return thresholds(posterior.chains, posterior.draws, elements)
+
+
+def _labels_switch(posterior: Posterior, r_hat: np.ndarray) -> bool:
+    """Whether the chains disagree only by a permutation of the elements that they disagree on.
+
+    Relabelling a mixture permutes the elements of each draw, so sorted draws stay the same.
+    That holds however the model lays its components out, in vectors, matrices or scalars.
+    """
+    ends = np.cumsum([posterior.flat(name).shape[2] for name in posterior.parameters])
+    parts, complements, worst = [], [], 1.0
+    for name, own in zip(posterior.parameters, np.split(r_hat, ends[:-1]), strict=True):
+        affected = own > _AFFECTED_R_HAT
+        # The labels themselves change their values, and not their places.
+        if affected.any() and posterior[name].dtype.kind == "f":
+            parts.append(x := posterior.flat(name)[..., affected])
+            worst = max(worst, own[affected].max())
+            # Two components may have one weight, which becomes its complement.
+            if own.size == 1 and x.min() >= 0 and x.max() <= 1:
+                complements.append(1 - x)
+    if worst < _SWITCHED_R_HAT or sum(x.shape[2] for x in parts) < 2:
+        return False
+    ordered = np.sort(np.concatenate(parts + complements, axis=2))
+    return bool(diagnose(ordered).r_hat.max() < _SORTED_R_HAT)
 
 
 def doubts(posterior: Posterior, found: Diagnostics) -> list[str]:
@@ -68,10 +98,21 @@ def doubts(posterior: Posterior, found: Diagnostics) -> list[str]:
         )
     if (split := found.r_hat > limit).any():
         parts = "chains" if posterior.chains > 1 else "halves of the chain"
-        messages.append(
+        disagree = (
             f"The {parts} disagree on {worst(split, found.r_hat)} (R-hat up to "
-            f"{found.r_hat[split].max():.3f}). Take more draws and a longer warmup=. If that does "
-            "not help, look for several modes, or for parameters that the data cannot tell apart."
+            f"{found.r_hat[split].max():.3f})"
+        )
+        if _labels_switch(posterior, found.r_hat):
+            # The low ESS has the same cause, and more draws would not raise it.
+            return [
+                *messages,
+                f"{disagree}, but only by the labels of a mixture's components (label switching). "
+                "Predictions are not affected, but the summary of each component is. Order the "
+                "components by one parameter, such as their means, with a jg.Ordered prior.",
+            ]
+        messages.append(
+            f"{disagree}. Take more draws and a longer warmup=. If that does not help, look for "
+            "several modes, or for parameters that the data cannot tell apart."
         )
     if (few := ess < enough).any():
         messages.append(

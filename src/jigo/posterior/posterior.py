@@ -21,7 +21,7 @@ from jigo.ir import (
     derived,
     require_room,
 )
-from jigo.modelling import Model
+from jigo.modelling import Model, Text
 from jigo.posterior import model_record, summary
 from jigo.posterior.arviz import to_datatree, to_groups
 from jigo.posterior.model_stub import NO_CODE, ModelStub
@@ -59,6 +59,7 @@ class Posterior(Mapping[str, np.ndarray], storage.Storable):
         method: the name of the method of inference.
         continuation: what `jg.extend` needs to go on, as plain values and arrays.
         doubts: the messages of the `ConvergenceWarning` that the fit gave, if any.
+        notes: the lines of `explain` on how the model was run.
     """
 
     #: Whether the draws are from a fitted approximation, and whether they form Markov chains.
@@ -82,6 +83,7 @@ class Posterior(Mapping[str, np.ndarray], storage.Storable):
         self.parameters = list(draws)
         self.continuation: Mapping[str, Any] | None = None
         self.doubts: list[str] = []
+        self.notes: list[str] = []
         #: For a fit loaded with a model that gives its draws another density, where they differ.
         self._mismatch = ""
         self._draws = dict(draws)
@@ -175,6 +177,12 @@ class Posterior(Mapping[str, np.ndarray], storage.Storable):
         parts = [(self.labels(n), self.flat(n), self.diagnostics(n)) for n in self.select(names)]
         return summary.table(parts, prob)
 
+    def explain(self) -> str:
+        """`model.explain()` for this fit, and then what `jg.sample` did, such as thinning."""
+        if self.notes or isinstance(self.model, ModelStub):
+            return Text.of([repr(self.model), *self.notes])
+        return self.model.explain()
+
     def predict(self, table: Any = None, /, *, seed: int | None = None, **data: Any) -> Prediction:
         """Draws of every outcome and derived quantity, each of shape (chain, draw, ...).
 
@@ -257,6 +265,7 @@ class Posterior(Mapping[str, np.ndarray], storage.Storable):
             "stats": self.stats,
             "results": {name: getattr(self, field) for name, field in self._RESULTS.items()},
             "doubts": [str(doubt) for doubt in self.doubts],
+            "notes": [str(note) for note in self.notes],
             "continuation": self.continuation and dict(self.continuation),
         }
 
@@ -284,6 +293,7 @@ class Posterior(Mapping[str, np.ndarray], storage.Storable):
         post = cls(stub, {name: draws[name] for name in record["parameters"]}, stats, **about)
         post._draws |= draws
         post.doubts, post.continuation = list(map(str, record["doubts"])), record["continuation"]
+        post.notes = list(map(str, record.get("notes", ())))
         for name, field in cls._RESULTS.items():
             setattr(post, field, record["results"][name])
         return post

@@ -33,7 +33,7 @@ class Checkpoint:
         self._due = time.monotonic() + _LEAST_SECONDS
         #: The draws in the file that was resumed: in all, and of each chain in its posterior.
         self._written: tuple[int, int] | None = None
-        self._warned = False
+        self._unfinished = self._warned = False
 
     def __enter__(self) -> None:
         try:
@@ -90,6 +90,7 @@ class Checkpoint:
             # A file may have every draw and still await its verdict, and so counts as one short.
             unfinished = any(x.startswith(_UNFINISHED) for x in stored.contents.get("doubts", ()))
             self._written = sum(run.kept), stats["lp"].shape[1] - unfinished
+            self._unfinished = unfinished
         return run
 
     @property
@@ -112,7 +113,9 @@ class Checkpoint:
 
     def write_result(self, run: Run, posterior: Posterior) -> None:
         """Unless the file already has these draws, and perhaps more."""
-        if self._written is None or self._written < (sum(run.kept), posterior.draws):
+        # An unfinished file is not thinned yet.
+        draws = run.draws if self._unfinished else posterior.draws
+        if self._written is None or self._written < (sum(run.kept), draws):
             self._write(posterior)
 
     def _write(self, posterior: Posterior, derived: list[str] | None = None) -> None:

@@ -69,6 +69,7 @@ class Continuation(Mapping[str, Any]):
             "code": lambda: code_of(request),
             "kept": lambda: run.kept,
             # The chains that the posterior's draws are from, and the stats of those that it lacks.
+            # A thinned posterior lists no chain, so that all its iterations are "ahead".
             "chains": lambda: block.chains,
             "stats": lambda: unshown,
             # The draws beyond those, one chain's after another's.
@@ -149,9 +150,13 @@ def resumed(
     run = Run(request._replace(draws=max(request.draws, *kept)), max(kept))
     for group, columns in run.columns(run.values, run.stats).items():
         for name, column in columns.items():
-            column[chains, :count] = block[group][name].reshape(
-                len(chains), count, *column.shape[2:]
-            )
+            if group == "stats" and name not in ahead[group]:
+                # The release that wrote the file did not keep this count.
+                column[...] = 0
+                continue
+            if chains:
+                shape = len(chains), count, *column.shape[2:]
+                column[chains, :count] = block[group][name].reshape(shape)
             parts = np.split(ahead[group][name], np.cumsum(lengths)[:-1])
             for span, part in zip(spans, parts, strict=True):
                 column[span] = part

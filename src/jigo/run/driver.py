@@ -1,4 +1,4 @@
-"""Seeing a run through: how far it goes, where, with what checkpoints, and the verdict."""
+"""Driving a run to its end: the stopping rule, the executor, checkpoints and the final checks."""
 
 from __future__ import annotations
 
@@ -10,10 +10,13 @@ import numpy as np
 
 from jigo.diagnostics import MIN_DRAWS, Diagnostics, diagnose
 from jigo.errors import ModelError, name_some
+from jigo.methods import METHODS
 from jigo.posterior import Posterior, doubts
 from jigo.run.continuation import Continuation
 from jigo.run.state import DrawBlock, Run
+from jigo.run.thinning import MIN_THINNED_DRAWS, next_stride, thin, thin_stats
 from jigo.runtime import progress_bar, require_above, require_count, usable_cores
+from jigo.wording import counted
 
 if TYPE_CHECKING:
     from jigo.run.checkpoints import Checkpoint
@@ -33,6 +36,8 @@ class StoppingRule(NamedTuple):
     draws: int
     most: int
     ess: float
+    #: Whether the chains may run on, and be thinned to `draws`, if they would fail the checks.
+    thins: bool = False
 
     @classmethod
     def of(cls, draws: int, target_ess: Any, max_draws: Any) -> StoppingRule:
@@ -41,7 +46,7 @@ class StoppingRule(NamedTuple):
                 raise ModelError(
                     "max_draws= is the limit for target_ess=. Give that too, or draws=."
                 )
-            return cls(draws, draws, 0)
+            return cls(draws, draws, 0, thins=draws >= MIN_THINNED_DRAWS)
         require_above("target_ess", target_ess)
         most = _MOST_GROWTH * draws if max_draws is None else max_draws
         require_count("max_draws", most, draws)
@@ -74,7 +79,7 @@ class Driver:
         self._cores, self._progress = usable_cores(cores), progress
         self._worker_cores = cores or 1
         self._tasks: TaskRunner | None = None
-        self._relay: RemoteScheduler | None = None
+        self._scheduler: RemoteScheduler | None = None
         self.checkpoint: Checkpoint | None = None
         if executor is not None:
             from jigo.run import executors
@@ -85,18 +90,24 @@ class Driver:
 
             self.checkpoint = checkpoints.Checkpoint(checkpoint)
 
-    def follow(self, run: Run, goal: StoppingRule) -> Posterior:
-        """The run's posterior, with its doubts, once the goal is reached or after Ctrl-C."""
-        messages, draws = [], goal.draws
+    def follow(self, run: Run, rule: StoppingRule) -> Posterior:
+        """The run's posterior, with its doubts, once the rule stops it or after Ctrl-C."""
+        messages, draws, stride = [], rule.draws, 1
+        # A method that has a thin= of its own is left to it.
+        thins = rule.thins and "thin" not in METHODS[run.request.method].defaults
         try:
             while True:
-                run.aim(draws)
+                run.aim(draws * stride)
                 self._finish(run)
-                found = diagnose((block := run.block()).packed, threads=self._cores)
-                if (draws := goal.after(draws, found)) == run.draws:
+                values = thin((block := run.block()).packed, stride)
+                found = diagnose(values, threads=self._cores)
+                draws = rule.after(draws, found)
+                if thins and (wanted := next_stride(stride, values, found)) > stride:
+                    stride = wanted if _has_memory(run, draws * wanted) else stride
+                if draws * stride == run.draws:
                     break
         except KeyboardInterrupt:
-            block = run.block()
+            block, stride = run.block(), 1
             if self.checkpoint:
                 self.checkpoint.write_progress(run)
             chains, count = block.packed.shape[:2]
@@ -109,7 +120,7 @@ class Driver:
         finally:
             if self._tasks:
                 self._tasks.close()
-        posterior = _concluded(run, block, found, goal.ess if not messages else 0)
+        posterior = _checked_posterior(run, block, stride, found, rule.ess if not messages else 0)
         posterior.doubts[:0] = messages
         if self.checkpoint and not messages:
             self.checkpoint.write_result(run, posterior)
@@ -139,15 +150,56 @@ class Driver:
     def _advance(self, run: Run, tick: Any, seconds: float) -> None:
         if self._tasks is None:
             return run.advance(self._cores, tick, seconds)
-        if self._relay is None:
+        if self._scheduler is None:
             from jigo.run.distributed import RemoteScheduler
 
-            self._relay = RemoteScheduler(run, self._tasks, self._worker_cores)
-        return self._relay.advance(tick, seconds)
+            self._scheduler = RemoteScheduler(run, self._tasks, self._worker_cores)
+        return self._scheduler.advance(tick, seconds)
 
 
-def _concluded(run: Run, block: DrawBlock, found: Diagnostics, target_ess: float) -> Posterior:
+def _has_memory(run: Run, draws: int) -> bool:
+    """Whether the run can grow to this many draws, and still be copied once, as saving does."""
+    try:
+        run.request._replace(draws=2 * draws).require_memory(run.stats.itemsize // 8, 0)
+    except ModelError:
+        return False
+    return True
+
+
+def _thinned(full: Posterior, stride: int) -> Posterior:
+    draws = {name: thin(full[name], stride) for name in full.parameters}
+    stats = thin_stats(full.stats, stride)
+    posterior = Posterior(full.model, draws, stats, backend=full.backend, method=full.method)
+    posterior.doubts = full.doubts
+    return posterior
+
+
+def _describe(run: Run, posterior: Posterior, stride: int) -> list[str]:
+    """The lines of `Posterior.explain` that follow the model's variables."""
+    size = f"{counted(posterior.chains, 'chain')} of {counted(posterior.draws, 'draw')}"
+    notes = [size]
+    if restarts := sum(run.group.restarts):
+        notes.append(f"{counted(restarts, 'restart')} in warm-up, of a chain with negligible mass")
+    if refined := np.sum(posterior.stats.get("n_refined", 0)):
+        notes.append(f"{counted(refined, 'step')} refined, where the energy error was large")
+    if stride > 1:
+        notes.append(
+            f"the first {posterior.draws:,} iterations were too correlated, so each chain ran on "
+            f"to {stride * posterior.draws:,} and was thinned to one in {stride}"
+        )
+    description = run.sampler.description or [f"Backend: {posterior.backend}"]
+    return [*description, "Run:", *(f"  {note}" for note in notes)]
+
+
+def _checked_posterior(
+    run: Run, block: DrawBlock, stride: int, found: Diagnostics, target_ess: float
+) -> Posterior:
+    """`block` holds every iteration, and `found` is the diagnostics of those that are kept."""
     posterior, sites = run.posterior(block), run.sampler.sites
+    if stride > 1:
+        # The continuation holds all the iterations, and takes none from the posterior.
+        posterior = _thinned(posterior, stride)
+        block = DrawBlock([], {"draws": {}, "stats": {}}, block.packed[:0])
     if any(site.discrete for site in sites):
         # A discrete parameter may well be certain, and then it has no diagnostics.
         discrete = np.repeat([site.discrete for site in sites], [site.node.size for site in sites])
@@ -163,6 +215,7 @@ def _concluded(run: Run, block: DrawBlock, found: Diagnostics, target_ess: float
         )
     posterior.doubts += doubts(posterior, found)
     posterior = run.completed(posterior)
+    posterior.notes = _describe(run, posterior, stride)
     run.group.forget_warmup()
     posterior.continuation = Continuation.of(run, block, posterior)
     return posterior

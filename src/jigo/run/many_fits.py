@@ -184,8 +184,8 @@ def _pack_posterior(posterior: Any, with_model: bool) -> bytes:
     saved = {key: posterior.continuation[key] for key in posterior.continuation if key != "model"}
     draws = {name: posterior[name] for name in posterior.parameters}
     names = {"backend": posterior.backend, "method": posterior.method}
-    model = posterior.model
-    parts = Fingerprint.of(model, points=[]), draws, posterior.stats, names, posterior.doubts, saved
+    model, texts = posterior.model, (posterior.doubts, posterior.notes)
+    parts = Fingerprint.of(model, points=[]), draws, posterior.stats, names, texts, saved
     return dumps((model if with_model else None, *parts))
 
 
@@ -193,10 +193,11 @@ def _unpack_fit(job: Job, reply: bytes) -> Fit:
     try:
         if isinstance(parts := pickle.loads(reply), BaseException):
             return job.failed(parts)
-        model, theirs, draws, stats, names, doubts, saved = parts
+        model, theirs, draws, stats, names, texts, saved = parts
         require_same_model(theirs, model := model or job.source)
     except Exception as error:
         return job.failed(error)
     posterior = Posterior(model, draws, stats, **names)
-    posterior.doubts, posterior.continuation = doubts, Continuation.received(saved, posterior)
+    posterior.doubts, posterior.notes = texts
+    posterior.continuation = Continuation.received(saved, posterior)
     return Fit(job.key, job.seed, posterior)
