@@ -113,6 +113,8 @@ def as_numbers(value: Any, name: str, remedy: str = "") -> np.ndarray:
 
 def as_floats(value: Any, name: str, remedy: str = "") -> Any:
     """A tracer as it is, and known numbers as a new array of float64."""
+    if isinstance(value, float | int):
+        return np.array(value, np.float64)
     if _holds_tracer(value):
         return jnp.asarray(value, float) if isinstance(value, list | tuple) else value
     return np.array(as_numbers(value, name, remedy), np.float64)
