@@ -57,6 +57,7 @@ from .distributions import Weibull as Weibull
 from .distributions import Wishart as Wishart
 from .distributions import ZeroInflated as ZeroInflated
 from .distributions import ZeroSumNormal as ZeroSumNormal
+from .distributions import kl as kl
 from .distributions import parameter as parameter
 from .distributions import supports as supports
 from .errors import ConvergenceWarning as ConvergenceWarning

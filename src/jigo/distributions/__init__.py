@@ -21,6 +21,7 @@ from jigo.distributions.counts import (
     Poisson,
 )
 from jigo.distributions.independent import Independent
+from jigo.distributions.information import kl
 from jigo.distributions.markov import HiddenMarkov
 from jigo.distributions.mixture import Mixture, ZeroInflated
 from jigo.distributions.multivariate import (
@@ -102,6 +103,7 @@ __all__ = [
     "ZeroInflated",
     "ZeroSum",
     "ZeroSumNormal",
+    "kl",
     "parameter",
     "supports",
 ]

@@ -12,6 +12,7 @@ import numpy as np
 from jigo.data import as_floats
 from jigo.distributions import ops
 from jigo.distributions.count_draws import as_counts
+from jigo.distributions.entropy import entropy_of
 from jigo.distributions.inversion import solve_quantile
 from jigo.distributions.ops import Array, Shape
 from jigo.distributions.parameters import REQUIRED, Field, check_axes, check_values, show
@@ -166,6 +167,14 @@ class Distribution:
         dist._check_value_shape(x)
         return dist._map(_log_prob, x)
 
+    def prob(self, x: Any) -> Array:
+        """The density or probability of x."""
+        return ops.exp(self.log_prob(x))
+
+    def cdf(self, x: Any) -> Array:
+        """P(X ≤ x)."""
+        return ops.exp(self.log_cdf(x))
+
     def log_cdf(self, x: Any) -> Array:
         """log P(X ≤ x)."""
         return self._tail(_log_cdf, x)
@@ -209,6 +218,15 @@ class Distribution:
     def variance(self) -> Array:
         """The variance of each element."""
         return self._run(lambda dist: dist._batched(dist.moments()[1]))
+
+    @property
+    def std(self) -> Array:
+        """The standard deviation of each element."""
+        return ops.sqrt(self.variance)
+
+    def entropy(self) -> Array:
+        """-E[log p], in nats: in closed form, or else by summation or quadrature."""
+        return self._run(entropy_of)
 
     # The interface for models and combinators.
 
