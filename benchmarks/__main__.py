@@ -11,6 +11,7 @@ from .sampling import install
 BENCHMARKS = (
     "features",
     "formula",
+    "multilevel",
     "many",
     "metropolis",
     "variational",

@@ -187,7 +187,7 @@ def _chart(by_problem, path):
 
 
 def _doubts(record):
-    """What is wrong with a set-up's median fit, if anything."""
+    """How many of a set-up's fits are sound, and what is wrong with its median fit."""
     if record is None:
         return "no result"
     divergences, r_hat = median(record, "divergences"), median(record, "r_hat")
@@ -199,7 +199,9 @@ def _doubts(record):
         "means unchecked": distance is None,
         "through XLA": record["fits"][0].get("backend") == "xla",
     }
-    return ", ".join(doubt for doubt, holds in doubts.items() if holds) or "sound"
+    sound = sum(not fit["divergences"] and fit["r_hat"] < 1.015 for fit in record["fits"])
+    share = f"{sound} of {len(record['fits'])} sound"
+    return ", ".join([share, *(doubt for doubt, holds in doubts.items() if holds)])
 
 
 def _interruption(record):

@@ -1,4 +1,5 @@
 from .base import LogTerm as LogTerm
+from .base import Pass as Pass
 from .base import Plan as Plan
 from .density import Density as Density
 from .density import DensityPoint as DensityPoint

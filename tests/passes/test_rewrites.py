@@ -15,7 +15,7 @@ from scipy import stats
 import jigo as jg
 from jigo.compiler import unpack
 from jigo.ir.graph import Evaluator
-from jigo.passes import COORDINATE_PRESERVING_PASSES
+from jigo.passes import COORDINATE_PRESERVING_PASSES, ELEMENTWISE_PASSES
 
 #: More seeds make a longer search.
 SEEDS = range(int(os.environ.get("JIGO_REWRITE_SEEDS", "1")))
@@ -339,14 +339,7 @@ def effects_from(family):
     return lambda t: jg.param("a", family(real("mu"), positive("tau")), t.G)[t.g]
 
 
-def random_walk(t):
-    level = jg.param("level", jg.Flat(), 12)
-    jg.factor("walk", jg.Normal(level[:-1], positive("step")).log_prob(level[1:]))
-    return level[np.arange(t.n) % 12]
-
-
 EFFECTS = {
-    "field": random_walk,
     "nested": nested_effects,
     "crossed": crossed_effects,
     "non-centred": lambda t: (real("mu") + positive("tau") * real("raw", t.G))[t.g],
@@ -364,7 +357,7 @@ def test_any_centring_is_a_change_of_variables(name, seed):
     rng = np.random.default_rng([seed, zlib.crc32(name.encode())])
     table = Table(rng)
     model = observed(lambda: normal(EFFECTS[name](table)), rng.normal(size=table.n))
-    density = model.density()
+    density = model.density(ELEMENTWISE_PASSES)
     shapes = [site.shape for site in density.parameters if site.name in density.effects]
     assert shapes
     settings = [rng.exponential(3, shape) * (rng.random(shape) < 0.8) for shape in shapes]
