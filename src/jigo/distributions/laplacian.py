@@ -131,7 +131,7 @@ def _inverse_diagonal(lower: Any, pivots: np.ndarray) -> np.ndarray:
     lower.sort_indices()
     starts, rows, values = lower.indptr, lower.indices, lower.data
     children = np.bincount(rows[starts[:-1][np.diff(starts) > 1] + 1], minlength=len(pivots))
-    diagonal, blocks = 1 / pivots, {}
+    diagonal, blocks = 1 / pivots, dict[int, np.ndarray]()
     for j in reversed(range(len(pivots))):
         below, weights = (x[starts[j] + 1 : starts[j + 1]] for x in (rows, values))
         block = np.empty((len(below) + 1,) * 2)

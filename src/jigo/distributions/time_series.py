@@ -60,9 +60,9 @@ class TimeSeries(Labelled, StructuredPrior):
         positions = count_steps(family, labels, count, whole=not self.is_continuous)
         if positions.min() < 0:
             raise ModelError(
-                f"{family} starts at {labels[abs(positions).argmin()]}, but the new label "
-                f"{labels[positions.argmin()]} is earlier. Fit the model again with a row for it, "
-                "and its outcome missing."
+                f"{family} starts at {labels[int(abs(positions).argmin())]}, but the new label "
+                f"{labels[int(positions.argmin())]} is earlier. Fit the model again with a row for "
+                "it, and its outcome missing."
             )
         order = np.argsort(positions)
         skips = np.diff(positions[order]) > 1

@@ -47,7 +47,7 @@ class ZeroSumVectors(supports.Support):
         totals = np.zeros((*x.shape[:-1], len(self._sizes)))
         if ops.traced(x):
             return jnp.asarray(totals, x.dtype).at[..., parts].add(x)[..., self._parts]
-        np.add.at(totals, (..., parts), x)
+        np.add.at(totals.T, parts, x.T)
         return totals[..., self._parts]
 
     def centred(self, x: np.ndarray) -> np.ndarray:
