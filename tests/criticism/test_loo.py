@@ -83,7 +83,7 @@ def data():
 
 @pytest.fixture(scope="module")
 def fit(data):
-    return jg.sample(grouped(*data), seed=0, target_accept=0.95)
+    return jg.sample(grouped(*data), seed=0)
 
 
 def by_hand(post, g, x, y):

@@ -116,7 +116,7 @@ def test_weights_of_sines_are_centred_where_the_data_hold_them():
     assert "f_z: centring" in model.explain()
     centred = jg.sample(model, seed=0)
     with warnings.catch_warnings(action="ignore", category=jg.ConvergenceWarning):
-        written = jg.sample(model, target_accept=0.99, rewrite=False, seed=0)
+        written = jg.sample(model, rewrite=False, seed=0)
     for name in "lengthscale", "variance":
         logs = [np.log(post[name])[..., None] for post in (centred, written)]
         assert abs(logs[0].mean() - logs[1].mean()) < 4 * np.hypot(*(mcse(x)[0] for x in logs))

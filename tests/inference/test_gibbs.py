@@ -133,11 +133,11 @@ def test_exact_draws_and_nuts_share_a_hierarchy():
     ]
     fits = [stats.multivariate_normal.logpdf(means, cov=4 + (t**2 + 0.1) * np.eye(3)) for t in tau]
     chances = special.softmax(fits + stats.lognorm.logpdf(tau, 0.5))
-    post = gibbs(model, target_accept=0.95)
+    post = gibbs(model)
     assert_mean(post["tau"], chances @ tau)
     assert_mean(post["mu"], chances @ (means.sum() / (3 + (tau**2 + 0.1) / 4)))
     assert not post.stats["diverging"].any()
-    np.testing.assert_array_equal(post["a"], gibbs(model, target_accept=0.95, cores=1)["a"])
+    np.testing.assert_array_equal(post["a"], gibbs(model, cores=1)["a"])
 
 
 def test_a_mixture_needs_no_general_step():

@@ -47,12 +47,12 @@ def test_either_form_suits_weak_and_strong_data(centred, shrink):
 
 
 @pytest.mark.filterwarnings("ignore::jigo.ConvergenceWarning")
-def test_centred_eight_schools_does_not_diverge_unless_rewrites_are_off():
+def test_centred_eight_schools_is_a_funnel_only_if_rewrites_are_off():
     model = schools(ERRORS)
     clean = [not jg.sample(model, seed=seed).stats["diverging"].any() for seed in range(10)]
     assert sum(clean) >= 9
-    with pytest.warns(jg.ConvergenceWarning, match="tau|theta"):
-        jg.sample(model, seed=0, rewrite=False)
+    refined = [jg.sample(model, seed=0, rewrite=x).stats["n_refined"].sum() for x in (True, False)]
+    assert refined[0] < 40 < refined[1]
 
 
 def test_a_funnel_has_the_right_tail_mass():

@@ -29,7 +29,7 @@ def post():
     rng = np.random.default_rng(0)
     county, floor = rng.choice(["AITKIN", "BECKER", "CASS"], 120), rng.integers(2, size=120)
     y = 1.0 * (county == "CASS") - floor + 0.5 * rng.normal(size=120)
-    return jg.sample(radon(county, floor, y), seed=0, target_accept=0.95)
+    return jg.sample(radon(county, floor, y), seed=0)
 
 
 def test_a_posterior_is_a_mapping_of_arrays(post):

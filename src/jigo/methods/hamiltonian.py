@@ -25,13 +25,13 @@ WARMUP, ACCEPT, DEPTH = 300, 0.8, 10
 _BLOCKED_BY_CHANCE = 2
 
 
-def hamiltonian(request: SampleConfig, settings: HamiltonianSettings) -> Sampler:
-    size = request.model.program.size
-    request.require_memory(STATS.itemsize // 8, (3 * settings.warmup + 100) * size)
-    density = request.density()
+def hamiltonian(config: SampleConfig, settings: HamiltonianSettings) -> Sampler:
+    size = config.model.program.size
+    config.require_memory(STATS.itemsize // 8, (3 * settings.warmup + 100) * size)
+    density = config.density()
     if (
-        not request.options
-        and request.method == "nuts"
+        not config.options
+        and config.method == "nuts"
         and (found := independence_sampler(density))
     ):
         rewrites = (f"  {note}" for note in density.plan.notes)
