@@ -285,7 +285,7 @@ def test_slow_writes_come_seldom(path, monkeypatch):
         ("nuts", "window", 0),
         ("nuts", "reported", 11),
         ("nuts", "max_depth", 11),
-        ("nuts", "retreats", -1),
+        ("nuts", "reductions", -1),
         ("nuts", "kept", 11),
         ("nuts", "barrier", 3),
         ("nuts", "gradients", 2**63 - 1),

@@ -28,7 +28,7 @@ STATE = np.dtype(
     [(name, np.int64) for name in ("warmup", "min_depth", "max_depth", "reported")]
     + [(name, np.float64) for name in ("target_accept", "gradient_cost", "trajectory_length")]
     + [(name, np.int64) for name in ("phase", "slot", "rank", "tuned", "window", "kept")]
-    + [(name, np.int64) for name in ("gradients", "since_refit", "troubles", "retreats")]
+    + [(name, np.int64) for name in ("gradients", "since_refit", "large_errors", "reductions")]
     + [(name, np.float64) for name in ("step_size", "mean_log_step", "widest")]
     + [(name, np.int64) for name in ("barrier", "rewinds", "restarts")]
     + [(name, np.float64) for name in ("log_mass", "mass_correction")]
@@ -50,9 +50,9 @@ COSTLY = 1e6
 
 #: A Gaussian seldom gives such an energy error, so in warm-up one foretells refined steps among
 #: the many more kept draws. Where those are frequent, a smaller step mixes better.
-_TROUBLE = (4.5, 4.5)
-#: After trouble the step shrinks by this factor and is tried for this many more draws.
-_RETREAT, _TRIAL = 0.75, 60
+_LARGE_ERROR = 4.5
+#: After one, the step shrinks by this factor and is tried for this many more draws, so many times.
+_REDUCTION, _TRIAL, _MAX_REDUCTIONS = 0.75, 60, 2
 
 
 @compiled
@@ -116,7 +116,7 @@ def _refit(
         state.step_size = search_step_size(
             memory, at, state.rank, point, spare, state.step_size, rng
         )
-    state.since_refit = state.troubles = 0
+    state.since_refit = state.large_errors = 0
     state.window += 1
 
 
@@ -143,10 +143,10 @@ def _estimate_mass(memory: Any, at: Workspace, state: Any, count: int) -> None:
 
 @compiled
 def _tune_step(state: Any, moved: Transition) -> None:
-    """Steer the step size to the target acceptance, and then shrink it while trouble lasts."""
+    """Robbins-Monro steps on the log step size, and then reductions after large energy errors."""
     state.since_refit += 1
     if state.tuned <= state.warmup:
-        statistic = moved.acceptance if state.tuned < 50 else moved.balance
+        statistic = moved.acceptance if state.tuned < 50 else moved.tuning_statistic
         gain = 3.0 / (state.since_refit + 3) ** 0.75
         state.step_size = min(
             state.step_size * math.exp(gain * (statistic - state.target_accept)), 3.0
@@ -154,15 +154,17 @@ def _tune_step(state: Any, moved: Transition) -> None:
         # Later steps count for more in the mean.
         change = math.log(state.step_size) - state.mean_log_step
         state.mean_log_step += 2 * change / (state.since_refit + 1)
-    if state.retreats < len(_TROUBLE) and (state.since_refit > 10 or state.tuned > state.warmup):
-        state.troubles += moved.largest_error > _TROUBLE[state.retreats]
+    if state.reductions < _MAX_REDUCTIONS and (
+        state.since_refit > 10 or state.tuned > state.warmup
+    ):
+        state.large_errors += moved.largest_error > _LARGE_ERROR
     if state.tuned == state.warmup:
         state.step_size = math.exp(state.mean_log_step)
-    if state.tuned == state.warmup + _TRIAL * state.retreats:
-        if state.troubles:
-            state.step_size *= _RETREAT
-            state.retreats += 1
-            state.troubles = 0
+    if state.tuned == state.warmup + _TRIAL * state.reductions:
+        if state.large_errors:
+            state.step_size *= _REDUCTION
+            state.reductions += 1
+            state.large_errors = 0
         else:
             state.phase = SAMPLING
             state.min_depth = least_depth(state.widest, state.step_size) if state.window else 0

@@ -38,7 +38,7 @@ def fixed_transition(
     # A step may have to be taken again, so two other slots take turns.
     last, target, other = slot, (slot + 1) % 3, (slot + 2) % 3
     energy = start_energy = draw_momentum(memory, at, rank, at.slots + slot * at.slot_size, rng)
-    ratio = balance = largest_error = 0.0
+    ratio = tuning_statistic = largest_error = 0.0
     gradients = refined = rescued = 0
     culprit, blocked = -1, False
     for _ in range(steps):
@@ -46,7 +46,7 @@ def fixed_transition(
         previous, energy = energy, leapfrog(memory, at, rank, start, end, step_size)
         gradients += 1
         # The whole trajectory says more about the step size than its end alone.
-        balance += symmetric_acceptance(acceptance_ratio(energy - start_energy)) / steps
+        tuning_statistic += symmetric_acceptance(acceptance_ratio(energy - start_energy)) / steps
         largest_error = max(largest_error, energy - start_energy)
         if refines and not abs(energy - previous) <= TOLERANCE:
             severe, suspect = not energy - previous < DIVERGENCE, steepest(memory, at, end)
@@ -57,7 +57,7 @@ def fixed_transition(
                 break
             refined, rescued = refined + (parts > 1), rescued + (severe and parts > 1)
         if not -math.inf < energy - start_energy < DIVERGENCE or memory[at.interrupt]:
-            ratio, balance, depth, culprit = 0.0, 0.0, 0, steepest(memory, at, end)
+            ratio, tuning_statistic, depth, culprit = 0.0, 0.0, 0, steepest(memory, at, end)
             largest_error = math.inf
             break
         ratio = acceptance_ratio(energy - start_energy)
@@ -70,7 +70,7 @@ def fixed_transition(
         gradients,
         depth,
         min(1.0, ratio),
-        balance,
+        tuning_statistic,
         largest_error,
         culprit,
         refined,

@@ -43,9 +43,9 @@ class Transition(NamedTuple):
     steps: int
     depth: int
     acceptance: float
-    #: The mean of 2 min(1, r) / (1 + r) for r = exp(-energy error), which counts errors of either
-    #: sign. A refined step counts with the error that it had before.
-    balance: float
+    #: The mean `symmetric_acceptance`, and the largest energy error. In both, a refined step counts
+    #: with the error that it had before.
+    tuning_statistic: float
     largest_error: float
     #: The steepest coordinate at a step that diverged or was `blocked`, or else -1.
     culprit: int
@@ -58,6 +58,7 @@ class Transition(NamedTuple):
 
 @compiled
 def symmetric_acceptance(ratio: float) -> float:
+    """For ratio = exp(-error). Unlike min(1, ratio), it falls with an error of either sign."""
     return 2 * min(1.0, ratio) / (1 + ratio)
 
 
@@ -108,7 +109,7 @@ def transition(
     left = right = chosen = slot
     left_energy = right_energy = chosen_energy = start_energy
     weight = 1.0
-    acceptance = balance = largest_error = 0.0
+    acceptance = tuning_statistic = largest_error = 0.0
     steps = depth = gradients = refined = rescued = added = 0
     culprit, blocked = -1, False
     # The tree goes on past short subtrees whatever they do, so their tests can be saved.
@@ -130,7 +131,7 @@ def transition(
             previous, energy = energy, leapfrog(memory, at, rank, origin, point, step)
             steps += 1
             ratio = acceptance_ratio(energy - start_energy)
-            balance += symmetric_acceptance(ratio)
+            tuning_statistic += symmetric_acceptance(ratio)
             largest_error = max(largest_error, energy - start_energy)
             if refines and not abs(energy - previous) <= TOLERANCE:
                 severe, suspect = not energy - previous < DIVERGENCE, steepest(memory, at, point)
@@ -186,7 +187,7 @@ def transition(
         steps + gradients,
         depth,
         acceptance / steps,
-        balance / steps,
+        tuning_statistic / steps,
         largest_error,
         culprit,
         refined,

@@ -29,11 +29,7 @@ def hamiltonian(config: SampleConfig, settings: HamiltonianSettings) -> Sampler:
     size = config.model.program.size
     config.require_memory(STATS.itemsize // 8, (3 * settings.warmup + 100) * size)
     density = config.density()
-    if (
-        not config.options
-        and config.method == "nuts"
-        and (found := independence_sampler(density))
-    ):
+    if not config.options and config.method == "nuts" and (found := independence_sampler(density)):
         rewrites = (f"  {note}" for note in density.plan.notes)
         method = "Sampler: independence Metropolis-Hastings, from a fitted proposal"
         return found._replace(description=["Backend: native", "Rewrites:", *rewrites, method])
