@@ -251,3 +251,13 @@ def test_the_evidence_of_a_scaled_zero_sum():
     expected = np.log(stats.norm(scales[:, None] * draws).pdf(y).prod(1).mean())
     assert "x: centring" in model(y).explain()
     assert jg.smc(model(y), seed=0).log_evidence == pytest.approx(expected, abs=0.1)
+
+
+def test_a_long_season_is_integrated_out():
+    @jg.model
+    def model(y):
+        season = jg.param("season", jg.Seasonal(24, jg.param("s", jg.HalfNormal(1))), len(y))
+        level = jg.param("level", jg.RandomWalk(jg.param("t", jg.HalfNormal(1))), len(y))
+        jg.observe("y", jg.Normal(season + level, 1), y)
+
+    assert "season, level: integrated out" in model(np.sin(np.arange(120.0))).explain()

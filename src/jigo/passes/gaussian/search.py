@@ -30,6 +30,8 @@ from jigo.passes.gaussian.precision import Entries, Precision, QuadraticTerms, i
 _WORK_PER_VARIABLE, _SMALL_WORK = 150, 5_000
 #: So are effects that are linked only within separate sets of up to this size.
 _LARGEST_CLIQUE = 10
+#: The most multiplications for the bands of time series, which the pattern holds in memory.
+_MOST_BAND_WORK = 20_000_000
 #: Up to this size, a precision that depends on no parameter is left to the metric.
 _LARGEST_FIXED = 96
 
@@ -80,7 +82,7 @@ def find_block(
             return None
         if not precision.analysis.monomials.atoms and precision.size <= _LARGEST_FIXED:
             return None
-        most = max(_SMALL_WORK, _WORK_PER_VARIABLE * precision.size)
+        most = max(_SMALL_WORK, _WORK_PER_VARIABLE * precision.size) + _band_work(block)
         if pattern := analyse(every.rows, every.columns, precision.size + 1, most):
             if (assembly := Assembly(precision, pattern, every)).count <= most:
                 return Found(precision, entries, assembly)
@@ -88,6 +90,12 @@ def find_block(
             # So few coefficients are not what made it fill in.
             return None
     return None
+
+
+def _band_work(block: Sequence[Parameter]) -> int:
+    """An allowance for series with many lags, such as long seasons, which centring cannot help."""
+    width = sum(getattr(site.distribution, "lags", 0) for site in block)
+    return min(2 * width**2 * sum(site.node.size for site in block), _MOST_BAND_WORK)
 
 
 def _is_effect(program: Program, site: Parameter) -> bool:
