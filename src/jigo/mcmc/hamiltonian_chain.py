@@ -12,6 +12,7 @@ from jigo.mcmc import hamiltonian_loop as compiled_chain
 from jigo.mcmc.chains import CompiledChain, NamedArrays, Target, first_budget
 from jigo.mcmc.metric import largest_rank, step_cost
 from jigo.mcmc.nuts import DEEPEST, slots_needed
+from jigo.mcmc.refinement import SPARE_SLOTS
 from jigo.mcmc.warmup import windows
 from jigo.mcmc.workspace import GROUP, plan_workspace
 
@@ -107,7 +108,7 @@ class HamiltonianChain(CompiledChain):
             and state["max_depth"] == settings.max_depth
             and state["min_depth"] <= DEEPEST
             and state["reported"] == self.target.reported
-            and state["slot"] < slots_needed(settings.max_depth)
+            and state["slot"] < slots_needed(settings.max_depth) - SPARE_SLOTS
             and state["rank"] in range(0, self.layout.largest_rank + GROUP, GROUP)
             and state["window"] < len(ends)
             and state["tuned"] - at_barrier < ends[state["window"]]
