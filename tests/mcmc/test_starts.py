@@ -30,10 +30,10 @@ def test_an_outcome_far_from_zero(prior, scale, level):
 
 @pytest.mark.filterwarnings("ignore::jigo.ConvergenceWarning")
 @pytest.mark.parametrize("family", [jg.Normal, jg.Laplace])
-@pytest.mark.parametrize(("level", "unit"), [(0, 1)])
-def test_no_start_is_in_the_neck_of_a_centred_funnel(family, level, unit):
+@pytest.mark.parametrize("unit", [1, 0.01])
+def test_no_start_is_in_the_neck_of_a_centred_funnel(family, unit):
     rng, group = np.random.default_rng(1), np.repeat(np.arange(300), 4)
-    y = level + unit * (rng.normal(size=300)[group] + rng.normal(size=1200))
+    y = unit * (rng.normal(size=300)[group] + rng.normal(size=1200))
 
     def centred():
         tau, sigma = (jg.param(name, jg.HalfNormal(5 * unit)) for name in ("tau", "sigma"))

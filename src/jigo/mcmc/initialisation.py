@@ -17,7 +17,7 @@ from jigo.mcmc.simd import compiled
 from jigo.mcmc.workspace import Workspace
 
 #: The width of the range of each start that is tried, relative to the model's own.
-_START_WIDTHS, _START_ATTEMPTS = (1.0, 1.0, 2.0, 2.0, 3.0, 4.0), 300
+_START_WIDTHS, _START_ATTEMPTS = (1.0, 1.0, 2.0, 3.0, 4.0), 300
 #: After ten attempts, the range is scaled by ever higher powers of each of these in turn.
 _RESCALINGS = (0.5, 2.0, 1e-4)
 #: A typical draw lies below the mode by less than the dimension plus this.

@@ -3,7 +3,8 @@
 The barrier comes before the last refit. Each chain brings an estimate of the mass of the region
 that it is in. One with negligible mass, as in a minor mode or at a collapsed scale, restarts from
 another chain's state, and then all chains repeat the last two windows. Otherwise the effects' map
-and the metric are fitted once, to the draws of all chains, unless those are in separate modes.
+and the metric are fitted once, to the draws of all chains, unless those are in separate modes
+or the model is so small that each chain has draws enough.
 
 All of this is a function of the chains' states at a fixed iteration, so the draws do not depend on
 the number of cores or on where the run was stopped.
@@ -27,6 +28,8 @@ _LEAST_WARMUP = 100
 #: A log mass is negligible this far below the largest, plus sqrt(dimension) for its error.
 _NEGLIGIBLE = 10.0
 _MOST_REWINDS = 3
+#: With this many draws of its own for each coordinate, a chain gains nothing by pooling.
+_AMPLE_DRAWS = 8
 #: The pooled draws are thinned to this many times one chain's window, but to no fewer of each.
 _POOLED_WINDOWS, _LEAST_POOLED = 2, 16
 #: Chains are in separate modes if a coordinate's means differ by this many standard deviations.
@@ -61,10 +64,7 @@ class SharingGroup(ThreadedGroup):
     def ready(self) -> list[int]:
         chains = self.chains
         if len(chains) > 1 and all(chain.waiting for chain in chains):
-            states = np.concatenate([chain.states.view(np.uint8) for chain in chains])
-            states = states.view(chains[0].states.dtype)
-            writes = _restart(chains, states) or _pool(chains, states)
-            writes += [(chain.states, states[k]) for k, chain in enumerate(chains)]
+            writes = _exchange(chains)
             try:
                 _write(writes)
             except KeyboardInterrupt:
@@ -85,19 +85,30 @@ def _write(writes: Writes) -> None:
         array[...] = values
 
 
-def _restart(chains: Sequence[HamiltonianChain], states: np.ndarray) -> Writes:
-    """Restart the chains of negligible mass, if there are any, and update `states` to match."""
-    # Of a chain's two estimates, the one that speaks against a restart counts.
-    estimates = [
-        (x, x + y)
-        for x, y in zip(
-            states["log_mass"].tolist(), states["mass_correction"].tolist(), strict=True
-        )
-    ]
+def _exchange(chains: Sequence[HamiltonianChain]) -> Writes:
+    """What takes chains that are all waiting past the barrier. It changes nothing itself."""
+    first, end, _ = chains[0].windows[-1].tolist()
+    lost = _negligible(chains)
+    if not lost and end - first >= _AMPLE_DRAWS * chains[0].layout.dimension:
+        return [(chain.states["barrier"], OWN) for chain in chains]
+    # Joining bytes is much faster than joining records.
+    states = np.concatenate([x.states.view(np.uint8) for x in chains]).view(chains[0].states.dtype)
+    writes = _restart(chains, lost, states) if lost else _pool(chains, states)
+    return writes + [(chain.states, states[k]) for k, chain in enumerate(chains)]
+
+
+def _negligible(chains: Sequence[HamiltonianChain]) -> list[int]:
+    """The chains whose mass is negligible. It must be so by both estimates."""
+    estimates = []
+    for chain in chains:
+        log_mass = float(chain.state["log_mass"])
+        estimates.append((log_mass, log_mass + float(chain.state["mass_correction"])))
     least = max(map(min, estimates)) - _NEGLIGIBLE - math.sqrt(chains[0].layout.dimension)
-    lost = [k for k, pair in enumerate(estimates) if max(pair) < least]
-    if not lost:
-        return []
+    return [k for k, pair in enumerate(estimates) if max(pair) < least]
+
+
+def _restart(chains: Sequence[HamiltonianChain], lost: list[int], states: np.ndarray) -> Writes:
+    """Give the `lost` chains the states of the others in turn, and update `states` to match."""
     donors = [k for k in range(len(chains)) if k not in lost]
     sources, writes = list(range(len(chains))), []
     for turn, k in enumerate(lost):
@@ -155,7 +166,7 @@ def _pool(chains: Sequence[HamiltonianChain], states: np.ndarray) -> Writes:
 
 def _are_separate(positions: np.ndarray) -> bool:
     """Whether chains, of shape (chain, draw, coordinate), lie far apart along some coordinate."""
-    means = positions.sum(axis=1) / positions.shape[1]
+    means = positions.mean(axis=1)
     deviations = (positions - means[:, None]).reshape(-1, positions.shape[2])
     variances = np.einsum("ti,ti->i", deviations, deviations) / len(deviations)
     return not (np.ptp(means, axis=0) <= _SEPARATION * np.sqrt(variances)).all()
