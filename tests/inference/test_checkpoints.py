@@ -12,6 +12,7 @@ import pytest
 
 import jigo as jg
 from jigo import storage
+from jigo.mcmc import HamiltonianChain
 from jigo.mcmc.chains import Chain
 from jigo.run import checkpoints
 from jigo.run.driver import StoppingRule
@@ -351,6 +352,21 @@ def test_a_checkpoint_of_another_release_keeps_its_draws_and_warms_up_again(path
     assert not np.isin(post["mu"][:, 30:], before["mu"]).any()
     assert_moments(post["mu"], 1.5, 0.5)
     assert_same(jg.sample(model, 2010, chains=2, seed=0, checkpoint=path), jg.extend(post, 10))
+
+
+def test_a_checkpoint_goes_by_the_declared_state_alone(path, monkeypatch):
+    sample("nuts", 10, checkpoint=path)
+    build = HamiltonianChain.__init__
+
+    def with_an_undeclared_array(chain, *arguments):
+        build(chain, *arguments)
+        chain.cache = np.zeros(3)
+
+    monkeypatch.setattr(HamiltonianChain, "__init__", with_an_undeclared_array)
+    assert_same(sample("nuts", 20, checkpoint=path), sample("nuts", 20))
+    monkeypatch.setattr("jigo.run.state.STATE_VERSION", 0)
+    with pytest.warns(RuntimeWarning, match="warm up again"):
+        sample("nuts", 30, checkpoint=path)
 
 
 def test_a_run_that_was_stopped_with_all_its_draws_is_finished_by_the_next_call(path, monkeypatch):

@@ -40,6 +40,7 @@ def test_chains_leave_a_mode_of_negligible_mass(minor):
         assert_moments(post["x"], -1, 0.02)
         assert len(set(post["x"][:, 0, 0])) == 12
         restarts += sum(group_of(post).restarts)
+        assert ("restart" in post.explain()) == any(group_of(post).restarts)
     assert restarts >= 10
 
 

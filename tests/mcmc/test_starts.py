@@ -45,6 +45,16 @@ def test_no_start_is_in_the_neck_of_a_centred_funnel(family, unit):
     assert post["tau"].min() > 0.1 * unit
 
 
+def test_a_slope_that_groups_contradict_is_found_from_within_them():
+    """Between groups the slope is -5. That explains most of y, but has negligible mass."""
+    rng, group = np.random.default_rng(5), np.repeat(np.arange(25), 8)
+    between, within = 100 * rng.normal(size=25)[group], rng.normal(size=200)
+    y = 5 * within - 5 * between + 0.1 * rng.normal(size=200)
+    model = jg.formula("y ~ x + (1 | g)", {"x": between + within, "y": y, "g": group})
+    for seed in range(6):
+        assert abs(jg.sample(model, seed=seed)["x"] - 5).max() < 0.1
+
+
 def test_interrupted_transitions_are_taken_again():
     def model():
         x = jg.param("x", jg.Normal(0, 1), 2)

@@ -217,7 +217,7 @@ def test_nuts_leaves_the_warning_filters_alone_and_passes_ctrl_c_on(monkeypatch)
         # Other threads share the filters, so they must not change even for a while.
         assert warnings.filters is filters
         advance(run, *args)
-        run.aim(2 * run.draws)
+        run.set_draws(2 * run.draws)
         raise KeyboardInterrupt
 
     monkeypatch.setattr(Run, "advance", interrupted)

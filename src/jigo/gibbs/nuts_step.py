@@ -33,7 +33,7 @@ def _compile(sources: str) -> Any:
     @cached
     def refresh(
         workspace: np.ndarray,
-        at: Workspace,
+        layout: Workspace,
         states: np.ndarray,
         precisions: np.ndarray,
         report: bool,
@@ -42,12 +42,12 @@ def _compile(sources: str) -> Any:
         sources  # noqa: B018
         memory: Any = pointer(workspace)
         state = states[0]
-        point = at.slots + state.slot * at.slot_size
+        point = layout.slots + state.slot * layout.slot_size
         if report:
-            call(at.report, memory, point, at.settings, at.reported, at.scratch)
+            call(layout.report, memory, point, layout.settings, layout.reported, layout.scratch)
         else:
-            match_precisions(memory, at, state.rank, precisions)
-            evaluate(memory, at, state.rank, point)
+            match_precisions(memory, layout, state.rank, precisions)
+            evaluate(memory, layout, state.rank, point)
 
     return refresh
 
@@ -79,19 +79,19 @@ class NutsStep:
         self.chain = chain = HamiltonianChain(
             target, settings, stream, np.empty((1, target.reported)), np.empty(1, STATS)
         )
-        memory, at = chain.workspace, chain.layout
-        held = unpack(memory[at.settings :], density.posterior.setting_shapes)
+        memory, layout = chain.workspace, chain.layout
+        held = unpack(memory[layout.settings :], density.posterior.setting_shapes)
         self._held = [
             (place, state.values[site.name])
             for site, place in zip(density.held, held[2 * len(density.effects) :], strict=True)
         ]
-        reported = density.split(memory[at.reported + 1 :])
+        reported = density.split(memory[layout.reported + 1 :])
         self._moved = [(state.values[name], value) for name, value in reported.items()]
         self._supports = [
             (site, Runner(kernel, state.packed)) for site, kernel in sweep.moving_supports
         ]
-        self._precisions = np.zeros(at.dimension)
-        given = memory[at.settings : at.settings + density.posterior.sizes[1]]
+        self._precisions = np.zeros(layout.dimension)
+        given = memory[layout.settings : layout.settings + density.posterior.sizes[1]]
         self._jumps = [JumpStep(jump, density, state, given, rng) for jump in sweep.jumps]
 
     def __call__(self) -> bool:

@@ -1,4 +1,4 @@
-"""Where chains start, and what went wrong if they cannot."""
+"""The range in which chains start, and the error for a model that has no valid start."""
 
 from __future__ import annotations
 

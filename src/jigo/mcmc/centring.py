@@ -31,30 +31,30 @@ make_callable(conditional_precision, partly_centred, regression_point)
 
 
 @compiled
-def _return_to(memory: Any, at: Workspace, point: int, count: int, draw: np.ndarray) -> None:
+def _return_to(memory: Any, layout: Workspace, point: int, count: int, draw: np.ndarray) -> None:
     """A draw is a position, followed by the values of any parameters that it was conditioned on."""
-    for i in range(at.dimension):
+    for i in range(layout.dimension):
         memory[point + i] = draw[i]
-    for i in range(len(draw) - at.dimension):
-        memory[at.settings + 2 * count + i] = draw[at.dimension + i]
+    for i in range(len(draw) - layout.dimension):
+        memory[layout.settings + 2 * count + i] = draw[layout.dimension + i]
 
 
 @compiled
 def _report(
-    memory: Any, at: Workspace, point: int, maps: np.ndarray, draws: np.ndarray, t: int
+    memory: Any, layout: Workspace, point: int, maps: np.ndarray, draws: np.ndarray, t: int
 ) -> None:
     each = len(draws) // len(maps)
     if t % each == 0:
         for j in range(maps.shape[1]):
-            memory[at.settings + j] = maps[t // each, j]
-    _return_to(memory, at, point, maps.shape[1] // 2, draws[t])
-    call(at.report, memory, point, at.settings, at.reported, at.scratch)
+            memory[layout.settings + j] = maps[t // each, j]
+    _return_to(memory, layout, point, maps.shape[1] // 2, draws[t])
+    call(layout.report, memory, point, layout.settings, layout.reported, layout.scratch)
 
 
 @compiled
 def refit_effects(
     memory: Any,
-    at: Workspace,
+    layout: Workspace,
     point: int,
     coordinates: np.ndarray,
     table: int,
@@ -73,10 +73,10 @@ def refit_effects(
     weights, effects, pulls = np.zeros(count), np.zeros(count), np.zeros(count)
     squares, products, strengths = np.zeros(count), np.zeros(count), np.zeros(count)
     for t in range(len(positions)):
-        _report(memory, at, point, maps, positions, t)
+        _report(memory, layout, point, maps, positions, t)
         for j in range(count):
             centre, spread, noise = memory[centres + j], memory[spreads + j], memory[noises + j]
-            gradient, present = gradients[t, coordinates[j]], memory[at.settings + j]
+            gradient, present = gradients[t, coordinates[j]], memory[layout.settings + j]
             effect, pull, weight = regression_point(
                 centre, spread, noise, memory[slopes + j], gradient, present
             )
@@ -94,11 +94,11 @@ def refit_effects(
         precision = conditional_precision(weights[j], squares[j], products[j], strengths[j])
         intercept = pulls[j] + precision * effects[j]
         if not math.isfinite(intercept):
-            precision, intercept = memory[at.settings + j], memory[at.settings + count + j]
+            precision, intercept = memory[layout.settings + j], memory[layout.settings + count + j]
         precisions[j], intercepts[j] = (precision, intercept) if precision > 0 else (0.0, 0.0)
 
     for t in range(len(positions)):
-        _report(memory, at, point, maps, positions, t)
+        _report(memory, layout, point, maps, positions, t)
         for j in range(count):
             positions[t, coordinates[j]] = partly_centred(
                 memory[centres + j],
@@ -108,9 +108,12 @@ def refit_effects(
                 intercepts[j],
             )
     for j in range(count):
-        memory[at.settings + j], memory[at.settings + count + j] = precisions[j], intercepts[j]
+        memory[layout.settings + j], memory[layout.settings + count + j] = (
+            precisions[j],
+            intercepts[j],
+        )
     for t in range(len(positions)):
-        _return_to(memory, at, point, count, positions[t])
-        evaluate(memory, at, 0, point)
-        for i in range(at.dimension):
-            gradients[t, i] = memory[point + at.gradient + i]
+        _return_to(memory, layout, point, count, positions[t])
+        evaluate(memory, layout, 0, point)
+        for i in range(layout.dimension):
+            gradients[t, i] = memory[point + layout.gradient + i]

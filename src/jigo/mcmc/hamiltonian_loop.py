@@ -33,7 +33,8 @@ STATE = np.dtype(
     + [(name, np.int64) for name in ("barrier", "rewinds", "restarts")]
     + [(name, np.float64) for name in ("log_mass", "mass_correction")]
 )
-#: What is recorded of each draw. The names up to `tree_depth` are ArviZ's.
+#: What is recorded of each draw. The names up to `tree_depth` are ArviZ's. `culprit` is the
+#: name that files give to `Transition.divergent_coordinate`.
 STATS = np.dtype(
     [(name, np.float64) for name in ("lp", "energy", "acceptance_rate", "step_size")]
     + [
@@ -63,24 +64,16 @@ def _copy(source: np.ndarray, target: np.ndarray) -> None:
 
 @compiled
 def _begin(
-    memory: Any,
-    at: Workspace,
-    state: Any,
-    region: np.ndarray,
-    hyperparameters: np.ndarray,
-    variances: np.ndarray,
-    rng: Any,
+    memory: Any, layout: Workspace, state: Any, region: np.ndarray, variances: np.ndarray, rng: Any
 ) -> None:
-    if not choose_start(memory, at, region, hyperparameters, rng):
-        state.phase = NO_START
-        return
-    for i in range(at.dimension):
+    """Guess a metric and a step size at the start, which is in the first slot."""
+    for i in range(layout.dimension):
         # The geometric mean of two guesses at the variance: the prior's and the gradient's.
-        slope = abs(memory[at.slots + at.gradient + i])
+        slope = abs(memory[layout.slots + layout.gradient + i])
         variances[i] = max(region[1, i] / max(slope, 1 / region[1, i]), 1e-40)
-    set_metric(memory, at, variances, np.empty((0, 0)), np.empty(0))
+    set_metric(memory, layout, variances, np.empty((0, 0)), np.empty(0))
     state.step_size = search_step_size(
-        memory, at, state.rank, at.slots, at.slots + at.slot_size, 0.5, rng
+        memory, layout, state.rank, layout.slots, layout.slots + layout.slot_size, 0.5, rng
     )
     state.phase = WARMING if state.warmup else SAMPLING
 
@@ -88,7 +81,7 @@ def _begin(
 @compiled
 def _refit(
     memory: Any,
-    at: Workspace,
+    layout: Workspace,
     state: Any,
     effects: np.ndarray,
     maps: np.ndarray,
@@ -99,44 +92,44 @@ def _refit(
     """Fit the effects' map and the metric to a window, whose last draw is the current one."""
     first, end, full = window[0], window[1], window[2]
     positions, gradients = history[0][first:end], history[1][first:end]
-    variances = history[0, -1, : at.dimension]
-    point = at.slots + state.slot * at.slot_size
+    variances = history[0, -1, : layout.dimension]
+    point = layout.slots + state.slot * layout.slot_size
     if len(effects):
-        table = at.reported + 1 + state.reported
-        refit_effects(memory, at, point, effects, table, maps, positions, gradients)
+        table = layout.reported + 1 + state.reported
+        refit_effects(memory, layout, point, effects, table, maps, positions, gradients)
         state.gradients += len(positions)
-    positions, gradients = positions[:, : at.dimension], gradients[:, : at.dimension]
-    rank = at.largest_rank if full else 0
+    positions, gradients = positions[:, : layout.dimension], gradients[:, : layout.dimension]
+    rank = layout.largest_rank if full else 0
     rows, eigenvalues = fit_metric(positions, gradients, variances, rank, state.gradient_cost, rng)
-    state.rank = set_metric(memory, at, variances, rows, eigenvalues)
-    state.widest = widest(memory, at, state.rank, positions)
-    evaluate(memory, at, state.rank, point)
+    state.rank = set_metric(memory, layout, variances, rows, eigenvalues)
+    state.widest = widest(memory, layout, state.rank, positions)
+    evaluate(memory, layout, state.rank, point)
     if state.tuned < 50:
-        spare = at.slots + (0 if state.slot else at.slot_size)
+        spare = layout.slots + (0 if state.slot else layout.slot_size)
         state.step_size = search_step_size(
-            memory, at, state.rank, point, spare, state.step_size, rng
+            memory, layout, state.rank, point, spare, state.step_size, rng
         )
     state.since_refit = state.large_errors = 0
     state.window += 1
 
 
 @compiled
-def _estimate_mass(memory: Any, at: Workspace, state: Any, count: int) -> None:
+def _estimate_mass(memory: Any, layout: Workspace, state: Any, count: int) -> None:
     """Add the current draw, as number `count`, to a running estimate of the mass of its mode.
 
     That is E[log p] + log(det(S)) / 2 up to a constant, if the inverse metric S is the covariance.
     The correction is what it gains if S is rescaled so that the gradient has g' S g = dimension.
     """
-    point = at.slots + state.slot * at.slot_size
+    point = layout.slots + state.slot * layout.slot_size
     squares, log_determinant = 0.0, 0.0
-    for i in range(at.dimension):
-        squares += memory[at.variances + i] * memory[point + at.gradient + i] ** 2
-        log_determinant += math.log(memory[at.variances + i])
+    for i in range(layout.dimension):
+        squares += memory[layout.variances + i] * memory[point + layout.gradient + i] ** 2
+        log_determinant += math.log(memory[layout.variances + i])
     for k in range(state.rank):
-        squares += memory[at.excess + k] * memory[point + at.gradient_along + k] ** 2
-        log_determinant += math.log(1 + memory[at.excess + k])
-    log_mass = memory[point + at.gradient - 1] + 0.5 * log_determinant
-    correction = -0.5 * at.dimension * math.log(max(squares / at.dimension, 1e-3))
+        squares += memory[layout.excess + k] * memory[point + layout.gradient_along + k] ** 2
+        log_determinant += math.log(1 + memory[layout.excess + k])
+    log_mass = memory[point + layout.gradient - 1] + 0.5 * log_determinant
+    correction = -0.5 * layout.dimension * math.log(max(squares / layout.dimension, 1e-3))
     state.log_mass = (state.log_mass * (count - 1) + log_mass) / count
     state.mass_correction = (state.mass_correction * (count - 1) + correction) / count
 
@@ -172,16 +165,16 @@ def _tune_step(state: Any, moved: Transition) -> None:
 
 @compiled
 def _keep(
-    memory: Any, at: Workspace, state: Any, moved: Transition, values: np.ndarray, stats: Any
+    memory: Any, layout: Workspace, state: Any, moved: Transition, values: np.ndarray, stats: Any
 ) -> None:
-    point = at.slots + state.slot * at.slot_size
-    call(at.report, memory, point, at.settings, at.reported, at.scratch)
+    point = layout.slots + state.slot * layout.slot_size
+    call(layout.report, memory, point, layout.settings, layout.reported, layout.scratch)
     for i in range(state.reported):
-        values[state.kept, i] = memory[at.reported + 1 + i]
-    stats.lp = memory[point + at.gradient - 1] - memory[at.reported]
+        values[state.kept, i] = memory[layout.reported + 1 + i]
+    stats.lp = memory[point + layout.gradient - 1] - memory[layout.reported]
     stats.energy, stats.acceptance_rate = moved.energy, moved.acceptance
     stats.step_size, stats.n_steps = state.step_size, moved.steps
-    stats.tree_depth, stats.culprit = moved.depth, moved.culprit
+    stats.tree_depth, stats.culprit = moved.depth, moved.divergent_coordinate
     stats.n_refined, stats.rescued, stats.blocked = moved.refined, moved.rescued, moved.blocked
     state.kept += 1
 
@@ -190,7 +183,7 @@ def _compile(sources: str) -> Any:
     @cached(name="sampler")
     def advance(
         workspace: np.ndarray,
-        at: Workspace,
+        layout: Workspace,
         states: np.ndarray,
         region: np.ndarray,
         hyperparameters: np.ndarray,
@@ -206,22 +199,24 @@ def _compile(sources: str) -> Any:
         """Advance to the last draw, to a barrier, or by about `budget` gradients."""
         sources  # noqa: B018
         memory, state, rng = pointer(workspace), states[0], pointer(stream)
-        positions, gradients, variances = history[0], history[1], history[0, -1, : at.dimension]
+        positions, gradients, variances = history[0], history[1], history[0, -1, : layout.dimension]
         spans = np.empty((DEEPEST + 1, 3), np.int64)
         limit = state.gradients + budget
-        saved, saved_stream = np.empty(at.slot_size), stream.copy()
+        saved, saved_stream = np.empty(layout.slot_size), stream.copy()
         if state.phase == NEW:
-            _begin(memory, at, state, region, hyperparameters, variances, rng)
-            if memory[at.interrupt]:
+            state.phase = NO_START
+            if choose_start(memory, layout, region, effects, hyperparameters, rng):
+                _begin(memory, layout, state, region, variances, rng)
+            if memory[layout.interrupt]:
                 state.phase = NEW
                 _copy(saved_stream, stream)
                 return
         if state.barrier == WAITING:
             return
         if state.barrier == OWN:
-            _refit(memory, at, state, effects, maps, history, windows[-1], rng)
+            _refit(memory, layout, state, effects, maps, history, windows[-1], rng)
         elif state.barrier == POOLED:
-            evaluate(memory, at, state.rank, at.slots + state.slot * at.slot_size)
+            evaluate(memory, layout, state.rank, layout.slots + state.slot * layout.slot_size)
         if state.barrier != AHEAD:
             state.barrier = NO_BARRIER
         while state.phase != NO_START and state.kept < len(values) and state.gradients < limit:
@@ -229,9 +224,9 @@ def _compile(sources: str) -> Any:
             length = state.trajectory_length if state.window == len(windows) else 0.0
             if length:
                 state.step_size = min(state.step_size, length)
-            start = at.slots + state.slot * at.slot_size
+            start = layout.slots + state.slot * layout.slot_size
             if state.gradient_cost > COSTLY:
-                _copy(workspace[start : start + at.slot_size], saved)
+                _copy(workspace[start : start + layout.slot_size], saved)
                 _copy(stream, saved_stream)
             # A little jitter keeps the trajectory's length from resonating with the posterior.
             step_size = state.step_size * (0.9 + 0.2 * uniform(rng))
@@ -243,43 +238,43 @@ def _compile(sources: str) -> Any:
             refines = state.window == len(windows)
             if length:
                 moved = fixed_transition(
-                    memory, at, rank, slot, step_size, depth, length, refines, rng
+                    memory, layout, rank, slot, step_size, depth, length, refines, rng
                 )
             else:
                 least = state.min_depth
                 moved = transition(
-                    memory, at, rank, slot, step_size, least, depth, refines, spans, rng
+                    memory, layout, rank, slot, step_size, least, depth, refines, spans, rng
                 )
-            if memory[at.interrupt]:
+            if memory[layout.interrupt]:
                 # The transition is taken again from its start, so the draws stay the same.
-                _copy(saved, workspace[start : start + at.slot_size])
+                _copy(saved, workspace[start : start + layout.slot_size])
                 _copy(saved_stream, stream)
                 return
             state.slot = moved.slot
             state.gradients += moved.steps
             if state.phase == SAMPLING:
-                _keep(memory, at, state, moved, values, stats[state.kept])
+                _keep(memory, layout, state, moved, values, stats[state.kept])
                 continue
             state.tuned += 1
             _tune_step(state, moved)
             if state.window == len(windows):
                 continue
-            point = at.slots + state.slot * at.slot_size
-            for i in range(at.dimension):
+            point = layout.slots + state.slot * layout.slot_size
+            for i in range(layout.dimension):
                 positions[state.tuned - 1, i] = memory[point + i]
-                gradients[state.tuned - 1, i] = memory[point + at.gradient + i]
-            held = at.settings + 2 * len(effects) - at.dimension
-            for i in range(at.dimension, positions.shape[1]):
+                gradients[state.tuned - 1, i] = memory[point + layout.gradient + i]
+            held = layout.settings + 2 * len(effects) - layout.dimension
+            for i in range(layout.dimension, positions.shape[1]):
                 positions[state.tuned - 1, i] = memory[held + i]
             end = windows[state.window, 1]
             if state.barrier == AHEAD and state.window == len(windows) - 1:
                 if state.tuned > end - end // 4:
-                    _estimate_mass(memory, at, state, state.tuned - (end - end // 4))
+                    _estimate_mass(memory, layout, state, state.tuned - (end - end // 4))
                 if state.tuned == end:
                     state.barrier = WAITING
                     return
             if state.tuned == end:
-                _refit(memory, at, state, effects, maps, history, windows[state.window], rng)
+                _refit(memory, layout, state, effects, maps, history, windows[state.window], rng)
 
     return advance
 

@@ -16,7 +16,7 @@ from jigo.mcmc.workspace import Workspace
 @compiled
 def fixed_transition(
     memory: Any,
-    at: Workspace,
+    layout: Workspace,
     rank: int,
     slot: int,
     step_size: float,
@@ -37,27 +37,39 @@ def fixed_transition(
     steps, depth = (1 << max_depth, max_depth) if cut else (max(1, int(wanted)), 0)
     # A step may have to be taken again, so two other slots take turns.
     last, target, other = slot, (slot + 1) % 3, (slot + 2) % 3
-    energy = start_energy = draw_momentum(memory, at, rank, at.slots + slot * at.slot_size, rng)
+    energy = start_energy = draw_momentum(
+        memory, layout, rank, layout.slots + slot * layout.slot_size, rng
+    )
     ratio = tuning_statistic = largest_error = 0.0
     gradients = refined = rescued = 0
-    culprit, blocked = -1, False
+    divergent_coordinate, blocked = -1, False
     for _ in range(steps):
-        start, end = at.slots + last * at.slot_size, at.slots + target * at.slot_size
-        previous, energy = energy, leapfrog(memory, at, rank, start, end, step_size)
+        start, end = (
+            layout.slots + last * layout.slot_size,
+            layout.slots + target * layout.slot_size,
+        )
+        previous, energy = energy, leapfrog(memory, layout, rank, start, end, step_size)
         gradients += 1
         # The whole trajectory says more about the step size than its end alone.
         tuning_statistic += symmetric_acceptance(acceptance_ratio(energy - start_energy)) / steps
         largest_error = max(largest_error, energy - start_energy)
         if refines and not abs(energy - previous) <= TOLERANCE:
-            severe, suspect = not energy - previous < DIVERGENCE, steepest(memory, at, end)
-            energy, cost, parts, valid = refine(memory, at, rank, start, end, step_size, previous)
+            severe, suspect = not energy - previous < DIVERGENCE, steepest(memory, layout, end)
+            energy, cost, parts, valid = refine(
+                memory, layout, rank, start, end, step_size, previous
+            )
             gradients += cost
             if not valid:
-                ratio, culprit, blocked = 0.0, suspect if severe else -1, severe
+                ratio, divergent_coordinate, blocked = 0.0, suspect if severe else -1, severe
                 break
             refined, rescued = refined + (parts > 1), rescued + (severe and parts > 1)
-        if not -math.inf < energy - start_energy < DIVERGENCE or memory[at.interrupt]:
-            ratio, tuning_statistic, depth, culprit = 0.0, 0.0, 0, steepest(memory, at, end)
+        if not -math.inf < energy - start_energy < DIVERGENCE or memory[layout.interrupt]:
+            ratio, tuning_statistic, depth, divergent_coordinate = (
+                0.0,
+                0.0,
+                0,
+                steepest(memory, layout, end),
+            )
             largest_error = math.inf
             break
         ratio = acceptance_ratio(energy - start_energy)
@@ -72,7 +84,7 @@ def fixed_transition(
         min(1.0, ratio),
         tuning_statistic,
         largest_error,
-        culprit,
+        divergent_coordinate,
         refined,
         rescued,
         blocked,

@@ -23,65 +23,65 @@ from jigo.mcmc.workspace import GROUP, Workspace
 
 @compiled
 def set_metric(
-    memory: Any, at: Workspace, variances: np.ndarray, rows: np.ndarray, eigenvalues: np.ndarray
+    memory: Any, layout: Workspace, variances: np.ndarray, rows: np.ndarray, eigenvalues: np.ndarray
 ) -> int:
     """Install a metric. Returns its rank, rounded up to a whole group."""
     rank = len(eigenvalues) + -len(eigenvalues) % GROUP
     for k in range(rank):
-        memory[at.excess + k] = eigenvalues[k] - 1 if k < len(eigenvalues) else 0.0
-    for i in range(at.width):
-        scale = math.sqrt(variances[i]) if i < at.dimension else 0.0
-        memory[at.variances + i] = scale * scale
-        column = at.basis + (i - i % WIDTH) * rank + i % WIDTH
+        memory[layout.excess + k] = eigenvalues[k] - 1 if k < len(eigenvalues) else 0.0
+    for i in range(layout.width):
+        scale = math.sqrt(variances[i]) if i < layout.dimension else 0.0
+        memory[layout.variances + i] = scale * scale
+        column = layout.basis + (i - i % WIDTH) * rank + i % WIDTH
         for k in range(rank):
-            inside = k < len(eigenvalues) and i < at.dimension
+            inside = k < len(eigenvalues) and i < layout.dimension
             memory[column + k * WIDTH] = rows[k, i] * scale if inside else 0.0
     return rank
 
 
 @compiled
-def match_precisions(memory: Any, at: Workspace, rank: int, precisions: np.ndarray) -> None:
+def match_precisions(memory: Any, layout: Workspace, rank: int, precisions: np.ndarray) -> None:
     """Rescale the metric so that its diagonal is `precisions`, wherever those are positive."""
-    for i in range(at.dimension):
+    for i in range(layout.dimension):
         if precisions[i] > 0:
             column, variance = (
-                at.basis + (i - i % WIDTH) * rank + i % WIDTH,
-                memory[at.variances + i],
+                layout.basis + (i - i % WIDTH) * rank + i % WIDTH,
+                memory[layout.variances + i],
             )
             share = 1.0
             for k in range(rank):
-                excess = memory[at.excess + k]
+                excess = memory[layout.excess + k]
                 share -= excess / (1 + excess) * memory[column + k * WIDTH] ** 2 / variance
-            memory[at.variances + i] = max(share, 1e-9) / precisions[i]
+            memory[layout.variances + i] = max(share, 1e-9) / precisions[i]
             for k in range(rank):
-                memory[column + k * WIDTH] *= math.sqrt(memory[at.variances + i] / variance)
+                memory[column + k * WIDTH] *= math.sqrt(memory[layout.variances + i] / variance)
 
 
 @compiled
-def widest(memory: Any, at: Workspace, rank: int, positions: np.ndarray) -> float:
+def widest(memory: Any, layout: Workspace, rank: int, positions: np.ndarray) -> float:
     """The largest standard deviation of any coordinate, in units of its typical speed."""
-    count, sums, largest = len(positions), np.zeros((2, at.dimension)), 1.0
+    count, sums, largest = len(positions), np.zeros((2, layout.dimension)), 1.0
     for t in range(count):
-        for i in range(at.dimension):
+        for i in range(layout.dimension):
             away = positions[t, i] - positions[0, i]
             sums[0, i] += away / count
             sums[1, i] += away * away / count
-    for i in range(at.dimension):
-        squared_speed = memory[at.variances + i]
-        column = at.basis + (i - i % WIDTH) * rank + i % WIDTH
+    for i in range(layout.dimension):
+        squared_speed = memory[layout.variances + i]
+        column = layout.basis + (i - i % WIDTH) * rank + i % WIDTH
         for k in range(rank):
-            squared_speed += memory[at.excess + k] * memory[column + k * WIDTH] ** 2
+            squared_speed += memory[layout.excess + k] * memory[column + k * WIDTH] ** 2
         ratio = (sums[1, i] - sums[0, i] ** 2) / squared_speed
         largest = ratio if largest < ratio < math.inf else largest
     return math.sqrt(largest)
 
 
 @compiled
-def _project(memory: Any, at: Workspace, rank: int, vector: int, result: int) -> None:
+def _project(memory: Any, layout: Workspace, rank: int, vector: int, result: int) -> None:
     for k in range(0, rank, GROUP):
         first = second = third = fourth = zeros()
-        for i in range(0, at.width, WIDTH):
-            part, block = load(memory, vector + i), at.basis + i * rank + k * WIDTH
+        for i in range(0, layout.width, WIDTH):
+            part, block = load(memory, vector + i), layout.basis + i * rank + k * WIDTH
             first = first + part * load(memory, block)
             second = second + part * load(memory, block + WIDTH)
             third = third + part * load(memory, block + 2 * WIDTH)
@@ -103,75 +103,88 @@ def _combination(memory: Any, basis: int, weights: int, rank: int) -> Any:
 
 
 @compiled
-def evaluate(memory: Any, at: Workspace, rank: int, point: int) -> float:
+def evaluate(memory: Any, layout: Workspace, rank: int, point: int) -> float:
     """Compute the log density and the gradient at the position of `point`."""
-    call(at.density, memory, point, at.settings, point + at.gradient - 1, at.scratch)
-    _project(memory, at, rank, point + at.gradient, point + at.gradient_along)
-    return memory[point + at.gradient - 1]
+    call(
+        layout.density, memory, point, layout.settings, point + layout.gradient - 1, layout.scratch
+    )
+    _project(memory, layout, rank, point + layout.gradient, point + layout.gradient_along)
+    return memory[point + layout.gradient - 1]
 
 
 @compiled
-def draw_momentum(memory: Any, at: Workspace, rank: int, point: int, rng: Any) -> float:
+def draw_momentum(memory: Any, layout: Workspace, rank: int, point: int, rng: Any) -> float:
     """Give `point` a fresh momentum, and return its energy."""
-    momentum, along = point + at.momentum, point + at.momentum_along
+    momentum, along = point + layout.momentum, point + layout.momentum_along
     kinetic = 0.0
-    for i in range(at.dimension):
+    for i in range(layout.dimension):
         noise = normal(rng)
         kinetic += 0.5 * noise * noise
-        memory[momentum + i] = noise / math.sqrt(memory[at.variances + i])
+        memory[momentum + i] = noise / math.sqrt(memory[layout.variances + i])
     if rank:
-        _project(memory, at, rank, momentum, along)
+        _project(memory, layout, rank, momentum, along)
         for k in range(rank):
-            shrunk = memory[along + k] / math.sqrt(1 + memory[at.excess + k])
-            memory[at.weights + k] = shrunk - memory[along + k]
+            shrunk = memory[along + k] / math.sqrt(1 + memory[layout.excess + k])
+            memory[layout.weights + k] = shrunk - memory[along + k]
             memory[along + k] = shrunk
-        spare = at.weights + at.largest_rank + -at.largest_rank % WIDTH
-        for i in range(0, at.width, WIDTH):
-            store(memory, spare, _combination(memory, at.basis + i * rank, at.weights, rank))
-            for j in range(i, min(i + WIDTH, at.dimension)):
-                memory[momentum + j] += memory[spare + j - i] / memory[at.variances + j]
-    return kinetic - memory[point + at.gradient - 1]
+        spare = layout.weights + layout.largest_rank + -layout.largest_rank % WIDTH
+        for i in range(0, layout.width, WIDTH):
+            store(
+                memory, spare, _combination(memory, layout.basis + i * rank, layout.weights, rank)
+            )
+            for j in range(i, min(i + WIDTH, layout.dimension)):
+                memory[momentum + j] += memory[spare + j - i] / memory[layout.variances + j]
+    return kinetic - memory[point + layout.gradient - 1]
 
 
 @compiled
-def leapfrog(memory: Any, at: Workspace, rank: int, start: int, end: int, step: float) -> float:
+def leapfrog(memory: Any, layout: Workspace, rank: int, start: int, end: int, step: float) -> float:
     """Take one step from `start` to `end`, which may be the same point. Returns the new energy."""
     half = 0.5 * step
     for k in range(rank):
-        along = memory[start + at.momentum_along + k] + half * memory[start + at.gradient_along + k]
-        memory[end + at.momentum_along + k] = along
-        memory[at.weights + k] = memory[at.excess + k] * along
-    for i in range(0, at.width, WIDTH):
-        momentum = load(memory, start + at.momentum + i) + half * load(
-            memory, start + at.gradient + i
+        along = (
+            memory[start + layout.momentum_along + k]
+            + half * memory[start + layout.gradient_along + k]
         )
-        velocity = load(memory, at.variances + i) * momentum
+        memory[end + layout.momentum_along + k] = along
+        memory[layout.weights + k] = memory[layout.excess + k] * along
+    for i in range(0, layout.width, WIDTH):
+        momentum = load(memory, start + layout.momentum + i) + half * load(
+            memory, start + layout.gradient + i
+        )
+        velocity = load(memory, layout.variances + i) * momentum
         if rank:
-            velocity = velocity + _combination(memory, at.basis + i * rank, at.weights, rank)
-        store(memory, end + at.momentum + i, momentum)
+            velocity = velocity + _combination(
+                memory, layout.basis + i * rank, layout.weights, rank
+            )
+        store(memory, end + layout.momentum + i, momentum)
         store(memory, end + i, load(memory, start + i) + step * velocity)
 
-    log_density = evaluate(memory, at, rank, end)
+    log_density = evaluate(memory, layout, rank, end)
 
     squares = zeros()
-    for i in range(0, at.width, WIDTH):
-        momentum = load(memory, end + at.momentum + i) + half * load(memory, end + at.gradient + i)
-        store(memory, end + at.momentum + i, momentum)
-        squares = squares + load(memory, at.variances + i) * momentum * momentum
+    for i in range(0, layout.width, WIDTH):
+        momentum = load(memory, end + layout.momentum + i) + half * load(
+            memory, end + layout.gradient + i
+        )
+        store(memory, end + layout.momentum + i, momentum)
+        squares = squares + load(memory, layout.variances + i) * momentum * momentum
     twice_kinetic = total(squares)
     for k in range(rank):
-        along = memory[end + at.momentum_along + k] + half * memory[end + at.gradient_along + k]
-        memory[end + at.momentum_along + k] = along
-        twice_kinetic += memory[at.excess + k] * along * along
+        along = (
+            memory[end + layout.momentum_along + k] + half * memory[end + layout.gradient_along + k]
+        )
+        memory[end + layout.momentum_along + k] = along
+        twice_kinetic += memory[layout.excess + k] * along * along
     return 0.5 * twice_kinetic - log_density
 
 
 @compiled
-def steepest(memory: Any, at: Workspace, point: int) -> int:
+def steepest(memory: Any, layout: Workspace, point: int) -> int:
     """The coordinate along which the density at `point` is steepest for its scale."""
     best, largest = 0, 0.0
-    for i in range(at.dimension):
-        slope = memory[point + at.gradient + i] ** 2 * memory[at.variances + i]
+    for i in range(layout.dimension):
+        slope = memory[point + layout.gradient + i] ** 2 * memory[layout.variances + i]
         if not math.isfinite(slope):
             return i
         if slope > largest:

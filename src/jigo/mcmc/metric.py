@@ -94,9 +94,7 @@ def _worst_directions(x: np.ndarray, g: np.ndarray, rank: int, rng: Any) -> np.n
 
 
 @compiled
-def _worth_keeping(
-    eigenvalues: np.ndarray, dimension: int, gradient_cost: float
-) -> tuple[int, int]:
+def _choose_rank(eigenvalues: np.ndarray, dimension: int, gradient_cost: float) -> tuple[int, int]:
     """How many of the smallest and of the largest eigenvalues pay for their cost.
 
     The steps that an independent draw takes go as (sum of (widest / width)**4) ** 0.25 over all
@@ -172,7 +170,7 @@ def _directions(
         x, g = np.dot(x, subspace.T), np.dot(g, subspace.T)
     factor = fisher_factor(x, g)
     values, vectors = decompose(np.dot(factor, factor.T), 0.0)
-    low, high = _worth_keeping(values, dimension, gradient_cost)
+    low, high = _choose_rank(values, dimension, gradient_cost)
     rows, eigenvalues = np.empty((low + high, rank)), np.empty(low + high)
     for k in range(low + high):
         source = k if k < low else rank - high + k - low

@@ -48,7 +48,7 @@ class Transition(NamedTuple):
     tuning_statistic: float
     largest_error: float
     #: The steepest coordinate at a step that diverged or was `blocked`, or else -1.
-    culprit: int
+    divergent_coordinate: int
     #: How many steps were refined, and how many of those would otherwise have diverged.
     refined: int
     rescued: int
@@ -69,32 +69,32 @@ def acceptance_ratio(error: float) -> float:
 
 
 @compiled
-def _turned(memory: Any, at: Workspace, older: int, newer: int, step: float) -> bool:
-    first, last = at.slots + older * at.slot_size, at.slots + newer * at.slot_size
+def _turned(memory: Any, layout: Workspace, older: int, newer: int, step: float) -> bool:
+    first, last = layout.slots + older * layout.slot_size, layout.slots + newer * layout.slot_size
     at_first = at_last = zeros()
-    for i in range(0, at.width, WIDTH):
+    for i in range(0, layout.width, WIDTH):
         span = load(memory, last + i) - load(memory, first + i)
-        at_first = at_first + span * load(memory, first + at.momentum + i)
-        at_last = at_last + span * load(memory, last + at.momentum + i)
+        at_first = at_first + span * load(memory, first + layout.momentum + i)
+        at_last = at_last + span * load(memory, last + layout.momentum + i)
     return (step * total(at_first) <= 0) | (step * total(at_last) <= 0)
 
 
 @compiled
 def _join_turned(
-    memory: Any, at: Workspace, first: int, before: int, after: int, last: int, step: float
+    memory: Any, layout: Workspace, first: int, before: int, after: int, last: int, step: float
 ) -> bool:
     """Test two adjacent subtrees as one, and each with the nearest point of the other."""
-    if _turned(memory, at, first, last, step):
+    if _turned(memory, layout, first, last, step):
         return True
     return first != before and (
-        _turned(memory, at, first, after, step) or _turned(memory, at, before, last, step)
+        _turned(memory, layout, first, after, step) or _turned(memory, layout, before, last, step)
     )
 
 
 @compiled
 def transition(
     memory: Any,
-    at: Workspace,
+    layout: Workspace,
     rank: int,
     slot: int,
     step_size: float,
@@ -105,13 +105,13 @@ def transition(
     rng: Any,
 ) -> Transition:
     """Move on from the point in `slot`. `spans` is scratch space of shape (DEEPEST + 1, 3)."""
-    start_energy = draw_momentum(memory, at, rank, at.slots + slot * at.slot_size, rng)
+    start_energy = draw_momentum(memory, layout, rank, layout.slots + slot * layout.slot_size, rng)
     left = right = chosen = slot
     left_energy = right_energy = chosen_energy = start_energy
     weight = 1.0
     acceptance = tuning_statistic = largest_error = 0.0
     steps = depth = gradients = refined = rescued = added = 0
-    culprit, blocked = -1, False
+    divergent_coordinate, blocked = -1, False
     # The tree goes on past short subtrees whatever they do, so their tests can be saved.
     turned, shortest_tested = False, min(min_depth - 1, int(math.log2(_U_TURN_TIME / step_size)))
     while depth < max_depth:
@@ -125,20 +125,25 @@ def transition(
         spans[0, 2] = 1 << left | 1 << right | 1 << chosen
         valid = True
         for leaf in range(1 << depth):
-            origin = at.slots + edge * at.slot_size
+            origin = layout.slots + edge * layout.slot_size
             edge = first = lowest_clear_bit(spans[finished, 2] | 1 << candidate)
-            point = at.slots + edge * at.slot_size
-            previous, energy = energy, leapfrog(memory, at, rank, origin, point, step)
+            point = layout.slots + edge * layout.slot_size
+            previous, energy = energy, leapfrog(memory, layout, rank, origin, point, step)
             steps += 1
             ratio = acceptance_ratio(energy - start_energy)
             tuning_statistic += symmetric_acceptance(ratio)
             largest_error = max(largest_error, energy - start_energy)
             if refines and not abs(energy - previous) <= TOLERANCE:
-                severe, suspect = not energy - previous < DIVERGENCE, steepest(memory, at, point)
-                energy, cost, parts, valid = refine(memory, at, rank, origin, point, step, previous)
+                severe, suspect = (
+                    not energy - previous < DIVERGENCE,
+                    steepest(memory, layout, point),
+                )
+                energy, cost, parts, valid = refine(
+                    memory, layout, rank, origin, point, step, previous
+                )
                 gradients, added = gradients + cost, added + parts - 1
                 if not valid:
-                    culprit, blocked = suspect if severe else -1, severe
+                    divergent_coordinate, blocked = suspect if severe else -1, severe
                     break
                 # The first step joins the doubling to the tree, and is no part of either.
                 added_inside += parts - 1 if leaf else 0
@@ -148,8 +153,12 @@ def transition(
                 refined, rescued = refined + (parts > 1), rescued + (severe and parts > 1)
                 ratio = acceptance_ratio(energy - start_energy)
             error = energy - start_energy
-            if not -math.inf < error < DIVERGENCE or memory[at.interrupt]:
-                valid, culprit, largest_error = False, steepest(memory, at, point), math.inf
+            if not -math.inf < error < DIVERGENCE or memory[layout.interrupt]:
+                valid, divergent_coordinate, largest_error = (
+                    False,
+                    steepest(memory, layout, point),
+                    math.inf,
+                )
                 break
             acceptance += min(1.0, ratio)
             new_weight += ratio
@@ -161,7 +170,7 @@ def transition(
                 finished, level = finished - 1, level + 1
                 older, before = spans[finished, 0], spans[finished, 1]
                 if not turned and level >= shortest_tested:
-                    turned = _join_turned(memory, at, older, before, first, edge, step)
+                    turned = _join_turned(memory, layout, older, before, first, edge, step)
                     valid = not turned or depth < min_depth
                 first = older
             if not valid:
@@ -178,7 +187,7 @@ def transition(
         left, right = (left, edge) if forward else (edge, right)
         left_energy, right_energy = (left_energy, energy) if forward else (energy, right_energy)
         if not turned and depth >= shortest_tested:
-            turned = _join_turned(memory, at, far, near, first, edge, step)
+            turned = _join_turned(memory, layout, far, near, first, edge, step)
         if (turned and depth >= min_depth) or added > _MAX_ADDED_STEPS:
             break
     return Transition(
@@ -189,7 +198,7 @@ def transition(
         acceptance / steps,
         tuning_statistic / steps,
         largest_error,
-        culprit,
+        divergent_coordinate,
         refined,
         rescued,
         blocked,

@@ -43,7 +43,7 @@ class RefinedStep(NamedTuple):
 @compiled
 def _search_level(
     memory: Any,
-    at: Workspace,
+    layout: Workspace,
     rank: int,
     start: int,
     end: int,
@@ -61,11 +61,11 @@ def _search_level(
         size, lowest, highest = step / (1 << level), start_energy, start_energy
         tolerance = _REFINED_TOLERANCE if level else TOLERANCE
         # The steps alternate between two slots, so that the last good point is kept.
-        point, energy, spare = start, start_energy, at.size - at.slot_size
+        point, energy, spare = start, start_energy, layout.size - layout.slot_size
         target, other = (spare, end) if level else (end, spare)
         left = 1 << level
         while left:
-            after = leapfrog(memory, at, rank, point, target, size)
+            after = leapfrog(memory, layout, rank, point, target, size)
             gradients += 1
             if not highest - tolerance <= after <= lowest + tolerance:
                 break
@@ -78,7 +78,7 @@ def _search_level(
             for finer in range(level + 1, MAX_HALVINGS + 2):
                 # The last round steps over what is left of the bracket.
                 size = step / (1 << min(finer, MAX_HALVINGS))
-                after = leapfrog(memory, at, rank, point, target, size)
+                after = leapfrog(memory, layout, rank, point, target, size)
                 gradients += 1
                 smooth = abs(after - energy) <= tolerance
                 if smooth:
@@ -90,7 +90,13 @@ def _search_level(
 
 @compiled
 def refine(
-    memory: Any, at: Workspace, rank: int, start: int, end: int, step: float, start_energy: float
+    memory: Any,
+    layout: Workspace,
+    rank: int,
+    start: int,
+    end: int,
+    step: float,
+    start_energy: float,
 ) -> RefinedStep:
     """Take again, from `start` to `end`, a step whose energy error was beyond `TOLERANCE`.
 
@@ -98,14 +104,14 @@ def refine(
     """
     levels = 1, MAX_HALVINGS + 1
     level, energy, gradients = _search_level(
-        memory, at, rank, start, end, step, start_energy, levels
+        memory, layout, rank, start, end, step, start_energy, levels
     )
     if level < 0:
-        energy, gradients = leapfrog(memory, at, rank, start, end, step), gradients + 1
+        energy, gradients = leapfrog(memory, layout, rank, start, end, step), gradients + 1
         if level == _UNRESOLVED or not abs(energy - start_energy) < DIVERGENCE:
             return RefinedStep(math.inf, gradients, 1, True)
     # The level that was found passes backwards too, so only the coarser ones need trying.
     levels, expected = ((0, level), _UNRESOLVED) if level > 0 else (levels, _DISCONTINUOUS)
-    spare = at.size - SPARE_SLOTS * at.slot_size
-    found, _, more = _search_level(memory, at, rank, end, spare, -step, energy, levels)
+    spare = layout.size - SPARE_SLOTS * layout.slot_size
+    found, _, more = _search_level(memory, layout, rank, end, spare, -step, energy, levels)
     return RefinedStep(energy, gradients + more, 1 << max(level, 0), found == expected)

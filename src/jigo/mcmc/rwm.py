@@ -61,43 +61,43 @@ def windows(warmup: int, dimension: int) -> np.ndarray:
 
 
 @compiled
-def _log_density(memory: Any, at: Workspace) -> float:
+def _log_density(memory: Any, layout: Workspace) -> float:
     """The log density at the position in the first slot. The second holds the chain's own."""
-    result = at.slots + at.gradient - 1
-    call(at.density, memory, at.slots, at.settings, result, at.scratch)
+    result = layout.slots + layout.gradient - 1
+    call(layout.density, memory, layout.slots, layout.settings, result, layout.scratch)
     return memory[result]
 
 
 @compiled
 def _begin(
-    memory: Any, at: Workspace, state: Any, axes: np.ndarray, region: np.ndarray, rng: Any
+    memory: Any, layout: Workspace, state: Any, axes: np.ndarray, region: np.ndarray, rng: Any
 ) -> None:
-    if not find_start(memory, at, at.slots, region, 1.0, rng):
+    if not find_start(memory, layout, layout.slots, region, 1.0, rng):
         state.phase = NO_START
         return
-    for i in range(at.dimension):
-        memory[at.slots + at.slot_size + i] = memory[at.slots + i]
+    for i in range(layout.dimension):
+        memory[layout.slots + layout.slot_size + i] = memory[layout.slots + i]
         axes[i].step = math.copysign(region[1, i], uniform(rng) - 0.5)
-        if at.largest_rank:
-            memory[at.basis + i * at.width + i] = 1.0
-    state.log_density = state.log_density_at_refit = memory[at.slots + at.gradient - 1]
+        if layout.largest_rank:
+            memory[layout.basis + i * layout.width + i] = 1.0
+    state.log_density = state.log_density_at_refit = memory[layout.slots + layout.gradient - 1]
     state.phase = WARMING if state.warmup else SAMPLING
 
 
 @compiled
-def _step(memory: Any, at: Workspace, state: Any, axis: Any, rng: Any) -> bool:
+def _step(memory: Any, layout: Workspace, state: Any, axis: Any, rng: Any) -> bool:
     """Propose a step along the next axis, and return whether it was accepted."""
-    trial, current, k = at.slots, at.slots + at.slot_size, state.axis
+    trial, current, k = layout.slots, layout.slots + layout.slot_size, state.axis
     # A very short step would be accepted and achieve nothing, so there are none.
     step = axis.step * (0.4 + 1.2 * uniform(rng))
-    if at.largest_rank:
-        for i in range(0, at.width, WIDTH):
-            direction = load(memory, at.basis + k * at.width + i)
+    if layout.largest_rank:
+        for i in range(0, layout.width, WIDTH):
+            direction = load(memory, layout.basis + k * layout.width + i)
             store(memory, trial + i, load(memory, current + i) + step * direction)
     else:
         memory[trial + k] += step
     threshold = state.log_density + math.log(1 - uniform(rng))
-    log_density = _log_density(memory, at)
+    log_density = _log_density(memory, layout)
     accepted = threshold <= log_density < math.inf
     if accepted:
         state.log_density = log_density
@@ -105,8 +105,8 @@ def _step(memory: Any, at: Workspace, state: Any, axis: Any, rng: Any) -> bool:
     else:
         axis.step = -axis.step
     winner = trial if accepted else current
-    if at.largest_rank:
-        for i in range(0, at.width, WIDTH):
+    if layout.largest_rank:
+        for i in range(0, layout.width, WIDTH):
             store(memory, current + i, load(memory, winner + i))
     else:
         memory[trial + k] = memory[current + k] = memory[winner + k]
@@ -136,19 +136,21 @@ def _observe(state: Any, axes: np.ndarray, scatter: np.ndarray) -> None:
 
 
 @compiled
-def _refit(memory: Any, at: Workspace, state: Any, axes: np.ndarray, scatter: np.ndarray) -> None:
+def _refit(
+    memory: Any, layout: Workspace, state: Any, axes: np.ndarray, scatter: np.ndarray
+) -> None:
     """Replace the axes with the Cholesky factor of the covariance since the last refit.
 
     It is estimated in terms of the old axes, and shrunk towards the one that their steps imply. So
     it is well conditioned whatever the posterior's is, and what earlier windows learned is kept.
     """
-    count, dimension = state.since_refit, at.dimension
-    doubt, usable = dimension / (dimension + count), True
+    count, dimension = state.since_refit, layout.dimension
+    shrinkage, usable = dimension / (dimension + count), True
     for j in range(dimension):
         for k in range(j + 1):
-            value = (1 - doubt) * scatter[j, k] / count
+            value = (1 - shrinkage) * scatter[j, k] / count
             if k == j:
-                value += doubt * (axes[j].step / _NORMAL_STEP) ** 2
+                value += shrinkage * (axes[j].step / _NORMAL_STEP) ** 2
             for i in range(k):
                 value -= scatter[j, i] * scatter[k, i]
             scatter[j, k] = value / scatter[k, k] if k < j else math.sqrt(value)
@@ -157,8 +159,8 @@ def _refit(memory: Any, at: Workspace, state: Any, axes: np.ndarray, scatter: np
         for i in range(dimension):
             total = 0.0
             for j in range(k, dimension):
-                total += scatter[j, k] * memory[at.basis + j * at.width + i]
-            memory[at.basis + k * at.width + i] = total
+                total += scatter[j, k] * memory[layout.basis + j * layout.width + i]
+            memory[layout.basis + k * layout.width + i] = total
         axes[k].step, axes[k].reversals = math.copysign(_NORMAL_STEP, axes[k].step), 0
     for j in range(dimension):
         axes[j].offset = axes[j].mean_offset = 0.0
@@ -180,12 +182,19 @@ def _end_window(state: Any, dimension: int) -> None:
 
 
 @compiled
-def _keep(memory: Any, at: Workspace, state: Any, values: np.ndarray, stats: Any) -> None:
-    call(at.report, memory, at.slots + at.slot_size, at.settings, at.reported, at.scratch)
+def _keep(memory: Any, layout: Workspace, state: Any, values: np.ndarray, stats: Any) -> None:
+    call(
+        layout.report,
+        memory,
+        layout.slots + layout.slot_size,
+        layout.settings,
+        layout.reported,
+        layout.scratch,
+    )
     for i in range(values.shape[1]):
-        values[state.kept, i] = memory[at.reported + 1 + i]
-    stats.lp = state.log_density - memory[at.reported]
-    stats.acceptance_rate = state.accepted / (state.thin * at.dimension)
+        values[state.kept, i] = memory[layout.reported + 1 + i]
+    stats.lp = state.log_density - memory[layout.reported]
+    stats.acceptance_rate = state.accepted / (state.thin * layout.dimension)
     state.accepted = state.since_kept = 0
     state.kept += 1
 
@@ -194,7 +203,7 @@ def _compile(sources: str) -> Any:
     @cached(name="sampler")
     def advance(
         workspace: np.ndarray,
-        at: Workspace,
+        layout: Workspace,
         states: np.ndarray,
         region: np.ndarray,
         windows: np.ndarray,
@@ -212,28 +221,28 @@ def _compile(sources: str) -> Any:
             if state.phase == NO_START or state.kept == len(values):
                 return
             if state.phase == NEW:
-                _begin(memory, at, state, axes, region, rng)
+                _begin(memory, layout, state, axes, region, rng)
                 continue
-            accepted = _step(memory, at, state, axes[state.axis], rng)
+            accepted = _step(memory, layout, state, axes[state.axis], rng)
             if state.phase == WARMING:
                 _tune_step(axes[state.axis], accepted, state.target_accept)
             else:
                 state.accepted += accepted
             state.axis += 1
-            if state.axis < at.dimension:
+            if state.axis < layout.dimension:
                 continue
             state.axis = 0
             if state.phase == SAMPLING:
                 state.since_kept += 1
                 if state.since_kept == state.thin:
-                    _keep(memory, at, state, values, stats[state.kept])
+                    _keep(memory, layout, state, values, stats[state.kept])
                 continue
             state.tuned += 1
             if state.window < len(windows):
                 _observe(state, axes, scatter)
                 if state.tuned == windows[state.window]:
-                    _refit(memory, at, state, axes, scatter)
-                    _end_window(state, at.dimension)
+                    _refit(memory, layout, state, axes, scatter)
+                    _end_window(state, layout.dimension)
             if state.tuned == state.warmup:
                 state.phase = SAMPLING
 

@@ -12,7 +12,7 @@ from jigo.mcmc.integrator import draw_momentum, leapfrog
 from jigo.mcmc.simd import compiled
 from jigo.mcmc.workspace import Workspace
 
-#: A step so small that more are called for says more about a wall than about the width.
+#: The most steps that `least_depth` forces. A smaller step comes from a wall, not from the width.
 _LONGEST_FORCED = 255
 
 
@@ -34,14 +34,14 @@ def windows(warmup: int) -> np.ndarray:
 
 @compiled
 def search_step_size(
-    memory: Any, at: Workspace, rank: int, point: int, spare: int, step_size: float, rng: Any
+    memory: Any, layout: Workspace, rank: int, point: int, spare: int, step_size: float, rng: Any
 ) -> float:
     """Double or halve the step until the error of a single one crosses from small to large."""
-    energy = draw_momentum(memory, at, rank, point, rng)
+    energy = draw_momentum(memory, layout, rank, point, rng)
     growing = False
     for attempt in range(60):
         # Far from the typical set a step loses much energy, which is just what is wanted.
-        small = leapfrog(memory, at, rank, point, spare, step_size) - energy < 0.5
+        small = leapfrog(memory, layout, rank, point, spare, step_size) - energy < 0.5
         if attempt == 0:
             growing = small
         if small != growing or (growing and step_size > 1):

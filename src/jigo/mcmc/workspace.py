@@ -1,4 +1,4 @@
-"""One chain's working memory: a single array of doubles, and a map of what lies where."""
+"""One chain's working memory: one array of doubles, and the offsets of its parts."""
 
 from __future__ import annotations
 

@@ -65,8 +65,8 @@ class Sampler(NamedTuple):
     #: The length of warm-up, in the unit of a chain's `iterations`.
     warmup: int
     backend: str
-    #: From the records by field to `Posterior.stats`, and what the method holds against the fit.
-    judge: Callable[[dict[str, np.ndarray]], tuple[dict[str, np.ndarray], list[str]]]
+    #: From the records by field to `Posterior.stats`, and the method's own warnings.
+    check_stats: Callable[[dict[str, np.ndarray]], tuple[dict[str, np.ndarray], list[str]]]
     #: What chains look for a start under, if they can fail to find one.
     density: Density | None = None
     #: The backend and the rewrites that it runs with, as lines of `Posterior.explain`.

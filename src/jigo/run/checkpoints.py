@@ -54,7 +54,7 @@ class Checkpoint:
     def __exit__(self, *error: object) -> None:
         self._lock.close()
 
-    def resume(self, request: SampleConfig, any_seed: bool) -> Run | None:
+    def resume(self, config: SampleConfig, any_seed: bool) -> Run | None:
         """The run that the file holds, if there is a file."""
         # An empty file, such as `tempfile` makes, holds nothing that could be lost.
         if not self._path.exists() or (self._path.is_file() and not self._path.stat().st_size):
@@ -68,8 +68,8 @@ class Checkpoint:
             if saved is None:
                 raise ModelError(f"checkpoint={self._name} holds no run of jg.sample. {_REMEDY}")
             old = saved["settings"]
-            request = request._replace(seed=old["seed"]) if any_seed else request
-            if name := first_change(old, new := settings_of(request)):
+            config = config._replace(seed=old["seed"]) if any_seed else config
+            if name := first_change(old, new := settings_of(config)):
                 was, now = (
                     f"{name}={x[name]!r}" if name in x else f"the default {name}"
                     for x in (old, new)
@@ -78,16 +78,16 @@ class Checkpoint:
                     f"checkpoint={self._name} holds a run with {was}, but this one has {now}. Use "
                     f"the same settings to resume it. {_REMEDY}"
                 )
-            if found := Fingerprint(**saved["model"]).diff(request.model):
+            if found := Fingerprint(**saved["model"]).diff(config.model):
                 raise ModelError(f"checkpoint={self._name} holds a run of {found.text}. {_REMEDY}")
-            [(releases, code)] = code_of(request).items()
+            [(releases, code)] = code_of(config).items()
             if name := first_change(saved.get("code", {}).get(releases, code), code):
                 raise ModelError(
                     f"checkpoint={self._name} holds a run with another {name}. {_REMEDY}"
                 )
             draws, stats = stored.contents["draws"], stored.contents["stats"]
-            run = resumed(request, draws, stats, saved)
-            # A file may have every draw and still await its verdict, and so counts as one short.
+            run = resumed(config, draws, stats, saved)
+            # A file that has every draw but no diagnostics yet counts as one draw short.
             unfinished = any(x.startswith(_UNFINISHED) for x in stored.contents.get("doubts", ()))
             self._written = sum(run.kept), stats["lp"].shape[1] - unfinished
             self._unfinished = unfinished

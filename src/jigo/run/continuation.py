@@ -1,4 +1,4 @@
-"""What a run needs besides its posterior to go on, as plain values and arrays, and going on.
+"""Saving and resuming a run: what it needs besides its posterior, as plain values and arrays.
 
 Only "states" is tied to the layout of a chain's state, by "tag". The rest is stored by name.
 """
@@ -18,18 +18,18 @@ from jigo.posterior import Posterior, probe_points
 from jigo.run.state import Columns, DrawBlock, Run, layout_tag
 
 
-def settings_of(request: SampleConfig) -> dict[str, Any]:
+def settings_of(config: SampleConfig) -> dict[str, Any]:
     """The arguments of `jg.sample`, with a stand-in for those that hold functions."""
     settings = {
-        "method": request.method,
-        "chains": request.chains,
-        "seed": request.seed,
-        "rewrite": request.rewrite,
-        "backend": "native" if request.native else "xla",
-        **request.options,
+        "method": config.method,
+        "chains": config.chains,
+        "seed": config.seed,
+        "rewrite": config.rewrite,
+        "backend": "native" if config.native else "xla",
+        **config.options,
     }
-    if request.device:
-        settings["device"] = request.device
+    if config.device:
+        settings["device"] = config.device
     if "proposal" in settings:
         settings["proposal"] = "a function"
     if isinstance(conditionals := settings.pop("conditionals", None), Mapping) and conditionals:
@@ -41,11 +41,11 @@ def first_change(old: Mapping[str, Any], new: Mapping[str, Any]) -> str | None:
     return next((name for name in {**old, **new} if old.get(name) != new.get(name)), None)
 
 
-def code_of(request: SampleConfig) -> dict[str, dict[str, str]]:
+def code_of(config: SampleConfig) -> dict[str, dict[str, str]]:
     """A digest of each of the user's update functions, under the releases for which it holds."""
-    conditionals = request.options.get("conditionals") or {}
+    conditionals = config.options.get("conditionals") or {}
     functions = {f"conditional for {name!r}": x for name, x in conditionals.items()}
-    functions["proposal"] = request.options.get("proposal")
+    functions["proposal"] = config.options.get("proposal")
     return {releases(): {name: digest(function_tokens(x)) for name, x in functions.items() if x}}
 
 
@@ -61,12 +61,12 @@ class Continuation(Mapping[str, Any]):
 
     @classmethod
     def of(cls, run: Run, block: DrawBlock, posterior: Posterior) -> Continuation:
-        request = run.request
+        config = run.config
         unshown = {k: x for k, x in block.columns["stats"].items() if k not in posterior.stats}
         parts: dict[str, Callable[[], Any]] = {
-            "settings": lambda: settings_of(request),
+            "settings": lambda: settings_of(config),
             "model": _fingerprinter(posterior),
-            "code": lambda: code_of(request),
+            "code": lambda: code_of(config),
             "kept": lambda: run.kept,
             # The chains that the posterior's draws are from, and the stats of those that it lacks.
             # A thinned posterior lists no chain, so that all its iterations are "ahead".
@@ -74,8 +74,8 @@ class Continuation(Mapping[str, Any]):
             "stats": lambda: unshown,
             # The draws beyond those, one chain's after another's.
             "ahead": lambda: _ahead(run, block),
-            "tag": lambda: layout_tag(run.sampler, request.seed),
-            "states": lambda: [run.group.snapshot(k) for k in range(request.chains)],
+            "tag": lambda: layout_tag(run.sampler, config.seed),
+            "states": lambda: [run.group.snapshot(k) for k in range(config.chains)],
         }
         return cls(parts, run)
 
@@ -99,8 +99,8 @@ class Continuation(Mapping[str, Any]):
 
 
 def live_config(saved: Mapping[str, Any]) -> SampleConfig | None:
-    """The request behind a continuation, unless that came from a file or from a worker."""
-    return saved.run.request if isinstance(saved, Continuation) and saved.run else None
+    """The config behind a continuation, unless that came from a file or from a worker."""
+    return saved.run.config if isinstance(saved, Continuation) and saved.run else None
 
 
 def _fingerprinter(posterior: Posterior) -> Callable[[], dict[str, Any]]:
@@ -114,7 +114,7 @@ def _fingerprinter(posterior: Posterior) -> Callable[[], dict[str, Any]]:
 
 def _ahead(run: Run, block: DrawBlock) -> Columns:
     spans = _spans(run.kept, block.chains, block.packed.shape[1])
-    values, stats = (np.concatenate([x[at] for at in spans]) for x in (run.values, run.stats))
+    values, stats = (np.concatenate([x[span] for span in spans]) for x in (run.values, run.stats))
     return run.columns(values, stats)
 
 
@@ -124,7 +124,7 @@ def _spans(kept: list[int], chains: list[int], count: int) -> list[tuple[int, sl
 
 
 def resumed(
-    request: SampleConfig,
+    config: SampleConfig,
     draws: Mapping[str, np.ndarray],
     stats: Mapping[str, np.ndarray],
     saved: Mapping[str, Any],
@@ -140,14 +140,14 @@ def resumed(
     spans = _spans(kept, chains, count)
     lengths = [span.stop - span.start for _, span in spans]
     if (
-        len(kept) != request.chains
-        or chains != sorted(set(chains) & set(range(request.chains)))
+        len(kept) != config.chains
+        or chains != sorted(set(chains) & set(range(config.chains)))
         or min(lengths) < 0
         or sum(lengths) != len(ahead["stats"]["lp"])
     ):
         raise ValueError("the counts of draws do not add up")
 
-    run = Run(request._replace(draws=max(request.draws, *kept)), max(kept))
+    run = Run(config._replace(draws=max(config.draws, *kept)), max(kept))
     for group, columns in run.columns(run.values, run.stats).items():
         for name, column in columns.items():
             if group == "stats" and name not in ahead[group]:
@@ -161,8 +161,8 @@ def resumed(
             for span, part in zip(spans, parts, strict=True):
                 column[span] = part
 
-    if live_config(saved) or saved["tag"] == layout_tag(run.sampler, request.seed):
-        for k, snapshot in zip(range(request.chains), saved["states"], strict=True):
+    if live_config(saved) or saved["tag"] == layout_tag(run.sampler, config.seed):
+        for k, snapshot in zip(range(config.chains), saved["states"], strict=True):
             run.group.restore(k, snapshot)
         if run.kept != kept:
             raise ValueError("the chains' states do not go with their draws")
@@ -173,6 +173,6 @@ def resumed(
 
 def _start_afresh(run: Run, kept: list[int]) -> None:
     if any(kept):
-        run.start([run.request.seed, sum(kept)])
+        run.start([run.config.seed, sum(kept)])
         run.restarted = True
     run.group.skip(kept)

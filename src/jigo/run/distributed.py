@@ -50,7 +50,7 @@ class RemoteScheduler:
     """Keeps one segment of each unfinished chain under way."""
 
     def __init__(self, run: Run, tasks: TaskRunner, cores: int) -> None:
-        config, model = run.request, run.request.model
+        config, model = run.config, run.config.model
         known = Fingerprint.of(model)
         rest = dumps((config._replace(model=None), known))  # type: ignore[arg-type]
         tag = _release_tag(run.sampler, config.seed)

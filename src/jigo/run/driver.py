@@ -94,10 +94,10 @@ class Driver:
         """The run's posterior, with its doubts, once the rule stops it or after Ctrl-C."""
         messages, draws, stride = [], rule.draws, 1
         # A method that has a thin= of its own is left to it.
-        thins = rule.thins and "thin" not in METHODS[run.request.method].defaults
+        thins = rule.thins and "thin" not in METHODS[run.config.method].defaults
         try:
             while True:
-                run.aim(draws * stride)
+                run.set_draws(draws * stride)
                 self._finish(run)
                 values = thin((block := run.block()).packed, stride)
                 found = diagnose(values, threads=self._cores)
@@ -160,7 +160,7 @@ class Driver:
 def _has_memory(run: Run, draws: int) -> bool:
     """Whether the run can grow to this many draws, and still be copied once, as saving does."""
     try:
-        run.request._replace(draws=2 * draws).require_memory(run.stats.itemsize // 8, 0)
+        run.config._replace(draws=2 * draws).require_memory(run.stats.itemsize // 8, 0)
     except ModelError:
         return False
     return True

@@ -31,20 +31,20 @@ class DrawBlock(NamedTuple):
 class Run:
     """Chains with room for `draws` each. A chain may have kept more than is wanted of it."""
 
-    def __init__(self, request: SampleConfig, draws: int) -> None:
-        self.request, self.sampler, self.draws = request, sampler_for(request), draws
-        self.values, self.stats = allocate_draws(self.sampler, request.chains, draws)
+    def __init__(self, config: SampleConfig, draws: int) -> None:
+        self.config, self.sampler, self.draws = config, sampler_for(config), draws
+        self.values, self.stats = allocate_draws(self.sampler, config.chains, draws)
         #: Whether the chains have draws, but lost the states that they had then.
         self.restarted = False
-        self.start(request.seed)
+        self.start(config.seed)
 
     def start(self, seed: Seed) -> None:
         """Put new chains in place."""
-        streams = self.sampler.streams(seed, self.request.chains)
+        streams = self.sampler.streams(seed, self.config.chains)
         self.group = self.sampler.group(streams, self.values, self.stats)
 
-    def aim(self, draws: int) -> None:
-        """Want this many draws of each chain."""
+    def set_draws(self, draws: int) -> None:
+        """Make room for this many draws of each chain, and stop there."""
         values, stats = self.values, self.stats
         if draws > values.shape[1]:
             values, stats = allocate_draws(self.sampler, len(values), draws)
@@ -90,18 +90,18 @@ class Run:
 
     def posterior(self, block: DrawBlock) -> Posterior:
         """With the parameters that were sampled, and the doubts of the method itself."""
-        stats, messages = self.sampler.judge(dict(block.columns["stats"]))
+        stats, messages = self.sampler.check_stats(dict(block.columns["stats"]))
         posterior = self._posterior(block.columns["draws"], stats)
         posterior.doubts = messages
         return posterior
 
     def completed(self, posterior: Posterior) -> Posterior:
         """With the parameters that were summed out. Their draws are exact, and need no checks."""
-        request, shape = self.request, (posterior.chains, posterior.draws)
-        if len(posterior.parameters) == len(request.model.program.parameters):
+        config, shape = self.config, (posterior.chains, posterior.draws)
+        if len(posterior.parameters) == len(config.model.program.parameters):
             return posterior
         sampled = {name: posterior[name] for name in posterior.parameters}
-        draws = request.density().complete(posterior.pooled(), np.random.default_rng(request.seed))
+        draws = config.density().complete(posterior.pooled(), np.random.default_rng(config.seed))
         draws = {name: x.reshape(*shape, *x.shape[1:]) for name, x in draws.items()}
         whole = self._posterior(draws | sampled, posterior.stats)
         whole.doubts = posterior.doubts
@@ -110,7 +110,7 @@ class Run:
     def _posterior(
         self, draws: Mapping[str, np.ndarray], stats: Mapping[str, np.ndarray]
     ) -> Posterior:
-        model, method = self.request.model, self.request.method
+        model, method = self.config.model, self.config.method
         return Posterior(model, draws, stats, backend=self.sampler.backend, method=method)
 
 
