@@ -82,6 +82,8 @@ def find_block(
             return None
         if not precision.analysis.monomials.atoms and precision.size <= _LARGEST_FIXED:
             return None
+        if precision.predictors and _is_basis(entries, every, precision.size):
+            return None
         most = max(_SMALL_WORK, _WORK_PER_VARIABLE * precision.size) + _band_work(block)
         if pattern := analyse(every.rows, every.columns, precision.size + 1, most):
             if (assembly := Assembly(precision, pattern, every)).count <= most:
@@ -141,6 +143,18 @@ def _with_pseudo_data(precision: Precision, entries: Entries) -> Entries:
     rng, nodes = np.random.default_rng(0), precision.predictors
     pulls = ([rng.uniform(1, 2, node.size) for node in nodes] for _ in range(2))
     return join([entries, precision.pseudo_entries(*pulls)])
+
+
+def _is_basis(entries: Entries, every: Entries, size: int) -> bool:
+    """Whether the rows link independent weights nearly all with all, as those of a basis.
+
+    Centring and a dense metric then serve as well as the map, at a fraction of its cost.
+    """
+    own, found = (
+        (x.rows * size + x.columns)[(x.rows < size) & (x.rows != x.columns)]
+        for x in (entries, every)
+    )
+    return not own.size and len(np.unique(found)) > 0.4 * size * (size - 1)
 
 
 def _linked(entries: Entries, is_effect: np.ndarray) -> bool:
