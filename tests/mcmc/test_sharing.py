@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import jigo as jg
+from jigo.mcmc import sharing
 from jigo.methods import config_for
 from jigo.run import Driver, StoppingRule
 from jigo.run.state import Run
@@ -80,6 +81,13 @@ def test_a_default_fit_shows_modes_of_real_mass_in_r_hat(odds):
     model = two_modes(np.log(odds), np.array([0.02, 0.02]), 2)
     with pytest.warns(jg.ConvergenceWarning, match="chains disagree on x"):
         jg.sample(model, 200, chains=12, seed=0)
+
+
+def test_the_last_restart_releases_every_chain(minor, monkeypatch):
+    monkeypatch.setattr(sharing, "_negligible", lambda chains: [1])
+    post = quietly(jg.sample, minor, 10, seed=0)
+    assert group_of(post).restarts == [0, 3, 0, 0]
+    assert (post.chains, post.draws) == (4, 10)
 
 
 def test_restarts_give_the_same_draws_however_the_run_is_split(minor, tmp_path, monkeypatch):

@@ -2,9 +2,9 @@
 
 The barrier comes before the last refit. Each chain brings an estimate of the mass of the region
 that it is in. One with negligible mass, as in a minor mode or at a collapsed scale, restarts from
-another chain's state, and then all chains repeat the last two windows. Otherwise the effects' map
-and the metric are fitted once, to the draws of all chains, unless those are in separate modes
-or the model is so small that each chain has draws enough.
+another chain's state, and the two repeat the last two windows. Otherwise the effects' map and the
+metric are fitted once, to the draws of all chains, unless those are in separate modes or the model
+is so small that each chain has draws enough.
 
 All of this is a function of the chains' states at a fixed iteration, so the draws do not depend on
 the number of cores or on where the run was stopped.
@@ -21,7 +21,7 @@ import numpy as np
 from jigo.mcmc.chains import Target
 from jigo.mcmc.groups import ThreadedGroup
 from jigo.mcmc.hamiltonian_chain import HamiltonianChain, HamiltonianSettings
-from jigo.mcmc.hamiltonian_loop import AHEAD, NO_BARRIER, OWN, POOLED
+from jigo.mcmc.hamiltonian_loop import AHEAD, NO_BARRIER, OWN, POOLED, WAITING
 
 #: A shorter warm-up has too few draws to estimate a mass.
 _LEAST_WARMUP = 100
@@ -117,16 +117,18 @@ def _restart(chains: Sequence[HamiltonianChain], lost: list[int], states: np.nda
         writes += [(x, y) for (name, x), (_, y) in pairs if name not in ("rng", "counters")]
     restarts = states["restarts"] + np.isin(range(len(chains)), lost)
     states[:] = states[sources]
-    # The latest draws stand in for those that the repeated window would begin with.
+    states["restarts"], states["rewinds"] = restarts, states["rewinds"] + 1
+    again = states["rewinds"][0] < _MOST_REWINDS
+    states["barrier"] = WAITING if again else OWN
+    # A donor repeats too, since it may have come to its mode too late for a good metric.
     windows = chains[0].windows
     first, resumed, end = windows[-2, 0], windows[-3, 1], windows[-1, 1]
-    for chain in chains:
-        writes.append(
-            (chain.history[:, first:resumed], chain.history[:, end - resumed + first : end])
-        )
-    states["tuned"], states["window"], states["since_refit"] = resumed, len(windows) - 2, 0
-    states["restarts"], states["rewinds"] = restarts, states["rewinds"] + 1
-    states["barrier"] = AHEAD if states["rewinds"][0] < _MOST_REWINDS else NO_BARRIER
+    for k in {*lost, *(sources[k] for k in lost)}:
+        state, history = states[k], chains[k].history
+        state["tuned"], state["window"], state["since_refit"] = resumed, len(windows) - 2, 0
+        state["barrier"] = AHEAD if again else NO_BARRIER
+        # The latest draws stand in for those that the repeated window would begin with.
+        writes.append((history[:, first:resumed], history[:, end - resumed + first : end]))
     return writes
 
 
