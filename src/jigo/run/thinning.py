@@ -20,12 +20,12 @@ MIN_THINNED_DRAWS = 1000
 MAX_STRIDE = 4
 #: The stride aims this far beyond what the diagnostics call for, since they are noisy.
 _MARGIN = 1.3
-#: R-hat**2 - 1 falls as 1 / iterations at best, so the largest stride leaves this one above 1.1.
-_HOPELESS_R_HAT = 1.5
+#: R-hat**2 - 1 falls as 1 / iterations at best, so the largest stride leaves this one above 1.08.
+_HOPELESS_R_HAT = 1.3
 #: Chains this far apart are in separate modes if each mixes well about its own mean.
 _SEPARATED_R_HAT = 1.1
 #: How the stats of the iterations behind a draw combine. The others are those of the draw itself.
-_TOTALS = {"diverging": np.any, "n_steps": np.sum, "n_refined": np.sum}
+_TOTALS: dict[str, np.ufunc] = {"diverging": np.logical_or, "n_steps": np.add, "n_refined": np.add}
 
 
 def next_stride(stride: int, values: np.ndarray, found: Diagnostics) -> int:
@@ -55,7 +55,7 @@ def thin(draws: np.ndarray, stride: int) -> np.ndarray:
 def thin_stats(stats: Mapping[str, np.ndarray], stride: int) -> dict[str, np.ndarray]:
     """No divergence and no gradient is lost with the iterations that are left out."""
     return {
-        name: _TOTALS[name](x.reshape(len(x), -1, stride), 2)
+        name: _TOTALS[name].reduce(x.reshape(len(x), -1, stride), 2)
         if name in _TOTALS
         else thin(x, stride)
         for name, x in stats.items()
