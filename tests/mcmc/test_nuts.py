@@ -7,6 +7,7 @@ import threading
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.experimental.ode import odeint
 from scipy import integrate, stats
 
 import jigo as jg
@@ -286,3 +287,15 @@ def test_bad_settings_are_named(small, setting):
 def test_a_run_too_large_for_memory_is_refused(small):
     with pytest.raises(jg.ModelError, match="GB"):
         jg.sample(small, 10**13)
+
+
+def test_odeint_takes_its_times_as_a_numpy_array():
+    times = np.linspace(0, 2, 5)
+
+    @jg.model
+    def decay():
+        rate = jg.param("rate", jg.Normal(1, 0.5))
+        path = odeint(lambda y, t, rate: -rate * y, 1.0, times, rate)
+        jg.observe("y", jg.Normal(path, 0.001), np.exp(-0.7 * times))
+
+    assert jg.sample(decay(), seed=0)["rate"].mean() == pytest.approx(0.7, abs=1e-3)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
+import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
@@ -73,6 +74,9 @@ def nested(equations: Iterable[core.JaxprEqn]) -> Iterator[core.JaxprEqn]:
 def bind(equation: core.JaxprEqn, operands: Sequence[Any]) -> list[Any]:
     """Have JAX apply the primitive of `equation` to other operands."""
     primitive = equation.primitive
+    if primitive is core.primitives.custom_vjp_call_p:
+        # A backward rule gets these as they are, and may index them by a tracer, as odeint's does.
+        operands = [jnp.asarray(operand) for operand in operands]
     result = primitive.bind(*operands, **primitive.get_bind_params(equation.params))
     return list(result) if primitive.multiple_results else [result]
 
