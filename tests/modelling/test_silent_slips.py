@@ -206,3 +206,25 @@ def test_an_index_that_a_parameter_can_put_out_of_range(prior, use):
 )
 def test_an_index_that_stays_in_range(prior, use):
     assert looked_up(prior, use, 2).program.likelihood
+
+
+def test_pandas_rows_in_different_orders_are_refused():
+    x = pd.Series(X, index=list("abcd"))
+    y = (2 * x).sort_values(ascending=False)
+
+    @jg.model
+    def model(x, y, others=None):
+        jg.observe("y", jg.Normal(jg.param("b", jg.Normal(0, 1)) * x, 1), y)
+
+    for call in (
+        lambda: model(x, y),
+        lambda: jg.formula("y ~ x", {"x": x, "y": y}),
+        lambda: posterior_at(model(X, X), b=2).predict(x=x, y=y),
+    ):
+        with refused("'x'", "'y'", "different orders", "to_numpy"):
+            call()
+    with refused("others['table']", "different orders"):
+        model(x, X, {"table": y.to_frame()})
+    expected = model(X, 2 * X[::-1]).log_density({"b": 1})
+    for innocent in (y.to_numpy(), y.reset_index(drop=True), y.set_axis(list("aabb"))):
+        assert model(x, innocent).log_density({"b": 1}) == expected

@@ -7,6 +7,7 @@ from .arguments import guarded as guarded
 from .arguments import map_arrays as map_arrays
 from .arguments import missing_predictor as missing_predictor
 from .arguments import named_arrays as named_arrays
+from .arguments import require_same_row_order as require_same_row_order
 from .arrays import as_array as as_array
 from .arrays import as_floats as as_floats
 from .arrays import as_numbers as as_numbers

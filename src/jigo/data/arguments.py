@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import jax
@@ -196,6 +196,37 @@ def convert(value: Any, name: str) -> Any:
     if array.dtype == object and (order := category_order(value)):
         return Categories.of(array, order)
     return guarded(array, name)
+
+
+def _pandas_indexes(value: Any, name: str) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, Mapping):
+        for key, item in value.items():
+            yield from _pandas_indexes(item, f"{name}[{key!r}]" if name else str(key))
+    elif type(value) is tuple:
+        for k, item in enumerate(value):
+            yield from _pandas_indexes(item, f"{name}[{k}]")
+    elif hasattr(value, "iloc"):
+        yield name, value.index
+
+
+def require_same_row_order(arguments: Mapping[str, Any]) -> None:
+    """Refuse pandas data whose indexes have the same labels in different orders.
+
+    pandas would pair such rows by label and jigo pairs them by position, and either may be meant.
+    """
+    distinct: dict[str, Any] = {}
+    for name, index in _pandas_indexes(arguments, ""):
+        if any(map(index.equals, distinct.values())) or not index.is_unique:
+            continue
+        for first, other in distinct.items():
+            if len(index) == len(other) and set(index) == set(other):
+                raise ModelError(
+                    f"{first!r} and {name!r} have the same pandas index in different orders, "
+                    f"{list(other[:3])} against {list(index[:3])} at the start, but rows are "
+                    "matched by position. Put them in one order with .reindex or .sort_index(), "
+                    "or pass .to_numpy() if the positions are right."
+                )
+        distinct[name] = index
 
 
 def _convert_list(value: list[Any] | range, name: str) -> Any:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jigo.data import as_array, category_order, first_fault, not_numbers
+from jigo.data import as_array, category_order, first_fault, not_numbers, require_same_row_order
 from jigo.errors import ModelError
 from jigo.formulas.names import quoted_name
 from jigo.wording import suggestion
@@ -100,6 +100,7 @@ def model_frame(data: Any, names: Iterable[str]) -> ModelFrame:
         if len(keys[name]) > 1:
             raise ModelError(f"The data have two columns called {name!r:.60}. Rename one of them.")
         given[name] = data[keys[name][0]]
+    require_same_row_order(given)
     columns = {name: as_column(value, name) for name, value in given.items()}
     orders = {
         name: list(dict.fromkeys(map(label, order)))

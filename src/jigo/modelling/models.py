@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from jigo.compiler import Runner
-from jigo.data import as_array, convert
+from jigo.data import as_array, convert, require_same_row_order
 from jigo.errors import ModelError
 from jigo.ir import (
     Levels,
@@ -50,6 +50,7 @@ class Model:
         self.name = getattr(function, "__name__", "model")
         self._signature = inspect.signature(function)
         given = self._signature.bind(*args, **kwargs).arguments
+        require_same_row_order(given)
         self.arguments = {name: convert(value, name) for name, value in given.items()}
         program = self._trace(self.arguments)
         if program.row_labels and not self.rowwise:

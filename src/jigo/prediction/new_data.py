@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from jigo.data import Frame, convert, map_arrays, named_arrays
+from jigo.data import Frame, convert, map_arrays, named_arrays, require_same_row_order
 from jigo.errors import ModelError
 from jigo.ir import Levels, Program, require_same_meaning
 from jigo.modelling import Model, ReplayError, Statistics
@@ -26,6 +26,7 @@ class NewData:
     def __init__(self, model: Model, data: Mapping[str, Any], draw: Arrays) -> None:
         self.model, self.draw, self.old = model, draw, named_arrays(model.arguments)
         self.fitted = Probe(model.program, draw)
+        require_same_row_order(data)
         given = {name: convert(value, name) for name, value in data.items()}
         self.arguments = model.arguments | {
             name: _conformed(model.arguments.get(name), x, name) for name, x in given.items()
