@@ -180,3 +180,19 @@ def test_a_probability_that_is_exactly_zero_can_be_sampled():
     density = jg.Model(saturation, [0.0, 1.5, 7.0], [0, 9, 22]).density()
     for position in np.linspace(-2, 3, 200):
         assert np.isfinite(np.hstack(density.posterior(position))).all()
+
+
+@pytest.mark.parametrize("base", [2, 3, 10])
+def test_logarithms_of_data_and_of_derived_quantities_are_whole_at_powers(base):
+    log = {2: jnp.log2, 10: jnp.log10}.get(base, lambda x: jnp.log(x) / jnp.log(base))
+    n = np.arange(33 if base < 10 else 23)
+    x = np.r_[float(base) ** n, 7.3]
+
+    def model():
+        jg.deterministic("data", log(x))
+        jg.deterministic("derived", log(x * jg.param("one", jg.Bernoulli(1.0))))
+
+    found = jg.Model(model).simulate(1, seed=0)
+    for name in "data", "derived":
+        np.testing.assert_array_equal(found[name][0, :-1], n)
+        assert found[name][0, -1] == pytest.approx(np.log(7.3) / np.log(base), rel=1e-15)

@@ -33,6 +33,7 @@ from .primitives import SCATTERS as SCATTERS
 from .primitives import STATIC_VIEWS as STATIC_VIEWS
 from .primitives import SUMS as SUMS
 from .primitives import VIEWS as VIEWS
+from .rules.arithmetic import FLOAT_FOLDS as FLOAT_FOLDS
 from .rules.arithmetic import LOG10_E as LOG10_E
 from .runtime_data import eval_constant as eval_constant
 from .sparse import FactorPattern as FactorPattern

@@ -21,6 +21,7 @@ from jigo.compiler.jaxprs import types_of
 from jigo.compiler.lowering import Unsupported, lower_equation, lower_with
 from jigo.compiler.operations import OPERATIONS
 from jigo.compiler.primitives import CALLS, STRIDED_VIEWS
+from jigo.compiler.rules.arithmetic import FLOAT_FOLDS
 from jigo.compiler.tensors import Coordinates, Known, Shape, Tensor, in_memory, row_major
 from jigo.distributions import ops
 from jigo.runtime import float64
@@ -120,7 +121,7 @@ def _in_numpy(equation: core.JaxprEqn) -> Callable[[Sequence[Any]], list[Any]]:
     if not plain or any(kind.dtype != np.float64 for kind in kinds):
         return functools.partial(_by_rule, equation)
     # Importing SciPy's log gamma function would take longer than a small fit.
-    function = ops.lgamma if name == "lgamma" else OPERATIONS[name].fold
+    function = ops.lgamma if name == "lgamma" else FLOAT_FOLDS.get(name, OPERATIONS[name].fold)
     return lambda operands: [np.asarray(function(*operands))]
 
 

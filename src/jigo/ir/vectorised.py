@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from jigo.compiler import CALLS, OPERATIONS, REDUCTIONS, VIEWS
+from jigo.compiler import CALLS, FLOAT_FOLDS, OPERATIONS, REDUCTIONS, VIEWS
 from jigo.ir.graph import Node, Step, Value, ancestors, flatten
 from jigo.ir.rowwise import moved
 
@@ -107,6 +107,8 @@ def _elementwise(node: Node, name: str, options: Mapping[str, Any], kind: str) -
             return lambda x: x
         case "integer_pow" if kind == "f":
             return lambda x: x ** options["y"]
+        case "mul" | "div" if node.dtype == np.float64:
+            return FLOAT_FOLDS[name]
         case "select_n" if kind == "b" and len(_inputs(node)) == 3:
             return lambda *operands: np.where(operands[0], operands[2], operands[1])
     refused = name in _LEFT_TO_XLA or (name in _FLOATS_ONLY and kind != "f")

@@ -75,6 +75,32 @@ def _divide(top: Expr, bottom: Expr) -> Expr:
 _EXACT = {"add": _add, "sub": _subtract, "mul": _multiply, "div": _divide}
 
 
+def _fold_multiply(left: Any, right: Any) -> Any:
+    product = np.multiply(left, right)
+    is_log10 = np.size(right) == 1 and np.asarray(right).item() == LOG10_E
+    return _snap_logarithm(product, left, 10.0) if is_log10 else product
+
+
+def _fold_divide(top: Any, bottom: Any) -> Any:
+    quotient = np.divide(top, bottom)
+    # The logarithms of much larger bases lie so close that a divisor could be one by chance.
+    if np.size(bottom) == 1 and 0 < (log_base := np.asarray(bottom).item()) < 10:
+        base = float(round(math.exp(log_base)))
+        if np.log(base) == log_base:
+            return _snap_logarithm(quotient, top, base)
+    return quotient
+
+
+def _snap_logarithm(estimate: Any, natural_log: Any, base: float) -> Any:
+    """`estimate`, or the whole number n where `natural_log` is that of `base ** n`."""
+    n = np.rint(estimate)
+    return np.where(np.log(base**n) == natural_log, n, estimate)
+
+
+#: What `_multiply` and `_divide` do, for NumPy arrays of floats.
+FLOAT_FOLDS: dict[str, Callable[..., Any]] = {"mul": _fold_multiply, "div": _fold_divide}
+
+
 def _divide_integers(name: str, top: Expr, bottom: Expr) -> Expr:
     remainder = apply("rem", top, bottom)
     if name == "rem":
