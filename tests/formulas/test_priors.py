@@ -166,3 +166,16 @@ def test_priors_of_the_noise_reach_what_the_residuals_show():
         prior = jg.formula("y ~ x", {"x": x, "y": y}, family).priors[name]
         assert abs(np.log(1e7) - prior.loc) < 1.1 * prior.scale
     assert jg.formula("y ~ 0 + x", {"x": x, "y": 1000 + x}).priors["sigma"].mean > 900
+
+
+@pytest.mark.filterwarnings("ignore::jigo.ConvergenceWarning")
+@pytest.mark.parametrize("unit", [1e-4, 1e4])
+def test_the_inverse_link_finds_a_start_with_many_terms(unit):
+    rng = np.random.default_rng(0)
+    x, g, h = rng.random(ROWS), *rng.integers(25, size=(2, ROWS))
+    y = unit * rng.gamma(20, 1 / 20 / (0.05 + 3 * x))
+    model = jg.formula(
+        "y ~ x + C(g) + C(h)", {"x": x, "g": g, "h": h, "y": y}, "gamma", link="inverse"
+    )
+    slope = unit * jg.sample(model, 200, chains=2, seed=0)["x"]
+    assert abs(slope.mean() - 3) < 4 * slope.std() < 0.4

@@ -21,6 +21,8 @@ class Link(NamedTuple):
     slope: Callable[[Any], Any]
     #: Whether eta has no units, so that 1 is a large change in it.
     unitless: bool = True
+    #: Whether eta must be above 0, which random coefficients seldom achieve in every row.
+    positive: bool = False
 
 
 def _probit_logits(eta: Any) -> Any:
@@ -37,7 +39,14 @@ def _cloglog_logits(eta: Any) -> Any:
 
 IDENTITY = Link("identity", lambda mean: mean, lambda eta: eta, np.ones_like, unitless=False)
 LOG = Link("log", np.log, jnp.exp, np.exp)
-INVERSE = Link("inverse", np.reciprocal, jnp.reciprocal, lambda eta: -(eta**-2.0), unitless=False)
+INVERSE = Link(
+    "inverse",
+    np.reciprocal,
+    jnp.reciprocal,
+    lambda eta: -(eta**-2.0),
+    unitless=False,
+    positive=True,
+)
 LOGIT = Link("logit", special.logit, lambda eta: eta, lambda eta: 0.25 / np.cosh(eta / 2) ** 2)
 PROBIT = Link(
     "probit", special.ndtri, _probit_logits, lambda eta: np.exp(-(eta**2) / 2) / np.sqrt(2 * np.pi)

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
+from jigo.distributions import supports
 from jigo.formulas import priors
 from jigo.formulas.design import DesignMatrix
 from jigo.formulas.factors import Columns
@@ -74,18 +76,24 @@ class FixedEffects(PredictorTerm):
         for name, block in zip(self.dims, self.design.blocks, strict=True):
             chosen.choose(name, priors.normal(0, block.compact(scales)))
 
+    def _param(self, term: str, name: str, dims: tuple[str, ...], null_value: Any) -> Any:
+        """A positive predictor starts from the intercept alone, which is valid in every row."""
+        prior = self.context.scope.prior(term, dims)
+        is_needed = self.context.link.positive and self.intercept and prior.support is supports.real
+        return param(name, prior, dims=dims, initial=null_value if is_needed else None)
+
     def declare(self, data: Columns, rows: int) -> list[Contribution]:
-        scope, contributions = self.context.scope, []
+        contributions = []
         if self.intercept:
             name = f"{self.intercept}_centred" if self.dims else self.intercept
-            prior = scope.prior(self.intercept, self.intercept_dims)
-            intercept = param(name, prior, dims=self.intercept_dims)
+            centre = self.context.outcome_scale.centre
+            intercept = self._param(self.intercept, name, self.intercept_dims, centre)
             contributions.append(
                 Contribution(intercept, 0, self.intercept if self.ordinal else None)
             )
         if not self.dims:
             return contributions
-        parts = [scope.param(name, dims) for name, dims in self.dims.items()]
+        parts = [self._param(name, name, dims, 0.0) for name, dims in self.dims.items()]
         slopes = concatenate(parts, self.design.blocks)
         if self.intercept:
             shift = slopes @ self.means
