@@ -22,8 +22,9 @@ def _distinct(labels: Any) -> tuple[np.ndarray, list[Any]]:
         labels = np.fromiter(items, object) if combined else np.array(items, object)
     labels = as_array(labels)
     if labels.dtype == object:
-        seen: dict[Any, int] = {}
-        places = np.array([seen.setdefault(x, len(seen)) for x in labels.flat], np.int64)
+        items = labels.ravel().tolist()
+        seen = {label: place for place, label in enumerate(dict.fromkeys(items))}
+        places = np.fromiter(map(seen.__getitem__, items), np.int64, len(items))
         return places.reshape(labels.shape), list(map(canonical, seen))
     values, firsts, places = np.unique(labels, return_index=True, return_inverse=True)
     order = np.argsort(firsts)
