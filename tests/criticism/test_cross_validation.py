@@ -64,6 +64,21 @@ def test_integration_gives_the_exact_scores_and_quantiles_of_a_normal_model(mean
         np.testing.assert_allclose(pit, truth.cdf(y), atol=0.06)
 
 
+@pytest.mark.parametrize("noise", [0.1, 0.03])
+def test_a_closely_observed_series_gets_its_exact_scores(noise):
+    covariance = 99 + np.minimum.outer(STEPS, STEPS) + noise**2 * np.eye(len(G))
+    y = np.random.default_rng(2).multivariate_normal(0 * X, covariance)
+    precision = np.linalg.inv(covariance)
+    truth = stats.norm(0, precision.diagonal() ** -0.5).logpdf(precision @ y / precision.diagonal())
+
+    def model():
+        jg.observe("y", jg.Normal(jg.param("level", jg.RandomWalk(1), shape=len(y)), noise), y)
+
+    result = jg.loo(fitted(jg.Model(model)), refit=False)
+    assert result.bad_k == 0
+    np.testing.assert_allclose(result.pointwise, truth, atol=0.05)
+
+
 def test_bounded_effects_are_integrated_with_their_jacobian():
     y = np.array([3, 40, np.nan, 25, 58, 11])
     model = jg.Model(lambda: jg.observe("y", jg.Binomial(60, jg.param("p", jg.Beta(2, 3), 6)), y))

@@ -56,6 +56,9 @@ _SIGNS = np.r_[100, (-1.0) ** np.arange(len(_ANGLES) - 2), 100]
 _WORK, _FEWEST_DRAWS, _MOST_DRAWS = 500_000, 400, 2000
 #: A pass leaves out one row of every group, so this bounds the rows that are tried in a group.
 _MOST_PASSES = 12
+#: A correlation below this over the root of the number of draws may be chance: it is 5 standard
+#: errors if a sixth of the draws are effective.
+_CHANCE = 12
 JOINT_EVALUATIONS = _FEWEST_DRAWS * len(_NODES)
 
 
@@ -75,7 +78,8 @@ def integrate_effects(
         )
         owners = integral.owners[rows]
         needed = np.bincount(owners[owners >= 0]).max(initial=0)
-        for found in itertools.islice(integral.passes(), min(2 * needed, _MOST_PASSES)):
+        passes = integral.passes(np.r_[rows, optional])
+        for found in itertools.islice(passes, min(2 * needed, _MOST_PASSES)):
             rows, optional = np.setdiff1d(rows, found.rows), np.setdiff1d(optional, found.rows)
             yield found
         if not len(rows):
@@ -87,7 +91,13 @@ def integrate_jointly(post: Posterior, site: Observation, rows: np.ndarray) -> I
     effects = [p for p in post.model.program.parameters if _is_free(p) and _is_location(p)]
     if effects and site.shape and not site.event_ndim:
         components = {effect.node: np.zeros(effect.shape, int) for effect in effects}
-        yield from _GroupQuadrature(post, site, effects, components, rows, _FEWEST_DRAWS).passes()
+        integral = _GroupQuadrature(post, site, effects, components, rows, _FEWEST_DRAWS)
+        # Chance correlations tilt the line, the more the longer a series is, so it is first drawn
+        # without them. Effects that lie along a ridge need even their weak correlations.
+        for cutoff in _CHANCE / np.sqrt(post.chains * post.draws), 0:
+            for found in integral.passes(rows, cutoff):
+                rows = np.setdiff1d(rows, found.rows)
+                yield found
 
 
 def _is_location(site: Parameter) -> bool:
@@ -150,9 +160,9 @@ class _GroupQuadrature:
         self.others = ComponentTerms(others, self.components, self.count)
         owners = ComponentTerms([site], self.components, self.count).owners[site]
         self.owners = np.broadcast_to(owners, site.batch_shape).ravel()
-        self.rows = rows[self.owners[rows] >= 0]
+        rows = rows[self.owners[rows] >= 0]
         present = present_rows(site)
-        self.group_rows = present[np.isin(self.owners[present], self.owners[self.rows])]
+        self.group_rows = present[np.isin(self.owners[present], self.owners[rows])]
         wanted = np.clip(_WORK // (len(self.group_rows) + self.count), _FEWEST_DRAWS, most_draws)
         self.length = min(post.chains * post.draws, int(wanted))
         self.draws = thinned(post, self.length).pooled()
@@ -160,16 +170,17 @@ class _GroupQuadrature:
             p.name: support_of(p).unconstrain(self.draws[p.name]) for p in effects
         }
 
-    def passes(self) -> Iterator[LeftOut]:
-        waiting, rng = self.rows, np.random.default_rng(0)
+    def passes(self, rows: np.ndarray, cutoff: float = 0) -> Iterator[LeftOut]:
+        """Effects whose correlation with the left-out row is below `cutoff` are held fixed."""
+        waiting, rng = rows[self.owners[rows] >= 0], np.random.default_rng(0)
         while len(waiting):
             firsts = np.sort(np.unique(self.owners[waiting], return_index=True)[1])
-            yield self._leave_out(waiting[firsts], rng)
+            yield self._leave_out(waiting[firsts], cutoff, rng)
             waiting = np.delete(waiting, firsts)
 
-    def _leave_out(self, rows: np.ndarray, rng: np.random.Generator) -> LeftOut:
+    def _leave_out(self, rows: np.ndarray, cutoff: float, rng: np.random.Generator) -> LeftOut:
         """Predict `rows`, which are in different groups and so can be left out together."""
-        directions, is_left_out = self._directions(rows), np.isin(self.group_rows, rows)
+        directions, is_left_out = self._directions(rows, cutoff), np.isin(self.group_rows, rows)
         results = np.empty((3, self.length, self.count))
         run = Runner(self._kernel)
         uniform, *inputs = run.inputs
@@ -196,7 +207,7 @@ class _GroupQuadrature:
         good &= np.isfinite(elpd)
         return LeftOut(rows[good], elpd[good], shapes[good], draws, log_weights[good], False)
 
-    def _directions(self, rows: np.ndarray) -> list[np.ndarray]:
+    def _directions(self, rows: np.ndarray, cutoff: float) -> list[np.ndarray]:
         """How far each effect moves for one standard deviation of its group's left-out row."""
         if sum(effect.node.size for effect in self.effects) == self.count:
             return [self.free[effect.name].std(0) for effect in self.effects]
@@ -205,10 +216,12 @@ class _GroupQuadrature:
         found = locations(restricted(self.site, rows), draws).argsort(0).argsort(0)
         ranks = np.zeros((len(found), self.count))
         ranks[:, self.owners[rows]] = (found - found.mean(0)) / found.std(0)
-        return [
-            (support_of(p).unconstrain(draws[p.name]) * ranks[:, self.components[p.node]]).mean(0)
-            for p in self.effects
-        ]
+        directions = []
+        for effect in self.effects:
+            free = support_of(effect).unconstrain(draws[effect.name])
+            slope = (free * ranks[:, self.components[effect.node]]).mean(0)
+            directions.append(np.where(abs(slope) < cutoff * free.std(0), 0.0, slope))
+        return directions
 
     @functools.cached_property
     def _kernel(self) -> Kernel:
