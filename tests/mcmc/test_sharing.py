@@ -84,7 +84,7 @@ def test_a_default_fit_shows_modes_of_real_mass_in_r_hat(odds):
 
 
 def test_the_last_restart_releases_every_chain(minor, monkeypatch):
-    monkeypatch.setattr(sharing, "_negligible", lambda chains: [1])
+    monkeypatch.setattr(sharing, "_negligible", lambda chains, margin: [1])
     post = quietly(jg.sample, minor, 10, seed=0)
     assert group_of(post).restarts == [0, 3, 0, 0]
     assert (post.chains, post.draws) == (4, 10)

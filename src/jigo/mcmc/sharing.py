@@ -25,7 +25,7 @@ from jigo.mcmc.hamiltonian_loop import AHEAD, NO_BARRIER, OWN, POOLED, WAITING
 
 #: A shorter warm-up has too few draws to estimate a mass.
 _LEAST_WARMUP = 100
-#: A log mass is negligible this far below the largest, plus sqrt(dimension) for its error.
+#: A log mass is negligible this far below the largest, plus a margin of order sqrt(dimension).
 _NEGLIGIBLE = 10.0
 _MOST_REWINDS = 3
 #: With this many draws of its own for each coordinate, a chain gains nothing by pooling.
@@ -88,22 +88,25 @@ def _write(writes: Writes) -> None:
 def _exchange(chains: Sequence[HamiltonianChain]) -> Writes:
     """What takes chains that are all waiting past the barrier. It changes nothing itself."""
     first, end, _ = chains[0].windows[-1].tolist()
-    lost = _negligible(chains)
+    lost = _negligible(chains, 1.0)
     if not lost and end - first >= _AMPLE_DRAWS * chains[0].layout.dimension:
         return [(chain.states["barrier"], OWN) for chain in chains]
     # Joining bytes is much faster than joining records.
     states = np.concatenate([x.states.view(np.uint8) for x in chains]).view(chains[0].states.dtype)
     writes = _restart(chains, lost, states) if lost else _pool(chains, states)
+    # Chains that are too far apart to pool will not meet by themselves, so a smaller gap counts.
+    if not writes and (lost := _negligible(chains, 0.5)):
+        writes = _restart(chains, lost, states)
     return writes + [(chain.states, states[k]) for k, chain in enumerate(chains)]
 
 
-def _negligible(chains: Sequence[HamiltonianChain]) -> list[int]:
+def _negligible(chains: Sequence[HamiltonianChain], margin: float) -> list[int]:
     """The chains whose mass is negligible. It must be so by both estimates."""
     estimates = []
     for chain in chains:
         log_mass = float(chain.state["log_mass"])
         estimates.append((log_mass, log_mass + float(chain.state["mass_correction"])))
-    least = max(map(min, estimates)) - _NEGLIGIBLE - math.sqrt(chains[0].layout.dimension)
+    least = max(map(min, estimates)) - _NEGLIGIBLE - margin * math.sqrt(chains[0].layout.dimension)
     return [k for k, pair in enumerate(estimates) if max(pair) < least]
 
 
@@ -133,7 +136,7 @@ def _restart(chains: Sequence[HamiltonianChain], lost: list[int], states: np.nda
 
 
 def _pool(chains: Sequence[HamiltonianChain], states: np.ndarray) -> Writes:
-    """Give all chains one map, metric and step size, and update `states` to match."""
+    """Give all chains one map, metric and step size, or return nothing if they are separate."""
     first, end, _ = chains[0].windows[-1].tolist()
     stride = max(1, min(len(chains) // _POOLED_WINDOWS, (end - first) // _LEAST_POOLED))
     rows = slice(first + (end - first - 1) % stride, end, stride)
