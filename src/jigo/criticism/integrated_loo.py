@@ -15,7 +15,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -56,9 +56,8 @@ _SIGNS = np.r_[100, (-1.0) ** np.arange(len(_ANGLES) - 2), 100]
 _WORK, _FEWEST_DRAWS, _MOST_DRAWS = 500_000, 400, 2000
 #: A pass leaves out one row of every group, so this bounds the rows that are tried in a group.
 _MOST_PASSES = 12
-#: A correlation below this over the root of the number of draws may be chance: it is 5 standard
-#: errors if a sixth of the draws are effective.
-_CHANCE = 12
+#: The most effects whose Hessian is formed.
+_LARGEST_HESSIAN = 2000
 JOINT_EVALUATIONS = _FEWEST_DRAWS * len(_NODES)
 
 
@@ -78,7 +77,7 @@ def integrate_effects(
         )
         owners = integral.owners[rows]
         needed = np.bincount(owners[owners >= 0]).max(initial=0)
-        passes = integral.passes(np.r_[rows, optional])
+        passes = integral.passes(np.r_[rows, optional], integral.regression_directions)
         for found in itertools.islice(passes, min(2 * needed, _MOST_PASSES)):
             rows, optional = np.setdiff1d(rows, found.rows), np.setdiff1d(optional, found.rows)
             yield found
@@ -92,10 +91,10 @@ def integrate_jointly(post: Posterior, site: Observation, rows: np.ndarray) -> I
     if effects and site.shape and not site.event_ndim:
         components = {effect.node: np.zeros(effect.shape, int) for effect in effects}
         integral = _GroupQuadrature(post, site, effects, components, rows, _FEWEST_DRAWS)
-        # Chance correlations tilt the line, the more the longer a series is, so it is first drawn
-        # without them. Effects that lie along a ridge need even their weak correlations.
-        for cutoff in _CHANCE / np.sqrt(post.chains * post.draws), 0:
-            for found in integral.passes(rows, cutoff):
+        # A line estimated from the draws is tilted by chance, the more so the more effects there
+        # are. It serves where the Hessian at one point does not describe the posterior.
+        for directions in integral.newton_directions, integral.regression_directions:
+            for found in integral.passes(rows, directions):
                 rows = np.setdiff1d(rows, found.rows)
                 yield found
 
@@ -170,17 +169,21 @@ class _GroupQuadrature:
             p.name: support_of(p).unconstrain(self.draws[p.name]) for p in effects
         }
 
-    def passes(self, rows: np.ndarray, cutoff: float = 0) -> Iterator[LeftOut]:
-        """Effects whose correlation with the left-out row is below `cutoff` are held fixed."""
+    def passes(
+        self, rows: np.ndarray, directions: Callable[[np.ndarray], list[np.ndarray] | None]
+    ) -> Iterator[LeftOut]:
         waiting, rng = rows[self.owners[rows] >= 0], np.random.default_rng(0)
         while len(waiting):
             firsts = np.sort(np.unique(self.owners[waiting], return_index=True)[1])
-            yield self._leave_out(waiting[firsts], cutoff, rng)
+            if (line := directions(waiting[firsts])) is not None:
+                yield self._leave_out(waiting[firsts], line, rng)
             waiting = np.delete(waiting, firsts)
 
-    def _leave_out(self, rows: np.ndarray, cutoff: float, rng: np.random.Generator) -> LeftOut:
+    def _leave_out(
+        self, rows: np.ndarray, directions: list[np.ndarray], rng: np.random.Generator
+    ) -> LeftOut:
         """Predict `rows`, which are in different groups and so can be left out together."""
-        directions, is_left_out = self._directions(rows, cutoff), np.isin(self.group_rows, rows)
+        is_left_out = np.isin(self.group_rows, rows)
         results = np.empty((3, self.length, self.count))
         run = Runner(self._kernel)
         uniform, *inputs = run.inputs
@@ -207,7 +210,7 @@ class _GroupQuadrature:
         good &= np.isfinite(elpd)
         return LeftOut(rows[good], elpd[good], shapes[good], draws, log_weights[good], False)
 
-    def _directions(self, rows: np.ndarray, cutoff: float) -> list[np.ndarray]:
+    def regression_directions(self, rows: np.ndarray) -> list[np.ndarray]:
         """How far each effect moves for one standard deviation of its group's left-out row."""
         if sum(effect.node.size for effect in self.effects) == self.count:
             return [self.free[effect.name].std(0) for effect in self.effects]
@@ -216,12 +219,77 @@ class _GroupQuadrature:
         found = locations(restricted(self.site, rows), draws).argsort(0).argsort(0)
         ranks = np.zeros((len(found), self.count))
         ranks[:, self.owners[rows]] = (found - found.mean(0)) / found.std(0)
-        directions = []
-        for effect in self.effects:
-            free = support_of(effect).unconstrain(draws[effect.name])
-            slope = (free * ranks[:, self.components[effect.node]]).mean(0)
-            directions.append(np.where(abs(slope) < cutoff * free.std(0), 0.0, slope))
-        return directions
+        return [
+            (support_of(p).unconstrain(draws[p.name]) * ranks[:, self.components[p.node]]).mean(0)
+            for p in self.effects
+        ]
+
+    def newton_directions(self, rows: np.ndarray) -> list[np.ndarray] | None:
+        """The same for one group, as H⁻¹g: exact where the effects are conditionally normal.
+
+        H is their precision at a typical draw, and g the gradient of the row's log likelihood.
+        """
+        if self._covariance is None:
+            return None
+        whole, without = self._gradients(self._typical, np.isin(self.group_rows, rows))
+        line = self._covariance @ (whole - without)
+        variance = line @ (whole - without)
+        return self._split(line / np.sqrt(variance)) if variance > 0 else None
+
+    def _split(self, vector: Any) -> list[Any]:
+        ends = np.cumsum([effect.node.size for effect in self.effects])
+        return [
+            vector[end - effect.node.size : end].reshape(effect.shape)
+            for effect, end in zip(self.effects, ends, strict=True)
+        ]
+
+    @functools.cached_property
+    def _typical(self) -> np.ndarray:
+        """The effects' posterior mean, as one vector."""
+        return np.concatenate([self.free[p.name].mean(0).ravel() for p in self.effects])
+
+    @functools.cached_property
+    def _covariance(self) -> np.ndarray | None:
+        """H⁻¹, from differences of gradients, if H is small enough and positive definite."""
+        if len(self._typical) > _LARGEST_HESSIAN:
+            return None
+        steps = _STEP * np.concatenate([self.free[p.name].std(0).ravel() for p in self.effects])
+        none = np.zeros(self.group_rows.shape)
+        here = self._gradients(self._typical, none)[0]
+        changes = [here - self._gradients(self._typical + x, none)[0] for x in np.diag(steps)]
+        scaled = np.array(changes) * steps
+        try:
+            root = np.linalg.inv(np.linalg.cholesky((scaled + scaled.T) / 2)) * steps
+        except np.linalg.LinAlgError:
+            return None
+        return root.T @ root
+
+    @functools.cached_property
+    def _gradients(self) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+        """Those of `_log_densities` in the effects, at the most central draw of the others."""
+        names, site = [p.name for p in self.effects], restricted(self.site, self.group_rows)
+        others = {name: x for name, x in self.draws.items() if name not in names}
+        distances = np.zeros(self.length)
+        for x in others.values():
+            ranks = x.reshape(self.length, -1).argsort(0).argsort(0)
+            distances += np.square(ranks - self.length / 2).sum(1)
+        central = {name: x[distances.argmin()] for name, x in others.items()}
+
+        def gradients(vector: Any, is_left_out: Any) -> Any:
+            def total(at: Any, part: int) -> Any:
+                free = dict(zip(names, self._split(at), strict=True))
+                values = jax.tree.map(jnp.asarray, central) | free
+                return self._log_densities(site, values, is_left_out)[part].sum()
+
+            return [jax.grad(total)(vector, part) for part in (0, 1)]
+
+        run = Runner(Kernel(trace(gradients, [self._typical.shape, self.group_rows.shape]), 2))
+
+        def evaluate(vector: np.ndarray, is_left_out: np.ndarray) -> np.ndarray:
+            run.inputs[0][...], run.inputs[1][...] = vector, is_left_out
+            return np.array(run())
+
+        return evaluate
 
     @functools.cached_property
     def _kernel(self) -> Kernel:
@@ -229,6 +297,25 @@ class _GroupQuadrature:
         shapes += [x.shape[1:] for x in self.free.values()]
         integrate = functools.partial(self._integrate, restricted(self.site, self.group_rows))
         return Kernel(trace(integrate, shapes), len(shapes))
+
+    def _log_densities(
+        self, group_rows: Observation, free: dict[str, Any], is_left_out: Any
+    ) -> tuple[Any, ...]:
+        """Of each group with and without its left-out row, for unconstrained effects."""
+        values, without = dict(free), jnp.zeros(self.count)
+        for effect in self.effects:
+            support, components = support_of(effect), self.components[effect.node]
+            (values[effect.name], _), (slope, _) = jax.jvp(
+                support.constrain, [free[effect.name]], [jnp.ones(effect.shape)]
+            )
+            if support.low is not None or support.high is not None:
+                without = without.at[components.ravel()].add(jnp.log(abs(slope)).ravel())
+        evaluator, owners = Evaluator(values), self.owners[self.group_rows]
+        each = log_prob.pointwise(group_rows, evaluator)
+        without += self.others.log_densities(evaluator)[0]
+        without = without.at[owners].add(jnp.where(is_left_out > 0, 0.0, each))
+        whole = without.at[owners].add(jnp.where(is_left_out > 0, each, 0.0))
+        return tuple(jnp.where(x < np.inf, x, -np.inf) for x in (whole, without))
 
     def _integrate(
         self, group_rows: Observation, uniform: Any, is_left_out: Any, *arrays: Any
@@ -241,21 +328,11 @@ class _GroupQuadrature:
         }
 
         def log_densities(shift: Any) -> tuple[Any, ...]:
-            moved, without = dict(start), jnp.zeros(self.count)
-            for effect, direction in zip(self.effects, directions, strict=True):
-                support, components = support_of(effect), self.components[effect.node]
-                free = start[effect.name] + shift[components] * direction
-                (moved[effect.name], _), (slope, _) = jax.jvp(
-                    support.constrain, [free], [jnp.ones(effect.shape)]
-                )
-                if support.low is not None or support.high is not None:
-                    without = without.at[components.ravel()].add(jnp.log(abs(slope)).ravel())
-            evaluator, owners = Evaluator(moved), self.owners[self.group_rows]
-            each = log_prob.pointwise(group_rows, evaluator)
-            without += self.others.log_densities(evaluator)[0]
-            without = without.at[owners].add(jnp.where(is_left_out > 0, 0.0, each))
-            whole = without.at[owners].add(jnp.where(is_left_out > 0, each, 0.0))
-            return tuple(jnp.where(x < np.inf, x, -np.inf) for x in (whole, without))
+            moved = {
+                effect.name: start[effect.name] + shift[self.components[effect.node]] * direction
+                for effect, direction in zip(self.effects, directions, strict=True)
+            }
+            return self._log_densities(group_rows, start | moved, is_left_out)
 
         steps = np.outer([-_STEP, 0, _STEP], np.ones(self.count))
         before, here, after = jax.vmap(log_densities)(steps)[0]
