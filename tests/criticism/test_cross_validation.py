@@ -79,6 +79,23 @@ def test_a_closely_observed_series_gets_its_exact_scores(noise):
     np.testing.assert_allclose(result.pointwise, truth, atol=0.05)
 
 
+def test_sparse_crossed_effects_do_not_score_too_high():
+    rng = np.random.default_rng(3)
+    other = rng.integers(12, size=len(G))
+    covariance = 4 * SAME + 4 * (other[:, None] == other) + 0.09 * np.eye(len(G))
+    y = rng.multivariate_normal(0 * X, covariance)
+    precision = np.linalg.inv(covariance)
+    truth = stats.norm(0, precision.diagonal() ** -0.5).logpdf(precision @ y / precision.diagonal())
+
+    def model():
+        a, b = (jg.param(name, jg.Normal(0, 2), shape=n) for name, n in (("a", 20), ("b", 12)))
+        jg.observe("y", jg.Normal(a[G] + b[other], 0.3), y)
+
+    result = jg.loo(fitted(jg.Model(model)), refit=False)
+    assert result.integrated <= len(G)
+    assert result.elpd == pytest.approx(truth.sum(), abs=0.5)
+
+
 def test_bounded_effects_are_integrated_with_their_jacobian():
     y = np.array([3, 40, np.nan, 25, 58, 11])
     model = jg.Model(lambda: jg.observe("y", jg.Binomial(60, jg.param("p", jg.Beta(2, 3), 6)), y))

@@ -27,6 +27,7 @@ from .predictive_checks import tabulate as tabulate
 from .predictors import Predictor as Predictor
 from .predictors import short_name as short_name
 from .prior_conflict import conflicts as conflicts
+from .psis_loo import SUSPECT_K as SUSPECT_K
 from .psis_loo import LeaveOneOut as LeaveOneOut
 from .psis_loo import LeftOut as LeftOut
 from .psis_loo import leave_one_out as leave_one_out

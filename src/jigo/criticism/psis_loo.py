@@ -45,10 +45,17 @@ class LeftOut(NamedTuple):
     log_weights: np.ndarray
     refitted: bool
 
+    def without(self, rows: np.ndarray) -> LeftOut:
+        kept = ~np.isin(self.rows, rows)
+        elpd, k, weights = self.elpd[kept], self.pareto_k[kept], self.log_weights[kept]
+        return LeftOut(self.rows[kept], elpd, k, self.draws, weights, self.refitted)
+
 
 #: Where importance sampling fails at some rows, it also overrates those with a k above this, whose
 #: draws happened to miss their heavy tails.
 SUSPECT_K = 0.3
+#: So it may a row with this many effective parameters to itself, whatever its estimate of k.
+_SUSPECT_P_LOO = 0.5
 #: A fallback for the rows where PSIS fails (its third argument) or is suspect (its fourth).
 Remedy = Callable[[Posterior, Observation, np.ndarray, np.ndarray], Sequence[LeftOut]]
 
@@ -154,7 +161,8 @@ def leave_one_out(
         )
     good_k, doubts = psis.largest_reliable_k(count), []
     k[truncating_rows(post, site)] = np.inf
-    bad, suspect = np.flatnonzero(k > good_k), np.flatnonzero((k > SUSPECT_K) & (k <= good_k))
+    is_suspect = (k > SUSPECT_K) | (in_sample - elpd > _SUSPECT_P_LOO)
+    bad, suspect = np.flatnonzero(k > good_k), np.flatnonzero(is_suspect & (k <= good_k))
     found = remedy(post, site, bad, suspect) if remedy and len(bad) else []
     for each in found:
         elpd[each.rows], k[each.rows] = each.elpd, each.pareto_k

@@ -16,6 +16,7 @@ import numpy as np
 
 from jigo.criticism import (
     JOINT_EVALUATIONS,
+    SUSPECT_K,
     LeaveOneOut,
     LeftOut,
     calibrate,
@@ -147,9 +148,18 @@ def predict_left_out(
     found: list[LeftOut] = []
     found += list(integrate_effects(post, site, waiting(rows, only_by_refit), optional))
     left, affordable = waiting(rows, only_by_refit), int(_WORK / (JOINT_EVALUATIONS * size))
+    joint = rows[:0]
     if 0 < len(left) <= affordable and (len(left) > _FEW_REFITS or not may_refit()):
-        extra = waiting(optional)[: min(affordable - len(left), 2 * len(left))]
-        found += integrate_jointly(post, site, np.r_[left, extra])
+        joint = np.r_[left, waiting(optional)[: min(affordable - len(left), 2 * len(left))]]
+    # In a sparse crossed design, a row that was integrated over one grouping still pins down
+    # another, and scores too high.
+    doubtful = [row for x in found for row in x.rows[x.pareto_k > SUSPECT_K]]
+    if 0 < len(doubtful) <= (affordable - len(joint)) // 4:
+        joint = np.union1d(np.r_[joint, doubtful], waiting(optional)[: len(doubtful)])
+    if len(joint):
+        again = list(integrate_jointly(post, site, joint))
+        redone = np.concatenate([rows[:0], *(x.rows for x in again)])
+        found = [x.without(redone) for x in found] + again
     if len(left := waiting(rows)) and may_refit():
         found += filter(None, (_refit(post, site, row, cores) for row in left))
     return found
