@@ -8,7 +8,7 @@ import numba
 import pytest
 
 from jigo.compiler import linker
-from jigo.compiler.builder import Function, Processor, host, intrinsic
+from jigo.compiler.builder import IRFunction, Processor, host, intrinsic
 from jigo.runtime import cgroups, jit, threads
 
 
@@ -41,7 +41,7 @@ def test_a_fork_may_use_xla_only_if_it_started_xla_itself():
     run("""
 import os, jax.numpy as jnp
 from jigo import ModelError
-from jigo.devices import require_xla
+from jigo.runtime import require_xla
 
 def refused_in_a_fork(prepare):
     if not os.fork():
@@ -65,7 +65,7 @@ assert refused_in_a_fork(lambda: None)
 @pytest.mark.skipif("sse2" not in host().features, reason="needs x86")
 def test_a_feature_that_is_masked_stays_off():
     masked = Processor("skylake-avx512", frozenset({"avx", "avx2"}), frozenset({"avx512f"}))
-    code = Function("roots", 1, masked)
+    code = IRFunction("roots", 1, masked)
     code.arguments[0].store(intrinsic("sqrt", code.arguments[0].load(lanes=8)))
     module = linker.llvm.parse_assembly("\n".join([*code.declarations.values(), str(code)]))
     assembly = linker._new_machine(masked).emit_assembly(module)

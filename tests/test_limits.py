@@ -93,7 +93,7 @@ def test_code_that_cannot_be_cached_beside_its_source_still_runs(has_home, tmp_p
     (tmp_path / "__pycache__").touch()
     home = tmp_path / ("home" if has_home else "__pycache__")
     script = tmp_path / "script.py"
-    script.write_text("from jigo.caching import cached\nprint(cached(lambda x: x + 1)(1))")
+    script.write_text("from jigo.runtime import cached\nprint(cached(lambda x: x + 1)(1))")
     environment = {k: v for k, v in os.environ.items() if k != "NUMBA_CACHE_DIR"}
     environment |= {"HOME": str(home), "XDG_CACHE_HOME": str(home)}
     done = subprocess.run([sys.executable, script], env=environment, capture_output=True, text=True)

@@ -384,3 +384,13 @@ def test_a_run_that_was_stopped_with_all_its_draws_is_finished_by_the_next_call(
 def test_a_default_that_is_spelt_out_resumes_the_same_run(path):
     first = sample("metropolis", 20, checkpoint=path)
     assert_same(sample("metropolis", 20, checkpoint=path, target_accept=0.4), first)
+
+
+def test_a_run_whose_chains_did_not_sample_a_parameter_is_not_continued(path):
+    post = sample("nuts", 10)
+    saved = dict(post.continuation)
+    name, *others = saved["ahead"]["draws"]
+    draws = {other: saved["ahead"]["draws"][other] for other in others}
+    post.continuation = saved | {"ahead": saved["ahead"] | {"draws": draws}}
+    post.save(path)
+    refused(path, f"did not sample '{name}'.*Fit the model again", post.model)

@@ -66,8 +66,13 @@ class MarginalLikelihood:
         covariance, observations = problem(process, self.data)
         found, _ = with_jitter(self.solver.evidence, self._plan, covariance, observations)
         by_kernel = found.kernel + covariance.white(self.data.X, found.noise)
-        terms = found.value, by_kernel[: self.space.structure.size], found.noise.sum(), found.mean
-        return self.space.pull_back(point, *(power * term for term in terms))
+        return self.space.pull_back(
+            point,
+            power * found.value,
+            power * by_kernel[: self.space.structure.size],
+            power * found.noise.sum(),
+            power * found.mean,
+        )
 
     def condition(self, point: np.ndarray) -> FittedGP:
         """The posterior at `point`. It may reuse the plan's memory, so it must be the last call."""

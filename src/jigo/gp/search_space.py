@@ -280,7 +280,7 @@ def _entries(
             variance = 1.0 if isinstance(kernel.right, Sum) else None
         yield from _entries(kernel.right, X, y, variance, terms, periods)
         return
-    inputs, columns = kernel.chosen(X), kernel.chosen(np.arange(X.shape[1]))
+    inputs, columns = np.asarray(kernel.chosen(X)), kernel.chosen(np.arange(X.shape[1]))
     spread, varying = _spread(inputs), varies(inputs)
     width = max(varying.sum(), 1)
     for name, role, given in kernel.declared():

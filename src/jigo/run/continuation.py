@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from jigo.errors import ModelError
 from jigo.ir import function_tokens
 from jigo.methods import SampleConfig
 from jigo.modelling import Fingerprint, digest, releases
@@ -148,7 +149,13 @@ def resumed(
         raise ValueError("the counts of draws do not add up")
 
     run = Run(config._replace(draws=max(config.draws, *kept)), max(kept))
-    for group, columns in run.columns(run.values, run.stats).items():
+    table = run.columns(run.values, run.stats)
+    if unsampled := sorted((table["draws"].keys() & draws.keys()) - ahead["draws"].keys()):
+        raise ModelError(
+            f"These draws are from a release that did not sample {unsampled[0]!r} in its chains, "
+            "so this one cannot continue them. Fit the model again with jg.sample."
+        )
+    for group, columns in table.items():
         for name, column in columns.items():
             if group == "stats" and name not in ahead[group]:
                 # The release that wrote the file did not keep this count.

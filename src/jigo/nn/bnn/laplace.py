@@ -74,7 +74,7 @@ def _scaled_jacobians(free: Any, fixed: Any, likelihood: Likelihood, X: np.ndarr
         output, pull_back = jax.vjp(lambda free: eqx.combine(free, fixed)(x), free)
         return jax.vmap(lambda r: ravel_pytree(pull_back(r))[0])(likelihood.curvature_root(output))
 
-    return jax.vmap(one)(X)
+    return jax.vmap(one)(jnp.asarray(X))
 
 
 def linear(shared: Any, change: jax.Array, x: jax.Array) -> jax.Array:
