@@ -73,8 +73,8 @@ def test_another_model_or_other_data_are_refused(post, tmp_path):
     path, (town, x, y) = saved(post, tmp_path), (TABLE[name] for name in ("town", "x", "y"))
     for model, words in [
         (towns(town, x, y + 1e-9), ["other data in 'y'"]),
-        (towns(town, x[::-1], y), ["data in 'x'"]),
-        (towns(town[::-1], x, y), ["data in 'town'"]),
+        (towns(town, x.to_numpy()[::-1], y), ["data in 'x'"]),
+        (towns(town.to_numpy()[::-1], x, y), ["data in 'town'"]),
         (towns(town.replace("Oz", "Oslo"), x, y), ["data in 'town'"]),
         (towns(town[1:], x[1:], y[1:]), ["'y' has shape (24,)"]),
         (
