@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import threading
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import Any
@@ -29,7 +30,7 @@ class XlaFunction:
 
     def __init__(self, program: Any, split: Callable[[Any], list[Any]], device: Any) -> None:
         jaxpr, self._constants = unwrap_jaxpr(program)
-        self._device = device
+        self._device, self._sending = device, threading.Lock()
         self._turn = xla_pool if any(map(_waits_for_pool, nested(jaxpr.eqns))) else nullcontext()
 
         @jax.jit
@@ -48,4 +49,7 @@ class XlaFunction:
         # A fork inherits the kernels of its parent.
         require_xla()
         with self._turn, float64(self._device):
-            return np.asarray(self._packed(np.concatenate(groups), self._on_device, given))
+            # Chains that start together would each send a copy.
+            with self._sending:
+                data = self._on_device
+            return np.asarray(self._packed(np.concatenate(groups), data, given))
