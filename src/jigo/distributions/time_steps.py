@@ -98,7 +98,10 @@ def _in_calendar_units(family: str, times: np.ndarray, fitted: int) -> np.ndarra
     """Years, quarters, months, weeks or days, or else the greatest common divisor of the gaps."""
     if times.dtype.kind == "M" and fitted > 1:
         months = times.astype("M8[M]")
-        for offsets in times - months.astype("M8[D]"), (months + 1).astype("M8[D]") - times:
+        for offsets in (
+            times - months.astype("M8[D]"),
+            (months + np.timedelta64(1, "M")).astype("M8[D]") - times,
+        ):
             if (offsets[:fitted] != offsets[0]).any():
                 continue
             if (others := offsets != offsets[0]).any():
