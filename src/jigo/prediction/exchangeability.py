@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from jigo.compiler import nested
 from jigo.data import meaning
 from jigo.errors import ModelError
 from jigo.ir import Deterministic, Levels, Node, Program, nodes_in
@@ -112,7 +113,21 @@ def _mixes(program: Program, name: str, dim: str) -> bool:
         if step and inputs and step.name != "gather":
             if step.name.startswith(_MIXING) and not _leaves_levels_apart(node, inputs, size):
                 return True
+            if step.name.startswith(("custom_jvp", "custom_vjp")) and _mixes_inside(
+                step.equation, size
+            ):
+                return True
             sources.update([node] if size in node.shape else [])
+    return False
+
+
+def _mixes_inside(call: Any, size: int) -> bool:
+    """Whether a function with its own derivative, as softmax may be, works along the levels."""
+    for equation in nested([call]):
+        if equation.primitive.name.startswith(_MIXING) and equation.invars:
+            shape = getattr(equation.invars[0].aval, "shape", ())
+            if any(shape[k] == size for k in equation.params.get("axes", range(len(shape)))):
+                return True
     return False
 
 
